@@ -1,0 +1,3 @@
+from ccr_ray.cli import main
+
+main()

@@ -1,0 +1,76 @@
+"""What every workflow learns from: embedded images, their labels and embedded concepts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+UNLABELLED = -1
+LITE_NOTICE = (
+    "The lite encoder is not CLIP. It is a small, weak stand-in, and its results do not "
+    "compare with those of CLIP."
+)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The embedded images of one split."""
+
+    x: NDArray[np.float16]  # images x dim, unit rows; may be read-only shared memory
+    y: NDArray[np.int64]  # indices into the classes, or UNLABELLED
+    positions: NDArray[np.int64]  # each row's place in its data set, for `Images`
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, index: NDArray[np.int64] | slice) -> Rows:
+        return Rows(self.x[index], self.y[index], self.positions[index])
+
+
+@dataclass(frozen=True)
+class Concepts:
+    names: tuple[str, ...]
+    vectors: NDArray[np.float32]  # concepts x dim, unit rows
+
+
+@dataclass(frozen=True)
+class EncoderId:
+    """Which encoder made some vectors. Ready embeddings may leave either part unknown."""
+
+    spec: str | None = None
+    fingerprint: str | None = None  # of its weights and preprocessing
+
+    @property
+    def notice(self) -> str | None:
+        """What every output must say about this encoder."""
+        return LITE_NOTICE if self.spec == "lite" else None
+
+
+class Images(Protocol):
+    """The way back from an embedded row to its picture."""
+
+    def name(self, position: int) -> str:
+        """The image's id, such as its path within the data set."""
+
+    def open(self, position: int) -> Image | None:
+        """The decoded picture, or None where there is none or it can no longer be read."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    classes: tuple[str, ...]
+    train: Rows
+    val: Rows
+    test: Rows | None
+    concepts: Concepts
+    encoder: EncoderId
+    images: Images
+    data_fingerprint: str  # the same wherever the same data lies, and however it was embedded
+    concepts_fingerprint: str
+    class_vectors: NDArray[np.float32] | None = None  # classes x dim: the class names, embedded

@@ -1,0 +1,1 @@
+"""Each command as a typed function: read the inputs, do the work, return a result."""
