@@ -15,3 +15,38 @@ def test_data():
     if not folder:
         pytest.skip("set CCR_TEST_DATA to the folder of real test data")
     return Path(folder).absolute()
+
+
+@pytest.fixture(autouse=True)
+def ccr_home(tmp_path_factory, monkeypatch):
+    """An empty CCR_HOME for each test, so that none reads or writes the user's own."""
+    home = tmp_path_factory.mktemp("ccr-home")
+    monkeypatch.setenv("CCR_HOME", str(home))
+    return home
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_users_services(tmp_path_factory):
+    """Covers fixtures wider than one test, which are set up before `ccr_home`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CCR_HOME", str(tmp_path_factory.mktemp("ccr-home")))
+        for name in ("CCR_CACHE", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def ray_instance():
+    """One embedded Ray for the whole session. `connect` finds it and leaves it up."""
+    from ccr_ray.cluster import connect
+
+    with connect("local"):
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """The spec of a real open_clip model: one layer a tower, 32 pixels, 16 wide, seeded."""
+    from tests.tiny_clip import write_tiny_clip
+
+    return write_tiny_clip(tmp_path_factory.mktemp("tiny-clip"))
