@@ -1,0 +1,183 @@
+"""Tell which layout a data set has, and read it."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ccr_ray.data import listing
+from ccr_ray.data.layouts.cifar import read_cifar
+from ccr_ray.data.layouts.cub import read_cub
+from ccr_ray.data.layouts.folders import read_folders
+from ccr_ray.data.layouts.idx import IDX_IMAGES, read_idx
+from ccr_ray.data.layouts.imagenet import read_imagenet
+from ccr_ray.data.layouts.parquet import holds_images, read_parquet
+from ccr_ray.data.layouts.places365 import read_places365
+from ccr_ray.data.layouts.table import manifest_of_tables, read_label_table
+from ccr_ray.data.layouts.webdataset import SHARD_SUFFIXES, read_webdataset
+from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
+from ccr_ray.data.names import some, split_named, split_within, words_of
+from ccr_ray.data.tables import TABLE_SUFFIXES, ColumnsNotFound, Table
+from ccr_ray.errors import InputError
+from ccr_ray.storage import Location, Where
+
+log = logging.getLogger(__name__)
+
+_NAMED_LAYOUTS = (read_cifar, read_cub, read_places365, read_imagenet, read_idx)
+_WRAPPERS = 3  # Unpacking adds a folder or two around a data set, as torchvision does.
+_MOST_SIBLINGS = 4  # A folder with more subfolders than this is not such a wrapper.
+_LABEL_TABLE_WORDS = {"label", "labels", "metadata", "annotations"}
+_ARCHIVES = (".zip", ".7z", ".rar", ".bz2", ".xz", ".zst")
+
+
+def read_manifest(data: Where) -> Manifest:
+    """List the images of a folder, a table, a container or one image file."""
+    location = Location.of(data)
+    if location.is_dir():
+        manifest = _read_folder(location)
+    elif location.is_file():
+        manifest = _read_file(location)
+    else:
+        raise InputError(f"{location} does not exist. Check the path.")
+    if not len(manifest):
+        raise InputError(f"{location} lists no images. Check that it is whole.")
+    return manifest
+
+
+def manifest_of_files(paths: Iterable[Where]) -> Manifest:
+    """Unlabelled images in the order given, each once, with the names that they were given by."""
+    files: dict[Location, str] = {}
+    for path in paths:
+        file = Location.of(path)
+        as_given = file.local and not isinstance(path, Location)
+        files.setdefault(file, os.fspath(path) if as_given else str(file))  # type: ignore[arg-type]
+    if not files:
+        raise InputError("No image was given. Name one or more image files.")
+    root = next(iter(files)).parent
+
+    def path_of(file: Location) -> str:
+        if file.scheme == root.scheme:
+            return listing.relative(root, file)
+        return f"file://{file}" if file.local else str(file)
+
+    rows = manifest_rows(
+        len(files),
+        id=[listing.escaped(name) for name in files.values()],
+        path=[path_of(file) for file in files],
+        stamp=[listing.stamp_of(file) for file in files],
+    )
+    return make_manifest(root, "files", (), [rows])
+
+
+def _read_file(file: Location) -> Manifest:
+    root, name = file.parent, listing.escaped(file.name)
+    if file.suffix == ".parquet" and holds_images(file):
+        return read_parquet(root, [name])
+    if name.lower().endswith(SHARD_SUFFIXES):
+        return read_webdataset(root, [name])
+    if IDX_IMAGES.fullmatch(name) and (manifest := read_idx(root, only=file)):
+        return manifest
+    if file.suffix in listing.IMAGE_SUFFIXES or listing.begins_as_image(file):
+        rows = manifest_rows(1, path=name, stamp=listing.stamp_of(file))
+        return make_manifest(root, "files", (), [rows])
+    if file.suffix in _ARCHIVES:
+        raise InputError(f"{file} is an archive. Unpack it, and give the folder.")
+    if file.suffix in (".npz", ".npy"):
+        raise InputError(f"{file} holds arrays, not images. Give a data set of images here.")
+    return manifest_of_tables(root, [read_label_table(file)])
+
+
+def _read_folder(root: Location) -> Manifest:
+    if manifest := _named_layout(root, _WRAPPERS):
+        return manifest
+    files = listing.list_files(root)
+    images = listing.images_among(root, files)
+    parquets = listing.with_suffix(files, ".parquet")["path"].to_pylist()
+    if containers := [path for path in parquets if holds_images(listing.locate(root, path))]:
+        return read_parquet(root, containers)
+    shards = listing.with_suffix(files, *SHARD_SUFFIXES)["path"].to_pylist()
+    # Archives lie beside the many images unpacked from them, and a preview beside shards.
+    if shards and len(images) <= len(shards):
+        return read_webdataset(root, shards)
+    by_folders = read_folders(root, images) if len(images) else None
+    tables = _label_tables(root, files)
+    conventional = [table for table in tables if _is_conventional(root, table.file)]
+    if by_folders and len(by_folders.classes) > 1 and not conventional:
+        unused = [
+            f"The labels are the folders' names. To use {table.file} instead, give that file."
+            for table in tables
+        ]
+        return replace(by_folders, warnings=(*by_folders.warnings, *unused))
+    if tables := _one_set(root, conventional or tables):
+        log.info("Labels come from %s.", some(table.file for table in tables))
+        return manifest_of_tables(root, tables)
+    if by_folders is None:
+        raise _nothing_found(root, files)
+    return by_folders
+
+
+def _named_layout(folder: Location, depth: int) -> Manifest | None:
+    for read in _NAMED_LAYOUTS:
+        if (manifest := read(folder)) is not None:
+            return manifest
+    held = listing.entries(folder)
+    inside = [child for child in held if child.is_dir()] if depth and len(held) <= 20 else []
+    if len(inside) > _MOST_SIBLINGS:
+        return None
+    inside = [child for child in inside if not split_named(child.name)]
+    found = [m for child in inside if (m := _named_layout(child, depth - 1)) is not None]
+    if len(found) > 1:
+        raise InputError(
+            f"{folder} holds several data sets: {some(m.root for m in found)}. Give one of them."
+        )
+    return found[0] if found else None
+
+
+def _label_tables(root: Location, files: pa.Table) -> list[Table]:
+    """The tables that label images, at the top or at the top of a split's folder."""
+    tables = []
+    for path in listing.with_suffix(files, *TABLE_SUFFIXES)["path"].to_pylist():
+        folder = path.rpartition("/")[0]
+        if "/" in folder or (folder and not split_named(folder)) or "submission" in path.lower():
+            continue
+        try:
+            table = read_label_table(listing.locate(root, path))
+        except ColumnsNotFound:
+            continue
+        # What `ccr predict` wrote is not the truth.
+        if len(table) and "prediction" not in table.columns:
+            tables.append(table)
+    if not any("label" in table.columns for table in tables):
+        return []
+    return [
+        t for t in tables if "label" in t.columns or split_within(listing.relative(root, t.file))
+    ]
+
+
+def _is_conventional(root: Location, file: Location) -> bool:
+    path = listing.relative(root, file)
+    return bool(split_within(path) or _LABEL_TABLE_WORDS.intersection(words_of(file.name)))
+
+
+def _one_set(root: Location, tables: list[Table]) -> list[Table]:
+    """One table, or one a split. Anything else leaves open which labels are meant."""
+    splits = [split_within(listing.relative(root, table.file)) for table in tables]
+    if len(tables) > 1 and (None in splits or len(set(splits)) < len(splits)):
+        names = some(listing.relative(root, table.file) for table in tables)
+        raise InputError(f"{root} holds several label tables: {names}. Give the one that you mean.")
+    return tables
+
+
+def _nothing_found(root: Location, files: pa.Table) -> InputError:
+    present = files.filter(pc.not_equal(files["stamp"], MISSING))
+    if archives := listing.with_suffix(present, *_ARCHIVES)["path"].to_pylist():
+        return InputError(f"{root} holds no images, but archives: {some(archives)}. Unpack them.")
+    return InputError(
+        f"{root} holds no images. Give a folder with a subfolder of images for each class, a table "
+        "of paths and labels, or another layout that docs/data.md lists."
+    )

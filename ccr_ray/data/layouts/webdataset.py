@@ -1,0 +1,153 @@
+"""WebDataset shards: tar files in which the files of one sample share a name."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+import tarfile
+import zlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS
+from ccr_ray.data.layouts.lists import name_labels, read_class_names
+from ccr_ray.data.limits import MB
+from ccr_ray.data.listing import IMAGE_SUFFIXES, escaped, in_junk, locate, stamp_of
+from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
+from ccr_ray.data.names import split_within
+from ccr_ray.data.streams import open_stream
+from ccr_ray.data.tables import match_headers
+from ccr_ray.errors import InputError
+from ccr_ray.progress import progress
+from ccr_ray.storage import Location
+
+SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_LABEL_SUFFIXES = (".cls", ".cls2", ".class", ".label")
+
+
+@dataclass(slots=True)
+class _Sample:
+    image: str = ""
+    offset: int = 0
+    length: int = 0
+    label: str | None = None
+    group: str | None = None
+
+
+def read_webdataset(root: Location, paths: Sequence[str]) -> Manifest:
+    known = read_class_names([root])
+    parts, names = [], []
+    warnings: list[str] = []
+    with progress("Listing shards", len(paths)) as advance:
+        for path in paths:
+            file = locate(root, path)
+            samples = _scan(file, warnings)
+            labels = [sample.label for sample in samples]
+            if all(label is None or re.fullmatch(r"-1|0|[1-9]\d{0,8}", label) for label in labels):
+                numbers = pa.chunked_array([labels], pa.string()).cast(pa.int64())
+                names.append(name_labels(numbers, known, file))
+            else:
+                names.append(pa.chunked_array([labels], pa.string()))
+            parts.append(
+                manifest_rows(
+                    len(samples),
+                    id=[f"{path}/{sample.image}" for sample in samples],
+                    path=path,
+                    kind="tar",
+                    stamp=stamp_of(file),
+                    split=split_within(path) or "train",
+                    group=[sample.group for sample in samples],
+                    offset=[sample.offset for sample in samples],
+                    length=[sample.length for sample in samples],
+                )
+            )
+            advance(1)
+    return named_manifest(root, "webdataset", parts, names, known=known, warnings=warnings)
+
+
+class TarShard:
+    def __init__(self, file: Location) -> None:
+        self._closing = ExitStack()
+        self._stream = open_stream(file, self._closing)
+
+    def read(self, offset: int, length: int) -> bytes:
+        self._stream.seek(offset)
+        content = self._stream.read(length)
+        if len(content) < length:
+            raise EOFError("the shard ends within this image")
+        return content
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def _scan(file: Location, warnings: list[str]) -> list[_Sample]:
+    """The samples of one shard that have an image, as far as the shard is whole."""
+    samples: dict[str, _Sample] = {}
+    others = 0
+    try:
+        with ExitStack() as closing:
+            stream = open_stream(file, closing)
+            tar = closing.enter_context(tarfile.open(fileobj=stream, mode="r:"))
+            for member in tar:
+                if member.isfile() and not in_junk(member.name):
+                    others += not _add(samples, member, tar, file)
+            # tarfile takes a cut at a header for the end, which should be a block of zeros.
+            stream.seek(tar.offset)
+            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise EOFError
+    except (tarfile.TarError, EOFError, OSError, zlib.error):
+        if not samples:
+            raise InputError(f"{file} is not a whole tar file. Download it again.") from None
+        warnings.append(f"{file} is truncated: the images past the damage are left out.")
+    found = [sample for sample in samples.values() if sample.image]
+    folders = {posixpath.dirname(sample.image) for sample in found}
+    is_archive = len(folders) > 1 or others > len(found) * 4 or re.match(r"n\d{8}\.", file.name)
+    if is_archive and all(sample.label is None for sample in found):
+        raise InputError(
+            f"{file} is an archive, not a WebDataset shard with a .cls or .json file for each "
+            "image. Unpack it, and give the folder."
+        )
+    return found
+
+
+def _add(
+    samples: dict[str, _Sample], member: tarfile.TarInfo, tar: tarfile.TarFile, file: Location
+) -> bool:
+    """Note what `member` says about its sample. False if it is neither an image nor a label."""
+    name = escaped(posixpath.normpath(member.name))
+    folder, base = posixpath.split(name)
+    suffix = posixpath.splitext(base)[1].lower()
+    if suffix not in (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES, ".json"):
+        return False
+    # By the format's rule the first dot ends the key: 7.jpg and 7.mask.png are one sample.
+    sample = samples.setdefault(f"{folder}/{base.partition('.')[0]}", _Sample())
+    if suffix in IMAGE_SUFFIXES:
+        if not sample.image or name.count(".") < sample.image.count("."):
+            sample.image, sample.offset, sample.length = name, member.offset_data, member.size
+        return True
+    stream = tar.extractfile(member)
+    content = stream.read() if stream and member.size <= MB else b""
+    try:
+        text = content.decode("utf-8-sig").strip()
+        if suffix != ".json":
+            sample.label = text or None
+        elif text:
+            fields = _annotations(json.loads(text))
+            sample.label, sample.group = sample.label or fields.get("label"), fields.get("group")
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file}: {name} cannot be read ({error}). Correct it.") from None
+    return True
+
+
+def _annotations(record: Any) -> dict[str, str]:
+    if not isinstance(record, dict):
+        return {}
+    values = list(record.values())
+    found = match_headers(list(record), ANNOTATION_HEADERS)
+    return {c: str(values[at]) for c, at in found.items() if isinstance(values[at], str | int)}

@@ -1,0 +1,202 @@
+"""Which files a folder holds, as Arrow columns, without what operating systems leave behind."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.fs import FileInfo, FileSelector, FileType
+
+from ccr_ray.data.manifest import MISSING
+from ccr_ray.errors import InputError
+from ccr_ray.storage import Location
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".webp", ".avif"),
+    *(".tif", ".tiff", ".bmp", ".dib", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
+    # Not decoded, but listed: a phone's photographs must be rejected by name, not go unnoticed.
+    *(".heic", ".heif"),
+)
+# What lies beside images in such numbers that opening each to look inside would be slow.
+_NOT_IMAGES = (
+    *(".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".csv", ".tsv", ".yaml", ".yml", ".cls"),
+    *(".npy", ".npz", ".mat", ".pt", ".parquet", ".tar", ".gz", ".tgz", ".zip", ".py", ".html"),
+)
+_IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|....ftypavif",
+    re.DOTALL,
+)
+_JUNK = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
+_LISTING = pa.schema([("path", pa.string()), ("stamp", pa.string())])
+_CHUNK = 65_536
+_BASE = r"\w+://[^/]*/|/|(?:\.\./)*"
+
+Strings = pa.Array | pa.ChunkedArray
+
+
+def is_junk(name: str) -> bool:
+    """Hidden files such as .DS_Store and ._photo.jpg, and the litter of Windows and Office."""
+    return name.startswith((".", "~$")) or name.lower() in _JUNK
+
+
+def in_junk(path: str) -> bool:
+    return any(is_junk(part) for part in path.split("/") if part not in (".", ".."))
+
+
+def entries(folder: Location) -> list[Location]:
+    return [child for child in folder.children() if not is_junk(child.name)]
+
+
+def find(folders: Iterable[Location], *names: str) -> Location | None:
+    """The first of `names` that lies in one of `folders`, in any letter case."""
+    for folder in folders:
+        held = {child.name.lower(): child for child in folder.children()}
+        for name in names:
+            if name.lower() in held:
+                return held[name.lower()]
+    return None
+
+
+def relative(root: Location, file: Location) -> str:
+    return escaped(posixpath.relpath(file.path, root.path))
+
+
+def escaped(name: str) -> str:
+    r"""Arrow holds only UTF-8, so the other bytes of a file name are written as \xe9."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def locate(root: Location, path: str) -> Location:
+    """Where a manifest's `path` lies. A URI of the root's kind shares the root's credentials."""
+    if "://" in path:
+        file = Location.of(path)
+        return replace(root, path=file.path) if file.scheme == root.scheme else file
+    file = root / path
+    if "\\x" in path and file.local and not file.exists():
+        return root / re.sub(r"\\x([89a-f][0-9a-f])", lambda m: chr(0xDC00 + int(m[1], 16)), path)
+    return file
+
+
+def list_files(root: Location, folder: str = "", *, recursive: bool = True) -> pa.Table:
+    """The `path` from `root` and the `stamp` of each file below `root / folder`, sorted by path."""
+    start = locate(root, folder)
+    prefix = f"{folder}/" if folder else ""
+    found = _walk(start.path, prefix, recursive) if start.local else _list(start, prefix, recursive)
+    chunks = [_LISTING.empty_table()]
+    while chunk := list(islice(found, _CHUNK)):
+        chunks.append(pa.table(list(zip(*chunk, strict=True)), schema=_LISTING))
+    return pa.concat_tables(chunks).sort_by("path")
+
+
+def stamp_of(file: Location) -> str:
+    return (
+        _local_stamp(file.path) if file.local else _stamp(file.filesystem.get_file_info(file.path))
+    )
+
+
+def stamps_of(root: Location, paths: Strings) -> pa.ChunkedArray:
+    """The stamp of each of `paths`, or MISSING. An object store is listed, not asked one by one."""
+    remote = pc.match_substring(paths, "://")
+    if root.local and not pc.any(remote).as_py():
+        chunks = (paths[at : at + _CHUNK].to_pylist() for at in range(0, len(paths), _CHUNK))
+        stamps = ([_local_stamp(os.path.join(root.path, p)) for p in chunk] for chunk in chunks)
+        return pa.chunked_array((pa.array(chunk, pa.string()) for chunk in stamps), pa.string())
+    # A path's first folder, past any bucket or leading "..", bounds the listing that holds it.
+    tops = pc.extract_regex(paths, f"^(?P<top>(?:{_BASE})(?:[^/]+/)?)")
+    listings = [_LISTING.empty_table()]
+    for top in pc.unique(pc.struct_field(tops, "top")).to_pylist():
+        only_base = re.fullmatch(_BASE, top)
+        listings.append(list_files(root, top.rstrip("/"), recursive=not only_base))
+    listed = pa.concat_tables(listings)
+    stamps = listed["stamp"].take(pc.index_in(paths, listed["path"])).fill_null(MISSING)
+    return stamps
+
+
+def with_suffix(files: pa.Table, *suffixes: str) -> pa.Table:
+    return files.filter(_ends_with(files["path"], suffixes))
+
+
+def images_among(root: Location, files: pa.Table) -> pa.Table:
+    """The files with an image's extension, and those with an unknown one that begin as images."""
+    known = _ends_with(files["path"], IMAGE_SUFFIXES)
+    keep = known.to_numpy().copy()
+    unknown = pc.invert(pc.or_(known, _ends_with(files["path"], _NOT_IMAGES)))
+    for index in unknown.to_numpy().nonzero()[0]:
+        keep[index] = begins_as_image(locate(root, files["path"][index].as_py()))
+    return files if keep.all() else files.filter(keep)
+
+
+def begins_as_image(file: Location) -> bool:
+    try:
+        with file.open() as stream:
+            return _IMAGE_START.match(stream.read(16)) is not None
+    except OSError:
+        return False
+
+
+def _ends_with(paths: pa.ChunkedArray, suffixes: Iterable[str]) -> pa.ChunkedArray:
+    pattern = "(?:" + "|".join(map(re.escape, suffixes)) + ")$"
+    return pc.match_substring_regex(paths, pattern, ignore_case=True)
+
+
+def _walk(
+    folder: str, prefix: str, recursive: bool, above: tuple[str, ...] = ()
+) -> Iterator[tuple[str, str]]:
+    real = os.path.realpath(folder)
+    # A link back to a folder that is being walked, or to one above it, would never end.
+    if any(f"{walking}/".startswith(f"{real.rstrip('/')}/") for walking in above):
+        return
+    try:
+        with os.scandir(folder) as held:
+            for entry in held:
+                if is_junk(entry.name):
+                    continue
+                path = prefix + escaped(entry.name)
+                if not _is_folder(entry):
+                    yield path, _local_stamp(entry.path)
+                elif recursive:
+                    yield from _walk(entry.path, f"{path}/", True, (*above, real))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except PermissionError:
+        raise InputError(f"Cannot list {folder}: permission denied. Make it readable.") from None
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link to itself.
+        return False
+
+
+def _list(folder: Location, prefix: str, recursive: bool) -> Iterator[tuple[str, str]]:
+    # Arrow returns a listing whole, so taking it one subfolder at a time keeps it small.
+    def held(path: str, deep: bool) -> list[FileInfo]:
+        selector = FileSelector(path, allow_not_found=True, recursive=deep)
+        return list(folder.filesystem.get_file_info(selector))
+
+    for child in held(folder.path, False):
+        descend = recursive and child.type == FileType.Directory and not is_junk(child.base_name)
+        for info in held(child.path, True) if descend else [child]:
+            path = info.path[len(folder.path) + 1 :]
+            if info.is_file and not in_junk(path):
+                yield prefix + path, _stamp(info)
+
+
+def _local_stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return MISSING
+    return f"{status.st_size}:{status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else MISSING
+
+
+def _stamp(info: FileInfo) -> str:
+    return f"{info.size}:{info.mtime_ns}" if info.is_file else MISSING

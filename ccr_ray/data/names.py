@@ -1,0 +1,103 @@
+"""What people call splits and classes, and how labels become indices."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ccr_ray.data.limits import MAX_CLASSES
+from ccr_ray.errors import InputError
+from ccr_ray.problem import UNLABELLED
+
+SPLITS = ("train", "val", "test")
+SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+    "t10k": "test",
+}
+_FILLERS = {"set", "split", "data", "dataset", "images", "imgs", "seg"}
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.casefold())
+
+
+def split_named(name: str) -> str | None:
+    """The split that `name` means as a whole: "Validation" or "test_set", not "train_station"."""
+    words = [word for word in words_of(name) if word not in _FILLERS]
+    return SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
+
+
+def split_within(path: str) -> str | None:
+    """The last split that a path mentions, as in "data/validation-00000-of-00002.parquet"."""
+    words = re.findall(r"t10k|[^\W\d_]+", path.casefold())
+    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
+
+
+def class_name(text: str) -> str:
+    """A label as written, but for padding and the decomposed accents of macOS file names."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def ordered_classes(names: Iterable[str]) -> tuple[str, ...]:
+    """The distinct names in label order: by value if all are numbers, or else by code point."""
+    distinct = sorted(set(names))
+    if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in distinct):
+        distinct.sort(key=int)
+    return tuple(distinct)
+
+
+def encode_labels(
+    names: pa.Array | pa.ChunkedArray, source: object, *, known: Sequence[str] = ()
+) -> tuple[tuple[str, ...], pa.Array]:
+    """The classes, `known` ones first, and each name's index. Null and "" are UNLABELLED."""
+    written = pc.unique(names).drop_null()
+    check_class_count(len(written), source)
+    cleaned = [class_name(name) for name in written.to_pylist()]
+    classes = (*known, *ordered_classes(set(cleaned) - {"", *known}))
+    index = {name: label for label, name in enumerate(classes)}
+    labels = pa.array([index.get(name, UNLABELLED) for name in cleaned], pa.int32())
+    return classes, labels.take(pc.index_in(names, written)).fill_null(UNLABELLED)
+
+
+def check_class_count(count: int, source: object) -> None:
+    if count > MAX_CLASSES:
+        raise InputError(
+            f"{source} has {count:,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Check that the labels are classes, not ids or captions."
+        )
+
+
+def distinct_classes(names: Sequence[str], ids: Sequence[object] = ()) -> tuple[str, ...]:
+    """`names`, with those that two classes share told apart by an id, or else by the label."""
+    cleaned = [class_name(name) for name in names]
+    seen: set[str] = set()
+    shared = {""}
+    for name in cleaned:
+        (shared if name in seen else seen).add(name)
+    return tuple(
+        f"{name} ({id})".lstrip() if name in shared else name
+        for name, id in zip(cleaned, ids or range(len(names)), strict=True)
+    )
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few of `names`, for a message."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith("s") else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
