@@ -1,0 +1,1 @@
+"""Constrained Concept Refinement itself. It needs PyTorch, and neither Ray, Optuna nor MLflow."""

@@ -1,0 +1,102 @@
+"""A model's folder: `config.json` and `weights.safetensors`, and no pickle."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+
+from ccr_ray.errors import InputError
+from ccr_ray.method.codes import Coder
+from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.model import Model
+from ccr_ray.problem import EncoderId
+from ccr_ray.records import read_versioned, to_json
+from ccr_ray.storage import Location, Where
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The two files' contents, to pass between processes."""
+
+    config: bytes
+    weights: bytes
+
+    def write(self, folder: Location) -> None:
+        (folder / WEIGHTS).write_bytes(self.weights)
+        (folder / CONFIG).write_bytes(self.config)
+
+    def unpack(self) -> Model:
+        return _build(json.loads(self.config), self.weights)
+
+
+def pack(model: Model) -> Packed:
+    # Copies, because safetensors refuses tensors that share memory, as unrefined concepts do.
+    tensors = {name: value.cpu().contiguous().clone() for name, value in model.tensors().items()}
+    weights = safetensors.torch.save(tensors)
+    config = {
+        "format_version": FORMAT_VERSION,
+        "encoder": model.encoder.spec,
+        "encoder_fingerprint": model.encoder.fingerprint,
+        "notice": model.encoder.notice,
+        "dim": model.dim,
+        "coder": model.coder,
+        "params": model.params,
+        "seed": model.seed,
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        "classes": model.classes,
+        "concepts": model.concepts,
+    }
+    return Packed(to_json(config).encode(), weights)
+
+
+def save_model(model: Model, path: Where) -> None:
+    pack(model).write(Location.of(path))
+
+
+def load_model(path: Where) -> Model:
+    """The model in a model's folder, or the one that a `train` or `tune` folder holds."""
+    folder = model_folder(path)
+    config = read_versioned(folder / CONFIG, kind="model", newest=FORMAT_VERSION)
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(f"{folder} has no {WEIGHTS}. Copy the model's whole folder.")
+    weights = (folder / WEIGHTS).read_bytes()
+    if hashlib.sha256(weights).hexdigest() != config.get("weights_sha256"):
+        raise InputError(
+            f"{folder / WEIGHTS} is cut short, or belongs to another model than its {CONFIG}. "
+            "Copy the model's whole folder again."
+        )
+    try:
+        return _build(config, weights)
+    except (KeyError, TypeError, ValueError, SafetensorError) as error:
+        raise InputError(f"{folder / CONFIG} is damaged: {error!r}. Restore it.") from None
+
+
+def model_folder(path: Where) -> Location:
+    folder = Location.of(path)
+    if not (folder / CONFIG).is_file() and (folder / "model" / CONFIG).is_file():
+        return folder / "model"
+    return folder
+
+
+def _build(config: dict[str, Any], weights: bytes) -> Model:
+    model = Model(
+        classes=list(config["classes"]),
+        concepts=list(config["concepts"]),
+        coder=Coder(**config["coder"]),
+        params=TrainConfig(**config["params"]),
+        seed=config["seed"],
+        encoder=EncoderId(config["encoder"], config["encoder_fingerprint"]),
+        **safetensors.torch.load(weights),
+    )
+    if model.weights.shape != (len(model.concepts), len(model.classes)):
+        raise ValueError("the lists of concepts and classes do not match the weights")
+    return model

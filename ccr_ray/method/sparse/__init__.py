@@ -1,0 +1,1 @@
+"""The CPU trainer: one dense product a step, and compiled kernels over the active concepts."""

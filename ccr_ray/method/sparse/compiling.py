@@ -1,0 +1,37 @@
+"""How the kernels are compiled: once, for this processor, and cached on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# Sums may be reordered, which lets them vectorise. NaN keeps its meaning, so divergence shows.
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "nogil": True,
+}
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    try:
+        return numba.njit(cache=True, **_OPTIONS, **options)(function)
+    except RuntimeError:  # nowhere to write a cache
+        return numba.njit(**_OPTIONS, **options)(function)
+
+
+def threaded_kernel(function: Callable[..., Any]) -> Any:
+    """Only `prange` loops are shared out: numba would otherwise fork for every array expression."""
+    others = (
+        "comprehension",
+        "reduction",
+        "inplace_binop",
+        "setitem",
+        "numpy",
+        "stencil",
+        "fusion",
+    )
+    only_loops = numba.core.cpu_options.ParallelOptions(dict.fromkeys(others, False))
+    return kernel(function, parallel=only_loops)

@@ -1,0 +1,98 @@
+"""The training rows on a device, with the statistics that every training of them shares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ccr_ray.method.model import as_tensor, chunks
+from ccr_ray.problem import EncoderId, Problem, Rows
+
+_SCORE_SAMPLE = 2048  # images from which λ and the scales are estimated
+_COVARIANCE_SAMPLE = 20_000
+_NOISE_BANK = 16_384
+_SHRINKAGE = 0.3  # of the covariance towards a sphere, before it is inverted
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """Each class as a Gaussian around its mean, all with one covariance."""
+
+    noise: Tensor  # draws x dim, from that covariance
+    weights: Tensor  # dim x classes: the linear discriminant of images less the training mean
+    bias: Tensor  # classes, for equal priors
+
+
+class TrainingSet:
+    """Make it once for many trainings. On a CPU it holds `rows` without copying them."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        classes: tuple[str, ...],
+        *,
+        encoder: EncoderId | None = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.classes = classes
+        self.encoder = encoder or EncoderId()
+        self.x = as_tensor(rows.x).to(self.device)
+        self.y = as_tensor(rows.y).to(self.device)
+        self.counts = torch.bincount(self.y, minlength=len(classes))
+
+    @classmethod
+    def of(cls, problem: Problem, device: torch.device | str | None = None) -> TrainingSet:
+        return cls(problem.train, problem.classes, encoder=problem.encoder, device=device)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return (self._class_sums.sum(dim=0) / len(self)).float()
+
+    @cached_property
+    def class_offsets(self) -> Tensor:
+        """Each class's mean less the training mean, and zero for a class with no images."""
+        counts = self.counts[:, None]
+        return torch.where(counts > 0, self._class_sums / counts - self.mean, 0).float()
+
+    @cached_property
+    def sample(self) -> Tensor:
+        """The same few images each time."""
+        return self.x[self._some(_SCORE_SAMPLE)].float()
+
+    @cached_property
+    def gaussians(self) -> Gaussians:
+        rows = self._some(_COVARIANCE_SAMPLE)
+        centred = self.x[rows].float() - self.mean
+        residuals = centred - self.class_offsets[self.y[rows]]
+        sphere = torch.eye(self.x.shape[1], dtype=torch.float64, device=self.device)
+        # One imagined image keeps the covariance invertible, even with one image a class.
+        imagined = sphere * (centred.square().mean().item() / 2 + 1e-8)
+        freedom = max(len(rows) - int((self.counts > 0).sum()), 0) + 1
+        covariance = (residuals.double().T @ residuals.double() + imagined) / freedom
+        shrunk = torch.lerp(covariance, sphere * covariance.diagonal().mean(), _SHRINKAGE)
+        weights = torch.linalg.solve(shrunk, self.class_offsets.double().T).float()
+        draws = torch.randn(_NOISE_BANK, len(sphere), generator=torch.Generator().manual_seed(0))
+        return Gaussians(
+            noise=draws.to(self.device) @ torch.linalg.cholesky(covariance).float().T,
+            weights=weights.contiguous(),
+            bias=-(self.class_offsets * weights.T).sum(dim=1) / 2,
+        )
+
+    @cached_property
+    def _class_sums(self) -> Tensor:
+        sums = torch.zeros(len(self.classes), self.x.shape[1], dtype=torch.float64)
+        sums = sums.to(self.device)
+        for part in chunks(len(self)):
+            sums.index_add_(0, self.y[part], self.x[part].double())
+        return sums
+
+    def _some(self, most: int) -> Tensor:
+        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
+        return order[:most].to(self.device)
