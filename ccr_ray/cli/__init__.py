@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import typer
 
+from ccr_ray.cli import embed
 from ccr_ray.cli.output import run
 
 app = typer.Typer(
@@ -17,6 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("embed")(embed.embed)
+app.command("fetch-encoder")(embed.fetch_encoder)
 
 
 def main() -> None:

@@ -1,0 +1,65 @@
+"""`ccr embed` and `ccr fetch-encoder`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ccr_ray.cli.options import Address, Encoder, Json, MaxRejected
+from ccr_ray.cli.output import present
+from ccr_ray.options import DataOptions
+
+if TYPE_CHECKING:
+    from ccr_ray.workflows.embed import EmbedResult, FetchedEncoder
+
+
+def embed(
+    data: Annotated[str, Argument(metavar="DATA", help="A data set of images.")],
+    out: Annotated[str, Option("--out", metavar="STORE", help="The store's folder or URI.")],
+    encoder: Encoder = None,
+    max_rejected: MaxRejected = DataOptions.max_rejected,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Embed images with Ray Data. The same command again embeds only what is missing."""
+    from ccr_ray.workflows import embed as workflow
+
+    present(
+        lambda: workflow.embed(
+            data, out=out, encoder=encoder, max_rejected=max_rejected, address=address
+        ),
+        _describe_store,
+        as_json,
+    )
+
+
+def fetch_encoder(
+    spec: Annotated[
+        str, Argument(metavar="SPEC", help="An open_clip MODEL:TAG, hf-hub:REPO or lite.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Download or build an encoder, for machines and images that will be offline."""
+    from ccr_ray.workflows import embed as workflow
+
+    present(lambda: workflow.fetch_encoder(spec), _describe_encoder, as_json)
+
+
+def _describe_store(result: EmbedResult) -> str:
+    lines = [
+        f"Embedded {result.embedded:,}, reused {result.reused:,} and rejected "
+        f"{result.rejected:,} images, with {result.encoder}."
+    ]
+    if result.images_per_second is not None:
+        took = result.seconds
+        lines += [
+            f"{result.images_per_second:,.0f} images/s after {took.startup:.1f} s of start-up.",
+            f"Summed over the workers: decoding {took.decoding:.1f} s, encoding "
+            f"{took.encoding:.1f} s, writing {took.writing:.1f} s.",
+        ]
+    return "\n".join([*lines, f"Store: {result.store}"])
+
+
+def _describe_encoder(result: FetchedEncoder) -> str:
+    return f"{result.encoder} is ready: width {result.dim}, fingerprint {result.fingerprint}."

@@ -1,0 +1,177 @@
+"""Embedding on Ray Data. It needs a connection, and streams its results back to the driver."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+import ray.data
+from ray.exceptions import RayError, RayTaskError
+
+from ccr_ray.cluster import capacity, require
+from ccr_ray.data.images import ImageReader
+from ccr_ray.data.manifest import Manifest
+from ccr_ray.embedding import batches
+from ccr_ray.embedding.batches import Batches, Positions
+from ccr_ray.embedding.placement import Plan, nodes_that_see, plan
+from ccr_ray.embedding.preprocessing import Preprocessing
+from ccr_ray.embedding.workers import DecodeAndEncode, Encode, decodes
+from ccr_ray.errors import CCRError
+
+if TYPE_CHECKING:
+    from ccr_ray.embedding.encoders import Encoder
+
+log = logging.getLogger(__name__)
+
+_RETRIES = 1  # of a block whose worker died. Ray's own default is for ever.
+_FRUITLESS_ROUNDS = 3
+_PIECES = 16  # that a suspect block is cut into at each step
+
+
+@dataclass(frozen=True)
+class _Job:
+    manifest: Manifest
+    preprocessing: Preprocessing
+    tower: ray.ObjectRef[Any]
+    plan: Plan
+    readers: dict[str, str] | None  # selects the nodes that can read the images
+
+
+def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> Batches:
+    """Each of these rows once, in any order: embedded, or rejected with a reason."""
+    has = capacity()
+    chosen = plan(has, len(positions))
+    require(max(chosen.cpus, 1), 0, "decoding images")
+    require(chosen.cpus, chosen.gpus, "the encoder")
+    readers = nodes_that_see(manifest, positions)
+    job = _Job(manifest, encoder.preprocessing, ray.put(encoder.image_tower), chosen, readers)
+    log.info("Encoders: %d, on %s.", chosen.actors, "GPUs" if chosen.gpus else "CPUs")
+    waiting = np.zeros(len(manifest), bool)
+    waiting[positions] = True
+    fruitless = 0
+    while waiting.any():
+        before = waiting.sum()
+        try:
+            with _quiet(), closing(_stream(job, np.flatnonzero(waiting))) as stream:
+                for batch in stream:
+                    waiting[batch["position"]] = False
+                    yield batch
+        except RayTaskError as error:
+            raise _failure("The encoder failed", error) from error
+        except RayError as error:
+            log.warning("A worker died twice on the same images. Looking for the cause.")
+            # Blocks go out in order, so the fatal one is among the first that are unfinished.
+            in_flight = 4 * (chosen.actors + (int(has.cpus) if chosen.gpus else 0))
+            killers = _killers(job, np.flatnonzero(waiting)[: in_flight * chosen.block])
+            waiting[killers] = False
+            if len(killers):
+                yield batches.rejection(killers, batches.KILLER, encoder.dim)
+            fruitless = 0 if waiting.sum() < before else fruitless + 1
+            if fruitless == _FRUITLESS_ROUNDS:
+                raise _failure("The workers keep dying, and no image is to blame", error) from error
+
+
+def _stream(job: _Job, positions: Positions) -> Batches:
+    # Each block is its own small table: a slice would drag the whole one along.
+    order = batches.work_order(job.manifest, positions).combine_chunks()
+    size = job.plan.block
+    places = np.arange(len(order))
+    dataset = ray.data.from_blocks([order.take(places[at : at + size]) for at in places[::size]])
+    dataset.context.enable_progress_bars = False
+    dataset.context.print_on_execution_start = False
+    reader = ImageReader(job.manifest.root)
+    decoding = {"reader": reader, "preprocessing": job.preprocessing}
+    actors: dict[str, Any] = {
+        "compute": ray.data.ActorPoolStrategy(
+            min_size=1, max_size=job.plan.actors, initial_size=job.plan.actors
+        ),
+        "num_cpus": job.plan.cpus,
+        "num_gpus": job.plan.gpus,
+        "max_task_retries": _RETRIES,
+        "udf_modifying_row_count": False,
+    }
+    reading: dict[str, Any] = {"batch_format": "pyarrow", "label_selector": job.readers}
+    if job.plan.gpus:
+        dataset = dataset.map_batches(
+            batches.decode,  # type: ignore[arg-type]
+            fn_kwargs=decoding,
+            num_cpus=1,
+            max_retries=_RETRIES,
+            **reading,
+        ).map_batches(Encode, fn_constructor_args=([job.tower], 1), **actors)  # type: ignore[arg-type]
+    else:
+        dataset = dataset.map_batches(
+            DecodeAndEncode,  # type: ignore[arg-type]
+            fn_constructor_args=([job.tower], job.plan.cpus),
+            fn_constructor_kwargs=decoding,
+            **actors,
+            **reading,
+        )
+    yield from dataset.iter_batches(batch_size=None, prefetch_batches=0)  # type: ignore[misc]
+
+
+def _killers(job: _Job, suspects: Positions) -> Positions:
+    """The images that kill a worker which does nothing but decode them.
+
+    The encoder sees only pixels of one size, so only decoding can depend on the image.
+    """
+    task = ray.remote(decodes).options(max_retries=_RETRIES, label_selector=job.readers)
+    reader = ImageReader(job.manifest.root)
+
+    def start(group: Positions) -> Any:
+        rows: pa.Table = batches.work_order(job.manifest, group)
+        return task.remote(rows, reader, job.preprocessing)
+
+    try:
+        ray.get(start(suspects[:0]))
+    except RayError:
+        return suspects[:0]  # Workers die with no image at all.
+    groups = np.array_split(suspects, max(1, len(suspects) // job.plan.block))
+    killers: list[int] = []
+    while groups:
+        started, groups = [(group, start(group)) for group in groups], []
+        for group, outcome in started:
+            try:
+                ray.get(outcome)
+            except RayError:
+                if len(group) == 1:
+                    killers.append(group[0])
+                else:
+                    groups += np.array_split(group, min(len(group), _PIECES))
+    return np.array(killers, np.int64)
+
+
+def _failure(what: str, error: RayError) -> CCRError:
+    cause: BaseException = error
+    while (deeper := getattr(cause, "cause", None) or cause.__cause__) is not None:
+        cause = deeper
+    words = " ".join(str(cause).split())[-500:].rstrip(".")
+    return CCRError(
+        f"{what}. {type(cause).__name__}: {words}. Too little memory is the usual reason. What "
+        "was embedded is kept, and the same command goes on from there."
+    )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Ray Data narrates its plan and its failures. Its own log file is the place for that."""
+    consoles = [
+        handler
+        for name in ("ray", "ray.data")
+        for handler in logging.getLogger(name).handlers
+        if isinstance(handler, logging.StreamHandler)
+    ]
+    levels = [handler.level for handler in consoles]
+    for handler in consoles:
+        handler.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for handler, level in zip(consoles, levels, strict=True):
+            handler.setLevel(level)

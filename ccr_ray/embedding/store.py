@@ -1,0 +1,182 @@
+"""A data set's embeddings on disk or behind a URI: the format, and reading it.
+
+`store.json` is written last and names the index, so a store is always its last complete state.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, ValidationError
+
+from ccr_ray.data.manifest import SCHEMA, Manifest
+from ccr_ray.embedding.shards import KEY, DamagedShard, KeyIndex, Keys, shards_of
+from ccr_ray.errors import InputError
+from ccr_ray.problem import EncoderId
+from ccr_ray.records import read_versioned
+from ccr_ray.storage import Location, Where
+
+FORMAT_VERSION = 1
+HEADER = "store.json"
+REJECTED = "rejected.csv"
+INDEX_NAME = re.compile(r"index-[0-9a-f]{32}\.parquet")
+
+_ROWS_AT_ONCE = 16_384
+
+
+class Contents(BaseModel, frozen=True):
+    """What the last run that finished left in the store."""
+
+    index: str = Field(pattern=f"^{INDEX_NAME.pattern}$")
+    encoder: str
+    encoder_fingerprint: str
+    notice: str | None
+    dim: int
+    preprocessing: dict[str, Any]
+    precision: dict[str, Any]
+    layout: str
+    classes: tuple[str, ...]
+    images: int
+    rejected: int
+    data_fingerprint: str
+
+
+class Header(BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["ccr-ray embedding store"] = "ccr-ray embedding store"
+    root: str  # where the images lie
+    salt: str  # of the keys: where the images lay when they were embedded
+    contents: Contents | None = None  # None until the first run finishes
+
+
+@dataclass(frozen=True)
+class Store:
+    """A complete store. Its manifest lists every image, the rejected ones too."""
+
+    location: Location
+    contents: Contents
+    manifest: Manifest
+    keys: Keys = field(repr=False)
+
+    @property
+    def encoder(self) -> EncoderId:
+        return EncoderId(self.contents.encoder, self.contents.encoder_fingerprint)
+
+    @property
+    def embedded(self) -> NDArray[np.bool_]:
+        """Which rows of the manifest have a vector."""
+        return np.asarray(self.manifest.table["rejected"].is_null())
+
+    def vectors(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
+        """The vectors of these distinct rows, holding one shard at a time beside them."""
+        index = KeyIndex(self.keys[positions])
+        vectors = np.empty((len(positions), self.contents.dim), np.float16)
+        filled = np.zeros(len(positions), bool)
+        damaged: dict[Location, str] = {}
+        # A second look finds the rows that another run has just moved to a new shard.
+        for _ in range(2):
+            for shard in shards_of(self.location, self.contents.encoder_fingerprint):
+                try:
+                    keys, held = shard.read("keys", "vectors")
+                except DamagedShard as error:
+                    damaged[shard.file] = f" ({error})"
+                    continue
+                known, at = index.match(keys)
+                vectors[at], filled[at] = held[known], True
+            if filled.all():
+                return vectors
+        raise IncompleteStore(
+            f"{self.location} lacks the vectors of {(~filled).sum():,} images"
+            f"{next(iter(damaged.values()), '')}. Run `ccr embed` on it again, which embeds only "
+            "those."
+        )
+
+
+class IncompleteStore(InputError):
+    """Running the embedding again repairs it."""
+
+
+def is_store(where: Where) -> bool:
+    file = Location.of(where) / HEADER
+    if not file.is_file():
+        return False
+    # A data set may well have a file of this name.
+    with file.open() as stream:
+        return b"ccr-ray" in stream.read(256) or (file.parent / "shards").is_dir()
+
+
+def read_header(location: Location) -> Header:
+    record = read_versioned(location / HEADER, kind="store", newest=FORMAT_VERSION)
+    try:
+        return Header.model_validate(record)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f"{location / HEADER} is damaged at {key}. Restore it from a copy, or embed into a "
+            "new folder."
+        ) from None
+
+
+def open_store(where: Where) -> Store:
+    location = Location.of(where)
+    header = read_header(location)
+    if (contents := header.contents) is None:
+        raise IncompleteStore(
+            f"The embedding into {location} has not finished. Run the same `ccr embed` command "
+            "again: it goes on where it stopped."
+        )
+    try:
+        with (location / contents.index).open() as stream:
+            table = pq.ParquetFile(stream).read([*SCHEMA.names, "rejected", "key"])
+        keys = np.frombuffer(table["key"].combine_chunks().buffers()[1], KEY, len(table))
+    except (FileNotFoundError, KeyError, pa.ArrowException) as error:
+        raise IncompleteStore(
+            f"Cannot read {location / contents.index} ({error}). Run `ccr embed` on the store "
+            "again, which rebuilds it."
+        ) from None
+    rows = table.drop_columns("key")
+    manifest = Manifest(Location.of(header.root), contents.layout, contents.classes, rows)
+    return Store(location, contents, manifest, keys)
+
+
+def keys_of(manifest: Manifest, salt: str) -> Keys:
+    """A key changes whenever its image may have, and not with its label or split."""
+    keys = np.empty(len(manifest), KEY)
+    columns = manifest.table.select(["id", "stamp"])
+    for at in range(0, len(keys), _ROWS_AT_ONCE):
+        ids, stamps = (column.to_pylist() for column in columns.slice(at, _ROWS_AT_ONCE).columns)
+        keys[at : at + len(ids)] = [
+            hashlib.blake2b(ascii((salt, *image)).encode(), digest_size=KEY.itemsize).digest()
+            for image in zip(ids, stamps, strict=True)
+        ]
+    return keys
+
+
+def write_index(location: Location, rows: pa.Table, keys: Keys) -> str:
+    """Write the manifest's rows with their keys, under a name that their content gives."""
+    column = pa.Array.from_buffers(pa.binary(KEY.itemsize), len(keys), [None, pa.py_buffer(keys)])
+    content = io.BytesIO()
+    pq.write_table(rows.append_column("key", column).combine_chunks(), content)
+    file = location / f"index-{hashlib.sha256(content.getbuffer()).hexdigest()[:32]}.parquet"
+    if not file.is_file() or file.read_bytes() != content.getbuffer():
+        file.write_bytes(content.getvalue())
+    return file.name
+
+
+def data_fingerprint(manifest: Manifest, kept: NDArray[np.bool_], digests: NDArray[Any]) -> str:
+    """Of the images' names, labels, splits, groups and stored bytes."""
+    digest = hashlib.sha256(json.dumps(manifest.classes).encode())
+    rows = manifest.table.select(["id", "label", "split", "group"]).filter(kept)
+    for at in range(0, len(rows), _ROWS_AT_ONCE):
+        digest.update(json.dumps(rows.slice(at, _ROWS_AT_ONCE).to_pydict()).encode())
+    digest.update(digests[kept].tobytes())
+    return digest.hexdigest()[:32]

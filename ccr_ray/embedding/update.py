@@ -1,0 +1,225 @@
+"""Bring a store up to date with a data set, embedding only what it lacks."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ccr_ray.data.images import ImageReader, RejectedImage
+from ccr_ray.data.manifest import MISSING, Manifest
+from ccr_ray.data.names import counted
+from ccr_ray.embedding import store as stores
+from ccr_ray.embedding.batches import DIGEST_BYTES, KILLER, Batches, Positions, content_digest
+from ccr_ray.embedding.ownership import claimed, prune
+from ccr_ray.embedding.shards import DamagedShard, KeyIndex, Keys, list_shards, shards_of
+from ccr_ray.embedding.store import Contents, Header, Store
+from ccr_ray.embedding.writer import Seconds, ShardWriter
+from ccr_ray.errors import InputError
+from ccr_ray.progress import progress
+from ccr_ray.records import write_csv, write_json
+from ccr_ray.redaction import redact
+from ccr_ray.storage import Location
+
+if TYPE_CHECKING:
+    from ccr_ray.embedding.encoders import Encoder
+
+log = logging.getLogger(__name__)
+
+_SAMPLE = 64  # images compared by content before a moved data set's vectors are trusted
+
+
+@dataclass(frozen=True)
+class Update:
+    store: Store
+    embedded: int
+    reused: int
+    seconds: Seconds
+
+
+@dataclass(frozen=True)
+class _Stock:
+    """What the shards hold of a manifest's rows."""
+
+    salt: str
+    keys: Keys
+    held: NDArray[np.bool_]
+    digests: NDArray[np.uint8]
+
+
+def update_store(
+    location: Location,
+    manifest: Manifest,
+    encoder: Encoder,
+    embed: Callable[[Positions], Batches],
+    *,
+    max_rejected: float,
+) -> Update:
+    """`embed` is given the manifest's rows that need it, and is not called if there are none."""
+    with claimed(location, manifest.root) as header:
+        earlier = list_shards(location), location.children()
+        stock = _take_stock(location, manifest, encoder, header.salt)
+        if header.root != str(manifest.root) and not _same_images(manifest, stock):
+            stock = _take_stock(location, manifest, encoder, str(manifest.root))
+        reused = int(stock.held.sum())
+        rejected = _known_rejections(location, manifest, encoder, stock)
+        missing = np.setdiff1d(np.flatnonzero(~stock.held), list(rejected)).astype(np.int64)
+
+        def stop_if_too_many() -> None:
+            if len(rejected) > max_rejected * len(manifest):
+                raise _too_many(location, manifest, rejected, max_rejected)
+
+        stop_if_too_many()
+        with ShardWriter(location, str(encoder.id.fingerprint), stock.keys) as writer:
+            if len(missing):
+                log.info("Embedding %s with %s.", counted(len(missing), "image"), encoder.id.spec)
+                with (
+                    progress("Embedding", len(missing)) as advance,
+                    closing(embed(missing)) as batches,
+                ):
+                    for batch in batches:
+                        writer.add(batch)
+                        good, at = batch["rejected"] == "", batch["position"]
+                        stock.held[at[good]], stock.digests[at] = True, batch["digest"]
+                        rejected.update(zip(at[~good], batch["rejected"][~good], strict=True))
+                        advance(len(at))
+                        stop_if_too_many()
+        began = time.perf_counter()
+        store = _commit(location, manifest, encoder, stock, rejected)
+        prune(store, *earlier)
+        seconds = writer.seconds()
+        seconds = replace(seconds, writing=seconds.writing + time.perf_counter() - began)
+    if rejected:
+        log.warning(
+            "Left out as unreadable: %s. %s lists the reasons.",
+            counted(len(rejected), "image"),
+            location / stores.REJECTED,
+        )
+    return Update(store, store.contents.images - reused, reused, seconds)
+
+
+def _take_stock(location: Location, manifest: Manifest, encoder: Encoder, salt: str) -> _Stock:
+    keys = stores.keys_of(manifest, salt)
+    held, digests = np.zeros(len(keys), bool), np.zeros((len(keys), DIGEST_BYTES), np.uint8)
+    index = KeyIndex(keys)
+    for shard in shards_of(location, encoder.id.fingerprint):
+        try:
+            # Reading the vectors checks them, so that a damaged shard is embedded again.
+            shard_keys, shard_digests, _ = shard.read("keys", "digests", "vectors")
+        except DamagedShard as error:
+            log.warning("Dropping a damaged shard, %s.", error)
+            shard.file.remove()
+            continue
+        known, at = index.match(shard_keys)
+        held[at], digests[at] = True, shard_digests[known]
+    return _Stock(salt, keys, held, digests)
+
+
+def _same_images(manifest: Manifest, stock: _Stock) -> bool:
+    """Whether the data set has moved, rather than another having the same names and stamps."""
+    held, reader = np.flatnonzero(stock.held), ImageReader(manifest.root)
+    sample = held[:: max(1, len(held) // _SAMPLE)]
+    try:
+        return len(held) > 0 and all(
+            content_digest(reader, manifest.row(at)) == stock.digests[at].tobytes() for at in sample
+        )
+    except RejectedImage:
+        return False
+
+
+def _known_rejections(
+    location: Location, manifest: Manifest, encoder: Encoder, stock: _Stock
+) -> dict[int, str]:
+    """Images that need no Ray to be rejected: missing ones, and those that failed before."""
+    absent = np.flatnonzero(np.asarray(pc.equal(manifest.table["stamp"], MISSING)))
+    rejected = dict.fromkeys(absent.tolist(), "the file is missing")
+    try:
+        before = stores.open_store(location)
+    except stores.IncompleteStore:
+        return rejected
+    failed = np.flatnonzero(~before.embedded)
+    known, positions = KeyIndex(stock.keys).match(before.keys[failed])
+    reasons = before.manifest.table["rejected"].take(failed[known]).to_pylist()
+    reader = ImageReader(manifest.root)
+    for at, reason in zip(positions.tolist(), reasons, strict=True):
+        if at in rejected or stock.held[at]:
+            continue
+        if reason == KILLER:
+            rejected[at] = reason
+            continue
+        # The cause may have passed with the file unchanged, as a lost connection does.
+        try:
+            reader.read(manifest.row(at))
+        except RejectedImage as rejection:
+            rejected[at] = str(rejection)
+    return rejected
+
+
+def _write_rejected(location: Location, manifest: Manifest, rejected: dict[int, str]) -> None:
+    def lines() -> Iterator[tuple[str, ...]]:
+        for at in sorted(rejected):
+            row = manifest.row(at)
+            yield *map(redact_uri, (row["id"], row["path"])), row["split"], redact_uri(rejected[at])
+
+    def redact_uri(text: str) -> str:
+        return redact(text) if "://" in text else text
+
+    write_csv(location / stores.REJECTED, ("id", "path", "split", "reason"), lines())
+
+
+def _too_many(
+    location: Location, manifest: Manifest, rejected: dict[int, str], limit: float
+) -> InputError:
+    _write_rejected(location, manifest, rejected)
+    reason, count = Counter(rejected.values()).most_common(1)[0]
+    example = manifest.row(next(at for at in sorted(rejected) if rejected[at] == reason))["id"]
+    return InputError(
+        f"At least {len(rejected):,} of the {counted(len(manifest), 'image')} in {manifest.root} "
+        f"cannot be used, which is over the limit of {100 * limit:g}%. The commonest reason "
+        f"({count:,}, such as {example}): {reason}. {location / stores.REJECTED} lists them. "
+        "Repair them or raise --max-rejected, and run the command again: what was embedded is kept."
+    )
+
+
+def _commit(
+    location: Location,
+    manifest: Manifest,
+    encoder: Encoder,
+    stock: _Stock,
+    rejected: dict[int, str],
+) -> Store:
+    _write_rejected(location, manifest, rejected)
+    if not stock.held.any():
+        raise InputError(
+            f"No image in {manifest.root} can be read. {location / stores.REJECTED} says why."
+        )
+    reasons = np.full(len(manifest), None, object)
+    reasons[list(rejected)] = list(rejected.values())
+    rows = manifest.table.append_column("rejected", pa.array(reasons, pa.string()))
+    computed = sorted({shard.precision for shard in shards_of(location, encoder.id.fingerprint)})
+    contents = Contents(
+        index=stores.write_index(location, rows, stock.keys),
+        encoder=str(encoder.id.spec),
+        encoder_fingerprint=str(encoder.id.fingerprint),
+        notice=encoder.id.notice,
+        dim=encoder.dim,
+        preprocessing=asdict(encoder.preprocessing),
+        precision={"stored": "float16", "computed": computed},
+        layout=manifest.layout,
+        classes=manifest.classes,
+        images=int(stock.held.sum()),
+        rejected=len(rejected),
+        data_fingerprint=stores.data_fingerprint(manifest, stock.held, stock.digests),
+    )
+    header = Header(root=str(manifest.root), salt=stock.salt, contents=contents)
+    write_json(location / stores.HEADER, header)
+    return Store(location, contents, replace(manifest, table=rows), stock.keys)

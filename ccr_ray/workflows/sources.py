@@ -1,0 +1,85 @@
+"""Embedded DATA of any kind, seen one way: splits of labels, and vectors on request."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from ccr_ray.data.images import ImageReader, RejectedImage
+from ccr_ray.data.manifest import Manifest
+from ccr_ray.data.names import SPLITS
+from ccr_ray.data.ready import ReadyEmbeddings
+from ccr_ray.embedding.store import Store
+from ccr_ray.errors import InputError
+from ccr_ray.problem import Rows
+
+
+@dataclass(frozen=True)
+class ManifestImages:
+    manifest: Manifest = field(repr=False)
+
+    def name(self, position: int) -> str:
+        return str(self.manifest.table["id"][int(position)].as_py())
+
+    def open(self, position: int) -> Image | None:
+        try:
+            return ImageReader(self.manifest.root).read(self.manifest.row(int(position)))
+        except (RejectedImage, InputError):
+            return None
+
+
+@dataclass(frozen=True)
+class NoImages:
+    """Ready embeddings have no pictures. A row is named by its split and its place there."""
+
+    starts: tuple[tuple[str, int], ...]
+
+    @classmethod
+    def of(cls, ready: ReadyEmbeddings) -> NoImages:
+        return cls(tuple((name, int(rows.positions[0])) for name, rows in ready.splits.items()))
+
+    def name(self, position: int) -> str:
+        split, start = next(pair for pair in reversed(self.starts) if pair[1] <= position)
+        return f"{split}[{position - start}]"
+
+    def open(self, position: int) -> Image | None:
+        return None
+
+
+def labels_by_split(manifest: Manifest, usable: NDArray[np.bool_]) -> dict[str, Rows]:
+    """Rows whose vectors have no width yet, so that choosing among them copies none."""
+    y = np.asarray(manifest.table["label"]).astype(np.int64)
+    splits = {}
+    for split in SPLITS:
+        at = np.flatnonzero(usable & np.asarray(pc.equal(manifest.table["split"], split)))
+        if len(at):
+            splits[split] = Rows(np.empty((len(at), 0), np.float16), y[at], at)
+    return splits
+
+
+def with_vectors(store: Store, splits: Mapping[str, Rows]) -> dict[str, Rows]:
+    """The same rows with their vectors, from one pass over the store."""
+    vectors = store.vectors(np.concatenate([rows.positions for rows in splits.values()]))
+    parts = np.split(vectors, np.cumsum([len(rows) for rows in splits.values()])[:-1])
+    return {name: replace(splits[name], x=x) for name, x in zip(splits, parts, strict=True)}
+
+
+def groups_of(manifest: Manifest) -> NDArray[Any] | None:
+    """Each position's group, or None if no image has one."""
+    column = manifest.table["group"]
+    return None if column.null_count == len(column) else column.to_numpy()
+
+
+def fingerprint_of(names: object, *arrays: NDArray[Any]) -> str:
+    digest = hashlib.sha256(json.dumps([names, [array.shape for array in arrays]]).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:32]
