@@ -1,0 +1,203 @@
+"""The concept audit: does each refined concept still mean its words?"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ccr_ray.data.class_names import restates_class
+from ccr_ray.evaluation.detection import detection
+from ccr_ray.method.metrics import distances
+from ccr_ray.method.model import Model, as_tensor, chunks
+from ccr_ray.problem import Rows
+from ccr_ray.records import write_csv
+from ccr_ray.storage import Location
+
+if TYPE_CHECKING:
+    from ccr_ray.evaluation.concept_labels import ConceptLabels
+
+TOP_IMAGES = 10
+# Directions this close are 0.2 apart, so refinement at ρ = 0.1 can make them one.
+DUPLICATE_COSINE = 0.98
+_TIE = 1e-6
+_CONCEPT_CHUNK = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConceptAudit:
+    """One concept. "Before" is its phrase's own embedding, and "after" is the model's direction."""
+
+    concept: str
+    deviation: float  # distance from its anchor
+    text_drift: float  # distance from its phrase
+    keeps_phrase: bool  # whether its own phrase is still the nearest of all the phrases
+    nearest_phrase: str
+    top_images_changed: float  # the share of its TOP_IMAGES highest-scoring images that are new
+    firing_rate: float  # the share of images in whose code it is active
+    dead: bool  # active for none of the images
+    duplicate_of: str | None  # the nearest other concept, if within DUPLICATE_COSINE
+    class_name: str | None  # the class that its phrase only restates
+    # From concept labels, for a concept that some of the images show and some do not:
+    labelled_images: int | None = None
+    positive_images: int | None = None
+    auroc_before: float | None = None
+    auroc_after: float | None = None
+    average_precision_before: float | None = None
+    average_precision_after: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSummary:
+    concepts: int
+    lost_phrase: int
+    dead: int
+    near_duplicates: int
+    class_names: int
+    top_images_changed: float | None  # the mean over the concepts that are not dead
+    scored: int  # the concepts over which the means below are taken
+    auroc_before: float | None
+    auroc_after: float | None
+    average_precision_before: float | None
+    average_precision_after: float | None
+
+
+def audit_concepts(
+    model: Model, rows: Rows, labels: ConceptLabels | None = None
+) -> list[ConceptAudit]:
+    """Every concept of `model`, in its order, judged on `rows`: the validation images."""
+    names, refined, texts = model.concepts, model.concept_vectors, model.text_vectors
+    firings, changed = (values.tolist() for values in _behaviour(model, rows))
+    phrase_cosines, phrases = _nearest_other(refined, texts)
+    keeps = ((refined * texts).sum(dim=1) >= phrase_cosines - _TIE).tolist()
+    twin_cosines, twins = _nearest_other(refined, refined)
+    deviations, drifts = (distances(refined, start).tolist() for start in (model.anchors, texts))
+    classes = tuple(model.classes)
+    audits = [
+        ConceptAudit(
+            concept=name,
+            deviation=deviations[i],
+            text_drift=drifts[i],
+            keeps_phrase=keeps[i],
+            nearest_phrase=name if keeps[i] else names[phrases[i]],
+            top_images_changed=changed[i],
+            firing_rate=firings[i] / len(rows),
+            dead=firings[i] == 0,
+            duplicate_of=names[twins[i]] if twin_cosines[i] >= DUPLICATE_COSINE else None,
+            class_name=restates_class(name, classes),
+        )
+        for i, name in enumerate(names)
+    ]
+    return audits if labels is None else _with_detection(audits, model, rows, labels)
+
+
+def summarise(audits: Sequence[ConceptAudit]) -> AuditSummary:
+    def mean(field: str, among: Sequence[ConceptAudit]) -> float | None:
+        return float(np.mean([getattr(audit, field) for audit in among])) if among else None
+
+    scored = [audit for audit in audits if audit.auroc_after is not None]
+    return AuditSummary(
+        concepts=len(audits),
+        lost_phrase=sum(not audit.keeps_phrase for audit in audits),
+        dead=sum(audit.dead for audit in audits),
+        near_duplicates=sum(audit.duplicate_of is not None for audit in audits),
+        class_names=sum(audit.class_name is not None for audit in audits),
+        top_images_changed=mean("top_images_changed", [a for a in audits if not a.dead]),
+        scored=len(scored),
+        auroc_before=mean("auroc_before", scored),
+        auroc_after=mean("auroc_after", scored),
+        average_precision_before=mean("average_precision_before", scored),
+        average_precision_after=mean("average_precision_after", scored),
+    )
+
+
+def write_audit(audits: Sequence[ConceptAudit], file: Location, notice: str | None = None) -> None:
+    """A row a concept. The detection columns appear with labels, and `notice` with a notice."""
+    labelled = any(audit.labelled_images is not None for audit in audits)
+    fields = dataclasses.fields(ConceptAudit)
+    columns = [f.name for f in fields if labelled or f.default is dataclasses.MISSING]
+    extra = {"notice": notice} if notice else {}
+    rows = ([*(getattr(audit, name) for name in columns), *extra.values()] for audit in audits)
+    write_csv(file, [*columns, *extra], rows)
+
+
+def _behaviour(model: Model, rows: Rows) -> tuple[Tensor, Tensor]:
+    """For each concept, how many images it fires on, and the share of its top ones that changed."""
+    count = min(TOP_IMAGES, len(rows))
+    firings = torch.zeros_like(model.scales, dtype=torch.int64)
+    before, after = _TopImages(model, count), _TopImages(model, count)
+    for part in chunks(len(rows)):
+        centred = _unit(rows.x[part], model) - model.mean
+        scores = centred @ model.concept_vectors.T
+        before.add(centred @ model.text_vectors.T, part.start)
+        after.add(scores, part.start)
+        firings += (model.coder(scores.mul_(model.scales)) != 0).sum(dim=0, dtype=torch.int32)
+    kept = (after.rows[:, :, None] == before.rows[:, None, :]).sum(dim=(1, 2))
+    return firings, (count - kept).double() / count
+
+
+class _TopImages:
+    """Each concept's highest-scoring rows so far (concepts x count)."""
+
+    def __init__(self, model: Model, count: int) -> None:
+        self._scores = model.mean.new_full((len(model.concepts), count), -torch.inf)
+        self.rows = torch.zeros_like(self._scores, dtype=torch.int64)
+
+    def add(self, scores: Tensor, first_row: int) -> None:
+        count = self.rows.shape[1]
+        best, rows = scores.T.contiguous().topk(min(count, len(scores)), dim=1, sorted=False)
+        self._scores, kept = torch.cat([self._scores, best], dim=1).topk(count, dim=1)
+        self.rows = torch.cat([self.rows, rows + first_row], dim=1).gather(1, kept)
+
+
+def _nearest_other(vectors: Tensor, others: Tensor) -> tuple[Tensor, list[int]]:
+    """For each row i, its largest cosine with a row j ≠ i of `others`, and that j."""
+    cosines, nearest = [], []
+    for part in chunks(len(vectors), _CONCEPT_CHUNK):
+        block = vectors[part] @ others.T
+        block.diagonal(part.start).fill_(-torch.inf)
+        best = block.max(dim=1)
+        cosines.append(best.values)
+        nearest.extend(best.indices.tolist())
+    return torch.cat(cosines), nearest
+
+
+def _with_detection(
+    audits: list[ConceptAudit], model: Model, rows: Rows, labels: ConceptLabels
+) -> list[ConceptAudit]:
+    _, ours, theirs = np.intersect1d(rows.positions, labels.positions, return_indices=True)
+    x = _unit(rows.x[ours], model)
+    index = {name: i for i, name in enumerate(model.concepts)}
+    # A concept that was labelled and then edited out of the model has no score.
+    pairs = [(index[name], at) for at, name in enumerate(labels.concepts) if name in index]
+    scored = list(audits)
+    for part in chunks(len(pairs), _CONCEPT_CHUNK):
+        chosen = [concept for concept, _ in pairs[part]]
+        texts, refined = (
+            (vectors[chosen] @ x.T).cpu().numpy()
+            for vectors in (model.text_vectors, model.concept_vectors)
+        )
+        for (concept, column), old, new in zip(pairs[part], texts, refined, strict=True):
+            known = labels.known[theirs, column]
+            shown = labels.shown[theirs, column][known]
+            before, after = detection(old[known], shown), detection(new[known], shown)
+            scored[concept] = dataclasses.replace(
+                audits[concept],
+                labelled_images=len(shown),
+                positive_images=int(shown.sum()),
+                auroc_before=before.auroc if before else None,
+                auroc_after=after.auroc if after else None,
+                average_precision_before=before.average_precision if before else None,
+                average_precision_after=after.average_precision if after else None,
+            )
+    return scored
+
+
+def _unit(x: np.ndarray, model: Model) -> Tensor:
+    return normalize(as_tensor(x).to(model.mean))

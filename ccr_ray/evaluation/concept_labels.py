@@ -1,0 +1,202 @@
+"""Tables of which images show which concepts: a row a pair (long), or a column a concept (wide)."""
+
+from __future__ import annotations
+
+import json
+import logging
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ccr_ray.data import tables
+from ccr_ray.data.names import some, words_of
+from ccr_ray.data.tables import Table, match_headers, read_table
+from ccr_ray.errors import InputError, suggest
+from ccr_ray.problem import Problem
+from ccr_ray.storage import Location, Where
+
+log = logging.getLogger(__name__)
+
+_IMAGE = {
+    "image": (
+        *("image", "image_id", "image_path", "image_name", "path", "file", "file_name"),
+        *("file_path", "img", "id"),
+    )
+}
+_LONG = _IMAGE | {
+    "concept": ("concept", "concept_name", "concepts", "phrase", "attribute", "attribute_name"),
+    "present": ("present", "is_present", "shown", "shows", "value", "label"),
+}
+_OTHER_COLUMNS = ("class", "class_name", "label", "split", "note", "notes", "comment", "comments")
+_SHOWN, _ABSENT, _BLANK = 1, 0, -1
+_MARKS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "x", "✓", "present"), _SHOWN),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", "absent"), _ABSENT),
+    **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none", "?"), _BLANK),
+}
+
+_Cells = tuple[int, NDArray[np.int64], NDArray[np.int64]]  # a concept, table rows, their marks
+
+
+@dataclass(frozen=True)
+class ConceptLabels:
+    positions: NDArray[np.int64]  # of the labelled validation images, ascending
+    concepts: tuple[str, ...]
+    shown: NDArray[np.bool_]  # images x concepts
+    known: NDArray[np.bool_]  # images x concepts: False where the table does not say
+
+
+def read_concept_labels(where: Where, problem: Problem) -> ConceptLabels:
+    """What a table says of the problem's validation images. Its other images are only checked.
+
+    In a table that never marks a concept as absent, whatever is not marked is absent. In any
+    other, it is unknown.
+    """
+    file, names = Location.of(where), problem.concepts.names
+    table = read_table(file, _LONG, required=["image"])
+    header = _header(file)
+    # A wide table may have a concept that is itself called "concept" or "attribute".
+    strangers = [name for name in header if not match_headers([name], _LONG)]
+    if "concept" in table.columns and not set(map(_key, strangers)) & set(map(_key, names)):
+        columns = list(_long_cells(table, names))
+    else:
+        table, columns = _wide_cells(file, header, names)
+    if not columns:
+        raise InputError(
+            f"{file} labels no concept. Beside the image column, give a `concept` column, or "
+            f"a column for each concept, such as {names[0]!r}."
+        )
+    positions, image_of_row = np.unique(_positions(table, problem), return_inverse=True)
+    marks = np.full((len(positions), len(columns)), _BLANK, np.int8)
+    for at, (concept, rows, values) in enumerate(columns):
+        rows, values = rows[values != _BLANK], values[values != _BLANK]
+        marks[image_of_row[rows], at] = values
+        if (clash := marks[image_of_row[rows], at] != values).any():
+            row = rows[clash][0]
+            raise InputError(
+                f"{table.place(row)}: {table.columns['image'][row].as_py()!r} is marked both as "
+                f"showing {names[concept]!r} and as not showing it. Remove one of the rows."
+            )
+    known = marks != _BLANK if (marks == _ABSENT).any() else np.ones_like(marks, bool)
+    used = np.isin(positions, problem.val.positions)
+    if not used.any():
+        example = problem.images.name(int(problem.val.positions[0]))
+        raise InputError(
+            f"{file} labels no validation image, and the audit uses only those. "
+            f"Label some, such as {example!r}."
+        )
+    if not used.all():
+        log.info("%s of the %s labelled images are validation images.", used.sum(), len(used))
+    concepts = tuple(names[concept] for concept, _, _ in columns)
+    return ConceptLabels(positions[used], concepts, (marks == _SHOWN)[used], known[used])
+
+
+def _long_cells(table: Table, names: Sequence[str]) -> Iterator[_Cells]:
+    written, codes = _distinct(table.columns["concept"])
+    marks = _marks(table, "present") if "present" in table.columns else np.full(len(table), _SHOWN)
+    concepts = np.array(
+        _concepts(written, names, [table.place(row) for row in _first_rows(codes)]), np.int64
+    )[codes]
+    for concept in np.unique(concepts[concepts >= 0]):
+        rows = np.flatnonzero(concepts == concept)
+        yield int(concept), rows, marks[rows]
+
+
+def _wide_cells(
+    file: Location, header: Sequence[str], names: Sequence[str]
+) -> tuple[Table, list[_Cells]]:
+    image, ours = match_headers(header, _IMAGE)["image"], set(map(_key, names))
+    others = set(map(_key, _OTHER_COLUMNS)) - ours
+    written = [
+        name for at, name in enumerate(header) if at != image and _key(name) not in {"", *others}
+    ]
+    concepts = _concepts(written, names, [f"{file}, header"] * len(written))
+    headers = _IMAGE | {f"column {name!r}": (name,) for name in written}
+    table = read_table(file, headers, required=["image"])
+    rows = np.arange(len(table))
+    return table, [
+        (concept, rows, _marks(table, f"column {name!r}"))
+        for concept, name in sorted(zip(concepts, written, strict=True))
+    ]
+
+
+def _header(file: Location) -> list[str]:
+    if file.suffix == ".parquet":
+        with tables.open_parquet(file) as parquet:
+            return list(parquet.schema_arrow.names)
+    text = tables.read_text(file)
+    if file.suffix not in (".jsonl", ".ndjson", ".json"):
+        return list(tables._find_header(text, _LONG, ["image"], None)[2])
+    lines = (json.loads(line) for line in text.split("\n") if line.strip())
+    records = json.loads(text) if text.lstrip().startswith("[") else lines
+    return list({key: None for record in records for key in record})
+
+
+def _concepts(written: Sequence[str], names: Sequence[str], places: Sequence[str]) -> list[int]:
+    """The index of each phrase, whatever its case and punctuation, and -1 for an empty one."""
+    index = {_key(name): i for i, name in enumerate(names)} | {"": -1}
+    index |= {name: i for i, name in enumerate(names)}
+    unknown = [at for at, name in enumerate(written) if _key(name) not in index]
+    if unknown:
+        first, rest = written[unknown[0]], some(repr(written[at]) for at in unknown[1:])
+        raise InputError(
+            f"{places[unknown[0]]}: {first!r} is not one of the concepts. {suggest(first, names)} "
+            f"Correct or remove it.{f' Also unknown: {rest}.' if rest else ''}"
+        )
+    return [index.get(name, index[_key(name)]) for name in written]
+
+
+def _marks(table: Table, column: str) -> NDArray[np.int64]:
+    written, codes = _distinct(table.columns[column])
+    for text, row in zip(written, _first_rows(codes), strict=True):
+        if text.casefold() not in _MARKS:
+            raise InputError(
+                f"{table.place(row)}, {column}: {text!r} does not say whether the image shows the "
+                "concept. Write 1 or 0, or leave the cell empty."
+            )
+    return np.array([_MARKS[text.casefold()] for text in written], np.int64)[codes]
+
+
+def _positions(table: Table, problem: Problem) -> NDArray[np.int64]:
+    """Each table row's image, as its position in the data set."""
+    written, codes = _distinct(table.columns["image"])
+    wanted, found = set(map(_path, written)), {}
+    splits = [rows for rows in (problem.train, problem.val, problem.test) if rows]
+    end = 1 + max(int(rows.positions.max()) for rows in splits)
+    # The whole range also has the images that are in no split, such as the unreadable ones.
+    for candidates in (problem.val.positions.tolist(), range(end)):
+        for position in candidates if wanted else ():
+            if (name := _path(problem.images.name(position))) in wanted:
+                wanted.remove(name)
+                found[name] = position
+    for name, row in zip(written, _first_rows(codes), strict=True):
+        if _path(name) in wanted:
+            example = problem.images.name(int(problem.val.positions[0]))
+            raise InputError(
+                f"{table.place(row)}: the data set has no image {name!r} ({len(wanted):,} of the "
+                f"table's {len(written):,} images are unknown). Name images as in {example!r}."
+            )
+    return np.array([found[_path(name)] for name in written], np.int64)[codes]
+
+
+def _distinct(column: pa.ChunkedArray) -> tuple[list[str], NDArray[np.int64]]:
+    """A column's distinct texts in order of appearance, and each row's index among them."""
+    distinct = pc.unique(column)
+    return distinct.to_pylist(), pc.index_in(column, distinct).to_numpy().astype(np.int64)
+
+
+def _first_rows(codes: NDArray[np.int64]) -> list[int]:
+    return list(np.unique(codes, return_index=True)[1].tolist())
+
+
+def _key(phrase: str) -> str:
+    return "".join(words_of(unicodedata.normalize("NFC", phrase))) or phrase.strip()
+
+
+def _path(name: str) -> str:
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")

@@ -1,0 +1,60 @@
+"""The control that every result needs: the same training with random directions for concepts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccr_ray.evaluation.bootstrap import mean_accuracy, paired_difference
+from ccr_ray.method.metrics import Outcome
+from ccr_ray.problem import Concepts
+
+_STREAM = 0xC0  # keeps these draws apart from any others that the same seed makes
+
+
+@dataclass(frozen=True)
+class Verdict:
+    accuracy: float  # with the real concepts, 0..1; balanced if `metric` says so
+    random_accuracy: float
+    difference: float
+    interval: tuple[float, float]  # 95%, by a paired bootstrap
+    beats_random: bool  # whether the whole interval is above zero
+    metric: str
+    split: str
+    words: str
+
+
+def random_concepts(concepts: Concepts, seed: int) -> Concepts:
+    """As many directions as there are concepts, drawn uniformly from the sphere."""
+    rng = np.random.default_rng([_STREAM, seed])
+    vectors = rng.standard_normal(concepts.vectors.shape, dtype=np.float32)
+    names = tuple(f"random direction {number + 1}" for number in range(len(vectors)))
+    return Concepts(names, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+
+def judge(
+    real: Sequence[Outcome], control: Sequence[Outcome], *, balanced: bool, split: str
+) -> Verdict:
+    """Whether the concepts beat random directions. Each side has an outcome for each seed."""
+    gap = paired_difference(real, control, balanced=balanced)
+    ours, theirs = (mean_accuracy(side, balanced=balanced) for side in (real, control))
+    metric = "balanced_accuracy" if balanced else "accuracy"
+    figures = (
+        f"{ours:.1%} against {theirs:.1%} {metric.replace('_', ' ')} on "
+        f"{len(real[0].labels):,} {'validation' if split == 'val' else split} images, "
+        f"a difference of {100 * gap.mean:+.1f} points "
+        f"(95% interval {100 * gap.low:+.1f} to {100 * gap.high:+.1f})"
+    )
+    advice = (
+        "So accuracy is no evidence that the explanations mean what they say. "
+        "Try concepts that describe what tells these classes apart."
+    )
+    if gap.low > 0:
+        words = f"The concepts beat random directions: {figures}."
+    elif gap.high < 0:
+        words = f"The concepts do worse than random directions: {figures}. {advice}"
+    else:
+        words = f"The concepts do not clearly beat random directions: {figures}. {advice}"
+    return Verdict(ours, theirs, gap.mean, (gap.low, gap.high), gap.low > 0, metric, split, words)

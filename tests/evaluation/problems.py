@@ -1,0 +1,63 @@
+"""Small problems and models for the evaluation tests."""
+
+import dataclasses
+
+import numpy as np
+import torch
+
+from ccr_ray.method.codes import Coder
+from ccr_ray.method.config import recipe
+from ccr_ray.method.model import Model
+from ccr_ray.problem import Concepts, EncoderId, Problem, Rows
+from tests import synthetic
+
+
+class NumberedImages:
+    def name(self, position):
+        return f"photos/{position}.png"
+
+    def open(self, position):
+        return None
+
+
+def problem(**shape):
+    """Positions run through train, val and test in turn."""
+    images, concepts = synthetic.arrays(**shape)
+    splits, start = {"test": None}, 0
+    for split in ("train", "val", "test"):
+        if (y := images.get(f"{split}_y")) is not None:
+            splits[split] = Rows(images[f"{split}_x"], y, start + np.arange(len(y)))
+            start += len(y)
+    return Problem(
+        classes=tuple(images["classes"].tolist()),
+        concepts=Concepts(tuple(concepts["names"].tolist()), concepts["embeddings"]),
+        encoder=EncoderId(),
+        images=NumberedImages(),
+        data_fingerprint="data",
+        concepts_fingerprint="concepts",
+        **splits,
+    )
+
+
+def renamed(problem, names):
+    concepts = Concepts(tuple(names), problem.concepts.vectors[: len(names)])
+    return dataclasses.replace(problem, concepts=concepts)
+
+
+def model(names, texts, refined, *, classes=("cat", "dog"), k=1):
+    texts, refined = (torch.as_tensor(v, dtype=torch.float32) for v in (texts, refined))
+    return Model(
+        classes=list(classes),
+        concepts=list(names),
+        concept_vectors=refined,
+        anchors=texts,
+        text_vectors=texts,
+        mean=torch.zeros(texts.shape[1]),
+        scales=torch.ones(len(texts)),
+        weights=torch.zeros(len(texts), len(classes)),
+        bias=torch.zeros(len(classes)),
+        coder=Coder("topk", k),
+        params=recipe(),
+        seed=0,
+        encoder=EncoderId(),
+    )

@@ -1,0 +1,87 @@
+import csv
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from ccr_ray.evaluation.audit import audit_concepts, summarise, write_audit
+from ccr_ray.evaluation.concept_labels import ConceptLabels
+from ccr_ray.evaluation.detection import detection
+from ccr_ray.problem import Rows
+from ccr_ray.storage import Location
+from tests.evaluation import problems
+from tests.synthetic import unit
+
+
+def rows_of(x):
+    return Rows(x.astype(np.float16), np.zeros(len(x), np.int64), 100 + np.arange(len(x)))
+
+
+@pytest.fixture
+def planted():
+    """The second concept has turned into the first, and no image has any of the third."""
+    axes = np.eye(4)
+    model = problems.model(["tail", "=fur", "dogs", "paw"], axes, axes[[0, 0, 2, 3]], k=2)
+    return audit_concepts(model, rows_of(np.repeat(unit(np.array([[3, 0, 0, 1.0]])), 5, axis=0)))
+
+
+def test_planted_faults_are_found(planted):
+    tail, fur, dogs, paw = planted
+    assert (fur.keeps_phrase, fur.nearest_phrase, fur.duplicate_of) == (False, "tail", "tail")
+    assert fur.text_drift == fur.deviation == pytest.approx(math.sqrt(2))
+    assert (tail.keeps_phrase, tail.firing_rate, tail.dead) == (True, 1, False)
+    assert (dogs.dead, dogs.class_name, dogs.duplicate_of) == (True, "dog", None)
+    assert paw.class_name is None
+    summary = summarise(planted)
+    counts = summary.lost_phrase, summary.dead, summary.near_duplicates, summary.class_names
+    assert counts == (1, 2, 2, 1)
+
+
+def test_the_file_keeps_text_as_text_and_carries_the_notice(planted, tmp_path):
+    write_audit(planted, Location.of(tmp_path / "audit.csv"), "not CLIP")
+    rows = list(csv.DictReader((tmp_path / "audit.csv").read_text().splitlines()))
+    assert [row["concept"] for row in rows] == ["tail", "'=fur", "dogs", "paw"]
+    assert {row["notice"] for row in rows} == {"not CLIP"}
+    assert "auroc_after" not in rows[0]
+
+
+def test_chunks_give_what_whole_matrices_do():
+    rng = np.random.default_rng(0)
+    texts = unit(rng.normal(size=(600, 8)))
+    refined = unit(texts + 0.15 * rng.normal(size=texts.shape))
+    rows = rows_of(unit(rng.normal(size=(4100, 8))))
+    names = [f"concept {i}" for i in range(600)]
+    shown, known = rng.random((2, 50, 2)) < 0.6
+    labels = ConceptLabels(rows.positions[-50:], ("concept 599", "gone"), shown, known)
+    audits = audit_concepts(problems.model(names, texts, refined, k=3), rows, labels)
+
+    x = unit(rows.x.astype(float))
+    before, after = (np.argsort(-v @ x.T)[:, :10] for v in (texts, refined))
+    changed = [len(set(new) - set(old)) / 10 for old, new in zip(before, after, strict=True)]
+    firings = np.bincount(np.argsort(-x @ refined.T)[:, :3].ravel(), minlength=600)
+    assert [a.top_images_changed for a in audits] == pytest.approx(changed)
+    assert [a.firing_rate for a in audits] == pytest.approx(firings / 4100)
+    assert [a.nearest_phrase for a in audits] == [names[i] for i in (refined @ texts.T).argmax(1)]
+    truth, seen = shown[known[:, 0], 0], x[-50:][known[:, 0]]
+    assert audits[599].auroc_before == pytest.approx(roc_auc_score(truth, seen @ texts[599]))
+    assert audits[599].auroc_after == pytest.approx(roc_auc_score(truth, seen @ refined[599]))
+    assert summarise(audits).scored == 1
+
+
+def test_a_lone_concept_keeps_its_phrase_and_has_no_twin():
+    (only,) = audit_concepts(problems.model(["a"], [[1, 0]], [[0, 1]]), rows_of(np.eye(2)))
+    assert (only.keeps_phrase, only.duplicate_of) == (True, None)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=30))
+def test_detection_agrees_with_scikit_learn_through_ties(pairs):
+    scores, shown = np.array([s for s, _ in pairs], float), np.array([t for _, t in pairs], bool)
+    found = detection(scores, shown)
+    if len(set(shown)) < 2:
+        assert found is None
+    else:
+        assert found.auroc == pytest.approx(roc_auc_score(shown, scores))
+        assert found.average_precision == pytest.approx(average_precision_score(shown, scores))

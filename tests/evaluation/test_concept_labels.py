@@ -1,0 +1,84 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from ccr_ray.errors import InputError
+from ccr_ray.evaluation.concept_labels import read_concept_labels
+from tests.evaluation import problems
+
+# Images 0 to 9 are train, 10 to 14 are val, and 15 to 19 are test.
+PROBLEM = problems.renamed(problems.problem(sizes=(10, 5, 5)), ["red beak", "wing, left", "label"])
+A, B = "photos/10.png", "photos/11.png"
+
+
+def read(tmp_path, text, name="labels.csv"):
+    (tmp_path / name).write_text(text)
+    return cells(read_concept_labels(tmp_path / name, PROBLEM))
+
+
+def cells(labels):
+    return {
+        (int(position), concept): bool(labels.shown[i, j])
+        for i, position in enumerate(labels.positions)
+        for j, concept in enumerate(labels.concepts)
+        if labels.known[i, j]
+    }
+
+
+BOTH = {
+    (10, "red beak"): True,
+    (10, "wing, left"): False,
+    (11, "red beak"): False,
+    (11, "wing, left"): True,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", f'image,concept\n{A},red beak\n{B},"wing, left"\nphotos/3.png,red beak\n'),
+        ("a.csv", f"File;Attribute;Present\n{B};Wing, left;yes\n./{A};RED BEAK;1\n"),
+        ("a.csv", f'image,red beak,"wing, left"\n{A},1,0\n{B},0,1\nphotos/19.png,1,1\n'),
+        ("a.tsv", f"\tpath\tsplit\twing_left\tred_beak\n0\t{A}\tval\t\tx\n1\t{B}\tval\tx\t\n"),
+        ("a.csv", "Birds\n\nimage;concept\nphotos\\10.png;red beak\nphotos\\11.png;wing, left"),
+        ("a.jsonl", f'{{"image": "{A}", "red beak": true}}\n{{"image": "{B}", "wing, left": 1}}'),
+    ],
+)
+def test_long_and_wide_tables_read_alike(tmp_path, name, text):
+    assert read(tmp_path, text, name) == BOTH
+
+
+def test_parquet(tmp_path):
+    table = pa.table({"image": [A, B], "red beak": [True, False], "wing, left": [0.0, 1.0]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert cells(read_concept_labels(tmp_path / "a.parquet", PROBLEM)) == BOTH
+
+
+def test_a_table_that_marks_absence_leaves_the_rest_unknown(tmp_path):
+    expected = {(10, "red beak"): True, (11, "label"): False}
+    assert read(tmp_path, f"image,concept,present\n{A},red beak,1\n{B},label,0\n") == expected
+    assert read(tmp_path, f"image,red beak,label\n{A},1,\n{B},,0\n") == expected
+
+
+def test_an_image_listed_without_a_concept_shows_none(tmp_path):
+    found = read(tmp_path, f"image,concept\n{A},red beak\n{B},\n")
+    assert found == {(10, "red beak"): True, (11, "red beak"): False}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"image,concept\n{A},red beak\n{A},red beek", "line 3: 'red beek'.*mean 'red beak'"),
+        (f"image,red beak,tail\n{A},1,1", "header: 'tail' is not one of the concepts"),
+        (f"image,red beak\n{A},1\n10.png,0", "line 3: .* no image '10.png'.*'photos/10.png'"),
+        (f"image,red beak\n{A},1\n{B},0.7", "line 3, column 'red beak': '0.7'"),
+        (f"image,red beak\n{A},1\n{A},0", "both as showing 'red beak'"),
+        ("image,red beak\nphotos/16.png,1", "no validation image"),
+        ("image,red beak\n", "no validation image"),
+        (f"image\n{A}", "labels no concept"),
+        (f"picture,concept\n{A},red beak", "no image column"),
+    ],
+)
+def test_bad_tables_are_refused_with_the_place(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
