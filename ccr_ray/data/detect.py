@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _NAMED_LAYOUTS = (read_cifar, read_cub, read_places365, read_imagenet, read_idx)
 _WRAPPERS = 3  # Unpacking adds a folder or two around a data set, as torchvision does.
 _MOST_SIBLINGS = 4  # A folder with more subfolders than this is not such a wrapper.
+_MOST_ENTRIES = 25_000  # ImageNet-21k has the most. Past it, asking each layout only costs time.
 _LABEL_TABLE_WORDS = {"label", "labels", "metadata", "annotations"}
 _ARCHIVES = (".zip", ".7z", ".rar", ".bz2", ".xz", ".zst")
 
@@ -122,10 +123,12 @@ def _read_folder(root: Location) -> Manifest:
 
 
 def _named_layout(folder: Location, depth: int) -> Manifest | None:
+    held = listing.entries(folder)
+    if len(held) > _MOST_ENTRIES:
+        return None
     for read in _NAMED_LAYOUTS:
         if (manifest := read(folder)) is not None:
             return manifest
-    held = listing.entries(folder)
     inside = [child for child in held if child.is_dir()] if depth and len(held) <= 20 else []
     if len(inside) > _MOST_SIBLINGS:
         return None

@@ -38,8 +38,6 @@ _LISTING = pa.schema([("path", pa.string()), ("stamp", pa.string())])
 _CHUNK = 65_536
 _BASE = r"\w+://[^/]*/|/|(?:\.\./)*"
 
-Strings = pa.Array | pa.ChunkedArray
-
 
 def is_junk(name: str) -> bool:
     """Hidden files such as .DS_Store and ._photo.jpg, and the litter of Windows and Office."""
@@ -101,7 +99,7 @@ def stamp_of(file: Location) -> str:
     )
 
 
-def stamps_of(root: Location, paths: Strings) -> pa.ChunkedArray:
+def stamps_of(root: Location, paths: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
     """The stamp of each of `paths`, or MISSING. An object store is listed, not asked one by one."""
     remote = pc.match_substring(paths, "://")
     if root.local and not pc.any(remote).as_py():
@@ -115,8 +113,7 @@ def stamps_of(root: Location, paths: Strings) -> pa.ChunkedArray:
         only_base = re.fullmatch(_BASE, top)
         listings.append(list_files(root, top.rstrip("/"), recursive=not only_base))
     listed = pa.concat_tables(listings)
-    stamps = listed["stamp"].take(pc.index_in(paths, listed["path"])).fill_null(MISSING)
-    return stamps
+    return listed["stamp"].take(pc.index_in(paths, listed["path"])).fill_null(MISSING)
 
 
 def with_suffix(files: pa.Table, *suffixes: str) -> pa.Table:

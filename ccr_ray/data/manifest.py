@@ -108,7 +108,7 @@ def named_manifest(
     warnings: Sequence[str] = (),
 ) -> Manifest:
     """As `make_manifest`, given each part's labels as class names, so that they match by name."""
-    chunks = []
+    chunks: list[pa.Array] = []
     for part, column in zip(parts, names, strict=True):
         chunks += [pa.nulls(len(part), pa.string())] if column is None else column.chunks
     classes, labels = encode_labels(pa.chunked_array(chunks, pa.string()), root, known=known)

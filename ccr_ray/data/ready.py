@@ -21,6 +21,8 @@ from ccr_ray.data.names import (
     distinct_classes,
     encode_labels,
     some,
+    split_named,
+    split_within,
     words_of,
 )
 from ccr_ray.data.text import read_text
@@ -49,10 +51,14 @@ def is_ready(where: Where) -> bool:
     if not location.is_dir():
         return location.suffix in (".npz", ".npy")
     held = entries(location)
-    keys = [_parse(file.name[:-4]) for file in held if file.suffix == ".npy"]
-    # Features cached beside class folders do not hide the images.
-    return any(key and key[1].endswith("_x") for key in keys) and not any(
-        child.is_dir() for child in held
+    names = [file.name[:-4] for file in held if file.suffix == ".npy"]
+    names = [name for name in names if (meaning := _parse(name)) and meaning[1].endswith("_x")]
+    if not names:
+        return False
+    # Features cached beside split folders or class folders do not hide the images.
+    folders = [child.name for child in held if child.is_dir()]
+    return not any(map(split_named, folders)) and (
+        len(folders) < 2 or any(map(split_within, names))
     )
 
 
@@ -103,8 +109,8 @@ def _choose(
     location: Location, stored: Mapping[str, StoredArray], prefix: str | None
 ) -> tuple[str, dict[str, StoredArray]]:
     """The arrays of one data set by their keys, from a place that may hold several."""
-    parsed = {name: key for name in stored if (key := _parse(name))}
-    prefixes = sorted({key[0] for key in parsed.values() if key[1].endswith("_x")})
+    parsed = {name: meaning for name in stored if (meaning := _parse(name))}
+    prefixes = sorted({owner for owner, key in parsed.values() if key.endswith("_x")})
     if not prefixes:
         raise InputError(
             f"{location} has no train_x: it holds {some(stored, 10) or 'nothing'}. Save the "

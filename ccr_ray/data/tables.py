@@ -24,6 +24,7 @@ from ccr_ray.storage import Location, Where
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet")
 
 _DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"
 _HEADER_LINES = 50  # How far down a header may stand.
 _CHUNK = 65_536
 
@@ -207,6 +208,9 @@ def _from_delimited(
 ) -> Table:
     delimiter, skipped, names = _find_header(text, headers, required, unnamed)
     found = _require(file, names, headers, required)
+    if len(names) == 1:
+        # A spreadsheet quotes only its own delimiter, and one column does not show which that is.
+        delimiter = _NO_DELIMITER
     keys = [_key(name) for name in names]
     for at in found.values():
         if keys.count(keys[at]) > 1:
@@ -247,9 +251,16 @@ def _find_header(
     ]
 
     def merit(reading: tuple[str, int, list[str]]) -> tuple[bool, int, int]:
-        found = match_headers(reading[2], headers)
-        complete = all(column in found for column in required)
-        return complete, len(found), sum(map(bool, reading[2]))
+        _, number, cells = reading
+        found, width = match_headers(cells, headers), sum(map(bool, cells))
+        # Far down a bare list, a word such as "text" is an entry, not a header below a title.
+        if (
+            width == 1
+            and number > readings[0][1]
+            and not _key("".join(cells)).startswith((*found,))
+        ):
+            found = {}
+        return all(column in found for column in required), len(found), width
 
     best = max(readings, key=merit, default=(",", 0, []))
     if unnamed and readings and not merit(best)[0]:

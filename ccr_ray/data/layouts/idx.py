@@ -25,6 +25,8 @@ from ccr_ray.storage import Location
 
 IDX_IMAGES = re.compile(r"(?P<part>.*)images(?P<joint>[-._])idx[34][-._]ubyte(\.gz)?", re.I)
 
+_MOST_COMPRESSION = 1032  # gzip cannot do better.
+
 # The files name no classes, so Fashion-MNIST is known by the SHA-256 of its train or test labels.
 _FASHION_LABELS = {
     "657fbd221bfc9f4198cc14b5619cc33ec57c58dd0e47af4d99d6650759e869a7",
@@ -54,11 +56,14 @@ def read_idx(root: Location, only: Location | None = None) -> Manifest | None:
     parts, labels = [], []
     for split, (file, name) in zip(splits, found.values(), strict=True):
         with ExitStack() as closing:
-            count = _read_shape(open_stream(file, closing), file, (3, 4))[0]
+            shape = _read_shape(open_stream(file, closing), file, (3, 4))
+        if math.prod(shape) > file.size() * (_MOST_COMPRESSION if file.suffix == ".gz" else 1):
+            raise InputError(f"{file} is truncated: too short for {shape}. Download it again.")
+        count = shape[0]
         stem = f"{name['part']}labels{name['joint']}idx1-ubyte"
         if label_file := find([root], stem, f"{stem}.gz"):
             values = _read_labels(label_file, count)
-            if not known and hashlib.sha256(values).hexdigest() in _FASHION_LABELS:
+            if not known and hashlib.sha256(values.data).hexdigest() in _FASHION_LABELS:
                 known = _FASHION_CLASSES
             labels.append((label_file, pa.chunked_array([values])))
         else:

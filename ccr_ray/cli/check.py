@@ -1,0 +1,42 @@
+"""`ccr check`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ccr_ray.cli import options
+from ccr_ray.cli.output import present, table
+
+if TYPE_CHECKING:
+    from ccr_ray.workflows.check import CheckResult
+
+
+def check(
+    data: options.Data,
+    concepts: Annotated[
+        str | None, Option("--concepts", metavar="FILE", help="A concept list to check as well.")
+    ] = None,
+    drop_class_names: options.DropClassNames = False,
+    as_json: options.Json = False,
+) -> None:
+    """Read the inputs and say what was found. Starts no Ray and loads no model."""
+    from ccr_ray.workflows.check import check as work
+
+    present(
+        lambda: work(data, concepts=concepts, drop_class_names=drop_class_names), _describe, as_json
+    )
+
+
+def _describe(result: CheckResult) -> str:
+    from ccr_ray.data.names import some
+
+    rows = [
+        ("Images", ", ".join(f"{count:,} {split}" for split, count in result.counts.items())),
+        ("Classes", f"{len(result.classes):,}: {some(result.classes, 10)}".rstrip(": ")),
+    ]
+    if result.concepts:
+        rows.append(("Concepts", f"{len(result.concepts):,}: {some(map(repr, result.concepts))}"))
+    findings = [f"Warning: {warning}" for warning in result.warnings] or ["No warnings."]
+    return "\n".join([table(("Layout", result.layout), rows), "", *findings])

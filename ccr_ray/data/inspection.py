@@ -1,0 +1,166 @@
+"""What is wrong with a data set, beyond what stops it from being read."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ccr_ray.data.images import ImageReader, RejectedImage
+from ccr_ray.data.manifest import MISSING, Manifest
+from ccr_ray.data.names import SPLITS, counted, some, words_of
+from ccr_ray.problem import UNLABELLED, Rows
+from ccr_ray.progress import progress
+
+TINY_CLASS = 5  # A class with fewer train images than this is tiny.
+MOST_DECODED = 5_000
+MOST_COMPARED = 200_000
+
+_Sighting = tuple[bytes, str, str]  # An image's digest, its split and its name.
+
+
+def label_warnings(classes: Sequence[str], labels: Mapping[str, NDArray[Any]]) -> list[str]:
+    """Of classes that are empty, tiny, unseen in train or nearly namesakes. `labels` by split."""
+    if not classes:
+        return ["No image has a label, so the data can be predicted but not learnt from."]
+    counts = {s: np.bincount(y[y != UNLABELLED], minlength=len(classes)) for s, y in labels.items()}
+    total = np.sum(list(counts.values()), axis=0)
+    train = counts.get("train", np.zeros_like(total))
+    warnings = [
+        f"No label in {split}: {counted(count, 'image')}, which training and scoring leave out."
+        for split, y in labels.items()
+        if (count := int((y == UNLABELLED).sum()))
+    ]
+
+    def named(mask: NDArray[np.bool_]) -> str:
+        return some((repr(classes[label]) for label in np.flatnonzero(mask)), 20)
+
+    if (total == 0).any():
+        warnings.append(f"Empty classes, with no image at all: {named(total == 0)}.")
+    if not train.any():
+        return [*warnings, "No labelled image is in train, so there is nothing to learn from."]
+    if np.count_nonzero(train) == 1:
+        warnings.append(f"Train has only the class {named(train > 0)}. A classifier needs two.")
+    for split, count in counts.items():
+        if (unseen := (count > 0) & (train == 0)).any():
+            warnings.append(
+                f"Labels in {split} that are unseen in train, and cannot be learnt: "
+                f"{named(unseen)}."
+            )
+    if len(tiny := np.flatnonzero((train > 0) & (train < TINY_CLASS))):
+        sizes = some((f"{classes[label]!r} ({train[label]})" for label in tiny), 20)
+        warnings.append(f"Tiny classes, with fewer than {TINY_CLASS} train images: {sizes}.")
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[tuple(words_of(name)) or name].append(repr(name))
+    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        warnings.append(f"Separate classes that differ only in case or punctuation: {some(alike)}.")
+    return warnings
+
+
+def group_warnings(table: pa.Table) -> list[str]:
+    """Of groups that the data set's own splits divide."""
+    grouped = table.select(["group", "split"]).drop_null()
+    spread = grouped.group_by("group").aggregate([("split", "count_distinct")])
+    divided = spread["group"].filter(pc.greater(spread["split_count_distinct"], 1)).to_pylist()
+    if not divided:
+        return []
+    return [f"Groups in two splits, which flatters the scores: {some(map(repr, sorted(divided)))}."]
+
+
+def image_warnings(manifest: Manifest) -> list[str]:
+    """Of unreadable images, and of identical ones in two splits.
+
+    A small set is decoded whole and compared by pixels. Of a large one a sample is decoded, and
+    images are compared as stored, which needs no decoding.
+    """
+    table = manifest.table.filter(pc.not_equal(manifest.table["stamp"], MISSING))
+    reader = ImageReader(manifest.root)
+    whole = len(table) <= MOST_DECODED
+    sample = table if whole else table.take(np.linspace(0, len(table) - 1, MOST_DECODED, dtype=int))
+
+    def pixels(row: Mapping[str, Any]) -> bytes:
+        image = reader.read(row)
+        return repr(image.size).encode() + image.tobytes()
+
+    rejected: list[str] = []
+    sightings = list(_sight(sample, pixels, rejected, "Reading images"))
+    warnings = []
+    if rejected:
+        among = counted(len(table), "image") if whole else f"a sample of {len(sample):,} images"
+        warnings.append(f"Unreadable: {len(rejected):,} of {among}. {some(rejected)}.")
+    if whole:
+        return warnings + _identical(sightings)
+    candidates, complete = _could_be_identical(table)
+    stored = _sight(candidates, lambda row: bytes(reader.stored(row)), [], "Comparing splits")
+    warnings += _identical(stored)
+    if not complete:
+        warnings.append(
+            f"The search for identical images in two splits covered only {len(candidates):,} "
+            f"of {len(table):,} images."
+        )
+    return warnings
+
+
+def embedding_warnings(splits: Mapping[str, Rows]) -> list[str]:
+    """Of identical embeddings in two splits."""
+    if len(splits) < 2:
+        return []
+    # Sums of each row's bits find the few rows worth comparing, without a digest of every one.
+    sums = {}
+    for split, rows in splits.items():
+        weights = np.random.default_rng(0).integers(1, 2**47, rows.x.shape[1], np.uint64)
+        chunks = (rows.x[at : at + 4096].view(np.uint16) for at in range(0, len(rows), 4096))
+        sums[split] = np.concatenate([chunk @ weights for chunk in chunks])
+    values, seen = np.unique(np.concatenate([*map(np.unique, sums.values())]), return_counts=True)
+    return _identical(
+        (splits[split].x[row].tobytes(), split, f"{split} row {row}")
+        for split in splits
+        for row in np.flatnonzero(np.isin(sums[split], values[seen > 1]))
+    )
+
+
+def _sight(
+    table: pa.Table, content: Callable[[Mapping[str, Any]], bytes], rejected: list[str], task: str
+) -> Iterator[_Sighting]:
+    with progress(task, len(table)) as advance:
+        for batch in table.to_batches(1024):
+            for row in batch.to_pylist():
+                try:
+                    yield hashlib.sha256(content(row)).digest(), row["split"], row["id"]
+                except RejectedImage as error:
+                    rejected.append(f"{row['id']} ({error.reason})")
+                advance(1)
+
+
+def _could_be_identical(table: pa.Table) -> tuple[pa.Table, bool]:
+    """The rows whose stored size occurs in two splits, and whether there was room for them all."""
+    file_sizes = pc.list_element(pc.split_pattern(table["stamp"], ":"), 0).cast(pa.int64())
+    sizes = pc.if_else(pc.equal(table["kind"], "file"), file_sizes, table["length"]).to_numpy()
+    splits = pc.index_in(table["split"], pa.array(SPLITS)).to_numpy()
+    pairs = np.unique(sizes * len(SPLITS) + splits)
+    values, seen = np.unique(pairs // len(SPLITS), return_counts=True)
+    rows = np.flatnonzero(np.isin(sizes, values[seen > 1]))
+    # Whole sizes are kept together, and within one the held-out images come before train's.
+    first = rows[np.lexsort((-splits[rows], sizes[rows]))[:MOST_COMPARED]]
+    return table.take(np.sort(first)), len(first) == len(rows)
+
+
+def _identical(sightings: Iterable[_Sighting]) -> list[str]:
+    first: dict[bytes, tuple[str, str]] = {}
+    pairs = defaultdict(list)
+    for digest, split, name in sightings:
+        first_split, first_name = first.setdefault(digest, (split, name))
+        if first_split != split:
+            pairs[first_split, split].append(f"{first_name} = {name}")
+    return [
+        f"Identical images in {one} and {other}, which flatters the scores: "
+        f"{counted(len(found), 'duplicate')}, {some(found, 3)}."
+        for (one, other), found in pairs.items()
+    ]

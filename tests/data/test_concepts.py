@@ -1,0 +1,193 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ccr_ray.data.concepts import (
+    ConceptList,
+    drop_class_names,
+    read_concepts,
+    readable_class_name,
+    restates_class,
+)
+from ccr_ray.data.tokens import count_tokens
+from ccr_ray.errors import InputError
+from tests.layouts import write
+
+NAMES = ("a red, curved beak", "NA", "5-7 rings", "a café")
+TEXT = "\n".join(NAMES)
+QUOTED = [f'"{name}"' for name in NAMES]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content"),
+    [
+        (".txt", TEXT),
+        (".txt", TEXT.replace("\n", " \r\n\r\n\t").encode("utf-16")),
+        (".txt", TEXT.replace(" ", "\u00a0 ").encode("cp1252")),
+        (".txt", "\ufeff# Birds\n" + TEXT.replace("é", "e\u0301\u200b")),
+        (".md", "## Birds\n" + "".join(f"- {name}\n" for name in NAMES)),
+        ("", "".join(f"{number}. {name}\n" for number, name in enumerate(NAMES, 9))),
+        (".csv", "Birds\n\nclass; Concept \n" + "".join(f"x;{name}\n" for name in NAMES)),
+        (".csv", "concept\n" + "\n".join(QUOTED)),
+        (".csv", "concept\n" + TEXT),
+        (".csv", "\n".join(QUOTED)),
+        (".tsv", "id\tphrase\n" + "".join(f"1\t{name}\n" for name in NAMES)),
+        (".json", json.dumps(NAMES)),
+        (".json", json.dumps({"owl": NAMES[:3], "tit": NAMES[3], "emu": []}).encode("utf-8-sig")),
+        (".json", json.dumps({"version": 2, "concepts": [{"name": n, "id": 1} for n in NAMES]})),
+        (".json", f'{{"crane": {json.dumps(NAMES[:2])}, "crane": {json.dumps(NAMES[2:])}}}'),
+        (".jsonl", "\n".join(json.dumps({"concept": name}) for name in NAMES)),
+    ],
+)
+def test_every_form_gives_the_same_phrases(tmp_path, suffix, content):
+    assert read_concepts(write(tmp_path / f"concepts{suffix}", content)) == ConceptList(NAMES)
+
+
+def test_a_phrase_that_could_be_a_header_does_not_hide_those_above_it(tmp_path):
+    assert read_concepts(write(tmp_path / "c.csv", "fur\ntext\nink")).names == (
+        "fur",
+        "text",
+        "ink",
+    )
+    assert read_concepts(write(tmp_path / "c.csv", "Birds\n\nConcepts\nink")).names == ("ink",)
+
+
+def test_duplicates_are_dropped_and_reported(tmp_path):
+    concepts = read_concepts(write(tmp_path / "c.txt", "a tail\nfur\nA  Tail\nfur\nfur"))
+    assert concepts.names == ("a tail", "fur")
+    assert concepts.warnings == ("Dropped 3 duplicate concepts from c.txt: 'A Tail', 'fur'.",)
+
+
+def test_the_first_phrase_too_long_for_clip_is_warned_of(tmp_path):
+    concepts = read_concepts(write(tmp_path / "c.txt", "cat " * 75 + "\n" + "dog " * 76))
+    (warning,) = concepts.warnings
+    assert len(concepts.names) == 2
+    assert "dog dog" in warning
+    assert "cat cat" not in warning
+
+
+@pytest.fixture(scope="module")
+def clip_tokenizer():
+    from open_clip.tokenizer import SimpleTokenizer
+
+    return SimpleTokenizer()
+
+
+PIECES = [
+    "a",
+    " ",
+    "Striped",
+    "antidisestablishment",
+    "'s",
+    "’",
+    "2024",
+    "-",
+    "猫",
+    "é",
+    "&amp;",
+    "🦜",
+]
+
+
+@given(pieces=st.lists(st.sampled_from(PIECES), max_size=30))
+def test_tokens_are_counted_as_open_clip_counts_them(clip_tokenizer, pieces):
+    phrase = "".join(pieces)
+    assert count_tokens(phrase) == len(clip_tokenizer.encode(phrase))
+
+
+def test_vectors_stay_with_their_names(tmp_path):
+    vectors = np.array([[3, 4], [0, 2], [9, 9], [-5, 0]], np.float16)
+    names = ["fur", "a dog", "Fur", "tail"]
+    np.savez(tmp_path / "c.npz", embeddings=vectors, names=names, encoder="lite")
+    concepts = drop_class_names(read_concepts(tmp_path / "c.npz"), ["dog"])
+    assert (concepts.names, concepts.encoder) == (("fur", "tail"), "lite")
+    assert concepts.vectors.dtype == np.float32
+    np.testing.assert_allclose(concepts.vectors, [[0.6, 0.8], [-1, 0]], rtol=1e-6)
+    assert "'a dog'" in concepts.warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"embeddings": np.ones((2, 3))}, "no `names`"),
+        ({"embeddings": np.ones((2, 3)), "names": ["a"]}, "1 names, but embeddings"),
+        ({"embeddings": np.ones((2, 3)), "names": ["a", " "]}, "row 1 is empty"),
+        ({"embeddings": np.eye(2, 1), "names": ["a", "b"]}, "row 1 .* all zeros"),
+    ],
+)
+def test_bad_vectors_are_refused(tmp_path, arrays, message):
+    np.savez(tmp_path / "c.npz", **arrays)
+    with pytest.raises(InputError, match=message):
+        read_concepts(tmp_path / "c.npz")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("c.txt", "\n \n# nothing\n", "holds no concepts"),
+        ("c.txt", "fur\n\n" + "x" * 2001, "line 3: the phrase has 2,001 characters"),
+        ("c.txt", "\n".join(map(str, range(100_001))), "more than 100,000 concepts"),
+        ("c.txt", "x" * 17 * 2**20, "the limit is 16 MB"),
+        ("c.csv", "a,b\nfur,tail\n", "no concept column"),
+        ("c.json", '["fur",\n"tail" "paw"]', "line 2, column 8"),
+        ("c.json", '{"cat": ["fur", 3]}', r"at \['cat'\]\[1\]: expected phrases"),
+        ("c.json", "[" * 100_000, "nests too deeply"),
+        ("c.pt", "", "without their phrases"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_list_is_refused_with_the_place(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
+        read_concepts(write(tmp_path / name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("a/apartment_building/outdoor", "apartment building outdoor"),
+        ("/b/beach", "beach"),
+        ("001.Black_footed_Albatross", "Black footed Albatross"),
+        ("crane (n02012849)", "crane"),
+        ("n02085620-Chihuahua", "Chihuahua"),
+        ("T-shirt/top", "T-shirt top"),
+        ("a/c unit", "a c unit"),
+        ("1.5 litre", "1.5 litre"),
+        ("007", "007"),
+    ],
+)
+def test_class_names_as_words(name, words):
+    assert readable_class_name(name) == words
+
+
+CLASSES = ["dog", "bus", "butterfly", "car", "017.Blue_Jay", "church/outdoor", "glasses", "猫"]
+
+
+@pytest.mark.parametrize(
+    ("phrase", "expected"),
+    [
+        *[("Dogs", "dog"), ("a photo of a dog.", "dog"), ("buses", "bus"), ("猫", "猫")],
+        *[("the butterflies", "butterfly"), ("a bluejay", "017.Blue_Jay")],
+        *[("a church", "church/outdoor"), ("Glasses", "glasses")],
+        *[
+            (phrase, None)
+            for phrase in ("a dog collar", "hot dog", "cares", "blue", "outdoor", "?")
+        ],
+    ],
+)
+def test_what_only_restates_a_class(phrase, expected):
+    assert restates_class(phrase, CLASSES) == expected
+
+
+def test_dropping_every_concept_is_an_error():
+    with pytest.raises(InputError, match="leaves none"):
+        drop_class_names(ConceptList(("dogs",)), CLASSES)
+
+
+def test_the_papers_lists_are_read_whole(test_data):
+    sizes = {"cifar10": 128, "cifar100": 824, "cub": 208, "places365": 2207, "imagenet": 4523}
+    for name, size in sizes.items():
+        concepts = read_concepts(test_data / "concepts" / f"{name}.txt")
+        assert (len(concepts.names), concepts.warnings) == (size, ())

@@ -1,0 +1,134 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from ccr_ray.data import inspection
+from ccr_ray.errors import InputError
+from ccr_ray.workflows.check import CheckResult, check
+from tests import layouts
+from tests.layouts import CLASSES, encoded, picture, write
+
+X = np.random.default_rng(0).normal(size=(12, 8))
+COMMAND = """
+import sys, typer
+from ccr_ray.cli.check import check
+from ccr_ray.cli.output import run
+try:
+    run(lambda: typer.run(check))
+finally:
+    assert not {"ray", "torch", "mlflow"} & set(sys.modules)
+"""
+
+
+def command(*arguments):
+    line = [sys.executable, "-c", COMMAND, *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True)
+
+
+def only_warning(data, **options):
+    (warning,) = check(data, **options).warnings
+    return warning
+
+
+@pytest.fixture
+def pets(tmp_path):
+    return layouts.class_folders(tmp_path / "pets")
+
+
+def test_a_clean_data_set_has_no_warnings(pets, tmp_path):
+    result = check(pets, concepts=write(tmp_path / "c.txt", "fur\na tail\n"))
+    assert result == CheckResult(
+        "folders", CLASSES, {"train": 18, "test": 6}, ("fur", "a tail"), ()
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"train/owl/.keep": ""}, "Empty class folders, left out: owl"),
+        ({"train/owl/1.png": picture(5, 0)}, "fewer than 5 train images: 'owl' (1)"),
+        ({"test/owl/1.png": picture(5, 0)}, "in test that are unseen in train"),
+        ({"train/cat/bad.png": "text"}, "1 of 25 images. train/cat/bad.png (not an image"),
+        ({"test/cat/c.bmp": encoded(picture(0, 3), "BMP")}, "train/cat/00003.png = test/cat/c.bmp"),
+        ({f"train/Cat/{n}.png": picture(5, n) for n in range(5)}, "'Cat' and 'cat'"),
+    ],
+)
+def test_each_fault_has_its_warning(pets, files, expected):
+    for path, content in files.items():
+        write(pets / path, content)
+    assert expected in only_warning(pets)
+
+
+def test_a_copy_within_one_split_is_no_leak(pets):
+    shutil.copy(pets / "train/cat/00003.png", pets / "train/cat/copy.png")
+    assert check(pets).warnings == ()
+
+
+@pytest.mark.parametrize("build", [layouts.class_folders, layouts.webdataset, layouts.cifar])
+def test_a_large_set_is_compared_as_stored(tmp_path, monkeypatch, build):
+    # The last image, which is in test, becomes the second, which is in train.
+    monkeypatch.setattr(layouts, "picture", lambda *key: picture(*{(2, 23): (1, 1)}.get(key, key)))
+    monkeypatch.setattr(inspection, "MOST_DECODED", 3)
+    assert "in train and test, which flatters the scores: 1 dup" in only_warning(build(tmp_path))
+    monkeypatch.setattr(inspection, "MOST_COMPARED", 1)
+    assert "covered only 1 of 24" in only_warning(tmp_path)
+
+
+def test_a_group_in_two_splits(tmp_path):
+    table = layouts.label_table(tmp_path)
+    table.write_text(table.read_text().replace("test-9", "train-0"))
+    assert "Groups in two splits, which flatters the scores: 'train-0'" in only_warning(table)
+
+
+def test_unlabelled_images(tmp_path):
+    assert "No image has a label" in only_warning(write(tmp_path / "1.png", picture(0, 0)))
+
+
+def test_concepts_that_restate_a_class_are_named_or_dropped(pets, tmp_path):
+    file = write(tmp_path / "c.txt", "fur\nfoxes\n")
+    assert "'foxes'. --drop-class-names" in only_warning(pets, concepts=file)
+    assert check(pets, concepts=file, drop_class_names=True).concepts == ("fur",)
+    with pytest.raises(InputError, match="Give --concepts"):
+        check(pets, drop_class_names=True)
+
+
+def test_ready_embeddings(tmp_path):
+    splits = {"train_x": X[:10], "train_y": [0, 1] * 5, "test_x": X[[11, 7]] * 2, "test_y": [0, 1]}
+    np.savez(tmp_path / "set.npz", **splits, classes=["a", "b", "c"], encoder="lite")
+    result = check(tmp_path / "set.npz")
+    assert (result.classes, result.counts) == (("a", "b", "c"), {"train": 10, "test": 2})
+    empty, identical = result.warnings
+    assert "no image at all: 'c'" in empty
+    assert "1 duplicate, train row 7 = test row 1" in identical
+    assert "not CLIP" in result.notice
+
+
+@pytest.mark.parametrize(
+    ("width", "encoder", "message"), [(5, "lite", "width 8.*width 5"), (8, "RN50:openai", "RN50")]
+)
+def test_vectors_that_cannot_be_used_together(tmp_path, width, encoder, message):
+    np.savez(tmp_path / "set.npz", train_x=X, encoder="lite")
+    np.savez(tmp_path / "c.npz", embeddings=X[:1, :width], names=["fur"], encoder=encoder)
+    with pytest.raises(InputError, match=message):
+        check(tmp_path / "set.npz", concepts=tmp_path / "c.npz")
+
+
+def test_the_command_prints_json_without_loading_ray_or_torch(pets, tmp_path):
+    done = command(
+        pets, "--concepts", write(tmp_path / "c.txt", "fur\nFur\n" + "so " * 80), "--json"
+    )
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert (result["classes"], result["counts"]) == (list(CLASSES), {"train": 18, "test": 6})
+    assert (result["concepts"][0], len(result["warnings"])) == ("fur", 2)
+
+
+def test_the_command_in_words_and_on_bad_input(pets):
+    assert "18 train, 6 test\nClasses  3: cat, dog, fox\n\nNo warnings." in command(pets).stdout
+    failed = command(pets / "absent")
+    assert (failed.returncode, failed.stdout) == (2, "")
+    assert failed.stderr == f"Error: {pets}/absent does not exist. Check the path.\n"
