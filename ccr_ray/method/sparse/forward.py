@@ -105,24 +105,26 @@ def _largest(scores: Array, kept: Array, maxima: Array, pool: Array, pool_indice
     for lane in range(lanes):
         maxima[lane] = scores[lane]
     for start in range(lanes, concepts, lanes):
-        part = scores[start : start + lanes]
-        for lane in range(len(part)):
-            maxima[lane] = part[lane] if part[lane] > maxima[lane] else maxima[lane]
+        # Unsigned, so that numba leaves out the test for a negative index and the loop vectorises.
+        for lane in range(min(lanes, concepts - start)):
+            score = scores[np.uint64(start + lane)]
+            maxima[lane] = score if score > maxima[lane] else maxima[lane]
     floor = np.float32(np.inf)
     for lane in range(lanes):
-        if maxima[lane] < floor and _count_above(maxima[:lanes], maxima[lane]) < k:
-            floor = maxima[lane]
+        among_k = _count_above(maxima, lanes, maxima[lane]) < k
+        floor = min(floor, maxima[lane] if among_k else floor)
 
     pooled = 0
     for lane in range(lanes):
         if maxima[lane] >= floor:
             for i in range(lane, concepts, lanes):
-                pool[pooled], pool_indices[pooled] = scores[i], i
-                pooled += scores[i] >= floor
+                if scores[i] >= floor:
+                    pool[pooled], pool_indices[pooled] = scores[i], i
+                    pooled += 1
     found = min(k, pooled)  # fewer than k only among NaNs
     kept[:found] = -1
     for j in range(pooled):
-        rank = _count_above(pool[:pooled], pool[j])
+        rank = _count_above(pool, pooled, pool[j])
         while rank < found and kept[rank] >= 0:  # a tie
             rank += 1
         if rank < found:
@@ -131,9 +133,9 @@ def _largest(scores: Array, kept: Array, maxima: Array, pool: Array, pool_indice
 
 
 @kernel
-def _count_above(values: Array, level: float) -> int:
+def _count_above(values: Array, length: int, level: float) -> int:
     count = np.int32(0)
-    for i in range(len(values)):
+    for i in range(length):
         count = np.int32(count + (values[i] > level))
     return int(count)
 

@@ -1,0 +1,120 @@
+"""A problem held once on each node, and work done on it there. Call these within `connect`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import ray
+import torch
+
+from ccr_ray.cluster import capacity, require
+from ccr_ray.errors import CCRError
+from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.problem import Problem
+from ccr_ray.progress import progress
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_GPU_SHARE = 0.25  # One training leaves most of a GPU idle.
+_MOST_THREADS = 16  # Past this a step is too short to share out.
+
+
+@dataclass(frozen=True)
+class Slots:
+    """How many trainings run at once, and what each one holds."""
+
+    count: int
+    cpus: int
+    gpus: float
+
+
+def plan_slots(most: int, gpus_each: float | None = None) -> Slots:
+    """Up to `most` slots that together fill the cluster, and never oversubscribe its cores."""
+    if gpus_each is None:
+        gpus_each = _GPU_SHARE if capacity().gpus else 0.0
+    require(1, gpus_each, "a trial")
+    cluster = capacity()
+    count = min(most, int(cluster.cpus))
+    if gpus_each:
+        fitting = int(1 / gpus_each) * cluster.gpus if gpus_each < 1 else cluster.gpus // gpus_each
+        return Slots(max(1, min(count, int(fitting))), 1, gpus_each)
+    # Threads are sized for the smallest node, so that any node can take a trial.
+    sizes = [node.cpus for node in cluster.nodes if node.cpus >= 1]
+    per_node = math.ceil(count * min(sizes) / cluster.cpus)
+    return Slots(count, max(1, min(int(min(sizes) // per_node), _MOST_THREADS)), 0.0)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A problem in Ray's object store, whose arrays every worker of a node maps without a copy."""
+
+    reference: Any
+
+    @classmethod
+    def of(cls, problem: Problem) -> Shared:
+        return cls(ray.put(dataclasses.replace(problem, images=_NoImages())))
+
+    def open(self, threads: int) -> tuple[TrainingSet, Problem]:
+        """On a worker: the problem, and its training set on the device that Ray gave."""
+        torch.set_num_threads(threads)
+        return _resident(self.reference)
+
+
+@functools.lru_cache(maxsize=1)
+def _resident(reference: Any) -> tuple[TrainingSet, Problem]:
+    problem = ray.get(reference)
+    device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+    return TrainingSet.of(problem, device), problem
+
+
+class _NoImages:
+    """Workers never show a picture, and a large data set's listing is costly to send."""
+
+    def name(self, position: int) -> str:
+        return str(position)
+
+    def open(self, position: int) -> None:
+        return None
+
+
+def run_jobs(
+    function: Callable[[TrainingSet, Problem, Job], Result],
+    jobs: Sequence[Job],
+    problem: Problem | Shared,
+    *,
+    task: str = "Training",
+) -> list[Result]:
+    """`function` for each of `jobs` across the cluster, in their order. Return CPU tensors only."""
+    if not jobs:
+        return []
+    shared = problem if isinstance(problem, Shared) else Shared.of(problem)
+    slots = plan_slots(len(jobs))
+    # max_calls=0 keeps a GPU worker, and so its copy of the data, from one job to the next.
+    remote = ray.remote(num_cpus=slots.cpus, num_gpus=slots.gpus, max_calls=0)(_run_job)
+    pending = references = [remote.remote(function, job, shared, slots.cpus) for job in jobs]
+    try:
+        with progress(task, len(jobs)) as advance:
+            while pending:
+                done, pending = ray.wait(pending)
+                ray.get(done)
+                advance(1)
+        return list(ray.get(references))
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, CCRError):
+            raise error.cause from None
+        raise
+    finally:
+        for reference in pending:
+            ray.cancel(reference)
+
+
+def _run_job(
+    function: Callable[[TrainingSet, Problem, Job], Result], job: Job, shared: Shared, threads: int
+) -> Result:
+    return function(*shared.open(threads), job)

@@ -1,0 +1,1 @@
+"""Sweeps: search spaces, the study, the trial and Pareto fronts."""

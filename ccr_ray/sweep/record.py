@@ -1,0 +1,41 @@
+"""What the study keeps of a finished trial."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.metrics import Metrics
+from ccr_ray.method.training import Epoch
+
+State = Literal["complete", "pruned", "failed"]
+STATES: tuple[State, ...] = ("complete", "pruned", "failed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRecord:
+    number: int
+    state: State
+    params: TrainConfig
+    curve: tuple[Epoch, ...] = ()
+    cut: float | None = None  # the λ that `length` gave, or k
+    error: str | None = None
+    seconds: float = 0.0  # of its own work
+    ended: float = 0.0  # seconds since 1970, by the driver's clock
+    node: str | None = None
+    resumed_at: int = 0  # the epochs that a checkpoint supplied
+
+    @property
+    def val(self) -> Metrics:
+        """After the last epoch that ran. A failed trial may have none."""
+        return self.curve[-1].val
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> TrialRecord:
+        typed = {"params": TrainConfig(**content["params"]), "curve": curve_of(content["curve"])}
+        return cls(**(content | typed))
+
+
+def curve_of(content: list[dict[str, Any]]) -> tuple[Epoch, ...]:
+    return tuple(Epoch(epoch["loss"], Metrics(**epoch["val"])) for epoch in content)

@@ -1,0 +1,163 @@
+"""Runs a `Search` on Ray Tune, reusing its actors. Call it within `connect`."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.search import Searcher
+
+from ccr_ray.cluster import environment, require
+from ccr_ray.errors import InputError
+from ccr_ray.parallel import Shared, Slots
+from ccr_ray.redaction import redact
+from ccr_ray.sweep.search import Search
+from ccr_ray.sweep.trainable import Assignment, TrialActor
+from ccr_ray.sweep.trial import Finished
+
+_CHECKPOINT_SECONDS = 60.0
+_IDLE_SECONDS = 30.0  # with no trial running, before asking whether any node could run one
+
+
+def run_search(search: Search, shared: Shared, slots: Slots) -> None:
+    bridge = _Bridge(search, slots)
+    resources = {"cpu": slots.cpus, "gpu": slots.gpus}
+    actor = tune.with_parameters(TrialActor, shared=shared, threads=slots.cpus)
+    # The study is the record, so Tune's own logs, snapshots and Ctrl-C handling are turned off.
+    settings = {
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_DISABLE_SIGINT_HANDLER": "1",
+        "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+        "TUNE_MAX_PENDING_TRIALS_PG": str(slots.count),
+        "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    }
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    with environment(settings), tempfile.TemporaryDirectory(prefix="ccr-tune-") as scratch:
+        tune.Tuner(
+            tune.with_resources(actor, resources),
+            tune_config=tune.TuneConfig(
+                search_alg=_Asker(bridge),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                callbacks=[_Listener(bridge)],
+                stop=_Halt(bridge),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        ).fit()
+    if bridge.failure:
+        raise bridge.failure
+
+
+class _Bridge:
+    """The state that Tune's three hooks share."""
+
+    def __init__(self, search: Search, slots: Slots) -> None:
+        self.search, self.slots = search, slots
+        self.numbers: dict[str, int] = {}  # Tune's id of a running trial -> its number in the study
+        self.failure: Exception | None = None
+        text = os.environ.get("CCR_CHECKPOINT_SECONDS") or _CHECKPOINT_SECONDS
+        try:
+            self.checkpoint_seconds = float(text)
+        except ValueError:
+            raise InputError(f"CCR_CHECKPOINT_SECONDS must be a number, not {text!r}.") from None
+
+    def guarded(self, action: Callable[[], Any]) -> Any:
+        """Tune would bury an error in its own. It is kept, and raised once Tune has stopped."""
+        try:
+            return None if self.failure else action()
+        except Exception as error:
+            self.failure = error
+            return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Tune pickles its hooks, for a restore that is never used.
+        return type(None), ()
+
+    def __deepcopy__(self, memo: Any) -> _Bridge:
+        return self
+
+
+class _Asker(Searcher):
+    def __init__(self, bridge: _Bridge) -> None:
+        super().__init__()
+        self._bridge = bridge
+
+    def suggest(self, trial_id: str) -> Any:
+        return self._bridge.guarded(lambda: self._suggest(trial_id))
+
+    def _suggest(self, trial_id: str) -> Any:
+        bridge, search = self._bridge, self._bridge.search
+        if len(search.running) >= bridge.slots.count or not search.wants_more:
+            # Not finished while any runs: its worker may yet die.
+            return None if search.running else Searcher.FINISHED
+        order = search.next_order()
+        bridge.numbers[trial_id] = order.number
+        saved = search.checkpoint(order.number)
+        checkpoint = ray.put(saved.read_bytes()) if saved.is_file() else None
+        return {"assignment": Assignment(order, checkpoint, bridge.checkpoint_seconds)}
+
+    def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
+        """`_Listener` takes the results: it alone may remove their models from Tune's memory."""
+
+    def set_search_properties(self, *args: Any, **kwargs: Any) -> bool:
+        return True
+
+    def save(self, checkpoint_path: str) -> None:
+        """The study holds all the state."""
+
+
+class _Listener(tune.Callback):
+    def __init__(self, bridge: _Bridge) -> None:
+        self._bridge, self._busy_at = bridge, time.monotonic()
+
+    def on_trial_result(
+        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: Any, **info: Any
+    ) -> None:
+        search, number = self._bridge.search, self._bridge.numbers[trial.trial_id]
+        outcome = result.pop("outcome")
+        if isinstance(outcome, Finished):
+            del self._bridge.numbers[trial.trial_id]
+            record = dataclasses.replace(outcome.record, node=result["node"])
+            self._bridge.guarded(lambda: search.finish(Finished(record, outcome.model)))
+        else:
+            self._bridge.guarded(lambda: search.checkpoint(number).write_bytes(outcome))
+
+    def on_trial_error(
+        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
+    ) -> None:
+        if (number := self._bridge.numbers.pop(trial.trial_id, None)) is not None:
+            lines = str(trial.get_error() or "no cause was reported").strip().splitlines()
+            self._bridge.guarded(lambda: self._bridge.search.crashed(number, redact(lines[-1])))
+
+    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        if any(trial.status == TuneTrial.RUNNING for trial in reversed(trials)):
+            self._busy_at = time.monotonic()
+        elif time.monotonic() - self._busy_at > _IDLE_SECONDS:
+            slots = self._bridge.slots
+            self._bridge.guarded(lambda: require(slots.cpus, slots.gpus, "a trial"))
+            logging.getLogger(__name__).info("Waiting for the cluster to have room for a trial.")
+            self._busy_at = time.monotonic()
+
+
+class _Halt(tune.Stopper):
+    def __init__(self, bridge: _Bridge) -> None:
+        self._bridge = bridge
+
+    def __call__(self, trial_id: str, result: Any) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self._bridge.failure is not None

@@ -1,0 +1,134 @@
+"""The driver's side of a sweep: which trial runs next, and keeping each result safe.
+
+It knows nothing of Ray. `runner` connects it to Tune.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from ccr_ray.errors import CCRError
+from ccr_ray.storage import Location
+from ccr_ray.sweep.front import Point, is_candidate, pareto_front
+from ccr_ray.sweep.plan import Plan
+from ccr_ray.sweep.record import TrialRecord
+from ccr_ray.sweep.sampling import sampler_for
+from ccr_ray.sweep.study import Study
+from ccr_ray.sweep.trial import Finished, Order
+
+log = logging.getLogger(__name__)
+
+_MOST_CRASHES = 4  # of one trial's workers, before the trial itself is blamed
+_MOST_FAILURES = 5  # with no success, before the whole sweep is
+
+
+def model_folder(folder: Location, number: int) -> Location:
+    return folder / f"trials/{number}"
+
+
+@dataclasses.dataclass(kw_only=True)
+class Search:
+    folder: Location
+    study: Study
+    plan: Plan
+    trials: int
+    seed: int
+    random: bool = False  # plain random search with no pruning, as a baseline
+    time_budget: float = math.inf
+    check_lock: Callable[[], None] = lambda: None
+    on_record: Callable[[TrialRecord], None] = lambda record: None
+
+    def __post_init__(self) -> None:
+        self.running: dict[int, Order] = {}
+        self._crashes: Counter[int] = Counter()
+        self._deadline = time.monotonic() + self.time_budget
+        self._records_before = len(self.study.records)
+
+    @property
+    def front(self) -> list[TrialRecord]:
+        return pareto_front(self.study.records, self.plan.space.objectives)
+
+    @property
+    def wants_more(self) -> bool:
+        if len(self.study.records) + len(self.running) >= self.trials:
+            return False
+        # Out of time, it still goes on until there is one model to choose.
+        return time.monotonic() < self._deadline or not (self.running or self.front)
+
+    def next_order(self) -> Order:
+        """An interrupted trial if there is one, and otherwise a new one."""
+        self.check_lock()
+        study, objectives = self.study, self.plan.space.objectives
+        number = next((n for n in study.unfinished if n not in self.running), study.started)
+        sampler = sampler_for(number, self.plan, study.records, self.seed, random=self.random)
+        rivals = [] if self.random else self.front
+        self.running[number] = Order(
+            number=number,
+            config=study.begin(number, self.plan, sampler),
+            seed=self.seed,
+            objectives=objectives,
+            rivals=tuple(tuple(Point.of(e.val, objectives) for e in r.curve) for r in rivals),
+        )
+        return self.running[number]
+
+    def checkpoint(self, number: int) -> Location:
+        return self.folder / f"checkpoints/{number}"
+
+    def crashed(self, number: int, cause: str) -> None:
+        """The trial's worker died. It runs again, unless it keeps killing them."""
+        self._crashes[number] += 1
+        if self._crashes[number] < _MOST_CRASHES:
+            log.warning("The worker of trial %d died. The trial will run again.", number)
+            del self.running[number]
+            return
+        error = f"Its worker died {_MOST_CRASHES} times: {cause}"
+        params = self.running[number].config
+        self.finish(
+            Finished(TrialRecord(number=number, state="failed", params=params, error=error))
+        )
+
+    def finish(self, finished: Finished) -> None:
+        """Save the model before the result, so that every trial on the front has its model."""
+        self.check_lock()
+        records, objectives = self.study.records, self.plan.space.objectives
+        ended = max(time.time(), records[-1].ended + 1e-3 if records else 0)
+        record = dataclasses.replace(finished.record, ended=ended)
+        joins = any(r is record for r in pareto_front([*records, record], objectives))
+        if joins and finished.model:
+            finished.model.write(model_folder(self.folder, record.number))
+        self.study.finish(record, self._excess(record))
+        del self.running[record.number]
+        self.checkpoint(record.number).remove()
+        if joins:
+            self.tidy()
+        if record.error:
+            log.warning("Trial %d failed: %s", record.number, record.error)
+        self.on_record(record)
+        if len(records) - self._records_before >= _MOST_FAILURES:
+            self.require_a_success()
+
+    def require_a_success(self) -> None:
+        records = self.study.records
+        if records and all(record.state == "failed" for record in records):
+            raise CCRError(
+                f"All {len(records)} trials failed, so the sweep stops. The first cause: "
+                f"{records[0].error}"
+            )
+
+    def tidy(self) -> None:
+        """Remove the models that have left the front, and what a crash left behind."""
+        wanted = {"trials": [r.number for r in self.front], "checkpoints": self.study.unfinished}
+        for name, numbers in wanted.items():
+            for child in (self.folder / name).children():
+                if child.name.isdecimal() and int(child.name) not in numbers:
+                    child.remove()
+
+    def _excess(self, record: TrialRecord) -> float:
+        if record.state == "failed" or (record.state == "complete" and not is_candidate(record)):
+            return 1.0
+        return Point.of(record.val, self.plan.space.objectives).excess(self.plan.limits)

@@ -1,0 +1,39 @@
+"""The worker's side of Ray Tune. Workers import only this, and so neither Optuna nor MLflow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import tune
+
+from ccr_ray.parallel import Shared
+from ccr_ray.sweep.trial import Finished, Order, Trial
+
+
+@dataclass(frozen=True, repr=False)
+class Assignment:
+    order: Order
+    checkpoint: Any  # a reference to one, or None
+    checkpoint_seconds: float
+
+
+class TrialActor(tune.Trainable):
+    """Results and checkpoints go back to the driver, so workers need no disk or credentials."""
+
+    def setup(self, config: dict[str, Any], shared: Shared, threads: int) -> None:
+        self._data, self._problem = shared.open(threads)
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        assignment: Assignment = new_config["assignment"]
+        checkpoint = ray.get(assignment.checkpoint) if assignment.checkpoint else None
+        self._trial = Trial(assignment.order, self._data, self._problem, checkpoint)
+        self._seconds = assignment.checkpoint_seconds
+        return True
+
+    def step(self) -> dict[str, Any]:
+        outcome = self._trial.advance(self._seconds)
+        node = ray.get_runtime_context().get_node_id()
+        return {"outcome": outcome, "node": node, "done": isinstance(outcome, Finished)}

@@ -1,0 +1,111 @@
+"""One trial's work: train, watch validation, and stop early if it is hopeless."""
+
+from __future__ import annotations
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+
+from ccr_ray.errors import CCRError
+from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.model import assess
+from ccr_ray.method.saved import Packed, pack
+from ccr_ray.method.training import Epoch, Training
+from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.problem import Problem
+from ccr_ray.records import plain
+from ccr_ray.redaction import redact
+from ccr_ray.sweep.front import Objectives, Point
+from ccr_ray.sweep.pruning import is_hopeless
+from ccr_ray.sweep.record import State, TrialRecord, curve_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """What the driver asks of a worker."""
+
+    number: int
+    config: TrainConfig
+    seed: int
+    objectives: Objectives
+    rivals: tuple[tuple[Point, ...], ...] = ()  # the curves of the front so far
+
+
+@dataclass(frozen=True)
+class Finished:
+    record: TrialRecord
+    model: Packed | None = None
+
+
+class Trial:
+    """Any exception ends it as failed, so only the death of its process looks like a crash."""
+
+    def __init__(
+        self, order: Order, data: TrainingSet, problem: Problem, checkpoint: bytes | None = None
+    ) -> None:
+        self._order, self._data, self._problem = order, data, problem
+        self._checkpoint = checkpoint
+        self._training: Training | None = None
+        self._curve: list[Epoch] = []
+        self._seconds, self._resumed_at = 0.0, 0
+
+    def advance(self, seconds: float) -> Finished | bytes:
+        """Train to the end, or for whole epochs until `seconds` pass and return a checkpoint."""
+        started = time.perf_counter()
+        error = model = None
+        try:
+            state = self._train(started + seconds)
+            if state == "complete" and self._training:
+                model = pack(self._training.model())
+        except Exception as cause:
+            known = isinstance(cause, CCRError)
+            state, error = "failed", redact(str(cause) if known else repr(cause))
+        self._seconds += time.perf_counter() - started
+        if state is None:
+            return self._save()
+        record = TrialRecord(
+            number=self._order.number,
+            state=state,
+            params=self._training.config if self._training else self._order.config,
+            curve=tuple(self._curve),
+            cut=self._training.setup.coder.cut if self._training else None,
+            error=error,
+            seconds=self._seconds,
+            resumed_at=self._resumed_at,
+        )
+        return Finished(record, model)
+
+    def _train(self, until: float) -> State | None:
+        order, val = self._order, self._problem.val
+        if self._training is None:
+            concepts = self._problem.concepts
+            self._training = Training(self._data, concepts, order.config, seed=order.seed)
+            if self._checkpoint:
+                self._restore(self._training, self._checkpoint)
+        while True:
+            loss = self._training.run_epoch()
+            self._curve.append(Epoch(loss, assess(self._training.model(), val)[0]))
+            if self._training.finished:
+                return "complete"
+            points = [Point.of(epoch.val, order.objectives) for epoch in self._curve]
+            if is_hopeless(points, order.config.epochs, order.rivals, len(val)):
+                return "pruned"
+            if time.perf_counter() >= until:
+                return None
+
+    def _save(self) -> bytes:
+        """A line of JSON, then the trainer's tensors."""
+        assert self._training
+        tensors = {name: tensor.cpu() for name, tensor in self._training.state.tensors().items()}
+        header = json.dumps({"curve": plain(self._curve), "seconds": self._seconds})
+        return header.encode() + b"\n" + safetensors.torch.save(tensors)
+
+    def _restore(self, training: Training, checkpoint: bytes) -> None:
+        line, _, tensors = checkpoint.partition(b"\n")
+        header: dict[str, Any] = json.loads(line)
+        self._curve, self._seconds = list(curve_of(header["curve"])), header["seconds"]
+        self._resumed_at = len(self._curve)
+        training.restore(safetensors.torch.load(tensors), self._resumed_at)

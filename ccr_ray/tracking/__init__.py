@@ -1,0 +1,1 @@
+"""MLflow: runs, artifacts and the served model. No other package imports it."""

@@ -1,0 +1,72 @@
+"""A connection to MLflow that needs no set-up, and that fails quickly when a server is down."""
+
+from __future__ import annotations
+
+import logging
+import os
+import uuid
+from pathlib import Path
+
+from filelock import FileLock
+
+from ccr_ray.tracking.uri import artifact_folder, resolve, sqlite_file
+
+# MLflow's own retries hold each call for minutes. These must be set before it is imported.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+EXPERIMENT = "ccr"
+
+
+def open_client(tracking_uri: str | None = None) -> MlflowClient:
+    uri = resolve(tracking_uri)
+    # Its warnings repeat a failing URI, credentials and all. Callers report failures themselves.
+    for name in ("mlflow", "alembic", "urllib3"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    if (file := sqlite_file(uri)) and not file.exists():
+        _create_database(file)
+    return MlflowClient(uri, registry_uri=uri)
+
+
+def experiment_id(client: MlflowClient) -> str:
+    """Of MLFLOW_EXPERIMENT_NAME or `ccr`, which is made, or taken out of the bin, if need be."""
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        folder = artifact_folder(client.tracking_uri)
+        try:
+            # Without the tag, the UI opens an experiment on its pages for language models.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return str(client.create_experiment(name, folder.as_uri() if folder else None, kind))
+        except MlflowException:
+            if (experiment := client.get_experiment_by_name(name)) is None:
+                raise
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    return str(experiment.experiment_id)
+
+
+def _create_database(file: Path) -> None:
+    """Build it aside and rename it: a race, or a kill, during MLflow's migrations ruins one."""
+    import sqlalchemy
+    from mlflow.store.db.utils import _initialize_tables
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(file.with_name(f".{file.name}.lock")):
+        if file.exists():
+            return
+        partial = file.with_name(f".{uuid.uuid4().hex}.partial")
+        engine = sqlalchemy.create_engine(sqlalchemy.URL.create("sqlite", database=str(partial)))
+        sqlalchemy.event.listen(engine, "connect", lambda c, _: c.execute("PRAGMA synchronous=OFF"))
+        try:
+            _initialize_tables(engine)
+            engine.dispose()
+            partial.replace(file)
+        finally:
+            partial.unlink(missing_ok=True)
