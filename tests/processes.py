@@ -37,7 +37,7 @@ def descendants(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
-def survivors(processes, patience=60):
+def survivors(processes, patience=30):
     """Those that have not ended in time."""
 
     def alive(process):

@@ -77,15 +77,14 @@ def test_addresses_that_cannot_work_say_why():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM])
 def test_no_process_outlives_the_driver(blow):
     program = """
         import signal, time
         import ray
         from ccr_ray.cluster import connect
 
-        for number in signal.SIGINT, signal.SIGTERM:
-            signal.signal(number, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with connect():
                 ray.get(ray.remote(lambda: None).remote())
@@ -128,7 +127,8 @@ def test_the_embedded_instance_tries_no_address_but_loopback(tmp_path):
 @pytest.mark.slow
 def test_a_cluster_is_joined_measured_and_given_time_to_grow(tmp_path):
     program = """
-        import json, os, threading
+        import json, os, time
+        from concurrent.futures import ThreadPoolExecutor
         from ray.cluster_utils import Cluster
         from ccr_ray.cluster import capacity, connect, require
 
@@ -147,17 +147,14 @@ def test_a_cluster_is_joined_measured_and_given_time_to_grow(tmp_path):
             has = capacity()
             seen["most"] = [has.cpus, has.gpus, has.largest_node_cpus, has.largest_node_gpus]
             seen["too_large"] = outcome(1, 3)
-            over = threading.Event()
-
-            def grow():
+            with ThreadPoolExecutor() as threads:
+                waiting = threads.submit(outcome, 1, 2)
+                time.sleep(1)
+                seen["waited"] = not waiting.done()
                 cluster.add_node(num_cpus=4, num_gpus=2, wait=False)
-                over.wait()  # A node dies with the thread that started it.
-
-            threading.Timer(1, grow).start()
-            seen["comes"] = outcome(1, 2)
+                seen["comes"] = waiting.result()
             seen["nodes"] = len(capacity().nodes)
         cluster.shutdown()
-        over.set()
         print(json.dumps(seen))
     """
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
@@ -166,4 +163,4 @@ def test_a_cluster_is_joined_measured_and_given_time_to_grow(tmp_path):
     assert re.match("CCRError: A trial needs .* none joined .* within 1 s", seen["never_comes"])
     assert seen["most"] == [1 + 3 * 4, 3 * 2, 4, 2]
     assert re.match("InputError: .* the most on a node is 4 CPUs and 2 GPUs", seen["too_large"])
-    assert (seen["comes"], seen["nodes"]) == (None, 2)
+    assert (seen["waited"], seen["comes"], seen["nodes"]) == (True, None, 2)

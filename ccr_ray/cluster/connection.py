@@ -1,0 +1,170 @@
+"""Joining a Ray cluster, or starting one on this machine."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ccr_ray.errors import InputError
+from ccr_ray.redaction import redact
+
+log = logging.getLogger(__name__)
+
+LAUNCHER_CONFIG = "ray_bootstrap_config.yaml"
+
+
+@contextmanager
+def connect(address: str | None = None) -> Iterator[None]:
+    """Ray for the length of the block.
+
+    A Ray that is already initialised is used and left up. Otherwise the cluster at `address` or
+    RAY_ADDRESS is joined, and with neither, an embedded instance runs on loopback.
+    """
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    with ExitStack() as stack:
+        if address == "local":
+            _start_embedded(stack)
+        else:
+            _join(stack, address)
+        yield
+
+
+def _init(stack: ExitStack, **options: Any) -> None:
+    import ray
+
+    # Under `uv run`, each worker would otherwise build the environment again.
+    _override(stack, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    stack.callback(ray.shutdown, wait_for_processes=True)
+    # Ray installs a SIGTERM handler of its own, which would skip the caller's clean-up.
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    finally:
+        if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)
+
+
+def _start_embedded(stack: ExitStack) -> None:
+    log.info("Starting Ray on this machine.")
+    # The head asks cloud metadata addresses who hosts it, unless its HOME holds the launcher's
+    # file. It looks some time after starting, so the folder has to outlive it.
+    home = Path.home()
+    private = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ccr-ray-home-")))
+    (private / LAUNCHER_CONFIG).write_text("{}")
+    variables = {
+        "HOME": str(private),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Workers started ahead have the wrong HOME, and would never be used.
+        "RAY_enable_worker_prestart": "0",
+        **_token_variables(home),
+    }
+    _override(stack, "ENABLE_RAY_CLUSTER", False)
+    with _environment(variables):
+        _init(
+            stack,
+            address="local",
+            include_dashboard=False,
+            runtime_env={"env_vars": {"HOME": str(home)}},
+        )
+    _guard_agents(stack, private)
+
+
+def _guard_agents(stack: ExitStack, folder: Path) -> None:
+    """Ray's servers die with a killed driver, but its agents linger. A watchdog ends those."""
+    import psutil  # Ray bundles it.
+    from ray._private import ray_constants, worker
+
+    assert worker._global_node is not None
+    (raylet,) = worker._global_node.all_processes[ray_constants.PROCESS_TYPE_RAYLET]
+    agents = [str(child.pid) for child in psutil.Process(raylet.process.pid).children()]
+    watchdog = subprocess.Popen(
+        [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), str(folder), *agents],
+        env=os.environ | {"PYTHONPATH": str(Path(psutil.__file__).parents[1])},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    stack.enter_context(watchdog)
+    stack.callback(watchdog.kill)
+
+
+def _token_variables(home: Path) -> dict[str, str]:
+    """Make the user's Ray token if there is none, and say where it is to another HOME."""
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+    try:
+        ensure_token_if_auth_enabled()
+    except RuntimeError:
+        # HOME is read-only. Ray reads its token once in a process, so this one has to stay.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
+        return {}
+    return {"RAY_AUTH_TOKEN_PATH": str(home / ".ray" / "auth_token")}
+
+
+def _join(stack: ExitStack, address: str) -> None:
+    shown = redact(address)
+    if "://" in address:
+        kind = "Ray Client" if address.startswith("ray://") else "dashboard"
+        raise InputError(
+            f"{shown} (from --address or RAY_ADDRESS) is a {kind} address, and ccr needs the "
+            "head's own HOST:PORT, usually port 6379, from a machine of the cluster. From "
+            "elsewhere, run a script in jobs/ with `ray job submit`. To use this machine alone, "
+            "pass --address local."
+        )
+    try:
+        if address != "auto":
+            # Ray itself retries a closed port for minutes.
+            parts = urlsplit(f"//{address}")
+            if not parts.hostname or not parts.port:
+                raise ValueError("it is not HOST:PORT, auto or local")
+            socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        _init(stack, address=address)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot join the Ray cluster at {shown}: {redact(str(error)).rstrip('.')}. Check "
+            "--address or RAY_ADDRESS, or pass --address local to use this machine alone."
+        ) from None
+
+
+def _override(stack: ExitStack, name: str, value: bool) -> None:
+    """Change a setting that Ray takes from the environment once, when it is imported."""
+    from ray._private import ray_constants
+
+    stack.callback(setattr, ray_constants, name, getattr(ray_constants, name))
+    setattr(ray_constants, name, value)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
