@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import pyarrow as pa
 import ray
 import ray.data
+from ray.data.exceptions import ExecutionTimeoutError
 from ray.exceptions import RayError, RayTaskError
 
 from ccr_ray.cluster import capacity, require
 from ccr_ray.data.images import ImageReader
 from ccr_ray.data.manifest import Manifest
+from ccr_ray.data.names import counted
 from ccr_ray.embedding import batches
 from ccr_ray.embedding.batches import Batches, Positions
 from ccr_ray.embedding.placement import Plan, nodes_that_see, plan
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_RETRIES = 1  # of a block whose worker died. Ray's own default is for ever.
+_RETRIES = 1  # of a decoding task whose worker died. Ray's own default is for ever.
 _FRUITLESS_ROUNDS = 3
 _PIECES = 16  # that a suspect block is cut into at each step
 
@@ -51,7 +53,10 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
     require(chosen.cpus, chosen.gpus, "the encoder")
     readers = nodes_that_see(manifest, positions)
     job = _Job(manifest, encoder.preprocessing, ray.put(encoder.image_tower), chosen, readers)
-    log.info("Encoders: %d, on %s.", chosen.actors, "GPUs" if chosen.gpus else "CPUs")
+    scarce = "GPU" if chosen.gpus else "CPU"
+    log.info("Running up to %s on %ss.", counted(chosen.actors, "encoder"), scarce)
+    if ray.available_resources().get(scarce, 0) < 1:
+        log.warning("Every %s of the cluster is busy. Embedding starts when one is free.", scarce)
     waiting = np.zeros(len(manifest), bool)
     waiting[positions] = True
     fruitless = 0
@@ -62,10 +67,15 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
                 for batch in stream:
                     waiting[batch["position"]] = False
                     yield batch
+        except ExecutionTimeoutError as error:
+            raise CCRError(
+                "The embedding has stalled: other work may be holding the cluster. What was "
+                "embedded is kept, and the same command goes on from there."
+            ) from error
         except RayTaskError as error:
             raise _failure("The encoder failed", error) from error
         except RayError as error:
-            log.warning("A worker died twice on the same images. Looking for the cause.")
+            log.warning("A worker died. Checking whether one of its images killed it.")
             # Blocks go out in order, so the fatal one is among the first that are unfinished.
             in_flight = 4 * (chosen.actors + (int(has.cpus) if chosen.gpus else 0))
             killers = _killers(job, np.flatnonzero(waiting)[: in_flight * chosen.block])
@@ -78,6 +88,14 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
 
 
 def _stream(job: _Job, positions: Positions) -> Batches:
+    with warnings.catch_warnings():
+        # The limits on retries have no named parameter to move to.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        dataset = _dataset(job, positions)
+    yield from cast(Batches, dataset.iter_batches(batch_size=None, prefetch_batches=0))
+
+
+def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
     # Each block is its own small table: a slice would drag the whole one along.
     order = batches.work_order(job.manifest, positions).combine_chunks()
     size = job.plan.block
@@ -93,27 +111,28 @@ def _stream(job: _Job, positions: Positions) -> Batches:
         ),
         "num_cpus": job.plan.cpus,
         "num_gpus": job.plan.gpus,
-        "max_task_retries": _RETRIES,
+        # A dead actor ends the round, and the next one starts from what is missing.
+        "max_restarts": 0,
         "udf_modifying_row_count": False,
     }
     reading: dict[str, Any] = {"batch_format": "pyarrow", "label_selector": job.readers}
     if job.plan.gpus:
         dataset = dataset.map_batches(
-            batches.decode,  # type: ignore[arg-type]
+            batches.decode,
             fn_kwargs=decoding,
             num_cpus=1,
             max_retries=_RETRIES,
             **reading,
-        ).map_batches(Encode, fn_constructor_args=([job.tower], 1), **actors)  # type: ignore[arg-type]
+        ).map_batches(Encode, fn_constructor_args=([job.tower], 1), **actors)
     else:
         dataset = dataset.map_batches(
-            DecodeAndEncode,  # type: ignore[arg-type]
+            DecodeAndEncode,
             fn_constructor_args=([job.tower], job.plan.cpus),
             fn_constructor_kwargs=decoding,
             **actors,
             **reading,
         )
-    yield from dataset.iter_batches(batch_size=None, prefetch_batches=0)  # type: ignore[misc]
+    return dataset
 
 
 def _killers(job: _Job, suspects: Positions) -> Positions:
@@ -125,7 +144,7 @@ def _killers(job: _Job, suspects: Positions) -> Positions:
     reader = ImageReader(job.manifest.root)
 
     def start(group: Positions) -> Any:
-        rows: pa.Table = batches.work_order(job.manifest, group)
+        rows = batches.work_order(job.manifest, group)
         return task.remote(rows, reader, job.preprocessing)
 
     try:

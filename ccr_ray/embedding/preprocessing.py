@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+_WIDEST = 100  # aspect ratio that is scaled whole, exactly as open_clip does it
+
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
@@ -31,10 +33,13 @@ class Preprocessing:
         if self.resize_mode == "longest":
             left, top = (self.width - width) // 2, (self.height - height) // 2
             border = (left, top, self.width - width - left, self.height - height - top)
-            scaled = image.resize((width, height), resample)
-            return np.asarray(ImageOps.expand(scaled, border, (self.fill_color,) * 3))
-        # Only the part that the crop keeps is resampled: a thin strip would scale to gigabytes.
+            within = image.resize((width, height), resample)
+            return np.asarray(ImageOps.expand(within, border, (self.fill_color,) * 3))
         left, top = round((width - self.width) / 2), round((height - self.height) / 2)
+        if width * height <= _WIDEST * self.width * self.height:
+            scaled = np.asarray(image.resize((width, height), resample))
+            return scaled[top : top + self.height, left : left + self.width]
+        # A thin strip would scale to gigabytes, so only the part that the crop keeps is resampled.
         box = (
             left * image.width / width,
             top * image.height / height,

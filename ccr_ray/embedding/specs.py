@@ -30,7 +30,11 @@ def differ(one: EncoderId, other: EncoderId) -> bool:
     if one.fingerprint and other.fingerprint:
         return one.fingerprint != other.fingerprint
     if one.spec and other.spec:
-        return canonical(one.spec) != canonical(other.spec)
+        # Files name OpenAI's models with and without the suffix that open_clip needs.
+        return (
+            len({canonical(spec).replace("-quickgelu:", ":") for spec in (one.spec, other.spec)})
+            > 1
+        )
     return False
 
 

@@ -66,6 +66,12 @@ def update_store(
 ) -> Update:
     """`embed` is given the manifest's rows that need it, and is not called if there are none."""
     with claimed(location, manifest.root) as header:
+        if header.contents and header.contents.encoder_fingerprint != encoder.id.fingerprint:
+            log.warning(
+                "%s holds the vectors of another encoder (%s). The new ones replace them.",
+                location,
+                header.contents.encoder,
+            )
         earlier = list_shards(location), location.children()
         stock = _take_stock(location, manifest, encoder, header.salt)
         if header.root != str(manifest.root) and not _same_images(manifest, stock):

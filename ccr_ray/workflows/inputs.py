@@ -20,7 +20,7 @@ from ccr_ray.embedding.ownership import check_claimable
 from ccr_ray.embedding.store import Store, is_store, open_store
 from ccr_ray.errors import InputError
 from ccr_ray.options import DataOptions
-from ccr_ray.problem import UNLABELLED, Concepts, EncoderId, Images, Problem, Rows
+from ccr_ray.problem import UNLABELLED, Carving, Concepts, EncoderId, Images, Problem, Rows
 from ccr_ray.storage import Location, Where
 from ccr_ray.workflows import sources
 from ccr_ray.workflows.embed import cached_store, fill_store, list_images
@@ -99,6 +99,7 @@ def load_problem(
         data_fingerprint=fingerprint,
         concepts_fingerprint=sources.fingerprint_of(listed.names, *given),
         class_vectors=class_vectors,
+        carving=Carving(options.seed, options.val_fraction, options.train_fraction),
     )
 
 
