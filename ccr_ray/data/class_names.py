@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-import unicodedata
 from collections.abc import Sequence
 
 from ccr_ray.data.names import words_of
@@ -71,7 +70,7 @@ def _without_ids(name: str) -> str:
 
 def _keys(text: str) -> list[str]:
     """The letters of `text` without its lead, followed by each singular that they could have."""
-    words = " ".join(words_of(unicodedata.normalize("NFKC", text)))
+    words = " ".join(words_of(text))
     key = _LEAD.sub("", words).replace(" ", "")
     singulars = (re.sub(plural, singular, key) for plural, singular in _PLURALS)
     return list(dict.fromkeys([key, *singulars])) if len(key) > 2 else [key]

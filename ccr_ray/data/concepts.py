@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from ccr_ray.data.class_names import restates_class as restates_class
 from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES, MAX_CONCEPTS, MAX_PHRASE_CHARACTERS
 from ccr_ray.data.names import counted, some
 from ccr_ray.data.ready import read_encoder
-from ccr_ray.data.tables import TABLE_SUFFIXES, match_headers, parse_json, read_table, read_text
+from ccr_ray.data.tables import TABLE_SUFFIXES, match_headers, read_table
+from ccr_ray.data.text import parse_json, read_text
 from ccr_ray.data.tokens import CLIP_TOKENS, is_cut
 from ccr_ray.errors import InputError
 from ccr_ray.storage import Location, Where
@@ -28,7 +30,10 @@ _HEADERS = {
         *("attributes", "name", "names", "description"),
     )
 }
+_OTHER_HEADERS = {"class", "classes", "label", "labels", "category", "id"}
 _COMMENT = re.compile(r"#(?:[#\s]|$)")
+# A line that introduces those below it, or the header of a saved column.
+_HEADING = re.compile(r".*:[*\s]*$|concepts?\s*$", re.IGNORECASE)
 _BULLET = re.compile(r"(?:[-*•–]|[0-9]+[.)])\s+")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\u00ad\u200e\u200f"))
 
@@ -127,9 +132,10 @@ def _text_phrases(text: str) -> Iterator[_Phrase]:
                 yield f"line {number}", line[0]
 
     # A chat model numbers its lists. A mark that only some lines have is part of their phrases.
-    marked = all(_BULLET.match(line) for _, line in lines())
-    for place, line in lines():
-        yield place, _BULLET.sub("", line, count=1) if marked else line
+    if all(_BULLET.match(line) or _HEADING.match(line) for _, line in lines()):
+        return ((at, line[mark.end() :]) for at, line in lines() if (mark := _BULLET.match(line)))
+    # Further down a plain list, a colon proves nothing: two of the paper's phrases end in one.
+    return dropwhile(lambda phrase: _HEADING.match(phrase[1]), lines())
 
 
 def _table_phrases(file: Location) -> Iterator[_Phrase]:
@@ -137,11 +143,15 @@ def _table_phrases(file: Location) -> Iterator[_Phrase]:
         file,
         _HEADERS,
         required=["concept"],
-        unnamed=lambda cells: ["concept"] if len(cells) == 1 else None,
+        unnamed=_bare_list,
         max_bytes=MAX_CONCEPT_FILE_BYTES,
     )
     for line, phrase in zip(table.lines, table.columns["concept"], strict=True):
         yield f"{table.unit} {line}", phrase.as_py()
+
+
+def _bare_list(cells: Sequence[str]) -> list[str] | None:
+    return ["concept"] if len(cells) == 1 and cells[0].lower() not in _OTHER_HEADERS else None
 
 
 def _json_phrases(value: Any, file: Location, key: str, depth: int) -> Iterator[_Phrase]:

@@ -33,6 +33,7 @@ _WRAPPERS = 3  # Unpacking adds a folder or two around a data set, as torchvisio
 _MOST_SIBLINGS = 4  # A folder with more subfolders than this is not such a wrapper.
 _MOST_ENTRIES = 25_000  # ImageNet-21k has the most. Past it, asking each layout only costs time.
 _LABEL_TABLE_WORDS = {"label", "labels", "metadata", "annotations"}
+_RESULT_MARKS = r"/(index-[0-9a-f]{32}\.parquet|trials\.csv|weights\.safetensors)$"
 _ARCHIVES = (".zip", ".7z", ".rar", ".bz2", ".xz", ".zst")
 
 
@@ -96,7 +97,7 @@ def _read_file(file: Location) -> Manifest:
 def _read_folder(root: Location) -> Manifest:
     if manifest := _named_layout(root, _WRAPPERS):
         return manifest
-    files = listing.list_files(root)
+    files = _without_results(listing.list_files(root))
     images = listing.images_among(root, files)
     parquets = listing.with_suffix(files, ".parquet")["path"].to_pylist()
     if containers := [path for path in parquets if holds_images(listing.locate(root, path))]:
@@ -120,6 +121,16 @@ def _read_folder(root: Location) -> Manifest:
     if by_folders is None:
         raise _nothing_found(root, files)
     return by_folders
+
+
+def _without_results(files: pa.Table) -> pa.Table:
+    """A store or a sweep written into the data set's folder is no class, whatever plots it has."""
+    marks = files["path"].filter(pc.match_substring_regex(files["path"], _RESULT_MARKS))
+    for mark in marks.to_pylist():
+        files = files.filter(
+            pc.invert(pc.starts_with(files["path"], mark.rpartition("/")[0] + "/"))
+        )
+    return files
 
 
 def _named_layout(folder: Location, depth: int) -> Manifest | None:

@@ -39,7 +39,7 @@ def label_warnings(classes: Sequence[str], labels: Mapping[str, NDArray[Any]]) -
     ]
 
     def named(mask: NDArray[np.bool_]) -> str:
-        return some((repr(classes[label]) for label in np.flatnonzero(mask)), 20)
+        return some((repr(classes[label]) for label in np.flatnonzero(mask).tolist()), 20)
 
     if (total == 0).any():
         warnings.append(f"Empty classes, with no image at all: {named(total == 0)}.")
@@ -47,13 +47,13 @@ def label_warnings(classes: Sequence[str], labels: Mapping[str, NDArray[Any]]) -
         return [*warnings, "No labelled image is in train, so there is nothing to learn from."]
     if np.count_nonzero(train) == 1:
         warnings.append(f"Train has only the class {named(train > 0)}. A classifier needs two.")
-    for split, count in counts.items():
-        if (unseen := (count > 0) & (train == 0)).any():
+    for split, held in counts.items():
+        if (unseen := (held > 0) & (train == 0)).any():
             warnings.append(
                 f"Labels in {split} that are unseen in train, and cannot be learnt: "
                 f"{named(unseen)}."
             )
-    if len(tiny := np.flatnonzero((train > 0) & (train < TINY_CLASS))):
+    if tiny := np.flatnonzero((train > 0) & (train < TINY_CLASS)).tolist():
         sizes = some((f"{classes[label]!r} ({train[label]})" for label in tiny), 20)
         warnings.append(f"Tiny classes, with fewer than {TINY_CLASS} train images: {sizes}.")
     spellings = defaultdict(list)
@@ -108,8 +108,8 @@ def image_warnings(manifest: Manifest) -> list[str]:
     return warnings
 
 
-def embedding_warnings(splits: Mapping[str, Rows]) -> list[str]:
-    """Of identical embeddings in two splits."""
+def embedding_warnings(splits: Mapping[str, Rows], ids: pa.ChunkedArray | None = None) -> list[str]:
+    """Of identical embeddings in two splits. `ids` names the rows by position, if anything does."""
     if len(splits) < 2:
         return []
     # Sums of each row's bits find the few rows worth comparing, without a digest of every one.
@@ -119,10 +119,14 @@ def embedding_warnings(splits: Mapping[str, Rows]) -> list[str]:
         chunks = (rows.x[at : at + 4096].view(np.uint16) for at in range(0, len(rows), 4096))
         sums[split] = np.concatenate([chunk @ weights for chunk in chunks])
     values, seen = np.unique(np.concatenate([*map(np.unique, sums.values())]), return_counts=True)
+
+    def name(split: str, row: int) -> str:
+        return f"{split} row {row}" if ids is None else str(ids[splits[split].positions[row]])
+
     return _identical(
-        (splits[split].x[row].tobytes(), split, f"{split} row {row}")
+        (splits[split].x[row].tobytes(), split, name(split, row))
         for split in splits
-        for row in np.flatnonzero(np.isin(sums[split], values[seen > 1]))
+        for row in np.flatnonzero(np.isin(sums[split], values[seen > 1])).tolist()
     )
 
 

@@ -29,7 +29,7 @@ _FILLERS = {"set", "split", "data", "dataset", "images", "imgs", "seg"}
 
 
 def words_of(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.casefold())
+    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold())
 
 
 def split_named(name: str) -> str | None:
@@ -45,8 +45,8 @@ def split_within(path: str) -> str | None:
 
 
 def class_name(text: str) -> str:
-    """A label as written, but for padding and the decomposed accents of macOS file names."""
-    return unicodedata.normalize("NFC", text.strip())
+    """A label as written, but for padding, no-break spaces and macOS's decomposed accents."""
+    return unicodedata.normalize("NFC", text.strip().replace("\u00a0", " "))
 
 
 def ordered_classes(names: Iterable[str]) -> tuple[str, ...]:

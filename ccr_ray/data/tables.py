@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from ccr_ray.data.limits import MAX_TABLE_BYTES, check_size
 from ccr_ray.data.names import some, words_of
+from ccr_ray.data.text import parse_json
 from ccr_ray.data.text import read_text as read_text
 from ccr_ray.errors import InputError
 from ccr_ray.storage import Location, Where
@@ -90,21 +91,6 @@ def match_headers(names: Sequence[str], headers: Headers) -> dict[str, int]:
     return found
 
 
-def parse_json(text: str, file: Location, *, first_line: int = 1, **options: Any) -> Any:
-    try:
-        return json.loads(text, **options)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{file}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
-            f"({error.msg}). Check the quotes, commas and brackets there."
-        ) from None
-    except (RecursionError, ValueError):
-        raise InputError(
-            f"{file}, line {first_line}: the JSON nests too deeply, or holds an enormous number. "
-            "Check that it is the right file."
-        ) from None
-
-
 def open_parquet(file: Location) -> pq.ParquetFile:
     try:
         return pq.ParquetFile(
@@ -165,7 +151,7 @@ def _from_json(file: Location, text: str, headers: Headers, required: Sequence[s
             yield from enumerate(parse_json(text, file), 1)
             return
         for number, line in enumerate(_lines(text), 1):
-            if line.strip():
+            if line.strip() and not line.lstrip().startswith("//"):
                 yield number, parse_json(line.rstrip(), file, first_line=number)
 
     def rows() -> Iterator[_Row]:

@@ -1,9 +1,11 @@
-"""Text files in the encodings that editors and spreadsheets save."""
+"""Text and JSON as editors and spreadsheets save them."""
 
 from __future__ import annotations
 
 import codecs
+import json
 import re
+from typing import Any
 
 from ccr_ray.data.limits import MAX_TABLE_BYTES, check_size
 from ccr_ray.errors import InputError
@@ -16,10 +18,16 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+# What is pasted from a chat model comes in these. Their lines stay, blank, to keep the numbering.
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 # Bytes that are not UTF-8, as the surrogateescape handler leaves them.
 _STRAY = re.compile("[\udc80-\udcff]")
 # Western text has no such run, and never uses these five bytes.
 _OTHER_CODE_PAGE = re.compile("[\udcc0-\udcff]{4}|[\udc81\udc8d\udc8f\udc90\udc9d]")
+# Each matches a whole string first, so that nothing within one is taken for an extra.
+_JSON_EXTRAS = [
+    re.compile(rf'("(?:[^"\\\n]|\\.)*+"?)|{extra}') for extra in ("//.*", r",(?=\s*[\]}])")
+]
 
 
 def read_text(where: Where, *, max_bytes: int = MAX_TABLE_BYTES) -> str:
@@ -36,7 +44,30 @@ def read_text(where: Where, *, max_bytes: int = MAX_TABLE_BYTES) -> str:
     text = _decode(content, file).replace("\ufeff", "").rstrip("\x1a\0")
     if "\0" in text:
         raise InputError(f"{file} is not a text file. Save it as plain text or CSV, in UTF-8.")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return _FENCE.sub("", text) if "```" in text else text
+
+
+def parse_json(text: str, file: Location, *, first_line: int = 1, **options: Any) -> Any:
+    """JSON, with the // comments and trailing commas of a file edited by hand."""
+    try:
+        try:
+            return json.loads(text, **options)
+        except json.JSONDecodeError:
+            # Blanked rather than removed, so that a remaining error keeps its place.
+            for extra in _JSON_EXTRAS:
+                text = extra.sub(lambda found: found[1] or " " * len(found[0]), text)
+            return json.loads(text, **options)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{file}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
+            f"({error.msg}). Check the quotes, commas and brackets there."
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(
+            f"{file}, line {first_line}: the JSON nests too deeply, or holds an enormous number. "
+            "Check that it is the right file."
+        ) from None
 
 
 def _decode(content: bytes, file: Location) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
@@ -13,9 +14,11 @@ from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted, some
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
 from ccr_ray.embedding.specs import refuse_mixed
+from ccr_ray.embedding.store import REJECTED, Store, is_store, open_store
 from ccr_ray.errors import InputError
 from ccr_ray.problem import EncoderId
 from ccr_ray.storage import Location, Where
+from ccr_ray.workflows.sources import labels_by_split, with_vectors
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,28 @@ def check(
     # The concepts come first: they read quickly, so a mistake in them shows at once.
     listed = None if concepts is None else concept_lists.read_concepts(concepts)
     location = Location.of(data)
-    if is_ready(location):
+    encoder, width = EncoderId(), None
+    if is_store(location):
+        store = open_store(location)
+        result, encoder, width = _check_store(store), store.encoder, store.contents.dim
+    elif is_ready(location):
         ready = read_ready(location)
-        if listed is not None and concepts is not None:
-            _refuse_mismatch(ready, location, listed, Location.of(concepts))
-        result = _check_embeddings(ready)
+        result, encoder = _check_embeddings(ready), EncoderId(ready.encoder)
+        width = next(iter(ready.splits.values())).x.shape[1]
     else:
-        result = _check_images(read_manifest(location))
-    if listed is None:
+        manifest = read_manifest(location)
+        result = _check_manifest(manifest, inspection.image_warnings(manifest))
+    result = replace(result, notice=encoder.notice)
+    if concepts is None or listed is None:
         return result
 
+    file = Location.of(concepts)
+    refuse_mixed(encoder, str(location), EncoderId(listed.encoder), str(file))
+    if listed.vectors is not None and width not in (None, listed.vectors.shape[1]):
+        raise InputError(
+            f"The rows of {location} have width {width}, but those of {file} have width "
+            f"{listed.vectors.shape[1]}. Embed images and concepts with one encoder."
+        )
     warnings = []
     if drop_class_names:
         listed = concept_lists.drop_class_names(listed, result.classes)
@@ -60,16 +75,29 @@ def check(
     )
 
 
-def _check_images(manifest: Manifest) -> CheckResult:
+def _check_manifest(manifest: Manifest, of_content: Sequence[str]) -> CheckResult:
     table, counts = manifest.table, manifest.counts
     labels = {s: table["label"].filter(pc.equal(table["split"], s)).to_numpy() for s in counts}
     warnings = (
         *manifest.warnings,
         *inspection.label_warnings(manifest.classes, labels),
         *inspection.group_warnings(table),
-        *inspection.image_warnings(manifest),
+        *of_content,
     )
     return CheckResult(manifest.layout, manifest.classes, counts, (), warnings)
+
+
+def _check_store(store: Store) -> CheckResult:
+    """A store is judged by its vectors, since its images may be on another machine."""
+    manifest = replace(store.manifest, layout="store")
+    splits = with_vectors(store, labels_by_split(manifest, store.embedded))
+    warnings = inspection.embedding_warnings(splits, manifest.table["id"])
+    if rejected := store.contents.rejected:
+        warnings.append(
+            f"Rejected, and so not counted: {counted(rejected, 'image')}. "
+            f"{store.location / REJECTED} gives the reasons."
+        )
+    return _check_manifest(replace(manifest, table=manifest.table.filter(store.embedded)), warnings)
 
 
 def _check_embeddings(ready: ReadyEmbeddings) -> CheckResult:
@@ -78,19 +106,4 @@ def _check_embeddings(ready: ReadyEmbeddings) -> CheckResult:
         *inspection.embedding_warnings(ready.splits),
     )
     counts = {split: len(rows) for split, rows in ready.splits.items()}
-    notice = EncoderId(ready.encoder).notice
-    return CheckResult("embeddings", ready.classes, counts, (), warnings, notice)
-
-
-def _refuse_mismatch(
-    ready: ReadyEmbeddings, data: Location, listed: concept_lists.ConceptList, file: Location
-) -> None:
-    if listed.vectors is None:
-        return
-    refuse_mixed(EncoderId(ready.encoder), str(data), EncoderId(listed.encoder), str(file))
-    width = next(iter(ready.splits.values())).x.shape[1]
-    if width != listed.vectors.shape[1]:
-        raise InputError(
-            f"The rows of {data} have width {width}, but those of {file} have width "
-            f"{listed.vectors.shape[1]}. Embed images and concepts with one encoder."
-        )
+    return CheckResult("embeddings", ready.classes, counts, (), warnings)

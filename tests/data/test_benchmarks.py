@@ -118,6 +118,19 @@ def test_imagenet_from_kaggle(tmp_path, given):
     assert (manifest.classes, val_labels(manifest)) == (IMAGENET_CLASSES, [0, 1, 2, 3, 4])
 
 
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("val.txt", [f"ILSVRC2012_val_{n + 1:08}.JPEG {4 - n}" for n in range(5)]),
+        ("imagenet_2012_validation_synset_labels.txt", list(SYNSETS)[::-1]),
+    ],
+)
+def test_imagenet_with_the_val_labels_of_other_frameworks(tmp_path, name, lines):
+    (layouts.imagenet(tmp_path) / "LOC_val_solution.csv").unlink()
+    write(tmp_path / name, "\n".join(lines))
+    assert val_labels(read_manifest(tmp_path)) == [4, 3, 2, 1, 0]
+
+
 @pytest.mark.parametrize("packed", [True, False])
 def test_imagenet_with_the_devkit_whose_numbers_are_not_in_wordnet_order(tmp_path, packed):
     layouts.imagenet(tmp_path)

@@ -28,14 +28,16 @@ QUOTED = [f'"{name}"' for name in NAMES]
         (".txt", TEXT.replace("\n", " \r\n\r\n\t").encode("utf-16")),
         (".txt", TEXT.replace(" ", "\u00a0 ").encode("cp1252")),
         (".txt", "\ufeff# Birds\n" + TEXT.replace("é", "e\u0301\u200b")),
-        (".md", "## Birds\n" + "".join(f"- {name}\n" for name in NAMES)),
+        (".md", "## Birds\n" + "".join(f"**Owl:**\n- {name}\n" for name in NAMES)),
         ("", "".join(f"{number}. {name}\n" for number, name in enumerate(NAMES, 9))),
         (".csv", "Birds\n\nclass; Concept \n" + "".join(f"x;{name}\n" for name in NAMES)),
         (".csv", "concept\n" + "\n".join(QUOTED)),
         (".csv", "concept\n" + TEXT),
         (".csv", "\n".join(QUOTED)),
         (".tsv", "id\tphrase\n" + "".join(f"1\t{name}\n" for name in NAMES)),
+        (".txt", f"Here are the phrases:\n```text\nConcept\n{TEXT}\n```\n"),
         (".json", json.dumps(NAMES)),
+        (".json", "```json\n// birds\n[" + ", // so far\n".join(QUOTED) + ",\n]\n```"),
         (".json", json.dumps({"owl": NAMES[:3], "tit": NAMES[3], "emu": []}).encode("utf-8-sig")),
         (".json", json.dumps({"version": 2, "concepts": [{"name": n, "id": 1} for n in NAMES]})),
         (".json", f'{{"crane": {json.dumps(NAMES[:2])}, "crane": {json.dumps(NAMES[2:])}}}'),
@@ -53,6 +55,11 @@ def test_a_phrase_that_could_be_a_header_does_not_hide_those_above_it(tmp_path):
         "ink",
     )
     assert read_concepts(write(tmp_path / "c.csv", "Birds\n\nConcepts\nink")).names == ("ink",)
+
+
+def test_what_looks_like_a_comment_within_a_json_string_stays(tmp_path):
+    file = write(tmp_path / "c.json", '["a // b", "c,]", "d \\" // e",]')
+    assert read_concepts(file).names == ("a // b", "c,]", 'd " // e')
 
 
 def test_duplicates_are_dropped_and_reported(tmp_path):
@@ -135,6 +142,7 @@ def test_bad_vectors_are_refused(tmp_path, arrays, message):
         ("c.json", '["fur",\n"tail" "paw"]', "line 2, column 8"),
         ("c.json", '{"cat": ["fur", 3]}', r"at \['cat'\]\[1\]: expected phrases"),
         ("c.json", "[" * 100_000, "nests too deeply"),
+        ("c.csv", "class\nowl\n", "no concept column"),
         ("c.pt", "", "without their phrases"),
     ],
     ids=lambda value: value[:20],

@@ -60,6 +60,14 @@ def test_other_files_are_ignored_and_empty_classes_named(tmp_path):
     assert warnings == "Empty class folders, left out: owl."
 
 
+def test_the_plots_of_a_sweep_in_the_data_folder_are_no_class(tmp_path):
+    write(tmp_path / "sweep" / "trials.csv", "trial,state")
+    assert list(read(tmp_path, "a/1.png", "b/1.png", "sweep/front.png")[0]) == [
+        "a/1.png",
+        "b/1.png",
+    ]
+
+
 def test_stray_images_are_reported(tmp_path):
     found, warnings = read(
         tmp_path, "train/a/1.png", "train/x.png", "test/a/1.png", "extra/1.png", "cover.png"

@@ -36,7 +36,7 @@ def png_claiming(width, height):
     [
         *[("RGB", format) for format in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM")],
         *[("L", "JPEG"), ("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "PNG"), ("P", "GIF")],
-        *[("1", "PNG"), ("RGBA", "PNG")],
+        *[("1", "PNG"), ("RGBA", "PNG"), ("RGB", "AVIF"), ("RGB", "JPEG2000")],
     ],
 )
 def test_an_opaque_image_decodes_as_plain_pillow_does(mode, format):

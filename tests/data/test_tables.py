@@ -43,6 +43,8 @@ SAVED = {
     "split names": CLEAN.replace("val", "Validation").replace("train", "TRAINING"),
     "index column": "," + HEADER + "".join(f"{n},{row}" for n, row in enumerate(ROWS)),
     "trailing commas": HEADER + "".join(row.replace("\n", ",,\n") for row in ROWS),
+    "fenced": f"```csv\n{CLEAN}```\n",
+    "full-width": CLEAN.replace("train", "ｔｒａｉｎ"),
     "sorted": HEADER + "".join(ROWS[::-1]),
     "joined": HEADER + ROWS[0] + "\ufeff" + HEADER + ROWS[1] + ROWS[2],
 }

@@ -2,12 +2,18 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 from ccr_ray.data import inspection
+from ccr_ray.data.detect import read_manifest
+from ccr_ray.embedding.batches import embed_here
+from ccr_ray.embedding.encoders import load_encoder
+from ccr_ray.embedding.update import update_store
 from ccr_ray.errors import InputError
+from ccr_ray.storage import Location
 from ccr_ray.workflows.check import CheckResult, check
 from tests import layouts
 from tests.layouts import CLASSES, encoded, picture, write
@@ -115,6 +121,22 @@ def test_vectors_that_cannot_be_used_together(tmp_path, width, encoder, message)
     np.savez(tmp_path / "c.npz", embeddings=X[:1, :width], names=["fur"], encoder=encoder)
     with pytest.raises(InputError, match=message):
         check(tmp_path / "set.npz", concepts=tmp_path / "c.npz")
+
+
+def test_a_store_is_checked_without_its_images(pets, tmp_path, tiny_clip):
+    shutil.copy(pets / "train/cat/00003.png", pets / "test/cat/copy.png")
+    write(pets / "train/cat/bad.png", "text")
+    manifest, encoder = read_manifest(pets), load_encoder(tiny_clip)
+    embed = partial(embed_here, manifest, encoder=encoder)
+    update_store(Location.of(tmp_path / "store"), manifest, encoder, embed, max_rejected=1)
+    shutil.rmtree(pets)
+
+    result = check(tmp_path / "store")
+    assert (result.layout, result.classes) == ("store", CLASSES)
+    assert result.counts == {"train": 18, "test": 7}
+    identical, rejected = result.warnings
+    assert "train/cat/00003.png = test/cat/copy.png" in identical
+    assert "not counted: 1 image" in rejected
 
 
 def test_the_command_prints_json_without_loading_ray_or_torch(pets, tmp_path):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -45,16 +47,12 @@ def read_folders(root: Location, images: pa.Table) -> Manifest:
         parts.append(manifest_rows(len(held), path=held["path"], stamp=held["stamp"], split=split))
         names.append(labels)
 
-    labelled = any(
-        labels is not None and pc.any(pc.not_equal(labels, "")).as_py() for labels in names
-    )
-    if labelled:
-        held_names = {
-            class_name(n) for ns in names if ns is not None for n in pc.unique(ns).to_pylist()
-        }
-        if empty_classes := sorted(folders - held_names):
-            warnings.append(f"Empty class folders, left out: {some(empty_classes, 20)}.")
-    return named_manifest(root, "folders" if labelled else "files", parts, names, warnings=warnings)
+    manifest = named_manifest(root, "folders", parts, names)
+    if not manifest.classes:
+        manifest = replace(manifest, layout="files")
+    elif empty_classes := sorted(folders.difference(manifest.classes)):
+        warnings.append(f"Empty class folders, left out: {some(empty_classes, 20)}.")
+    return replace(manifest, warnings=(*warnings, *manifest.warnings))
 
 
 def _split_folders(

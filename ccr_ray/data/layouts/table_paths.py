@@ -39,18 +39,19 @@ def resolve_paths(
     """
     home = table.file.parent
     written = pc.replace_substring(table.columns["path"], "\\", "/")
-    if row := _first(pc.match_substring_regex(written, "^https?://", ignore_case=True)):
+    on_the_web = pc.match_substring_regex(written, "^https?://", ignore_case=True)
+    if (row := pc.index(on_the_web, True).as_py()) >= 0:
         raise InputError(
-            f"{table.place(row[0])}: images are not fetched from the web. "
+            f"{table.place(row)}: images are not fetched from the web. "
             "Download them, and list the files."
         )
     paths = written
-    if home != root or _first(pc.match_substring_regex(written, _UNTIDY)):
+    if home != root or pc.any(pc.match_substring_regex(written, _UNTIDY)).as_py():
         chunks = ([_tidy(root, home, path) for path in c.to_pylist()] for c in written.chunks)
         paths = pa.chunked_array((pa.array(chunk, pa.string()) for chunk in chunks), pa.string())
     stamps = stamps_of(root, paths)
     lost = pc.equal(stamps, MISSING).combine_chunks()
-    if not _first(lost):
+    if not lost.true_count:
         return paths, stamps
 
     rows = pc.indices_nonzero(lost).to_pylist()
@@ -72,11 +73,6 @@ def resolve_paths(
         pa.chunked_array([pc.replace_with_mask(paths.combine_chunks(), lost, new_paths)]),
         pa.chunked_array([pc.replace_with_mask(stamps.combine_chunks(), lost, new_stamps)]),
     )
-
-
-def _first(mask: pa.ChunkedArray) -> list[int]:
-    row = pc.index(mask, True).as_py()
-    return [row] if row >= 0 else []
 
 
 def _tidy(root: Location, home: Location, path: str) -> str:
