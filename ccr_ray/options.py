@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ccr_ray.errors import InputError
 
@@ -30,3 +30,27 @@ class DataOptions:
         ):
             if not valid:
                 raise InputError(f"--{flag} must be {bounds}, not {value}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepOptions:
+    """How and where a sweep runs. Any of these may change when it is resumed."""
+
+    time_budget: float | None = None  # seconds of this call's search, after which no trial starts
+    concurrency: int | None = None  # None: what fits, up to a quarter of the trials
+    gpus_per_trial: float | None = None  # None: 0.25 where the cluster has GPUs
+    sampler: str = "tpe"  # or "random": plain random search, with no starting points or pruning
+    study_storage: str | None = field(default=None, repr=False)  # None: in the sweep's folder
+    tracking_uri: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        gpus = self.gpus_per_trial or 0
+        for name, valid, bounds in (
+            ("time_budget", self.time_budget is None or self.time_budget > 0, "above 0"),
+            ("concurrency", self.concurrency is None or self.concurrency >= 1, "1 or more"),
+            ("gpus_per_trial", 0 <= gpus <= 1 or (gpus > 1 and gpus % 1 == 0), "0 to 1, or whole"),
+            ("sampler", self.sampler in ("tpe", "random"), "tpe or random"),
+        ):
+            if not valid:
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} must be {bounds}, not {getattr(self, name)}.")

@@ -83,6 +83,44 @@ class _NoImages:
         return None
 
 
+@dataclass(frozen=True)
+class Cluster:
+    """Where a problem's trainings run."""
+
+    shared: Shared
+    slots: Slots
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a training belongs on a worker, because this process may be a poor place."""
+        return self.slots.gpus > 0 or len(capacity().nodes) > 1
+
+    def run(
+        self,
+        function: Callable[[TrainingSet, Problem, Job], Result],
+        jobs: Sequence[Job],
+        task: str = "Training",
+    ) -> list[Result]:
+        cpus, gpus = self.slots.cpus, self.slots.gpus
+        # max_calls=0 keeps a GPU worker, and so its copy of the data, from one job to the next.
+        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0)(_run_job)
+        pending = references = [remote.remote(function, job, self.shared, cpus) for job in jobs]
+        try:
+            with progress(task, len(jobs)) as advance:
+                while pending:
+                    done, pending = ray.wait(pending)
+                    ray.get(done)
+                    advance(1)
+            return list(ray.get(references))
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, CCRError):
+                raise error.cause from None
+            raise
+        finally:
+            for reference in pending:
+                ray.cancel(reference)
+
+
 def run_jobs(
     function: Callable[[TrainingSet, Problem, Job], Result],
     jobs: Sequence[Job],
@@ -94,24 +132,7 @@ def run_jobs(
     if not jobs:
         return []
     shared = problem if isinstance(problem, Shared) else Shared.of(problem)
-    slots = plan_slots(len(jobs))
-    # max_calls=0 keeps a GPU worker, and so its copy of the data, from one job to the next.
-    remote = ray.remote(num_cpus=slots.cpus, num_gpus=slots.gpus, max_calls=0)(_run_job)
-    pending = references = [remote.remote(function, job, shared, slots.cpus) for job in jobs]
-    try:
-        with progress(task, len(jobs)) as advance:
-            while pending:
-                done, pending = ray.wait(pending)
-                ray.get(done)
-                advance(1)
-        return list(ray.get(references))
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, CCRError):
-            raise error.cause from None
-        raise
-    finally:
-        for reference in pending:
-            ray.cancel(reference)
+    return Cluster(shared, plan_slots(len(jobs))).run(function, jobs, task)
 
 
 def _run_job(

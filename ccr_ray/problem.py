@@ -52,6 +52,15 @@ class EncoderId:
         return LITE_NOTICE if self.spec == "lite" else None
 
 
+@dataclass(frozen=True)
+class Carving:
+    """How the splits were cut. A model keeps it, so that its validation images are found again."""
+
+    seed: int = 0
+    val_fraction: float = 0.1
+    train_fraction: float = 1.0
+
+
 class Images(Protocol):
     """The way back from an embedded row to its picture."""
 
@@ -74,3 +83,4 @@ class Problem:
     data_fingerprint: str  # the same wherever the same data lies, and however it was embedded
     concepts_fingerprint: str
     class_vectors: NDArray[np.float32] | None = None  # classes x dim: the class names, embedded
+    carving: Carving = Carving()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import typer
 
-from ccr_ray.cli import embed
+from ccr_ray.cli import check, embed, evaluation, models, sweeps
 from ccr_ray.cli.output import run
 
 app = typer.Typer(
@@ -18,8 +18,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("embed")(embed.embed)
-app.command("fetch-encoder")(embed.fetch_encoder)
+for command in (
+    *(sweeps.demo, check.check, embed.fetch_encoder, embed.embed, models.train),
+    *(sweeps.tune, sweeps.status, sweeps.sync, sweeps.select, sweeps.ui),
+    *(models.predict, models.evaluate, models.explain, models.edit),
+    *(evaluation.compare, evaluation.audit, evaluation.reproduce),
+):
+    app.command()(command)
 
 
 def main() -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
 
 from typer import Argument, Option
 
+from ccr_ray.errors import InputError
 from ccr_ray.options import DEFAULT_ENCODER
 
 Data = Annotated[
@@ -47,3 +49,27 @@ TrackingUri = Annotated[
     Option("--tracking-uri", help="MLflow. Default: MLFLOW_TRACKING_URI, or SQLite in CCR_HOME."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Fix a parameter. Repeatable.")
+]
+
+_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def pairs(settings: list[str] | None) -> dict[str, str]:
+    """The names and values of --set."""
+    for setting in settings or ():
+        if "=" not in setting:
+            raise InputError(f"--set {setting!r} must be written as NAME=VALUE.")
+    halves = (setting.partition("=") for setting in settings or ())
+    return {name.strip(): value for name, _, value in halves}
+
+
+def seconds(duration: str | None) -> float | None:
+    if duration is None:
+        return None
+    parts = re.fullmatch(r"\s*(\d*\.?\d+)\s*([a-z]*)\s*", duration.lower())
+    if parts is None or parts[2] not in _UNITS:
+        raise InputError(f"--time-budget {duration!r} must be seconds, or as 90s, 30m, 2h or 1d.")
+    return float(parts[1]) * _UNITS[parts[2]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import logging
 import os
 import signal
@@ -43,6 +44,8 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 def run(command: Callable[[], object]) -> None:
     """Run a command as the whole process, and turn its failure into a message and an exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not fail a command in any locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = _Stderr()
     logger = logging.getLogger("ccr_ray")
     logger.handlers, logger.propagate = [handler], False

@@ -79,7 +79,7 @@ def _start_embedded(stack: ExitStack) -> None:
         **_token_variables(home),
     }
     _override(stack, "ENABLE_RAY_CLUSTER", False)
-    with _environment(variables):
+    with environment(variables):
         _init(
             stack,
             address="local",
@@ -157,7 +157,7 @@ def _override(stack: ExitStack, name: str, value: bool) -> None:
 
 
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

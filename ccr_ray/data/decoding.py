@@ -38,7 +38,7 @@ def decode_image(content: bytes) -> Image.Image:
             # Damaged metadata does not spoil whole pixels.
             with contextlib.suppress(Exception):
                 ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            return to_rgb(image)
     except (RejectedImage, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -66,7 +66,7 @@ def _what_it_is(content: bytes) -> str:
     return "not an image, or its header is damaged"
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         image = _to_eight_bits(image)
     if not image.has_transparency_data:

@@ -14,7 +14,7 @@ from ccr_ray.method.training_set import TrainingSet
 DRAWN = 3  # numbers for each image: its training row, its dropout window and its noise
 _DROPOUT_WINDOWS = 2**16
 # Synthetic images reach past the training ones, to where the classes meet.
-_NOISE = 1.4  # times the spread within a class
+_NOISE = 1.25  # times the spread within a class
 _TEMPERATURE = 4.0  # softens the discriminant, which is far too sure of itself
 
 

@@ -14,7 +14,7 @@ from ccr_ray.errors import InputError
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
-from ccr_ray.problem import EncoderId
+from ccr_ray.problem import Carving, EncoderId
 from ccr_ray.records import read_versioned, to_json
 from ccr_ray.storage import Location, Where
 
@@ -51,6 +51,7 @@ def pack(model: Model) -> Packed:
         "coder": model.coder,
         "params": model.params,
         "seed": model.seed,
+        "carving": model.carving,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
         "classes": model.classes,
         "concepts": model.concepts,
@@ -94,6 +95,7 @@ def _build(config: dict[str, Any], weights: bytes) -> Model:
         coder=Coder(**config["coder"]),
         params=TrainConfig(**config["params"]),
         seed=config["seed"],
+        carving=Carving(**config["carving"]),
         encoder=EncoderId(config["encoder"], config["encoder_fingerprint"]),
         **safetensors.torch.load(weights),
     )

@@ -119,6 +119,7 @@ class Training:
             params=self.config,
             seed=self._seed,
             encoder=self._data.encoder,
+            carving=self._data.carving,
         )
 
     def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ccr_ray.method.model import as_tensor, chunks
-from ccr_ray.problem import EncoderId, Problem, Rows
+from ccr_ray.problem import Carving, EncoderId, Problem, Rows
 
 _SCORE_SAMPLE = 2048  # images from which λ and the scales are estimated
 _COVARIANCE_SAMPLE = 20_000
@@ -35,18 +35,26 @@ class TrainingSet:
         classes: tuple[str, ...],
         *,
         encoder: EncoderId | None = None,
+        carving: Carving | None = None,
         device: torch.device | str | None = None,
     ) -> None:
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.classes = classes
         self.encoder = encoder or EncoderId()
+        self.carving = carving or Carving()
         self.x = as_tensor(rows.x).to(self.device)
         self.y = as_tensor(rows.y).to(self.device)
         self.counts = torch.bincount(self.y, minlength=len(classes))
 
     @classmethod
     def of(cls, problem: Problem, device: torch.device | str | None = None) -> TrainingSet:
-        return cls(problem.train, problem.classes, encoder=problem.encoder, device=device)
+        return cls(
+            problem.train,
+            problem.classes,
+            encoder=problem.encoder,
+            carving=problem.carving,
+            device=device,
+        )
 
     def __len__(self) -> int:
         return len(self.y)

@@ -6,6 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from ccr_ray.embedding.specs import differ
 from ccr_ray.errors import InputError
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.options import DataOptions
@@ -53,11 +54,7 @@ class Header:
     def changed_inputs(self, problem: Problem) -> list[str]:
         """In words, which of the sweep's inputs `problem` does not have."""
         old, new = self.encoder, problem.encoder
-        if old.fingerprint and new.fingerprint:
-            other_encoder = old.fingerprint != new.fingerprint
-        else:
-            other_encoder = old.spec != new.spec
-        if other_encoder:
+        if differ(old, new):
             was = (
                 "its weights differ" if old.spec == new.spec else f"it was {old.spec or 'unnamed'}"
             )

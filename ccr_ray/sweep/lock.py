@@ -26,8 +26,8 @@ def sole_driver(folder: Location) -> Iterator[Callable[[], None]]:
         with _lease(folder) as check:
             yield check
         return
-    # The kernel drops this lock when its process dies.
-    lock = filelock.FileLock(folder.local / _LOCK, blocking=False)
+    # The kernel drops this lock when its process dies. `is_driven` holds it for an instant.
+    lock = filelock.FileLock(folder.local / _LOCK, timeout=0.3)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -38,6 +38,33 @@ def sole_driver(folder: Location) -> Iterator[Callable[[], None]]:
         lock.release()
 
 
+def is_driven(folder: Location) -> bool:
+    """Whether a driver is running the sweep. Behind a URI, telling takes a few seconds."""
+    if not (folder / _LOCK).is_file():
+        return False
+    if not folder.local:
+        return _is_renewed(folder / _LOCK, 2 * _BEAT)
+    try:
+        with filelock.FileLock(folder.local / _LOCK, blocking=False):
+            return False
+    except OSError as error:  # A folder that is read-only here cannot tell.
+        return isinstance(error, filelock.Timeout)
+
+
+def _read(file: Location) -> str:
+    return file.read_bytes().decode() if file.is_file() else ""
+
+
+def _is_renewed(file: Location, patience: float) -> bool:
+    held, deadline = _read(file), time.monotonic() + patience
+    while held and time.monotonic() < deadline:
+        time.sleep(_BEAT / 4)
+        if (now := _read(file)) and now != held:
+            return True
+        held = now
+    return False
+
+
 @contextlib.contextmanager
 def _lease(folder: Location) -> Iterator[Callable[[], None]]:
     """An object store has no locks. A holder rewrites a file, and others watch it change.
@@ -46,29 +73,22 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
     """
     file, me, stop = folder / _LOCK, uuid.uuid4().hex, threading.Event()
 
-    def read() -> str:
-        return file.read_bytes().decode() if file.is_file() else ""
-
     def check() -> None:
-        if not read().startswith(me):
+        if not _read(file).startswith(me):
             raise CCRError(f"Another driver took over the sweep {folder}, so this one stops.")
 
     def renew() -> None:
         while not stop.wait(_BEAT):
             with contextlib.suppress(OSError):
-                if not read().startswith(me):
+                if not _read(file).startswith(me):
                     return
                 file.write_text(f"{me} {time.monotonic()}")
 
-    held, deadline = read(), time.monotonic() + _SILENCE
-    while held and time.monotonic() < deadline:
-        time.sleep(_BEAT / 4)
-        if (now := read()) and now != held:
-            raise _refusal(folder)
-        held = now
+    if _is_renewed(file, _SILENCE):
+        raise _refusal(folder)
     file.write_text(me)
     time.sleep(_BEAT / 4)  # Of two drivers that start together, the later write wins.
-    if read() != me:
+    if _read(file) != me:
         raise _refusal(folder)
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -39,3 +40,7 @@ class TrialRecord:
 
 def curve_of(content: list[dict[str, Any]]) -> tuple[Epoch, ...]:
     return tuple(Epoch(epoch["loss"], Metrics(**epoch["val"])) for epoch in content)
+
+
+def count_states(records: Sequence[TrialRecord]) -> dict[str, int]:
+    return {state: sum(record.state == state for record in records) for state in STATES}

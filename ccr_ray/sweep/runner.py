@@ -15,9 +15,10 @@ from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.search import Searcher
 
-from ccr_ray.cluster import environment, require
+from ccr_ray.cluster import require
+from ccr_ray.cluster.connection import environment
 from ccr_ray.errors import InputError
-from ccr_ray.parallel import Shared, Slots
+from ccr_ray.parallel import Cluster, Slots
 from ccr_ray.redaction import redact
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.trainable import Assignment, TrialActor
@@ -27,7 +28,8 @@ _CHECKPOINT_SECONDS = 60.0
 _IDLE_SECONDS = 30.0  # with no trial running, before asking whether any node could run one
 
 
-def run_search(search: Search, shared: Shared, slots: Slots) -> None:
+def run_search(search: Search, cluster: Cluster) -> None:
+    shared, slots = cluster.shared, cluster.slots
     bridge = _Bridge(search, slots)
     resources = {"cpu": slots.cpus, "gpu": slots.gpus}
     actor = tune.with_parameters(TrialActor, shared=shared, threads=slots.cpus)

@@ -61,6 +61,21 @@ def load_problem(
     `connect` is called and must leave Ray initialised; without it, Ray is up only meanwhile.
     """
     listed = read_concepts(concepts)
+    return pose(
+        data, listed, _concept_side(listed, concepts), options, store=store, connect=connect
+    )
+
+
+def pose(
+    data: Where,
+    listed: ConceptList,
+    side: Side,
+    options: DataOptions,
+    *,
+    store: Where | None = None,
+    connect: Callable[[], object] | None = None,
+) -> Problem:
+    """`load_problem` for concepts that are already read. `side` says whose vectors they are."""
     source = _open(data)
     classes = _classes(source)
     if options.drop_class_names:
@@ -71,7 +86,7 @@ def load_problem(
         _check_learnable(source, data)
         if store is not None:
             check_claimable(Location.of(store))
-    identity, encoder = pair(_side(source, data), _concept_side(listed, concepts), options.encoder)
+    identity, encoder = pair(_side(source, data), side, options.encoder)
 
     vectors, class_vectors = listed.vectors, getattr(source, "class_vectors", None)
     if encoder is not None:

@@ -1,0 +1,184 @@
+"""`ccr train`, and the commands that use a saved model."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+import ccr_ray
+from ccr_ray.cli import options as o
+from ccr_ray.cli import words
+from ccr_ray.cli.output import present
+from ccr_ray.options import DataOptions
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder, or a sweep's.")]
+Split = Annotated[
+    str | None, Option("--split", help="train, val, test or all. Default: test, if there is one.")
+]
+
+
+def train(
+    data: o.Data,
+    concepts: o.ConceptFile,
+    out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the model.")],
+    recipe: Annotated[str, Option("--recipe", help="default or paper.")] = "default",
+    settings: o.Settings = None,
+    encoder: o.Encoder = None,
+    seed: o.Seed = 0,
+    val_fraction: o.ValFraction = DataOptions.val_fraction,
+    train_fraction: o.TrainFraction = DataOptions.train_fraction,
+    max_rejected: o.MaxRejected = DataOptions.max_rejected,
+    drop_class_names: o.DropClassNames = False,
+    address: o.Address = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
+    """Train one model. It starts no Ray when DATA is already embedded."""
+    options = DataOptions(
+        encoder=encoder,
+        seed=seed,
+        val_fraction=val_fraction,
+        train_fraction=train_fraction,
+        max_rejected=max_rejected,
+        drop_class_names=drop_class_names,
+        address=address,
+    )
+    present(
+        lambda: ccr_ray.train(
+            data,
+            concepts=concepts,
+            out=out,
+            recipe=recipe,
+            settings=o.pairs(settings),
+            options=options,
+            overwrite=overwrite,
+        ),
+        lambda r: (
+            f"{words.metrics({'val': r.val, 'test': r.test})}\n\n"
+            f"Trained at {r.train_images_per_second:,.0f} images/s.\nModel: {r.model}"
+        ),
+        as_json,
+    )
+
+
+def predict(
+    model: Model,
+    data: o.Data,
+    out: Annotated[str, Option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file.")],
+    split: Annotated[str, Option("--split", help="train, val, test or all.")] = "all",
+    encoder: o.Encoder = None,
+    max_rejected: o.MaxRejected = DataOptions.max_rejected,
+    address: o.Address = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
+    """Write a prediction for each image."""
+    options = DataOptions(encoder=encoder, max_rejected=max_rejected, address=address)
+    present(
+        lambda: ccr_ray.predict(
+            model, data, out=out, split=split, overwrite=overwrite, options=options
+        ),
+        lambda r: f"Wrote {r.rows:,} predictions to {r.out}",
+        as_json,
+    )
+
+
+def evaluate(
+    model: Model,
+    data: o.Data,
+    split: Split = None,
+    encoder: o.Encoder = None,
+    max_rejected: o.MaxRejected = DataOptions.max_rejected,
+    address: o.Address = None,
+    as_json: o.Json = False,
+) -> None:
+    """Measure a model on labelled images."""
+    options = DataOptions(encoder=encoder, max_rejected=max_rejected, address=address)
+    present(
+        lambda: ccr_ray.evaluate(model, data, split=split, options=options),
+        lambda r: words.metrics({f"{r.split}, {r.images:,} images": r}),
+        as_json,
+    )
+
+
+def explain(
+    model: Model,
+    images: Annotated[list[str] | None, Argument(metavar="[IMAGE]...", help="Files.")] = None,
+    data: Annotated[
+        str | None, Option("--data", metavar="DATA", help="Explain rows of this, not files.")
+    ] = None,
+    split: Split = None,
+    rows: Annotated[
+        list[int] | None, Option("--row", metavar="N...", help="Rows of the split, from 0.")
+    ] = None,
+    versus: Annotated[
+        str | None, Option("--versus", metavar="CLASS", help="Say why not this class.")
+    ] = None,
+    without: Annotated[
+        list[str] | None,
+        Option("--without", metavar="CONCEPT", help="Show what changes without it. Repeatable."),
+    ] = None,
+    plot: Annotated[
+        str | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg or .pdf.")
+    ] = None,
+    encoder: o.Encoder = None,
+    address: o.Address = None,
+    as_json: o.Json = False,
+) -> None:
+    """Say why the model decides as it does."""
+    files, numbers = images or [], rows or []
+    if numbers and all(word.isdecimal() for word in files):  # --row 1 2 3
+        files, numbers = [], [*numbers, *map(int, files)]
+    present(
+        lambda: ccr_ray.explain(
+            model,
+            files,
+            data=data,
+            split=split,
+            rows=numbers,
+            versus=versus,
+            without=without or (),
+            plot=plot,
+            options=DataOptions(encoder=encoder, address=address),
+        ),
+        words.explanations,
+        as_json,
+    )
+
+
+def edit(
+    model: Model,
+    data: Annotated[str, Option("--data", metavar="DATA", help="What to refit on.")],
+    out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the new model.")],
+    remove: Annotated[
+        list[str] | None, Option("--remove", metavar="CONCEPT", help="Repeatable.")
+    ] = None,
+    add: Annotated[list[str] | None, Option("--add", metavar="PHRASE", help="Repeatable.")] = None,
+    reword: Annotated[
+        list[str] | None, Option("--reword", metavar="OLD=NEW", help="Repeatable.")
+    ] = None,
+    add_from: Annotated[
+        str | None, Option("--add-from", metavar="FILE", help="Add a concept file's concepts.")
+    ] = None,
+    encoder: o.Encoder = None,
+    address: o.Address = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
+    """Remove, add or reword concepts, and refit into a new model."""
+    present(
+        lambda: ccr_ray.edit(
+            model,
+            data=data,
+            out=out,
+            remove=remove or (),
+            add=add or (),
+            reword=reword or (),
+            add_from=add_from,
+            overwrite=overwrite,
+            options=DataOptions(encoder=encoder, address=address),
+        ),
+        words.edit,
+        as_json,
+    )

@@ -1,0 +1,198 @@
+"""`ccr tune`, and the commands that work on a sweep."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from typing import Annotated
+
+from typer import Argument, Option
+
+import ccr_ray
+from ccr_ray.cli import options as o
+from ccr_ray.cli import words
+from ccr_ray.cli.output import present
+from ccr_ray.options import DataOptions, SweepOptions
+from ccr_ray.records import to_json
+
+Sweep = Annotated[str, Argument(metavar="DIR", help="A sweep's folder or URI.")]
+Trials = Annotated[
+    int, Option("--trials", help="The total of finished trials. A larger one extends the sweep.")
+]
+MaxConcepts = Annotated[
+    float | None, Option("--max-concepts", metavar="K", help="The most concepts per image (ael).")
+]
+MaxDrift = Annotated[
+    float | None, Option("--max-drift", metavar="D", help="The most for the deviation objective.")
+]
+StudyStorage = Annotated[
+    str | None,
+    Option("--study-storage", metavar="URL", help="A database for the study. Default: its folder."),
+]
+
+
+def tune(
+    data: o.Data,
+    concepts: o.ConceptFile,
+    out: o.Out,
+    space: Annotated[
+        str, Option("--space", metavar="NAME|FILE", help="A bundled search space, or a YAML file.")
+    ] = "default",
+    trials: Trials = 40,
+    max_concepts: MaxConcepts = None,
+    max_drift: MaxDrift = None,
+    settings: o.Settings = None,
+    time_budget: Annotated[
+        str | None,
+        Option("--time-budget", help="Start no trial after this long: seconds, or 30m, or 2h."),
+    ] = None,
+    concurrency: Annotated[
+        int | None, Option("--concurrency", help="The most trials at once. Default: what fits.")
+    ] = None,
+    gpus_per_trial: Annotated[
+        float | None, Option("--gpus-per-trial", help="Default: 0.25 where there are GPUs.")
+    ] = None,
+    sampler: Annotated[
+        str, Option("--sampler", help="tpe, or random: plain random search with no pruning.")
+    ] = "tpe",
+    study_storage: StudyStorage = None,
+    register: Annotated[
+        str | None, Option("--register", metavar="NAME", help="Register the model in MLflow.")
+    ] = None,
+    concept_labels: Annotated[
+        str | None,
+        Option("--concept-labels", metavar="FILE", help="Which images show which concepts."),
+    ] = None,
+    encoder: o.Encoder = None,
+    seed: o.Seed = 0,
+    val_fraction: o.ValFraction = DataOptions.val_fraction,
+    train_fraction: o.TrainFraction = DataOptions.train_fraction,
+    max_rejected: o.MaxRejected = DataOptions.max_rejected,
+    drop_class_names: o.DropClassNames = False,
+    address: o.Address = None,
+    tracking_uri: o.TrackingUri = None,
+    as_json: o.Json = False,
+) -> None:
+    """Search for the front of accuracy, sparsity and deviation.
+
+    The same command again resumes the sweep. Limits given here also steer the search.
+    """
+    options = DataOptions(
+        encoder=encoder,
+        seed=seed,
+        val_fraction=val_fraction,
+        train_fraction=train_fraction,
+        max_rejected=max_rejected,
+        drop_class_names=drop_class_names,
+        address=address,
+    )
+    sweep = SweepOptions(
+        time_budget=o.seconds(time_budget),
+        concurrency=concurrency,
+        gpus_per_trial=gpus_per_trial,
+        sampler=sampler,
+        study_storage=study_storage,
+        tracking_uri=tracking_uri,
+    )
+    present(
+        lambda: ccr_ray.tune(
+            data,
+            concepts=concepts,
+            out=out,
+            space=space,
+            trials=trials,
+            max_concepts=max_concepts,
+            max_drift=max_drift,
+            settings=o.pairs(settings),
+            concept_labels=concept_labels,
+            register=register,
+            options=options,
+            sweep=sweep,
+        ),
+        words.sweep,
+        as_json,
+    )
+
+
+def demo(
+    out: o.Out = "ccr-demo",
+    trials: Trials = 16,
+    encoder: Annotated[
+        str | None,
+        Option("--encoder", metavar="SPEC", help="Default: CLIP if it can be had, or else lite."),
+    ] = None,
+    seed: o.Seed = 0,
+    address: o.Address = None,
+    tracking_uri: o.TrackingUri = None,
+    as_json: o.Json = False,
+) -> None:
+    """Run the whole flow on a bundled sample of Fashion-MNIST."""
+    options = DataOptions(encoder=encoder, seed=seed, address=address)
+    sweep = SweepOptions(tracking_uri=tracking_uri)
+    present(
+        lambda: ccr_ray.demo(out=out, trials=trials, options=options, sweep=sweep),
+        words.sweep,
+        as_json,
+    )
+
+
+def status(folder: Sweep, study_storage: StudyStorage = None, as_json: o.Json = False) -> None:
+    """Show a sweep's progress and its front so far."""
+    present(lambda: ccr_ray.status(folder, study_storage=study_storage), words.status, as_json)
+
+
+def sync(
+    folder: Sweep,
+    tracking_uri: o.TrackingUri = None,
+    study_storage: StudyStorage = None,
+    as_json: o.Json = False,
+) -> None:
+    """Fill in a sweep's MLflow runs from its study."""
+    present(
+        lambda: ccr_ray.sync(folder, tracking_uri=tracking_uri, study_storage=study_storage),
+        lambda r: f"Run {r.mlflow_run_id} at {r.tracking_uri} has all {r.trials} trials.",
+        as_json,
+    )
+
+
+def select(
+    folder: Sweep,
+    out: Annotated[str, Option("--out", metavar="MODEL", help="The folder for the model.")],
+    max_concepts: MaxConcepts = None,
+    max_drift: MaxDrift = None,
+    trial: Annotated[int | None, Option("--trial", help="This member of the front.")] = None,
+    data: Annotated[
+        str | None, Option("--data", metavar="DATA", help="The sweep's data, if it has moved.")
+    ] = None,
+    overwrite: o.Overwrite = False,
+    study_storage: StudyStorage = None,
+    as_json: o.Json = False,
+) -> None:
+    """Choose another model from a sweep's front, with no new search."""
+    present(
+        lambda: ccr_ray.select(
+            folder,
+            out=out,
+            max_concepts=max_concepts,
+            max_drift=max_drift,
+            trial=trial,
+            data=data,
+            overwrite=overwrite,
+            study_storage=study_storage,
+        ),
+        words.choice,
+        as_json,
+    )
+
+
+def ui(
+    port: Annotated[int, Option("--port", help="On 127.0.0.1.")] = 5000,
+    tracking_uri: o.TrackingUri = None,
+    as_json: o.Json = False,
+) -> None:
+    """Serve the MLflow UI on the local runs."""
+    with ccr_ray.ui(tracking_uri, port=port) as page, contextlib.suppress(KeyboardInterrupt):
+        ending = " (Ctrl-C stops it)" if page.server else ""
+        print(to_json(page) if as_json else f"MLflow is at {page.url}{ending}", flush=True)
+        if page.server:
+            threading.Event().wait()

@@ -1,0 +1,128 @@
+"""A saved model's predictions on any DATA, and its metrics on labelled DATA."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from ccr_ray.errors import InputError
+from ccr_ray.method.metrics import Metrics
+from ccr_ray.method.model import Model, assess, chunks
+from ccr_ray.method.saved import load_model
+from ccr_ray.options import DataOptions
+from ccr_ray.problem import UNLABELLED, Rows
+from ccr_ray.progress import progress
+from ccr_ray.records import write_csv
+from ccr_ray.storage import Location, Where
+from ccr_ray.workflows.applying import Part, check_split, in_model_classes, open_for, parts_of
+from ccr_ray.workflows.inputs import EmbeddedData
+
+_COLUMNS = ("image", "split", "label", "prediction", "probability", "concepts")
+_FORMATS = (".csv", ".jsonl", ".parquet")
+_REASONS = 3  # the concepts that a row names
+
+
+@dataclass(frozen=True)
+class Evaluation(Metrics):
+    split: str
+    images: int
+    notice: str | None
+
+
+@dataclass(frozen=True)
+class Predictions:
+    out: str
+    rows: int
+    notice: str | None
+
+
+def evaluate(
+    model: Where, data: Where, *, split: str | None = None, options: DataOptions | None = None
+) -> Evaluation:
+    """Labels match the model's classes by name. The default is the test split, or all images."""
+    check_split(split)
+    loaded = load_model(model)
+    embedded = open_for(loaded, data, options or DataOptions())
+    parts = parts_of(loaded, embedded, split)
+    rows = in_model_classes(loaded, embedded.classes, joined(parts))
+    metrics = dataclasses.asdict(assess(_on_best_device(loaded), rows)[0])
+    name = split or ("test" if parts[0].split == "test" else "all")
+    return Evaluation(**metrics, split=name, images=len(rows), notice=loaded.encoder.notice)
+
+
+def predict(
+    model: Where,
+    data: Where,
+    *,
+    out: Where,
+    split: str = "all",
+    overwrite: bool = False,
+    options: DataOptions | None = None,
+) -> Predictions:
+    """Write a row for each image, as CSV, JSON Lines or Parquet according to `out`'s extension."""
+    check_split(split)
+    file = Location.of(out)
+    if file.suffix not in _FORMATS:
+        raise InputError(f"--out {file} must end in one of {', '.join(_FORMATS)}.")
+    if file.exists() and not overwrite:
+        raise InputError(f"{file} exists. Choose another --out, or pass --overwrite.")
+    loaded = load_model(model)
+    embedded = open_for(loaded, data, options or DataOptions())
+    parts, notice = parts_of(loaded, embedded, split), loaded.encoder.notice
+    columns = [*_COLUMNS, *["notice"] * bool(notice)]
+    rows = (
+        (*row, *[notice] * bool(notice))
+        for part in parts
+        for row in _predictions(_on_best_device(loaded), embedded, part)
+    )
+    if file.suffix == ".csv":
+        write_csv(file, columns, rows)
+    elif file.suffix == ".jsonl":
+        file.write_text(
+            "".join(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
+        )
+    else:
+        content = io.BytesIO()
+        pq.write_table(pa.table(list(map(list, zip(*rows, strict=True))), names=columns), content)
+        file.write_bytes(content.getvalue())
+    return Predictions(str(file), sum(len(part.rows) for part in parts), notice)
+
+
+def joined(parts: list[Part]) -> Rows:
+    if len(parts) == 1:
+        return parts[0].rows
+    columns = zip(*((p.rows.x, p.rows.y, p.rows.positions) for p in parts), strict=True)
+    return Rows(*map(np.concatenate, columns))
+
+
+def _on_best_device(model: Model) -> Model:
+    return model.to("cuda") if torch.cuda.is_available() else model
+
+
+def _predictions(model: Model, data: EmbeddedData, part: Part) -> Iterator[tuple[Any, ...]]:
+    with progress(f"Predicting {part.split}", len(part.rows)) as advance:
+        for chunk in chunks(len(part.rows)):
+            rows = part.rows.take(chunk)
+            codes = model.codes(rows.x)
+            probabilities, chosen = model.head(codes).softmax(dim=1).max(dim=1)
+            top = (codes * model.weights.T[chosen]).topk(min(_REASONS, codes.shape[1]), dim=1)
+            columns = (rows.positions, rows.y, chosen, probabilities, top.indices, top.values)
+            for at, label, answer, chance, concepts, sizes in zip(
+                *(column.tolist() for column in columns), strict=True
+            ):
+                reasons = (model.concepts[i] for i, s in zip(concepts, sizes, strict=True) if s > 0)
+                yield (
+                    *(data.images.name(at), part.split),
+                    None if label == UNLABELLED else data.classes[label],
+                    *(model.classes[answer], round(chance, 6), "; ".join(reasons)),
+                )
+            advance(len(rows))

@@ -1,0 +1,73 @@
+"""One training."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ccr_ray.method import config as configs
+from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.metrics import Metrics
+from ccr_ray.method.model import Model, assess
+from ccr_ray.method.training import Training
+from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.options import DataOptions
+from ccr_ray.progress import progress
+from ccr_ray.storage import Where
+from ccr_ray.workflows.handover import claim, hand_over
+from ccr_ray.workflows.inputs import load_problem
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    model: str  # its folder
+    params: TrainConfig
+    val: Metrics
+    test: Metrics | None  # None where DATA has no test images
+    train_images_per_second: float
+    encoder: str | None
+    notice: str | None
+
+
+def train(
+    data: Where,
+    *,
+    concepts: Where,
+    out: Where,
+    recipe: str = "default",
+    settings: Mapping[str, Any] | None = None,
+    options: DataOptions | None = None,
+    overwrite: bool = False,
+) -> TrainResult:
+    """Train `recipe`, with `settings` changed, and save the model in `out`."""
+    options = options or DataOptions()
+    config = configs.recipe(recipe).updated(settings or {})
+    folder = claim(out, overwrite=overwrite)
+    problem = load_problem(data, concepts, options)
+    training = Training(TrainingSet.of(problem), problem.concepts, config, seed=options.seed)
+    model = run_to_end(training)
+    val = assess(model, problem.val)[0]
+    if val.ael == 0:
+        log.warning("No concept is active on any validation image. Lower `threshold`.")
+    hand_over(model, problem.val, folder)
+    return TrainResult(
+        model=str(folder),
+        params=model.params,
+        val=val,
+        test=assess(model, problem.test)[0] if problem.test else None,
+        train_images_per_second=training.images_per_second,
+        encoder=problem.encoder.spec,
+        notice=problem.encoder.notice,
+    )
+
+
+def run_to_end(training: Training) -> Model:
+    with progress("Epochs", training.config.epochs) as advance:
+        while not training.finished:
+            training.run_epoch()
+            advance(1)
+    return training.model()
