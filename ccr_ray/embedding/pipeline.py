@@ -103,6 +103,7 @@ def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
     dataset = ray.data.from_blocks([order.take(places[at : at + size]) for at in places[::size]])
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
+    dataset.context.raise_original_map_exception = True
     reader = ImageReader(job.manifest.root)
     decoding = {"reader": reader, "preprocessing": job.preprocessing}
     actors: dict[str, Any] = {
@@ -123,7 +124,7 @@ def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
             num_cpus=1,
             max_retries=_RETRIES,
             **reading,
-        ).map_batches(Encode, fn_constructor_args=([job.tower], 1), **actors)
+        ).map_batches(Encode, batch_size=size, fn_constructor_args=([job.tower], 1), **actors)
     else:
         dataset = dataset.map_batches(
             DecodeAndEncode,
