@@ -79,7 +79,8 @@ def sweep(result: TuneResult) -> str:
 def status(result: Status) -> str:
     under_way = "under way" if result.state == "running" else "to run again"
     waiting = f", {len(result.unfinished)} {under_way}" if result.unfinished else ""
-    return f"{result.state.title()}: {result.trials} of {result.wanted} trials{waiting}.\n\n{front(result)}"
+    headline = f"{result.state.title()}: {result.trials} of {result.wanted} trials{waiting}."
+    return f"{headline}\n\n{front(result)}"
 
 
 def explanations(result: Explanations) -> str:

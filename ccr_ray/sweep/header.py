@@ -54,7 +54,7 @@ class Header:
     def changed_inputs(self, problem: Problem) -> list[str]:
         """In words, which of the sweep's inputs `problem` does not have."""
         old, new = self.encoder, problem.encoder
-        if differ(old, new):
+        if differ(old, new) or (old.spec is None) != (new.spec is None):
             was = (
                 "its weights differ" if old.spec == new.spec else f"it was {old.spec or 'unnamed'}"
             )

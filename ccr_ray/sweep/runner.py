@@ -39,6 +39,7 @@ def run_search(search: Search, cluster: Cluster) -> None:
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
         "TUNE_MAX_PENDING_TRIALS_PG": str(slots.count),
+        "RAY_AIR_NEW_OUTPUT": "0",
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
     }
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)

@@ -101,7 +101,7 @@ class Follower:
     def _warn(self, cause: str) -> None:
         if not self._failing:
             log.warning(
-                "Cannot write to MLflow at %s: %s. Nothing is lost: `ccr sync %s` fills in its runs.",
+                "Cannot write to MLflow at %s: %s. Nothing is lost: `ccr sync %s` fills it in.",
                 redact(self._uri),
                 redact(cause).partition("\n")[0][:200].rstrip("."),
                 self._folder,

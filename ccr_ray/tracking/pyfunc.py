@@ -25,8 +25,8 @@ _NEEDS = (
 
 
 def export_model(model_folder: Path, target: Path) -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # It has no signature, because it takes two kinds of input.
+    # It has no signature, as it takes images or embeddings. MLflow would warn of that.
+    with warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(
             str(target),
             python_model=str(_PACKAGE / "tracking" / "served.py"),

@@ -31,7 +31,7 @@ _FORMS = (
 
 
 class Responder:
-    """A string is always an image's bytes and never a path, so no request reads the server's disk."""
+    """A string is an image's bytes and never a path, so no request reads the server's disk."""
 
     def __init__(self, model: Model) -> None:
         self._model = model

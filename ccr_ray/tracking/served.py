@@ -12,6 +12,9 @@ from ccr_ray.tracking.requests import Responder
 
 
 class ServedModel(PythonModel):
+    # MLflow can validate one type of input, and this takes several. `Responder` checks them.
+    _skip_type_hint_validation = True
+
     def load_context(self, context: PythonModelContext) -> None:
         self._responder = Responder(load_model(context.artifacts["model"]))
 

@@ -1,0 +1,47 @@
+import pytest
+
+from ccr_ray.errors import InputError
+from ccr_ray.method.config import TrainConfig, recipe
+from ccr_ray.records import plain
+
+
+def test_the_paper_recipe_is_the_authors():
+    published = {
+        **{"code": "threshold", "dispersion": "auto", "radius": 0.1, "dropout": 0.5},
+        **{"optimizer": "sgd", "lr_head": 1, "lr_concepts": 1e-4, "batch_size": 100},
+        **{"epochs": 20, "precision": "float32", "center": False, "schedule": "constant"},
+        **{"synthetic": 0, "scale_scores": False, "weight_decay": 0, "min_batches": 1},
+    }
+    assert plain(recipe("paper")).items() >= published.items()
+
+
+def test_text_becomes_typed_values():
+    config = recipe("paper", lr_concepts="1e-3", radius="None", center="TRUE", epochs=" 3.0 ")
+    assert (config.lr_concepts, config.radius, config.center) == (0.001, None, True)
+    assert type(config.epochs) is int
+    assert TrainConfig(**plain(config)) == config
+
+
+def test_threshold_and_length_replace_each_other():
+    assert recipe("paper", threshold=0.2).length is None
+    assert recipe("paper", threshold=0.2).updated({"length": 5}).threshold is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"raduis": 1}, "'raduis'. Did you mean 'radius'"),
+        ({"radius": -1}, "`radius` must be a number from 0 to 2"),
+        ({"lr_head": "nan"}, "`lr_head` must be"),
+        ({"length": 2.5}, "`length` must be a whole number"),
+        ({"epochs": True}, "`epochs` must be"),
+        ({"dropout": 1}, "below 1"),
+        ({"dispersion": 0.5}, "1 or more"),
+        ({"code": "top"}, "one of threshold, abs_threshold, topk"),
+        ({"threshold": 0.2}, "`topk` keeps `length`"),
+        ({"threshold": 0.2, "length": 3, "code": "threshold"}, "one of `threshold` and `length`"),
+    ],
+)
+def test_bad_values_are_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        recipe(**changes)

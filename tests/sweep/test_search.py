@@ -1,0 +1,148 @@
+"""The driver's bookkeeping, with real trials run in this process and a real study."""
+
+import dataclasses
+import json
+
+import optuna
+import pytest
+import torch
+from optuna.storages.journal import JournalFileBackend
+
+from ccr_ray.errors import CCRError, InputError
+from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.options import DataOptions
+from ccr_ray.storage import Location
+from ccr_ray.sweep.front import Point
+from ccr_ray.sweep.lock import is_driven, sole_driver
+from ccr_ray.sweep.plan import Plan
+from ccr_ray.sweep.search import Search
+from ccr_ray.sweep.space import load_space
+from ccr_ray.sweep.study import Study, storage_name
+from ccr_ray.sweep.trial import Trial
+from ccr_ray.workflows.inputs import load_problem
+from tests import synthetic
+from tests.trials import header
+
+QUICK = {"epochs": 4, "min_batches": 2}
+
+
+@pytest.fixture(scope="module")
+def problem(tmp_path_factory):
+    return load_problem(*synthetic.write(tmp_path_factory.mktemp("data")), DataOptions())
+
+
+@pytest.fixture
+def driver(problem, tmp_path):
+    """Each call stands for a new process on the same sweep."""
+    heads = {}
+
+    def start(trials, settings=QUICK, url=None, **options):
+        space, folder = load_space("default").with_fixed(settings), Location.of(tmp_path)
+        create = not heads
+        study = Study(folder, heads.setdefault(0, header(study_storage=url)), create=create)
+        plan = Plan(space, problem.concepts)
+        return Search(folder=folder, study=study, plan=plan, trials=trials, seed=0, **options)
+
+    return start
+
+
+def run(order, problem, checkpoint=None, seconds=1e9):
+    return Trial(order, TrainingSet.of(problem), problem, checkpoint).advance(seconds)
+
+
+def finish(search, problem):
+    while search.wants_more:
+        search.finish(run(search.next_order(), problem))
+
+
+@pytest.mark.parametrize("database", [False, True])
+def test_an_interrupted_trial_runs_again_under_its_number(database, driver, problem, tmp_path):
+    url = f"sqlite:///{tmp_path}/study.db" if database else None
+    first = driver(3, url=url)
+    lost, kept = first.next_order(), first.next_order()
+    first.finish(run(kept, problem))
+    second = driver(3)
+    assert second.study.unfinished == [0]
+    again = second.next_order()
+    assert (again.number, again.config) == (0, lost.config)
+    second.finish(run(again, problem))
+    finish(second, problem)
+    assert [trial.number for trial in driver(3).study.records] == [1, 0, 2]
+
+
+def test_extending_repeats_no_point_and_keeps_only_the_fronts_models(driver, problem, tmp_path):
+    for trials in (9, 12, 16):
+        finish(search := driver(trials), problem)
+    assert len({trial.params for trial in search.study.records}) == 16
+    kept = {int(folder.name) for folder in (tmp_path / "trials").iterdir()}
+    assert kept == {trial.number for trial in search.front} != set(range(16))
+
+    storage = optuna.storages.JournalStorage(JournalFileBackend(str(tmp_path / "study.log")))
+    study = optuna.load_study(study_name=None, storage=storage)
+    assert {trial.number for trial in study.best_trials} >= kept
+
+
+def test_a_checkpoint_continues_to_the_same_model(driver, problem):
+    order = driver(1).next_order()
+    straight, resumed = run(order, problem), run(order, problem, run(order, problem, seconds=0))
+    assert (resumed.record.resumed_at, resumed.record.curve) == (1, straight.record.curve)
+    assert torch.equal(resumed.model.unpack().weights, straight.model.unpack().weights)
+
+
+def test_a_hopeless_trial_is_recorded_as_pruned(driver, problem):
+    search = driver(1, QUICK | {"head_start": "random", "lr_head": 0})
+    order = dataclasses.replace(search.next_order(), rivals=((Point(0.99, 1, 0),),))
+    search.finish(run(order, problem))
+    (record,) = driver(1).study.records
+    assert (record.state, len(record.curve)) == ("pruned", 1)
+    assert search.study.optuna.trials[0].state == optuna.trial.TrialState.PRUNED
+
+
+def test_when_every_trial_fails_it_stops_with_the_first_cause(driver, problem):
+    search = driver(50, QUICK | {"lr_head": 1e30})
+    with pytest.raises(CCRError, match=r"All 5 trials failed.*diverged"):
+        finish(search, problem)
+
+
+def test_a_trial_that_keeps_killing_its_worker_fails_and_the_sweep_goes_on(driver, problem):
+    search = driver(2)
+    for _ in range(4):
+        search.crashed(search.next_order().number, "out of memory")
+    finish(search, problem)
+    assert [(r.number, r.state) for r in search.study.records] == [(0, "failed"), (1, "complete")]
+    assert "out of memory" in search.study.records[0].error
+
+
+def test_a_spent_time_budget_still_gives_one_model(driver, problem):
+    finish(search := driver(50, time_budget=0), problem)
+    assert len(search.study.records) == 1
+
+
+def test_a_lost_study_is_not_silently_started_again(driver, tmp_path):
+    driver(1)
+    (tmp_path / "study.log").unlink()
+    with pytest.raises(InputError, match="is not in"):
+        driver(1)
+
+
+def test_a_second_driver_is_refused_until_the_first_ends(tmp_path):
+    folder = Location.of(tmp_path)
+    with sole_driver(folder):
+        assert is_driven(folder)
+        with pytest.raises(InputError, match="Another driver"), sole_driver(folder):
+            pass
+    assert not is_driven(folder)
+
+
+def test_a_database_url_is_recorded_without_its_password():
+    url = "postgresql+psycopg://ccr:p%40ss@db:5432/study?password=x&sslmode=require"
+    assert storage_name(url) == "postgresql+psycopg://ccr@db:5432/study?sslmode=require"
+
+
+def test_a_header_survives_writing_and_a_newer_one_is_refused(tmp_path):
+    folder, written = Location.of(tmp_path), header()
+    written.write(folder)
+    assert type(written).read(folder) == written
+    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match="Upgrade ccr-ray"):
+        type(written).read(folder)

@@ -1,0 +1,161 @@
+import json
+import shutil
+import socket
+
+import mlflow
+import numpy as np
+import pytest
+
+import ccr_ray
+from ccr_ray import DataOptions, InputError, SweepOptions
+from tests import synthetic
+from tests.sweeps import assert_all_agree, mlflow_runs, rows
+
+QUICK = {"epochs": 4, "min_batches": 4}
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tune")
+    synthetic.write(folder, noise=1.6)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tune(base, ray_instance):
+    def call(out, data=base / "data.npz", uri=f"sqlite:///{base}/mlflow.db", **changes):
+        given = {"concepts": base / "concepts.npz", "trials": 12, "settings": QUICK}
+        return ccr_ray.tune(
+            data, out=out, **given | {"sweep": SweepOptions(tracking_uri=uri)} | changes
+        )
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def result(base, tune):
+    return tune(base / "sweep", register="shapes")
+
+
+@pytest.fixture
+def copy(base, result, tmp_path):
+    return shutil.copytree(base / "sweep", tmp_path / "sweep")
+
+
+def test_a_sweep_is_recorded_everywhere(base, result):
+    assert_all_agree(base / "sweep", 12)
+    client, parent, _ = mlflow_runs(base / "sweep")
+    assert {file.path for file in client.list_artifacts(parent.info.run_id)} >= {
+        *("front.csv", "front.json", "plots", "model", "space.yaml", "report.html", "audit.csv")
+    }
+    assert parent.data.params.keys() >= {"seed", "data_fingerprint", "concepts_fingerprint"}
+    assert parent.data.metrics["test_accuracy"] == result.best.test.accuracy
+
+
+def test_the_chosen_model_is_the_best_within_the_spaces_limits(base, result):
+    within = [m.val.accuracy for m in result.front if m.val.ael <= 10 and m.val.text_drift <= 0.1]
+    assert result.best.val.accuracy == max(within) > 0.6
+    data, model = np.load(base / "data.npz"), ccr_ray.load_model(result.best.model)
+    for split, metrics in (("val", result.best.val), ("test", result.best.test)):
+        right = model.logits(data[f"{split}_x"]).argmax(dim=1).numpy() == data[f"{split}_y"]
+        assert right.mean() == metrics.accuracy
+    (score,) = json.loads((base / "sweep/test_scores.json").read_text())
+    assert score["trial"] == result.best.trial
+
+
+def test_the_registered_model_answers(base, result):
+    assert result.registered == "models:/shapes/1"
+    version = mlflow_runs(base / "sweep")[0].get_model_version("shapes", "1")
+    x, model = np.load(base / "data.npz")["val_x"][:3], ccr_ray.load_model(result.best.model)
+    answers = mlflow.pyfunc.load_model(version.source).predict(x)
+    assert [a["prediction"] for a in answers] == [
+        model.classes[c] for c in model.logits(x).argmax(1)
+    ]
+
+
+def test_the_test_set_plays_no_part(base, tune, tmp_path):
+    data = dict(np.load(base / "data.npz"))
+    np.savez(tmp_path / "scrambled.npz", **data | {"test_y": np.roll(data["test_y"], 1)})
+    honest = tune(tmp_path / "a", trials=3)
+    scrambled = tune(tmp_path / "b", tmp_path / "scrambled.npz", trials=3)
+    assert (honest.best.val, honest.verdict) == (scrambled.best.val, scrambled.verdict)
+    assert scrambled.best.test.accuracy < 0.3 < honest.best.test.accuracy
+
+
+def test_it_extends_under_new_limits_and_then_has_nothing_to_do(tune, copy, tmp_path):
+    uri, before = f"sqlite:///{tmp_path}/new.db", rows(copy / "trials.csv")
+    extended = tune(copy, trials=16, uri=uri, max_concepts=3, max_drift=0.05)
+    after = rows(copy / "trials.csv")
+    assert [row["accuracy"] for row in after[:12]] == [row["accuracy"] for row in before]
+    assert all(float(row["ael"]) <= 3 and float(row["text_drift"]) <= 0.05 for row in after[12:])
+    assert tune(copy, trials=16, uri=uri, max_concepts=3, max_drift=0.05).best == extended.best
+    assert_all_agree(copy, 16)
+
+
+def test_a_change_is_refused_by_name(base, tune, copy, tmp_path):
+    data, concepts = synthetic.write(tmp_path / "other", seed=1)
+    study = (copy / "study.log").read_bytes()
+    for changes, message in (
+        ({"data": data}, "changed: the data "),
+        ({"concepts": concepts}, r"changed: the concepts\."),
+        ({"settings": QUICK | {"epochs": 5}}, r"the search space \(fixed.epochs\)"),
+        ({"options": DataOptions(seed=1)}, r"--seed \(it was 0\)"),
+        ({"options": DataOptions(encoder="lite")}, r"the encoder \(it was unnamed\)"),
+    ):
+        with pytest.raises(InputError, match=message):
+            tune(copy, **changes)
+    assert (copy / "study.log").read_bytes() == study
+
+
+def test_a_folder_with_other_results_is_not_overwritten(tune, tmp_path):
+    (tmp_path / "model").mkdir()
+    with pytest.raises(InputError, match="would overwrite its model"):
+        tune(tmp_path)
+
+
+def test_more_gpus_than_there_are_is_refused(tune, tmp_path):
+    with pytest.raises(InputError, match="64 GPUs"):
+        tune(tmp_path, sweep=SweepOptions(gpus_per_trial=64))
+
+
+def test_failures_are_recorded_while_mlflow_is_down_and_sync_fills_in(tune, tmp_path, caplog):
+    space = tmp_path / "space.yaml"
+    space.write_text("search: {lr_head: {choices: [0.02, 1e30]}, radius: {low: 0, high: 0.1}}")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        uri = f"http://ccr:hunter2secret@127.0.0.1:{closed.getsockname()[1]}"
+        result = tune(tmp_path / "sweep", space=space, trials=8, uri=uri)
+    assert result.mlflow_run_id is None
+    assert result.states["failed"] * result.states["complete"] > 0
+    assert "ccr sync" in caplog.text
+    written = b"".join(f.read_bytes() for f in (tmp_path / "sweep").rglob("*") if f.is_file())
+    assert b"hunter2" not in written + caplog.text.encode()
+    for _ in range(2):
+        ccr_ray.sync(tmp_path / "sweep", tracking_uri=f"sqlite:///{tmp_path}/late.db")
+        assert_all_agree(tmp_path / "sweep", 8, f"sqlite:///{tmp_path}/late.db")
+
+
+def test_status_shows_the_front(base, result):
+    status = ccr_ray.status(base / "sweep")
+    assert (status.state, status.trials, status.front) == ("finished", 12, result.front)
+
+
+def test_select_gives_the_model_whose_figures_the_front_shows(base, result, copy, tmp_path):
+    for member in result.front:
+        choice = ccr_ray.select(copy, out=tmp_path / str(member.trial), trial=member.trial)
+        measured = ccr_ray.evaluate(choice.model, base / "data.npz", split="val")
+        assert choice.val == member.val
+        assert (measured.accuracy, measured.ael) == (member.val.accuracy, member.val.ael)
+        assert len(rows(f"{choice.model}/audit.csv")) == 40
+    assert len(json.loads((copy / "test_scores.json").read_text())) == 1 + len(result.front)
+
+
+def test_select_says_when_nothing_fits_or_a_model_was_not_kept(result, copy, tmp_path, caplog):
+    nearest = ccr_ray.select(copy, out=tmp_path / "model", max_concepts=0.5)
+    assert (nearest.within_limits, nearest.val.ael) == (False, 2)
+    assert "No model is within the limits" in caplog.text
+    off = min(set(range(12)) - {member.trial for member in result.front})
+    with pytest.raises(InputError, match=rf"Trial {off} is (dominated by|pruned)"):
+        ccr_ray.select(copy, out=tmp_path / "other", trial=off)
+    with pytest.raises(InputError, match="--overwrite"):
+        ccr_ray.select(copy, out=tmp_path / "model")
