@@ -1,0 +1,5 @@
+# A cluster for a team, with CPU workers.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
