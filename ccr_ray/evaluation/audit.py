@@ -14,10 +14,10 @@ from torch.nn.functional import normalize
 
 from ccr_ray.data.class_names import restates_class
 from ccr_ray.evaluation.detection import detection
+from ccr_ray.evaluation.files import write_table
 from ccr_ray.method.metrics import distances
 from ccr_ray.method.model import Model, as_tensor, chunks
 from ccr_ray.problem import Rows
-from ccr_ray.records import write_csv
 from ccr_ray.storage import Location
 
 if TYPE_CHECKING:
@@ -122,9 +122,7 @@ def write_audit(audits: Sequence[ConceptAudit], file: Location, notice: str | No
     labelled = any(audit.labelled_images is not None for audit in audits)
     fields = dataclasses.fields(ConceptAudit)
     columns = [f.name for f in fields if labelled or f.default is dataclasses.MISSING]
-    extra = {"notice": notice} if notice else {}
-    rows = ([*(getattr(audit, name) for name in columns), *extra.values()] for audit in audits)
-    write_csv(file, [*columns, *extra], rows)
+    write_table(file, [{name: getattr(a, name) for name in columns} for a in audits], notice)
 
 
 def _behaviour(model: Model, rows: Rows) -> tuple[Tensor, Tensor]:

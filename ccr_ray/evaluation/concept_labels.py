@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import json
 import logging
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +19,7 @@ from ccr_ray.data import tables
 from ccr_ray.data.names import some, words_of
 from ccr_ray.data.tables import Table, match_headers, read_table
 from ccr_ray.errors import InputError, suggest
-from ccr_ray.problem import Problem
+from ccr_ray.problem import Images, Problem, Rows
 from ccr_ray.storage import Location, Where
 
 log = logging.getLogger(__name__)
@@ -45,19 +47,55 @@ _Cells = tuple[int, NDArray[np.int64], NDArray[np.int64]]  # a concept, table ro
 
 @dataclass(frozen=True)
 class ConceptLabels:
-    positions: NDArray[np.int64]  # of the labelled validation images, ascending
+    positions: NDArray[np.int64]  # of the labelled validation images
     concepts: tuple[str, ...]
     shown: NDArray[np.bool_]  # images x concepts
     known: NDArray[np.bool_]  # images x concepts: False where the table does not say
 
 
-def read_concept_labels(where: Where, problem: Problem) -> ConceptLabels:
-    """What a table says of the problem's validation images. Its other images are only checked.
+@dataclass(frozen=True)
+class LabelTable:
+    """A table whose concepts and marks are checked, and whose images are still only names."""
 
-    In a table that never marks a concept as absent, whatever is not marked is absent. In any
-    other, it is unknown.
-    """
-    file, names = Location.of(where), problem.concepts.names
+    file: Location
+    images: tuple[str, ...]
+    places: tuple[str, ...]  # where the table first names each
+    concepts: tuple[str, ...]
+    marks: NDArray[np.int8]  # images x concepts
+
+    def on(self, val: Rows, others: Iterable[Rows | None], images: Images) -> ConceptLabels:
+        """What it says of the validation images. Its other images are only checked to exist."""
+        found = _positions(self.images, val, others, images)
+        example = images.name(int(val.positions[0]))
+        if unknown := [at for at, name in enumerate(self.images) if name not in found]:
+            raise InputError(
+                f"{self.places[unknown[0]]}: the data set has no image "
+                f"{self.images[unknown[0]]!r} ({len(unknown):,} of the table's "
+                f"{len(self.images):,} images are unknown). Name images as in {example!r}."
+            )
+        positions = np.array([found[name] for name in self.images], np.int64)
+        used = np.isin(positions, val.positions)
+        if not used.any():
+            raise InputError(
+                f"{self.file} labels no validation image, and the audit uses only those. "
+                f"Label some, such as {example!r}."
+            )
+        if not used.all():
+            log.info("%s of the %s labelled images are validation images.", used.sum(), len(used))
+        marks = self.marks[used]
+        # In a table that never marks a concept as absent, whatever is not marked is absent.
+        known = (marks != _BLANK) | (self.marks != _ABSENT).all()
+        return ConceptLabels(positions[used], self.concepts, marks == _SHOWN, known)
+
+
+def read_concept_labels(where: Where, problem: Problem) -> ConceptLabels:
+    table = read_label_table(where, problem.concepts.names)
+    return table.on(problem.val, (problem.train, problem.test), problem.images)
+
+
+def read_label_table(where: Where, names: Sequence[str]) -> LabelTable:
+    """All that can be read and checked before any image is embedded."""
+    file = Location.of(where)
     table = read_table(file, _LONG, required=["image"])
     header = _header(file)
     # A wide table may have a concept that is itself called "concept" or "attribute".
@@ -71,29 +109,21 @@ def read_concept_labels(where: Where, problem: Problem) -> ConceptLabels:
             f"{file} labels no concept. Beside the image column, give a `concept` column, or "
             f"a column for each concept, such as {names[0]!r}."
         )
-    positions, image_of_row = np.unique(_positions(table, problem), return_inverse=True)
-    marks = np.full((len(positions), len(columns)), _BLANK, np.int8)
+    paths = pa.chunked_array([list(map(_path, table.values("image")))], pa.string())
+    images, image_of_row = _distinct(paths)
+    marks = np.full((len(images), len(columns)), _BLANK, np.int8)
     for at, (concept, rows, values) in enumerate(columns):
         rows, values = rows[values != _BLANK], values[values != _BLANK]
         marks[image_of_row[rows], at] = values
         if (clash := marks[image_of_row[rows], at] != values).any():
             row = rows[clash][0]
             raise InputError(
-                f"{table.place(row)}: {table.columns['image'][row].as_py()!r} is marked both as "
-                f"showing {names[concept]!r} and as not showing it. Remove one of the rows."
+                f"{table.place(row)}: {images[image_of_row[row]]!r} is marked both as showing "
+                f"{names[concept]!r} and as not showing it. Remove one of the rows."
             )
-    known = marks != _BLANK if (marks == _ABSENT).any() else np.ones_like(marks, bool)
-    used = np.isin(positions, problem.val.positions)
-    if not used.any():
-        example = problem.images.name(int(problem.val.positions[0]))
-        raise InputError(
-            f"{file} labels no validation image, and the audit uses only those. "
-            f"Label some, such as {example!r}."
-        )
-    if not used.all():
-        log.info("%s of the %s labelled images are validation images.", used.sum(), len(used))
+    places = tuple(map(table.place, _first_rows(image_of_row)))
     concepts = tuple(names[concept] for concept, _, _ in columns)
-    return ConceptLabels(positions[used], concepts, (marks == _SHOWN)[used], known[used])
+    return LabelTable(file, tuple(images), places, concepts, marks)
 
 
 def _long_cells(table: Table, names: Sequence[str]) -> Iterator[_Cells]:
@@ -162,26 +192,20 @@ def _marks(table: Table, column: str) -> NDArray[np.int64]:
     return np.array([_MARKS[text.casefold()] for text in written], np.int64)[codes]
 
 
-def _positions(table: Table, problem: Problem) -> NDArray[np.int64]:
-    """Each table row's image, as its position in the data set."""
-    written, codes = _distinct(table.columns["image"])
-    wanted, found = set(map(_path, written)), {}
-    splits = [rows for rows in (problem.train, problem.val, problem.test) if rows]
-    end = 1 + max(int(rows.positions.max()) for rows in splits)
-    # The whole range also has the images that are in no split, such as the unreadable ones.
-    for candidates in (problem.val.positions.tolist(), range(end)):
-        for position in candidates if wanted else ():
-            if (name := _path(problem.images.name(position))) in wanted:
-                wanted.remove(name)
+def _positions(
+    names: Sequence[str], val: Rows, others: Iterable[Rows | None], images: Images
+) -> dict[str, int]:
+    """The position of each name that the data set has."""
+    wanted, found = set(names), {}
+    end = 1 + max(int(rows.positions.max()) for rows in (val, *others) if rows)
+    # Images in no split, such as unreadable ones, lie between those in one and after the last.
+    with contextlib.suppress(IndexError):
+        for position in itertools.chain(val.positions.tolist(), range(2 * end)):
+            if (name := _path(images.name(position))) in wanted:
                 found[name] = position
-    for name, row in zip(written, _first_rows(codes), strict=True):
-        if _path(name) in wanted:
-            example = problem.images.name(int(problem.val.positions[0]))
-            raise InputError(
-                f"{table.place(row)}: the data set has no image {name!r} ({len(wanted):,} of the "
-                f"table's {len(written):,} images are unknown). Name images as in {example!r}."
-            )
-    return np.array([found[_path(name)] for name in written], np.int64)[codes]
+            if len(found) == len(wanted):
+                break
+    return found
 
 
 def _distinct(column: pa.ChunkedArray) -> tuple[list[str], NDArray[np.int64]]:

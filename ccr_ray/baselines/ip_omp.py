@@ -1,0 +1,37 @@
+"""CLIP-IP-OMP: a linear head on each image's pursuit code."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ccr_ray.baselines.classifier import Classifier, Settings, log_grid
+from ccr_ray.baselines.head import fit_head
+from ccr_ray.baselines.pursuit import Pursuit
+from ccr_ray.method.model import as_tensor
+from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.problem import Concepts
+
+
+class IpOmp:
+    def __init__(self, data: TrainingSet, concepts: Concepts, k: int) -> None:
+        self._data, self._width = data, len(concepts.names)
+        self._pursuit = Pursuit(as_tensor(concepts.vectors).to(data.device, torch.float32), k)
+        self._codes = self._pursuit(data.x)
+
+    def candidates(self, count: int) -> list[Settings]:
+        strengths = log_grid(1e-3 / len(self._data), 1 / len(self._data), count)
+        return [{"k": self._pursuit.k, "strength": strength} for strength in strengths]
+
+    def fit(self, settings: Settings, seed: int) -> Classifier:
+        head = fit_head(
+            lambda rows: self._codes.matrix(self._width, rows),
+            self._data.y,
+            len(self._data.classes),
+            strength=settings["strength"] or 0.0,
+            seed=seed,
+        )
+        return Classifier(self._encode, head, uses_concepts=True)
+
+    def _encode(self, x: Tensor) -> Tensor:
+        return self._pursuit(x).matrix(self._width)

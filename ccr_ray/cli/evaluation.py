@@ -1,0 +1,205 @@
+"""`ccr compare`, `ccr reproduce` and `ccr audit`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ccr_ray.cli import options as shared
+from ccr_ray.cli.output import present, table
+from ccr_ray.errors import InputError
+from ccr_ray.evaluation.budgets import MAX_DRIFT, SEEDS, TRIALS
+from ccr_ray.options import DataOptions
+
+if TYPE_CHECKING:
+    from ccr_ray.evaluation.comparison.results import Comparison
+    from ccr_ray.workflows.audit import AuditResult
+    from ccr_ray.workflows.reproduce import Reproduction
+
+Seeds = Annotated[int, Option("--seeds", help="Trainings of each model, counted from --seed.")]
+
+
+def compare(
+    data: shared.Data,
+    concepts: shared.ConceptFile,
+    out: shared.Out,
+    max_concepts: Annotated[
+        float, Option("--max-concepts", metavar="K", help="The most concepts an image, on average.")
+    ],
+    max_drift: Annotated[
+        float, Option("--max-drift", metavar="D", help="How far refinement may move a concept.")
+    ] = MAX_DRIFT,
+    seeds: Seeds = SEEDS,
+    trials: Annotated[
+        int, Option("--trials", help="Settings that each method tries on validation.")
+    ] = TRIALS,
+    encoder: shared.Encoder = None,
+    seed: shared.Seed = DataOptions.seed,
+    val_fraction: shared.ValFraction = DataOptions.val_fraction,
+    train_fraction: shared.TrainFraction = DataOptions.train_fraction,
+    max_rejected: shared.MaxRejected = DataOptions.max_rejected,
+    drop_class_names: shared.DropClassNames = False,
+    address: shared.Address = None,
+    tracking_uri: shared.TrackingUri = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Set CCR beside its baselines, and beside itself on random directions."""
+    options = DataOptions(
+        encoder=encoder,
+        seed=seed,
+        val_fraction=val_fraction,
+        train_fraction=train_fraction,
+        max_rejected=max_rejected,
+        drop_class_names=drop_class_names,
+        address=address,
+    )
+    from ccr_ray.workflows import compare as workflow
+
+    present(
+        lambda: workflow.compare(
+            data,
+            concepts=concepts,
+            out=out,
+            max_concepts=max_concepts,
+            max_drift=max_drift,
+            seeds=seeds,
+            trials=trials,
+            options=options,
+            tracking_uri=tracking_uri,
+        ),
+        _describe_comparison,
+        as_json,
+    )
+
+
+def reproduce(
+    name: Annotated[
+        str,
+        Argument(
+            metavar="NAME",
+            help="theory; or with DATA: accuracy, dispersion, ablation, threshold, radius, "
+            "richness, cases, runtime, or all of these.",
+        ),
+    ],
+    out: shared.Out,
+    data: Annotated[
+        str | None, Argument(metavar="[DATA]", help="Images, a store or an .npz file.")
+    ] = None,
+    concepts: Annotated[
+        str | None, Option("--concepts", metavar="FILE", help="Concept phrases, or their .npz.")
+    ] = None,
+    seeds: Seeds = SEEDS,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Change a parameter of the paper's recipe."),
+    ] = None,
+    encoder: shared.Encoder = None,
+    seed: shared.Seed = DataOptions.seed,
+    val_fraction: shared.ValFraction = DataOptions.val_fraction,
+    train_fraction: shared.TrainFraction = DataOptions.train_fraction,
+    max_rejected: shared.MaxRejected = DataOptions.max_rejected,
+    drop_class_names: shared.DropClassNames = False,
+    address: shared.Address = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Run one of the paper's experiments, and judge its claims from the numbers."""
+    options = DataOptions(
+        encoder=encoder,
+        seed=seed,
+        val_fraction=val_fraction,
+        train_fraction=train_fraction,
+        max_rejected=max_rejected,
+        drop_class_names=drop_class_names,
+        address=address,
+    )
+    changes = dict(map(_setting, settings or ()))
+    from ccr_ray.workflows import reproduce as workflow
+
+    present(
+        lambda: workflow.reproduce(
+            name, data, concepts=concepts, out=out, seeds=seeds, settings=changes, options=options
+        ),
+        _describe_reproduction,
+        as_json,
+    )
+
+
+def audit(
+    model: Annotated[str, Argument(metavar="MODEL", help="A model's folder.")],
+    data: shared.Data,
+    out: shared.Out,
+    concept_labels: Annotated[
+        str | None,
+        Option("--concept-labels", metavar="FILE", help="Which images show which concepts."),
+    ] = None,
+    encoder: shared.Encoder = None,
+    seed: shared.Seed = DataOptions.seed,
+    val_fraction: shared.ValFraction = DataOptions.val_fraction,
+    max_rejected: shared.MaxRejected = DataOptions.max_rejected,
+    address: shared.Address = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Check on the validation images whether a model's concepts still mean their words."""
+    options = DataOptions(
+        encoder=encoder,
+        seed=seed,
+        val_fraction=val_fraction,
+        max_rejected=max_rejected,
+        address=address,
+    )
+    from ccr_ray.workflows import audit as workflow
+
+    present(
+        lambda: workflow.audit(
+            model, data, out=out, concept_labels=concept_labels, options=options
+        ),
+        _describe_audit,
+        as_json,
+    )
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text} has no value. Write NAME=VALUE, as in --set epochs=40.")
+    return name.strip(), value
+
+
+def _describe_comparison(result: Comparison) -> str:
+    from ccr_ray.evaluation.comparison.tables import COLUMNS, cells, notes
+
+    run = [f"MLflow run: {result.mlflow_run_id}"] if result.mlflow_run_id else []
+    return "\n".join([table(COLUMNS, cells(result)), "", *notes(result), "", *result.files, *run])
+
+
+def _describe_reproduction(result: Reproduction) -> str:
+    lines = [
+        f"{'Held' if claim.held else 'Not held':<10}{claim.claim}\n{'':<10}{claim.evidence}"
+        for claim in result.claims
+    ]
+    if params := result.params:
+        sparsity = f"length {params.length}" if params.length else f"threshold {params.threshold}"
+        lines.append(f"\nOn validation, from {sparsity} and lr_concepts {params.lr_concepts:g}.")
+    return "\n".join([*lines, "", *result.files])
+
+
+def _describe_audit(result: AuditResult) -> str:
+    s = result.summary
+    rows = [
+        ("Nearer to another phrase than to their own", f"{s.lost_phrase:,}"),
+        ("Dead", f"{s.dead:,}"),
+        ("Near duplicates", f"{s.near_duplicates:,}"),
+        ("Only a class name", f"{s.class_names:,}"),
+    ]
+    if s.top_images_changed is not None:
+        rows.append(("Top images that changed", f"{s.top_images_changed:.0%}"))
+    if s.scored:
+        precision = f"{s.average_precision_before:.3f} to {s.average_precision_after:.3f}"
+        rows += [
+            ("Scored against labels", f"{s.scored:,}"),
+            ("AUROC, before and after", f"{s.auroc_before:.3f} to {s.auroc_after:.3f}"),
+            ("Average precision", precision),
+        ]
+    heading = (f"Concepts, on {result.images:,} images", f"{s.concepts:,}")
+    return f"{table(heading, rows)}\n\n{result.file}"

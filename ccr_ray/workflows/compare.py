@@ -1,0 +1,71 @@
+"""CCR beside its baselines and controls, on the same splits and under the same limit."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ccr_ray.cluster import connect
+from ccr_ray.errors import InputError
+from ccr_ray.evaluation.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
+from ccr_ray.evaluation.comparison.output import write_comparison
+from ccr_ray.evaluation.comparison.results import Comparison
+from ccr_ray.evaluation.comparison.run import run_comparison
+from ccr_ray.evaluation.files import writable_folder
+from ccr_ray.options import DataOptions
+from ccr_ray.records import write_json
+from ccr_ray.storage import Location, Where
+from ccr_ray.sweep.space import Limits
+from ccr_ray.tracking.uri import resolve
+from ccr_ray.workflows.inputs import load_problem
+
+
+def compare(
+    data: Where,
+    *,
+    concepts: Where,
+    out: Where,
+    max_concepts: float,
+    max_drift: float = MAX_DRIFT,
+    seeds: int = SEEDS,
+    trials: int = TRIALS,
+    options: DataOptions | None = None,
+    tracking_uri: str | None = None,
+) -> Comparison:
+    """Give each method `trials` trials on validation, and test its best with `seeds` seeds."""
+    options = options or DataOptions()
+    Limits.of(max_concepts, max_drift)
+    if max_concepts < 1:
+        raise InputError(f"--max-concepts must be 1 or more, not {max_concepts:g}.")
+    check_count("seeds", seeds)
+    check_count("trials", trials)
+    resolve(tracking_uri)
+    folder = writable_folder(out)
+
+    with ExitStack() as stack:
+
+        def start_ray() -> None:
+            stack.enter_context(connect(options.address))
+
+        problem = load_problem(data, concepts, options, connect=start_ray)
+        start_ray()
+        comparison, runs = run_comparison(
+            problem,
+            max_concepts=max_concepts,
+            max_drift=max_drift,
+            seeds=range(options.seed, options.seed + seeds),
+            trials=trials,
+        )
+
+    summary = folder / "comparison.json"
+    files = [*write_comparison(comparison, runs, folder), summary]
+    comparison = replace(comparison, files=tuple(map(str, files)))
+    write_json(summary, comparison)
+
+    from ccr_ray.tracking.comparison import record_comparison  # MLflow takes seconds to import.
+
+    name = f"compare {Location.of(data).name}"
+    run_id = record_comparison(comparison, files, name=name, tracking_uri=tracking_uri)
+    comparison = replace(comparison, mlflow_run_id=run_id)
+    write_json(summary, comparison)
+    return comparison
