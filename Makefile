@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # The demo's encoder. If its weights cannot be had, the demo uses `lite`.
 ENCODER ?= ViT-B-16-quickgelu:openai
-BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation shortcut
+BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut
 PYTEST_ARGS ?=
 
 BIN := $(abspath $(VENV))/bin

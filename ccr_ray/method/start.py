@@ -16,7 +16,7 @@ from ccr_ray.method.dispersion import auto_factor
 from ccr_ray.method.state import Parameters
 from ccr_ray.method.training_set import TrainingSet
 
-_EVEN_AT = 100  # images a class at which `synthetic: auto` is one half
+_EVEN_AT = 200  # images a class at which `synthetic: auto` is one half
 
 
 def settle(config: TrainConfig, data: TrainingSet, texts: Tensor) -> TrainConfig:
@@ -31,7 +31,7 @@ def settle(config: TrainConfig, data: TrainingSet, texts: Tensor) -> TrainConfig
         changes["precision"] = "bfloat16" if has_bfloat16(data.device) else "float32"
     if config.synthetic == "auto":
         per_class = len(data) / int((data.counts > 0).sum())
-        changes["synthetic"] = round(1 / (1 + (per_class / _EVEN_AT) ** 2), 2)
+        changes["synthetic"] = round(_EVEN_AT / (_EVEN_AT + per_class), 2)
     if config.trainer == "sparse" and data.device.type != "cpu":
         raise InputError(f"The trainer `sparse` runs on a CPU, not on {data.device}. Use `auto`.")
     return config.updated(changes)

@@ -39,6 +39,7 @@ class Status:
     objectives: Objectives
     front: list[FrontMember]
     hypervolume: float
+    tracking_uri: str
     notice: str | None
 
 
@@ -65,6 +66,7 @@ def status(folder: Where, *, study_storage: str | None = None) -> Status:
         objectives=objectives,
         front=front_members(study.records, objectives),
         hypervolume=hypervolume(study.records, objectives),
+        tracking_uri=header.tracking_uri,
         notice=header.encoder.notice,
     )
 

@@ -1,0 +1,101 @@
+"""`ccr`, Ray and MLflow as a user starts them: each in a process of its own."""
+
+import contextlib
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.cluster.waiting import answers, free_port, until
+from tests.processes import descendants, psutil, survivors
+
+ROOT = Path(__file__).parents[2]
+# As after `source .venv/bin/activate`.
+ACTIVATED = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def run(*command, cwd=ROOT, expect=0, **environment):
+    env = os.environ | ACTIVATED | environment
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=env, cwd=cwd, timeout=900
+    )
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+class Started(subprocess.Popen):
+    """A background command, whose output so far is in `said`. It and its children end with it."""
+
+    def __init__(self, *command, cwd=ROOT, **environment):
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115  Closed in __exit__.
+        super().__init__(
+            list(map(str, command)),
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            env=os.environ | ACTIVATED | environment,
+            cwd=cwd,
+            start_new_session=True,
+            # A shell starts its background jobs deaf to Ctrl-C, and they would pass that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+
+    @property
+    def said(self):
+        return Path(self._log.name).read_text()
+
+    def until(self, condition, what):
+        def still_running():
+            assert self.poll() is None or condition(), f"It ended before {what}:\n{self.said}"
+
+        return until(condition, what, unless=still_running)
+
+    def end(self):
+        if self.poll() is None:
+            family = [psutil.Process(self.pid), *descendants(self)]
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            survivors(family)
+        self.wait()
+
+    def __exit__(self, *details):
+        self.end()
+        self._log.close()
+
+
+def finished_trials(folder):
+    """Trial number -> its record, straight from the journal."""
+    file = Path(folder, "study.log")
+    entries = map(json.loads, file.read_text().splitlines() if file.exists() else [])
+    attributes = (entry.get("user_attr") or {} for entry in entries)
+    return {a["record"]["number"]: a["record"] for a in attributes if "record" in a}
+
+
+@contextlib.contextmanager
+def mlflow_server(folder, port):
+    command = ["mlflow", "server", "--port", port, "--workers", 1]
+    command += ["--backend-store-uri", f"sqlite:///{folder}/server.db"]
+    command += ["--artifacts-destination", folder / "artifacts"]
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    with Started(*command, cwd=folder, **settings) as server:
+        server.until(lambda: answers(f"http://127.0.0.1:{port}/health"), "MLflow answered")
+        yield server
+
+
+@contextlib.contextmanager
+def ray_head(home, **environment):
+    """Yields the variables that `ray job` needs. The head's CCR_HOME is `home`."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # Stops its cloud metadata requests.
+    dashboard = free_port()
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    settings = {"HOME": str(home), "CCR_HOME": str(home), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    command = ["ray", "start", "--head", "--block", "--disable-usage-stats", "--num-cpus", 2]
+    command += ["--port", free_port(), "--dashboard-port", dashboard]
+    command += ["--dashboard-agent-listen-port", free_port()]
+    with Started(*command, **token, **settings, **environment) as head:
+        head.until(lambda: "Ray runtime started" in head.said, "Ray started")
+        yield head, token | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}

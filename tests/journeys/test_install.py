@@ -1,0 +1,39 @@
+"""The demo from a copy that is installed elsewhere, with the clone out of reach."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from tests.journeys.commands import ROOT, run
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demo_runs_from_a_wheel_built_from_a_git_url(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for name in ("ccr_ray", "search_spaces"):
+        shutil.copytree(ROOT / name, source / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "A copy"]):
+        run(*git, *step, cwd=source)
+    pip, offline = (
+        [sys.executable, "-m", "pip"],
+        ["--no-deps", "--no-index", "--no-build-isolation"],
+    )
+    run(*pip, "wheel", *offline, "--wheel-dir", tmp_path, f"git+{source.as_uri()}")
+    run(*pip, "install", *offline, "--target", site, *tmp_path.glob("*.whl"))
+
+    installed = {"cwd": tmp_path, "PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
+    where = "from ccr_ray.sweep.space import bundled_spaces as b; print(b()['paper'])"
+    assert run(sys.executable, "-c", where, **installed).stdout.startswith(str(site))
+    done = run(site / "bin/ccr", "demo", "--trials", 3, "--json", **installed)
+    result = json.loads(done.stdout)
+    assert result["best"]["test"]["accuracy"] > 0.6
+    assert (result["encoder"] == "lite") == ("uses the lite encoder" in done.stderr)
+    if result["encoder"] == "lite":
+        for name in ("summary.json", "trials.csv", "audit.csv", "report.html", "model/config.json"):
+            assert "not CLIP" in (tmp_path / "ccr-demo" / name).read_text()
