@@ -103,7 +103,7 @@ class Cluster:
     ) -> list[Result]:
         cpus, gpus = self.slots.cpus, self.slots.gpus
         # max_calls=0 keeps a GPU worker, and so its copy of the data, from one job to the next.
-        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0)(_run_job)
+        remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0)(_run_job)
         pending = references = [remote.remote(function, job, self.shared, cpus) for job in jobs]
         try:
             with progress(task, len(jobs)) as advance:

@@ -32,11 +32,10 @@ def importances(space: Space, records: list[TrialRecord]) -> dict[str, dict[str,
     if not distributions:
         return {}
     evaluator = optuna.importance.PedAnovaImportanceEvaluator
-    shares = {}
-    for objective, direction in zip(
-        space.objectives, ("maximize", "minimize", "minimize"), strict=True
-    ):
-        study = optuna.create_study(direction=direction)
+    shares: dict[str, dict[str, float]] = {}
+    for objective in space.objectives:
+        higher_is_better = objective == space.objectives[0]
+        study = optuna.create_study(direction="maximize" if higher_is_better else "minimize")
         study.add_trials(
             optuna.trial.create_trial(
                 params={name: getattr(trial.params, name) for name in distributions},

@@ -37,7 +37,7 @@ class Plan:
     ) -> None:
         self.space, self.limits = space, limits or Limits()
         self._base, self._texts = base or space.base, as_tensor(concepts.vectors)
-        self._auto = auto_factor(self._texts)
+        self._auto, self._folding = auto_factor(self._texts), folding_factor(self._texts)
         self._drift_limit = self.limits.max_drift if space.objectives[2] == "text_drift" else None
         ceilings = {
             "length": min(self.limits.max_concepts or math.inf, len(self._texts)),
@@ -109,10 +109,6 @@ class Plan:
         return {
             n: self._nearest(n, value) for n, value in wanted.items() if n in self.distributions
         }
-
-    @property
-    def _folding(self) -> float:
-        return folding_factor(self._texts)
 
     def _recipe_value(self, name: str) -> Any:
         factor = self._auto if self._base.dispersion == "auto" else self._base.dispersion

@@ -34,8 +34,10 @@ class TrialRecord:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> TrialRecord:
-        typed = {"params": TrainConfig(**content["params"]), "curve": curve_of(content["curve"])}
-        return cls(**(content | typed))
+        rest = {key: value for key, value in content.items() if key not in ("params", "curve")}
+        return cls(
+            params=TrainConfig(**content["params"]), curve=curve_of(content["curve"]), **rest
+        )
 
 
 def curve_of(content: list[dict[str, Any]]) -> tuple[Epoch, ...]:

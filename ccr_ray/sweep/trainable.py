@@ -22,7 +22,7 @@ class Assignment:
 class TrialActor(tune.Trainable):
     """Results and checkpoints go back to the driver, so workers need no disk or credentials."""
 
-    def setup(self, config: dict[str, Any], shared: Shared, threads: int) -> None:
+    def setup(self, config: dict[str, Any], shared: Shared, threads: int) -> None:  # type: ignore[override]
         self._data, self._problem = shared.open(threads)
         self.reset_config(config)
 

@@ -38,6 +38,7 @@ def _check_size(text: str, file: Location) -> None:
         depth -= isinstance(event, yaml.CollectionEndEvent)
         aliases += isinstance(event, yaml.AliasEvent)
         if depth > MAX_DEPTH or aliases > MAX_ALIASES:
+            assert event.start_mark
             raise InputError(
                 f"{file}, line {event.start_mark.line + 1}: a search space may nest {MAX_DEPTH} "
                 f"levels deep and use {MAX_ALIASES} aliases, and this one has more."

@@ -77,4 +77,4 @@ def explain(
 
         pictures = [embedded.images.open(position) for position in chosen.positions]
         draw_explanations(picture, explanations, pictures, loaded.encoder.notice)
-    return Explanations(explanations, picture and str(picture), loaded.encoder.notice)
+    return Explanations(explanations, str(picture) if picture else None, loaded.encoder.notice)

@@ -84,6 +84,7 @@ def tune(
         labels = read_concept_labels(concept_labels, problem) if concept_labels else None
         if earlier:
             _refuse(folder, earlier.changed_inputs(problem))
+        stored = earlier.study_storage if earlier else None
         header = Header(
             id=earlier.id if earlier else uuid.uuid4().hex,
             created=earlier.created if earlier else time.time(),
@@ -95,9 +96,7 @@ def tune(
             options=dataclasses.replace(options, address=None),
             space=searched,
             base=earlier.base if earlier else searched.base,
-            study_storage=storage_name(sweep.study_storage)
-            if sweep.study_storage
-            else earlier and earlier.study_storage,
+            study_storage=storage_name(sweep.study_storage) if sweep.study_storage else stored,
             trials=trials,
             limits=limits,
             tracking_uri=redact(tracking_uri),

@@ -21,6 +21,7 @@ _CODES = {
     "abs_threshold": forward.ABS_THRESHOLD,
     "topk": forward.TOPK,
 }
+_MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
@@ -62,7 +63,7 @@ class SparseTrainer:
         self._load_kernels()
 
     def run(self, draws: Tensor, paces: Tensor) -> Tensor:
-        self._threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+        self._threads = min(torch.get_num_threads(), _MOST_THREADS)
         numba.set_num_threads(self._threads)
         total = 0.0
         for draw, pace in zip(draws, paces.tolist(), strict=True):
