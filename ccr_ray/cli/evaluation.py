@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from ccr_ray.cli import options as shared
 from ccr_ray.cli.output import present, table
-from ccr_ray.errors import InputError
 from ccr_ray.evaluation.budgets import MAX_DRIFT, SEEDS, TRIALS
 from ccr_ray.options import DataOptions
 
@@ -90,10 +89,7 @@ def reproduce(
         str | None, Option("--concepts", metavar="FILE", help="Concept phrases, or their .npz.")
     ] = None,
     seeds: Seeds = SEEDS,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="Change a parameter of the paper's recipe."),
-    ] = None,
+    settings: shared.Settings = None,
     encoder: shared.Encoder = None,
     seed: shared.Seed = DataOptions.seed,
     val_fraction: shared.ValFraction = DataOptions.val_fraction,
@@ -113,7 +109,7 @@ def reproduce(
         drop_class_names=drop_class_names,
         address=address,
     )
-    changes = dict(map(_setting, settings or ()))
+    changes = shared.pairs(settings)
     from ccr_ray.workflows import reproduce as workflow
 
     present(
@@ -157,13 +153,6 @@ def audit(
         _describe_audit,
         as_json,
     )
-
-
-def _setting(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--set {text} has no value. Write NAME=VALUE, as in --set epochs=40.")
-    return name.strip(), value
 
 
 def _describe_comparison(result: Comparison) -> str:

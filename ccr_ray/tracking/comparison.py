@@ -37,13 +37,13 @@ def _record(
 ) -> str:
     experiment, verdict = experiment_id(client), comparison.verdict
     shared = {
-        "ccr.encoder": comparison.encoder or "unknown",
-        "ccr.data_fingerprint": comparison.data_fingerprint,
-        "ccr.concepts_fingerprint": comparison.concepts_fingerprint,
-    } | ({"ccr.notice": comparison.notice} if comparison.notice else {})
+        "encoder": comparison.encoder or "not named",
+        "data_fingerprint": comparison.data_fingerprint,
+        "concepts_fingerprint": comparison.concepts_fingerprint,
+    } | ({"notice": comparison.notice} if comparison.notice else {})
     tags = {
-        "ccr.kind": "comparison",
-        "ccr.verdict": verdict.words,
+        "kind": "comparison",
+        "verdict": verdict.words,
         "mlflow.note.content": markdown(comparison),
     }
     parent = str(client.create_run(experiment, tags=shared | tags, run_name=name).info.run_id)
@@ -53,9 +53,9 @@ def _record(
         params = {key: getattr(comparison, key) for key in _PARAMS}
         _log(client, parent, params, accuracies | {"beats_random": verdict.beats_random})
         for method, result in comparison.methods.items():
-            tags = {"ccr.kind": "method", "ccr.method": method, "mlflow.parentRunId": parent}
+            tags = {"kind": "method", "method": method, "mlflow.parentRunId": parent}
             if not isinstance(result, Measured):
-                tags["ccr.skipped"] = result.skipped
+                tags["skipped"] = result.skipped
             child = client.create_run(experiment, tags=shared | tags, run_name=method).info.run_id
             if isinstance(result, Measured):
                 _log(client, child, result.params, _metrics(method, result))

@@ -99,7 +99,7 @@ def test_mlflow_has_a_run_for_each_method_and_the_files(done):
     )
     logged = {run.info.run_name: run.data.metrics["test_accuracy"] for run in runs}
     assert logged == {name: method.test.accuracy for name, method in result.methods.items()}
-    marks = {(run.info.status, run.data.tags["ccr.notice"]) for run in (parent, *runs)}
+    marks = {(run.info.status, run.data.tags["notice"]) for run in (parent, *runs)}
     assert marks == {("FINISHED", LITE_NOTICE)}
     assert len(client.list_artifacts(result.mlflow_run_id)) == len(result.files)
 
