@@ -5,9 +5,9 @@ ENCODER ?= ViT-B-16-quickgelu:openai
 BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut
 PYTEST_ARGS ?=
 
-BIN := $(abspath $(VENV))/bin
+BIN := $(VENV)/bin
 CLUSTER := .cluster
-export PATH := $(BIN):$(abspath $(CLUSTER))/bin:$(PATH)
+export PATH := $(abspath $(BIN)):$(abspath $(CLUSTER))/bin:$(PATH)
 
 .PHONY: setup demo lint test test-slow setup-cluster test-cluster bench
 
@@ -25,6 +25,7 @@ $(VENV)/.ready: $(VENV)/.installed
 
 demo: setup
 	$(BIN)/ccr demo
+	@echo 'To use ccr in this shell, run: source $(BIN)/activate'
 
 lint: setup
 	$(BIN)/ruff check .
@@ -41,7 +42,7 @@ setup-cluster: setup $(CLUSTER)/.ready
 
 $(CLUSTER)/.ready: tests/cluster/programs.txt
 	@command -v micromamba >/dev/null || { echo 'This needs micromamba: https://mamba.readthedocs.io' >&2; exit 2; }
-	micromamba create --yes --quiet --prefix $(abspath $(CLUSTER)) --override-channels --channel conda-forge --file $<
+	micromamba create --yes --quiet --prefix '$(abspath $(CLUSTER))' --override-channels --channel conda-forge --file $<
 	touch $@
 
 test-cluster: setup-cluster

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,10 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def digest(self) -> str:
+        """Of which rows these are, and so equal however their vectors were computed."""
+        return hashlib.sha256(np.int64([self.positions, self.y]).tobytes()).hexdigest()[:32]
 
     def take(self, index: NDArray[np.int64] | slice) -> Rows:
         return Rows(self.x[index], self.y[index], self.positions[index])
@@ -59,6 +64,11 @@ class Carving:
     seed: int = 0
     val_fraction: float = 0.1
     train_fraction: float = 1.0
+    val_digest: str | None = None  # `Rows.digest` of the validation images that this gave
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("seed", "val_fraction", "train_fraction")}
 
 
 class Images(Protocol):

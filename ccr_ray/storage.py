@@ -8,6 +8,7 @@ import os
 import posixpath
 import re
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
@@ -125,9 +126,10 @@ class Location:
     def write_bytes(self, content: bytes) -> None:
         """Replace the file in one step: a reader, or a crash, sees all of the old or the new."""
         if not self.local:
-            # An object store publishes an object only when its upload is complete.
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(content)
+            # Arrow completes an upload that is dropped, with whatever it has so far. Ctrl-C lands
+            # only in the main thread, so in another it cannot leave an empty object.
+            with ThreadPoolExecutor(1) as apart:
+                apart.submit(self._upload, content).result()
             return
         self.parent.mkdir()
         partial = Path(self.path).with_name(f".{uuid.uuid4().hex}.partial")
@@ -163,6 +165,10 @@ class Location:
                 self.filesystem.delete_dir(self.path)
             elif self.exists():
                 self.filesystem.delete_file(self.path)
+
+    def _upload(self, content: bytes) -> None:
+        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            stream.write(content)
 
     def _kind(self) -> str:
         kind: str = self.filesystem.get_file_info(self.path).type.name

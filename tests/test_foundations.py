@@ -6,7 +6,7 @@ import pytest
 
 from ccr_ray.errors import InputError
 from ccr_ray.records import to_csv, to_json
-from ccr_ray.redaction import redact
+from ccr_ray.redaction import redact, without_password
 from ccr_ray.storage import Location
 
 
@@ -15,6 +15,9 @@ from ccr_ray.storage import Location
     [
         ("at postgresql://ccr:p@ss/w0rd@db:5432/x.", "at postgresql://db:5432/x."),
         ("s3://KEY:sec/ret@bucket/a", "s3://bucket/a"),
+        ("postgresql://ccr:it's9x@db/m", "postgresql://db/m"),
+        ("postgresql://ccr:12/ab@db/m", "postgresql://db/m"),
+        ("http://jane@corp:pw123@db/m", "http://db/m"),
         ("https://token@host/a", "https://host/a"),
         ("db://h/x?sslmode=on&password=abc&b=1", "db://h/x?sslmode=on&password=***&b=1"),
         ("http://host:5000/img@2x.png", "http://host:5000/img@2x.png"),
@@ -24,6 +27,18 @@ from ccr_ray.storage import Location
 def test_credentials_are_removed(text, expected, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wJalrXUtnFEMI")
     assert redact(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("uri", "expected"),
+    [
+        ("http://ccr:two words@h:5000", "http://h:5000"),
+        ("postgresql://jane@corp:1/2 @x@db/m", "postgresql://jane@corp@db/m"),
+        ("sqlite:////home/a@b/mlflow.db", "sqlite:////home/a@b/mlflow.db"),
+    ],
+)
+def test_a_kept_uri_has_no_password(uri, expected):
+    assert without_password(uri) == expected
 
 
 def test_a_location_hides_credentials_from_people_but_not_from_workers():

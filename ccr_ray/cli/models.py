@@ -122,6 +122,7 @@ def explain(
     plot: Annotated[
         str | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg or .pdf.")
     ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file.")] = False,
     encoder: o.Encoder = None,
     address: o.Address = None,
     as_json: o.Json = False,
@@ -140,6 +141,7 @@ def explain(
             versus=versus,
             without=without or (),
             plot=plot,
+            overwrite=overwrite,
             options=DataOptions(encoder=encoder, address=address),
         ),
         words.explanations,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ccr_ray.cli.output import table
-from ccr_ray.redaction import redact
+from ccr_ray.redaction import without_password
 from ccr_ray.tracking.uri import resolve
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def sweep(result: TuneResult) -> str:
         mlflow = f"not reached. Run `ccr sync {shlex.quote(result.out)}` when it is back."
     elif result.tracking_uri.startswith("http"):
         mlflow = f"run {result.mlflow_run_id} at {result.tracking_uri}"
-    elif result.tracking_uri == redact(resolve()):
+    elif result.tracking_uri == without_password(resolve()):
         mlflow = "run `ccr ui` to open it."
     else:
         mlflow = f"run `ccr ui --tracking-uri {shlex.quote(result.tracking_uri)}` to open it."

@@ -136,7 +136,7 @@ class _Listener(tune.Callback):
             record = dataclasses.replace(outcome.record, node=result["node"])
             self._bridge.guarded(lambda: search.finish(Finished(record, outcome.model)))
         else:
-            self._bridge.guarded(lambda: search.checkpoint(number).write_bytes(outcome))
+            self._bridge.guarded(lambda: search.advanced(number, outcome))
 
     def on_trial_error(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any

@@ -79,6 +79,11 @@ class Search:
     def checkpoint(self, number: int) -> Location:
         return self.folder / f"checkpoints/{number}"
 
+    def advanced(self, number: int, checkpoint: bytes) -> None:
+        """A trial that gets somewhere between crashes is not their cause."""
+        self.checkpoint(number).write_bytes(checkpoint)
+        self._crashes.pop(number, None)
+
     def crashed(self, number: int, cause: str) -> None:
         """The trial's worker died. It runs again, unless it keeps killing them."""
         self._crashes[number] += 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
+import torch
 
 from ccr_ray.errors import CCRError
 from ccr_ray.method.config import TrainConfig
@@ -41,7 +42,7 @@ class Finished:
 
 
 class Trial:
-    """Any exception ends it as failed, so only the death of its process looks like a crash."""
+    """An exception ends it as failed. Only the loss of its process or device is a crash."""
 
     def __init__(
         self, order: Order, data: TrainingSet, problem: Problem, checkpoint: bytes | None = None
@@ -60,6 +61,8 @@ class Trial:
             state = self._train(started + seconds)
             if state == "complete" and self._training:
                 model = pack(self._training.model())
+        except (torch.AcceleratorError, torch.OutOfMemoryError):
+            raise  # The device may stay broken for this process, so the trial gets another.
         except Exception as cause:
             known = isinstance(cause, CCRError)
             state, error = "failed", redact(str(cause) if known else repr(cause))

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from ccr_ray.redaction import redact
+from ccr_ray.redaction import redact, without_password
 from ccr_ray.storage import Location
 from ccr_ray.sweep.header import Header
 from ccr_ray.sweep.record import TrialRecord
@@ -43,7 +43,7 @@ class Follower:
         self.update(self._records)
         self._urgent.set()
         since = time.monotonic()
-        while self._tried < self._asked and not self._stuck:
+        while self._tried < self._asked and not (self._stuck or self._closed):
             if time.monotonic() - max(since, self._answered_at) > patience:
                 self._stuck = True
                 self._warn("it does not answer")
@@ -100,9 +100,10 @@ class Follower:
 
     def _warn(self, cause: str) -> None:
         if not self._failing:
+            shown = without_password(self._uri)
             log.warning(
                 "Cannot write to MLflow at %s: %s. Nothing is lost: `ccr sync %s` fills it in.",
-                redact(self._uri),
-                redact(cause).partition("\n")[0][:200].rstrip("."),
+                shown,
+                redact(cause.replace(self._uri, shown)).partition("\n")[0][:200].rstrip("."),
                 self._folder,
             )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import sys
+import tempfile
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -39,13 +41,7 @@ def export_model(model_folder: Path, target: Path) -> None:
 
 def register(client: MlflowClient, run_id: str, name: str, model: Model) -> int:
     """The version of `name` that is this run's model. The same model again gets no new one."""
-    source = f"{client.get_run(run_id).info.artifact_uri}/model"
     digest = hashlib.sha256(pack(model).weights).hexdigest()
-    # MLflow registers a broken model with only a warning, so it has to answer first.
-    probe = model.text_vectors[:1].numpy()
-    answer = mlflow.pyfunc.load_model(source).predict(probe)[0]
-    if not np.isclose(answer["logit"], model.logits(probe).max().item(), atol=1e-4):
-        raise CCRError(f"The model in run {run_id} is not the chosen one. Run `ccr sync`.")
     try:
         client.create_registered_model(name)
     except MlflowException as error:
@@ -54,6 +50,20 @@ def register(client: MlflowClient, run_id: str, name: str, model: Model) -> int:
     for known in client.search_model_versions(f"run_id = '{run_id}'"):
         if known.name == name and known.tags.get("weights_sha256") == digest:
             return int(known.version)
+    # A version only points at its files, and `model` is replaced when the sweep chooses again.
+    lasting = f"registered/{digest[:16]}"
+    with tempfile.TemporaryDirectory(prefix="ccr-register-") as scratch:
+        copy = client.download_artifacts(run_id, "model", scratch)
+        client.log_artifacts(run_id, copy, lasting)
+        # MLflow registers a broken model with only a warning, so it has to answer first.
+        probe, paths = model.text_vectors[:1].numpy(), list(sys.path)
+        try:
+            answer = mlflow.pyfunc.load_model(copy).predict(probe)[0]
+        finally:
+            sys.path[:] = paths  # Loading puts the model's own copy of ccr-ray first.
+    if not np.isclose(answer["logit"], model.logits(probe).max().item(), atol=1e-4):
+        raise CCRError(f"The model in run {run_id} is not the chosen one. Run `ccr sync`.")
+    source = f"{client.get_run(run_id).info.artifact_uri}/{lasting}"
     created = client.create_model_version(
         name, source, run_id, {"weights_sha256": digest}, description=model.encoder.notice
     )

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from ccr_ray.errors import CCRError, InputError
-from ccr_ray.redaction import redact
+from ccr_ray.redaction import without_password
 from ccr_ray.tracking.uri import artifact_folder, resolve
 
 _SECONDS_TO_START = 120
@@ -31,7 +31,7 @@ def ui(tracking_uri: str | None = None, *, port: int = 5000) -> Iterator[Page]:
     """The UI on loopback, for the length of the block."""
     uri = resolve(tracking_uri)
     if uri.startswith("http"):
-        yield Page(redact(uri), redact(uri), server=False)
+        yield Page(without_password(uri), without_password(uri), server=False)
         return
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -50,7 +50,9 @@ def ui(tracking_uri: str | None = None, *, port: int = 5000) -> Iterator[Page]:
     with subprocess.Popen(command, env=os.environ | settings, stdout=2) as server:
         try:
             _await(server, address)
-            yield Page(f"{address}/#/experiments/{experiment}/runs", redact(uri), server=True)
+            yield Page(
+                f"{address}/#/experiments/{experiment}/runs", without_password(uri), server=True
+            )
         finally:
             server.terminate()
 

@@ -46,20 +46,34 @@ def check_split(split: str | None) -> None:
         raise InputError(f"There is no split {split!r}. {suggest(split, SPLITS)}")
 
 
-def parts_of(model: Model, data: EmbeddedData, split: str | None) -> list[Part]:
+def parts_of(
+    model: Model, data: EmbeddedData, split: str | None, *, labelled: bool = False
+) -> list[Part]:
     """`val` and `test` mean what they meant in training. The default is `test`, or else all."""
     splits = data.splits
-    held_out = "test" if "test" in splits else "val" if "val" in splits else None
+    named = [name for name in ("test", "val") if name in splits]
+    if labelled:  # As in training, a test split without labels gives way to val.
+        named = [name for name in named if (splits[name].y != UNLABELLED).any()]
+    held_out = next(iter(named), None)
     if split == "all" or (split is None and held_out is None):
         return [Part(name, rows) for name, rows in splits.items()]
     if split in (None, "test") and held_out:
         return [Part("test", splits[held_out])]
     if split == "val" and "train" in splits and (splits["train"].y != UNLABELLED).any():
-        carving = dataclasses.asdict(model.carving)
-        return [Part("val", arrange(dict(splits), groups=data.groups, **carving)[1])]
+        val = arrange(dict(splits), groups=data.groups, **model.carving.settings)[1]
+        warn_of_other_val(model, val)
+        return [Part("val", val)]
     if split not in splits:
         raise InputError(f"The data has no {split} images. It has: {', '.join(splits)}.")
     return [Part(split, splits[split])]
+
+
+def warn_of_other_val(model: Model, val: Rows) -> None:
+    if model.carving.val_digest not in (None, val.digest()):
+        log.warning(
+            "This data is not what the model was trained on, so its validation split is another. "
+            "If the model learnt from some of these images, its figures on them are too good."
+        )
 
 
 def in_model_classes(model: Model, classes: Sequence[str], rows: Rows) -> Rows:
@@ -83,8 +97,6 @@ def in_model_classes(model: Model, classes: Sequence[str], rows: Rows) -> Rows:
 
 def problem_of(model: Model, data: Where, options: DataOptions) -> Problem:
     """DATA split as it was for the model's training, with the model's own concepts."""
-    carved = dataclasses.replace(
-        options, drop_class_names=False, **dataclasses.asdict(model.carving)
-    )
+    carved = dataclasses.replace(options, drop_class_names=False, **model.carving.settings)
     listed = ConceptList(tuple(model.concepts), model.text_vectors.numpy(), model.encoder.spec, ())
     return pose(data, listed, model_side(model), carved)

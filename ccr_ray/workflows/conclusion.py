@@ -25,7 +25,7 @@ from ccr_ray.report.html import Report, write_report
 from ccr_ray.report.portrait import portray
 from ccr_ray.storage import Location
 from ccr_ray.sweep import folder as files
-from ccr_ray.sweep.control import control_outcome
+from ccr_ray.sweep.control import control_job, control_outcome
 from ccr_ray.sweep.front import Objectives, hypervolume
 from ccr_ray.sweep.header import FORMAT_VERSION, Header
 from ccr_ray.sweep.record import TrialRecord, count_states
@@ -71,7 +71,7 @@ def conclude(
     model = load_model(model_folder(folder, trial.number))
     save_model(model, folder / files.MODEL)
     outcome = assess(model, problem.val)[1]
-    verdict = _verdict(folder, header, trial.number, model, outcome, problem, cluster)
+    verdict = _verdict(folder, header, trial, model, outcome, problem, cluster)
     audits = audit_concepts(model, problem.val, labels)
     write_audit(audits, folder / files.AUDIT, notice)
     test = score_on_test(model, problem.test, folder, trial.number, "tune")
@@ -138,7 +138,7 @@ def publish(
 def _verdict(
     folder: Location,
     header: Header,
-    trial: int,
+    trial: TrialRecord,
     model: Model,
     outcome: Outcome,
     problem: Problem,
@@ -146,15 +146,15 @@ def _verdict(
 ) -> Verdict:
     """It costs a training, so it is kept for as long as the same trial is chosen."""
     file = folder / files.CONTROL
-    if file.is_file() and (kept := json.loads(file.read_bytes()))["trial"] == trial:
+    if file.is_file() and (kept := json.loads(file.read_bytes()))["trial"] == trial.number:
         return Verdict(**kept["verdict"] | {"interval": tuple(kept["verdict"]["interval"])})
     log.info("Training the chosen settings on random directions, as a control.")
-    job = (model.params, model.seed)
+    job = control_job(model, trial.val.ael)
     if cluster and cluster.is_remote:
         control = cluster.run(control_outcome, [job])[0]
     else:
         control = control_outcome(TrainingSet.of(problem), problem, job)
     balanced = header.space.objectives[0] == "balanced_accuracy"
     verdict = judge([outcome], [control], balanced=balanced, split="val")
-    write_json(file, {"trial": trial, "verdict": verdict})
+    write_json(file, {"trial": trial.number, "verdict": verdict})
     return verdict

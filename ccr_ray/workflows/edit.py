@@ -22,7 +22,7 @@ from ccr_ray.options import DataOptions
 from ccr_ray.problem import Concepts, EncoderId
 from ccr_ray.records import write_json
 from ccr_ray.storage import Location, Where
-from ccr_ray.workflows.applying import in_model_classes, model_side, problem_of
+from ccr_ray.workflows.applying import in_model_classes, model_side, problem_of, warn_of_other_val
 from ccr_ray.workflows.handover import claim, hand_over
 from ccr_ray.workflows.pairing import Side, pair
 from ccr_ray.workflows.train import run_to_end
@@ -79,6 +79,7 @@ def edit(
     concepts, added = _edited(original, removed, reworded, add, add_from, options)
 
     problem = problem_of(original, data, options)
+    warn_of_other_val(original, problem.val)
     if set(problem.classes) != set(original.classes):
         odd = sorted(set(problem.classes) ^ set(original.classes))
         raise InputError(f"The data and the model differ in their classes: {some(odd)}.")

@@ -38,6 +38,7 @@ def explain(
     versus: str | None = None,
     without: Sequence[str] = (),
     plot: Where | None = None,
+    overwrite: bool = False,
     options: DataOptions | None = None,
 ) -> Explanations:
     """Explain `images`, or `rows` (from 0) of a split of `data`: by default its test split."""
@@ -48,8 +49,8 @@ def explain(
     picture = None if plot is None else Location.of(plot)
     if picture and picture.suffix not in _PLOT_FORMATS:
         raise InputError(f"--plot {picture} must end in one of {', '.join(_PLOT_FORMATS)}.")
-    if picture and picture in map(Location.of, files):
-        raise InputError(f"--plot {picture} would overwrite an image. Choose another name.")
+    if picture and picture.exists() and not overwrite:
+        raise InputError(f"{picture} exists. Choose another --plot, or pass --overwrite.")
     if picture and len(files or rows) > _MOST_PLOTTED:
         raise InputError(f"--plot draws at most {_MOST_PLOTTED} images. Give fewer.")
     loaded = load_model(model)

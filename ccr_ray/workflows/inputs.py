@@ -114,7 +114,9 @@ def pose(
         data_fingerprint=fingerprint,
         concepts_fingerprint=sources.fingerprint_of(listed.names, *given),
         class_vectors=class_vectors,
-        carving=Carving(options.seed, options.val_fraction, options.train_fraction),
+        carving=Carving(
+            options.seed, options.val_fraction, options.train_fraction, splits["val"].digest()
+        ),
     )
 
 

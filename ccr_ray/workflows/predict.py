@@ -52,7 +52,7 @@ def evaluate(
     check_split(split)
     loaded = load_model(model)
     embedded = open_for(loaded, data, options or DataOptions())
-    parts = parts_of(loaded, embedded, split)
+    parts = parts_of(loaded, embedded, split, labelled=True)
     rows = in_model_classes(loaded, embedded.classes, joined(parts))
     metrics = dataclasses.asdict(assess(_on_best_device(loaded), rows)[0])
     name = split or ("test" if parts[0].split == "test" else "all")

@@ -9,10 +9,11 @@ import os
 from dataclasses import dataclass
 
 from ccr_ray.errors import CCRError, InputError
+from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
 from ccr_ray.problem import Problem
 from ccr_ray.records import write_json
-from ccr_ray.redaction import redact
+from ccr_ray.redaction import without_password
 from ccr_ray.storage import Location, Where
 from ccr_ray.sweep.folder import SUMMARY, write_tables
 from ccr_ray.sweep.front import Objectives, Point, hypervolume, is_candidate, pareto_front
@@ -23,6 +24,7 @@ from ccr_ray.sweep.search import model_folder
 from ccr_ray.sweep.space import Limits
 from ccr_ray.sweep.study import Study
 from ccr_ray.tracking import uri
+from ccr_ray.workflows.applying import problem_of
 from ccr_ray.workflows.choice import Choice, FrontMember, front_members, pick, score_on_test
 from ccr_ray.workflows.handover import claim, hand_over
 
@@ -89,14 +91,18 @@ def sync(
         follower.update(records)
         synced = follower.wait()
         if synced and (sweep / SUMMARY).is_file():
-            where = {"mlflow_run_id": follower.run_id, "tracking_uri": redact(target)}
+            where = {"mlflow_run_id": follower.run_id, "tracking_uri": without_password(target)}
             write_json(sweep / SUMMARY, json.loads((sweep / SUMMARY).read_bytes()) | where)
             synced = follower.conclude()
         else:
             follower.abandon("KILLED")
     if not (synced and follower.run_id):
-        raise CCRError(f"MLflow at {redact(target)} is not in step. Check it, or --tracking-uri.")
-    return SyncResult(len(records), follower.run_id, redact(target), header.encoder.notice)
+        raise CCRError(
+            f"MLflow at {without_password(target)} is not in step. Check it, or --tracking-uri."
+        )
+    return SyncResult(
+        len(records), follower.run_id, without_password(target), header.encoder.notice
+    )
 
 
 def select(
@@ -129,7 +135,9 @@ def select(
         raise InputError(f"The sweep manages {Location.of(out)} itself. Choose another --out.")
     model = load_model(model_folder(sweep, chosen.number))
     target = claim(out, overwrite=overwrite)
-    problem = _sweeps_problem(header, data, model_folder(sweep, chosen.number))
+    if data is None:
+        hand_over(model, None, target)  # Reading the data may take long, or fail.
+    problem = _sweeps_problem(header, data, model)
     hand_over(model, problem.val if problem else None, target)
     test = score_on_test(model, problem.test if problem else None, sweep, chosen.number, "select")
     notice = header.encoder.notice
@@ -152,16 +160,14 @@ def _member(records: list[TrialRecord], objectives: Objectives, number: int) -> 
     raise InputError(f"Trial {number} {reason}. The front: {', '.join(map(str, sorted(front)))}.")
 
 
-def _sweeps_problem(header: Header, data: Where | None, model: Location) -> Problem | None:
+def _sweeps_problem(header: Header, data: Where | None, model: Model) -> Problem | None:
     """The sweep's own splits, or None with a warning if its data is no longer as it was."""
-    from ccr_ray.workflows.applying import problem_of
-
     options = dataclasses.replace(header.options, encoder=header.encoder.spec)
     try:
-        problem = problem_of(load_model(model), data or header.data, options)
+        problem = problem_of(model, data or header.data, options)
         if problem.data_fingerprint != header.data_fingerprint:
             raise InputError(f"{Location.of(data or header.data)} is not the data of this sweep.")
-    except InputError as error:
+    except (InputError, OSError) as error:
         if data:
             raise
         log.warning("%s The model is saved with no test score or audit: see --data.", error)

@@ -18,7 +18,7 @@ from ccr_ray.evaluation.concept_labels import ConceptLabels, read_concept_labels
 from ccr_ray.options import DataOptions, SweepOptions
 from ccr_ray.problem import Problem
 from ccr_ray.progress import progress
-from ccr_ray.redaction import redact
+from ccr_ray.redaction import without_password
 from ccr_ray.storage import Location, Where
 from ccr_ray.sweep.folder import OUTPUTS, SUMMARY, write_tables
 from ccr_ray.sweep.header import HEADER, Header
@@ -99,7 +99,7 @@ def tune(
             study_storage=storage_name(sweep.study_storage) if sweep.study_storage else stored,
             trials=trials,
             limits=limits,
-            tracking_uri=redact(tracking_uri),
+            tracking_uri=without_password(tracking_uri),
         )
         # The study comes first, so a header never stands for one that was not made.
         study = Study(folder, header, sweep.study_storage, create=earlier is None)
@@ -131,11 +131,11 @@ def _drive(
 
     folder, records = search.folder, search.study.records
     cluster = _cluster(search, problem, sweep, ray) if search.wants_more else None
+    (folder / SUMMARY).remove()  # Its presence says that the folder is a finished whole.
     follower = Follower(tracking_uri, folder, header)
     try:
         follower.update(records)
         if cluster:
-            (folder / SUMMARY).remove()  # Its presence says that the sweep has finished.
             _search(search, header, cluster, follower.update)
         search.tidy()
         write_tables(folder, header, records)

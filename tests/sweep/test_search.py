@@ -9,9 +9,13 @@ import torch
 from optuna.storages.journal import JournalFileBackend
 
 from ccr_ray.errors import CCRError, InputError
+from ccr_ray.method.config import recipe
+from ccr_ray.method.model import assess
+from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.options import DataOptions
 from ccr_ray.storage import Location
+from ccr_ray.sweep.control import control_job, control_outcome
 from ccr_ray.sweep.front import Point
 from ccr_ray.sweep.lock import is_driven, sole_driver
 from ccr_ray.sweep.plan import Plan
@@ -146,3 +150,19 @@ def test_a_header_survives_writing_and_a_newer_one_is_refused(tmp_path):
     (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(InputError, match="Upgrade ccr-ray"):
         type(written).read(folder)
+
+
+def test_crashes_between_checkpoints_never_fail_a_trial(driver):
+    search = driver(1)
+    for _ in range(10):
+        number = search.next_order().number
+        search.advanced(number, b"progress")
+        search.crashed(number, "pre-empted")
+    assert search.study.records == []
+
+
+def test_the_control_is_not_silenced_by_a_threshold_meant_for_real_concepts(problem):
+    data = TrainingSet.of(problem)
+    model = fit(data, problem.concepts, recipe("paper", threshold=0.7, dispersion=1))
+    job = control_job(model, assess(model, problem.val)[0].ael)
+    assert control_outcome(data, problem, job).accuracy > 0.4  # Chance is 0.2.

@@ -88,6 +88,8 @@ def test_a_file_and_its_row_have_one_explanation(base, trained, image, tmp_path)
     total = sum(part.contribution for part in by_file.concepts) + by_file.bias
     assert total == pytest.approx(by_file.logit, abs=1e-5)
     assert Image.open(plot).format == "PNG"
+    with pytest.raises(InputError, match="--overwrite"):
+        ccr_ray.explain(trained.model, image, plot=image)
 
 
 @pytest.mark.parametrize(
@@ -171,3 +173,20 @@ def test_a_served_model_takes_each_form_of_request(trained, image):
         with pytest.raises(MlflowException) as refusal:
             responder.answer(request)
         assert refusal.value.get_http_status_code() == 400
+
+
+def test_changed_data_warns_that_validation_is_another_split(base, trained, tmp_path, caplog):
+    ccr_ray.evaluate(trained.model, base / "images", split="val")
+    assert "too good" not in caplog.text
+    fewer = shutil.copytree(base / "images", tmp_path / "images")
+    next((fewer / "train/dog").iterdir()).unlink()
+    ccr_ray.evaluate(trained.model, fewer, split="val")
+    assert "too good" in caplog.text
+
+
+def test_val_stands_in_for_a_test_split_without_labels(tmp_path):
+    data, concepts = synthetic.write(tmp_path, sizes=(200, 70, 30))
+    np.savez(data, **{key: v for key, v in np.load(data).items() if key != "test_y"})
+    trained = ccr_ray.train(data, concepts=concepts, out=tmp_path / "m", settings=QUICK)
+    evaluated = ccr_ray.evaluate(trained.model, data)
+    assert (evaluated.images, evaluated.accuracy) == (70, trained.test.accuracy)

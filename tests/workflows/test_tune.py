@@ -159,3 +159,16 @@ def test_select_says_when_nothing_fits_or_a_model_was_not_kept(result, copy, tmp
         ccr_ray.select(copy, out=tmp_path / "other", trial=off)
     with pytest.raises(InputError, match="--overwrite"):
         ccr_ray.select(copy, out=tmp_path / "model")
+
+
+def test_a_registered_version_outlives_a_new_choice(base, tune, copy, tmp_path):
+    uri, x = f"sqlite:///{tmp_path}/registry.db", np.load(base / "data.npz")["val_x"][:1]
+    logits = []
+    for number, most in enumerate((2, 10), 1):
+        chosen = tune(copy, uri=uri, max_concepts=most, register="shapes")
+        assert chosen.registered == f"models:/shapes/{number}"
+        logits.append(ccr_ray.load_model(copy).logits(x).max().item())
+    assert logits[0] != logits[1]
+    for number, logit in enumerate(logits, 1):
+        source = mlflow_runs(copy)[0].get_model_version("shapes", str(number)).source
+        assert mlflow.pyfunc.load_model(source).predict(x)[0]["logit"] == pytest.approx(logit)
