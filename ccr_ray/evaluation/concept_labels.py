@@ -34,12 +34,24 @@ _LONG = _IMAGE | {
     "concept": ("concept", "concept_name", "concepts", "phrase", "attribute", "attribute_name"),
     "present": ("present", "is_present", "shown", "shows", "value", "label"),
 }
-_OTHER_COLUMNS = ("class", "class_name", "label", "split", "note", "notes", "comment", "comments")
-_SHOWN, _ABSENT, _BLANK = 1, 0, -1
+_OTHER_COLUMNS = (
+    "class",
+    "class_name",
+    "label",
+    "split",
+    "note",
+    "notes",
+    "comment",
+    "comments",
+    "remark",
+    "remarks",
+)
+_SHOWN, _ABSENT, _BLANK, _UNKNOWN = 1, 0, -1, -2
 _MARKS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "x", "✓", "present"), _SHOWN),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", "absent"), _ABSENT),
-    **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none", "?"), _BLANK),
+    **dict.fromkeys(("true", "t", "yes", "y", "x", "✓", "present"), _SHOWN),
+    **dict.fromkeys(("false", "f", "no", "n", "absent"), _ABSENT),
+    **dict.fromkeys(("na", "n/a", "#n/a", "nan", "null", "none", "?"), _UNKNOWN),
+    "": _BLANK,
 }
 
 _Cells = tuple[int, NDArray[np.int64], NDArray[np.int64]]  # a concept, table rows, their marks
@@ -84,7 +96,7 @@ class LabelTable:
             log.info("%s of the %s labelled images are validation images.", used.sum(), len(used))
         marks = self.marks[used]
         # In a table that never marks a concept as absent, whatever is not marked is absent.
-        known = (marks != _BLANK) | (self.marks != _ABSENT).all()
+        known = marks != _UNKNOWN if (self.marks != _ABSENT).all() else marks >= _ABSENT
         return ConceptLabels(positions[used], self.concepts, marks == _SHOWN, known)
 
 
@@ -113,7 +125,8 @@ def read_label_table(where: Where, names: Sequence[str]) -> LabelTable:
     images, image_of_row = _distinct(paths)
     marks = np.full((len(images), len(columns)), _BLANK, np.int8)
     for at, (concept, rows, values) in enumerate(columns):
-        rows, values = rows[values != _BLANK], values[values != _BLANK]
+        marks[image_of_row[rows[values == _UNKNOWN]], at] = _UNKNOWN
+        rows, values = rows[values >= _ABSENT], values[values >= _ABSENT]
         marks[image_of_row[rows], at] = values
         if (clash := marks[image_of_row[rows], at] != values).any():
             row = rows[clash][0]
@@ -184,12 +197,21 @@ def _concepts(written: Sequence[str], names: Sequence[str], places: Sequence[str
 def _marks(table: Table, column: str) -> NDArray[np.int64]:
     written, codes = _distinct(table.columns[column])
     for text, row in zip(written, _first_rows(codes), strict=True):
-        if text.casefold() not in _MARKS:
+        if _mark(text) is None:
             raise InputError(
                 f"{table.place(row)}, {column}: {text!r} does not say whether the image shows the "
                 "concept. Write 1 or 0, or leave the cell empty."
             )
-    return np.array([_MARKS[text.casefold()] for text in written], np.int64)[codes]
+    return np.array([_mark(text) for text in written], np.int64)[codes]
+
+
+def _mark(text: str) -> int | None:
+    if text.casefold() in _MARKS:
+        return _MARKS[text.casefold()]
+    try:
+        return {0.0: _ABSENT, 1.0: _SHOWN}.get(float(text.replace(",", ".")))
+    except ValueError:
+        return None
 
 
 def _positions(

@@ -60,6 +60,11 @@ def test_a_table_that_marks_absence_leaves_the_rest_unknown(tmp_path):
     assert read(tmp_path, f"image,red beak,label\n{A},1,\n{B},,0\n") == expected
 
 
+def test_a_mark_of_unknown_is_never_taken_as_absent(tmp_path):
+    found = read(tmp_path, f"image,red beak,label,Remarks\n{A},1E+00,,fine\n{B},n/a,1.0,\n")
+    assert found == {(10, "red beak"): True, (10, "label"): False, (11, "label"): True}
+
+
 def test_an_image_listed_without_a_concept_shows_none(tmp_path):
     found = read(tmp_path, f"image,concept\n{A},red beak\n{B},\n")
     assert found == {(10, "red beak"): True, (11, "red beak"): False}
