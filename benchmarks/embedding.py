@@ -5,12 +5,9 @@ Run as `python -m benchmarks.embedding`. Ratios are within one run, on JPEGs tha
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -24,6 +21,7 @@ from safetensors.torch import save_file
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
+from benchmarks.footprint import peak_bytes
 from ccr_ray.cli.output import table
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.embedding.encoders import Encoder, best_device, load_encoder
@@ -108,31 +106,12 @@ def write_quick_clip(folder: Path) -> str:
     return f"local-dir:{folder}"
 
 
-def peak_memory(folder: Path, spec: str) -> tuple[float, float]:
-    """Of a `ccr embed` and of all its processes, in MB, counting shared pages once (PSS)."""
-    import ray  # noqa: F401  Puts the psutil that Ray bundles on the path.
-
-    # isort: split
-    import psutil
-
-    command = ["-m", "ccr_ray", "embed", str(folder), "--out", f"{folder}-store", "--encoder", spec]
-    driver = psutil.Popen([sys.executable, *command], stdout=subprocess.DEVNULL)
-    own = everything = 0
-    while driver.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            sizes = [p.memory_full_info().pss for p in (driver, *driver.children(recursive=True))]
-            own, everything = max(own, sizes[0]), max(everything, sum(sizes))
-        time.sleep(0.5)
-    if driver.returncode:
-        raise SystemExit("ccr embed failed.")
-    return own / _MEGABYTE, everything / _MEGABYTE
-
-
 def memory(scratch: Path, counts: tuple[int, int]) -> None:
     spec, peaks = write_quick_clip(scratch / "clip"), []
     for count in counts:
         folder = write_jpegs(scratch / f"small{count}", count, 64)
-        peaks.append((*peak_memory(folder, spec), read_manifest(folder).table.nbytes / _MEGABYTE))
+        sizes = peak_bytes("embed", folder, "--out", f"{folder}-store", "--encoder", spec)
+        peaks.append([size / _MEGABYTE for size in (*sizes, read_manifest(folder).table.nbytes)])
     rows = [[f"{n:,}", *(f"{x:.0f}" for x in peak)] for n, peak in zip(counts, peaks, strict=True)]
     print(table(["images", "driver MB", "all processes MB", "manifest MB"], rows))
     print(f"Peak of all processes, large over small: {peaks[1][1] / peaks[0][1]:.2f}")

@@ -7,9 +7,6 @@ import subprocess
 import sys
 import time
 
-import ray  # noqa: F401  Puts the psutil that Ray bundles on the path.
-
-# isort: split
 import psutil
 
 

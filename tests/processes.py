@@ -7,9 +7,6 @@ import textwrap
 import time
 from contextlib import contextmanager
 
-import ray  # noqa: F401  Puts the psutil that Ray bundles on the path.
-
-# isort: split
 import psutil
 
 

@@ -91,7 +91,7 @@ def _start_embedded(stack: ExitStack) -> None:
 
 def _guard_agents(stack: ExitStack, folder: Path) -> None:
     """Ray's servers die with a killed driver, but its agents linger. A watchdog ends those."""
-    import psutil  # Ray bundles it.
+    import psutil
     from ray._private import ray_constants, worker
 
     assert worker._global_node is not None

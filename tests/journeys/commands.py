@@ -10,8 +10,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from tests.cluster.waiting import answers, free_port, until
-from tests.processes import descendants, psutil, survivors
+from tests.processes import descendants, survivors
 
 ROOT = Path(__file__).parents[2]
 # As after `source .venv/bin/activate`.
