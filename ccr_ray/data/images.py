@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,6 +28,8 @@ from ccr_ray.storage import Location
 
 # An encoded file, or the pixels themselves where a container stores those.
 Stored = bytes | NDArray[np.uint8]
+
+_REQUESTS_AT_ONCE = 16
 
 
 class Container(Protocol):
@@ -79,6 +83,21 @@ class ImageReader:
             if isinstance(found, bytes):
                 _check_length(len(found))
             return _read_file(found) if isinstance(found, Location) else found
+
+    def ahead(self, rows: Sequence[Mapping[str, Any]]) -> Iterator[Callable[[], Stored]]:
+        """For each row, a call that does what `stored` does.
+
+        An object store takes longer to answer than an image takes to decode, so its files are
+        asked for several at a time. Unlike a container's images, they share no state.
+        """
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            for at in range(0, len(rows), _REQUESTS_AT_ONCE):
+                yield from [
+                    pool.submit(self.stored, row).result
+                    if self.root.scheme and row.get("kind", "file") == "file"
+                    else functools.partial(self.stored, row)
+                    for row in rows[at : at + _REQUESTS_AT_ONCE]
+                ]
 
     def close(self) -> None:
         if self._container is not None:

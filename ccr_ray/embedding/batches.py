@@ -83,10 +83,10 @@ def decode(rows: pa.Table, reader: ImageReader, preprocessing: Preprocessing) ->
         decoding=np.zeros(count),
         pixels=np.zeros((count, preprocessing.height, preprocessing.width, 3), np.uint8),
     )
-    for at, row in enumerate(rows.to_pylist()):
+    for at, read in enumerate(reader.ahead(rows.to_pylist())):
         began = time.perf_counter()
         try:
-            stored = reader.stored(row)
+            stored = read()
             batch["digest"][at] = np.frombuffer(_digest(stored), np.uint8)
             batch["pixels"][at] = preprocessing.pixels(_picture(stored))
         except RejectedImage as error:
