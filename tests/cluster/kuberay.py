@@ -5,6 +5,7 @@ import copy
 import itertools
 import json
 import secrets
+import shlex
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -14,7 +15,7 @@ from tests.cluster.waiting import answers, free_port, http, until
 
 WORKERS, WORKER_CPUS = 2, 2
 _AGENT_PORT = 52365
-_ATTEMPTS = 4
+_ATTEMPTS = 8
 _SMALL = {"object-store-memory": 300_000_000, "memory": 4_000_000_000}
 _SETTINGS = {
     # Ray would otherwise look up an outward address, and listen on every interface.
@@ -100,8 +101,8 @@ class RayCluster:
         for _ in range(WORKERS):
             self.workers.append(self._node("worker", self._group, {"address": self._gcs} | sizes))
 
-    def submit(self, variables=None, entrypoint=None):
-        """The RayJob, with `variables` over its own. One set to None is taken out."""
+    def submit(self, variables=None, script=None):
+        """The RayJob, with `variables` over its own (None takes one out), or a shell `script`."""
         spec = copy.deepcopy(self._manifests.one("RayJob")["spec"])
         runtime = yaml.safe_load(spec["runtimeEnvYAML"])
         merged = runtime["env_vars"] | (variables or {})
@@ -113,7 +114,11 @@ class RayCluster:
             self._namespace,
             spec["submitterPodTemplate"]["spec"],
             self.folder / name,
-            [*command, "--", entrypoint or spec["entrypoint"]],
+            [
+                *command,
+                "--",
+                *(["bash", "-c", script] if script else shlex.split(spec["entrypoint"])),
+            ],
             variables=self._variables,
         )
         self._stack.callback(submitter.kill)

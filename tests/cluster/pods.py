@@ -78,6 +78,7 @@ class Pod:
         programs = Path(shutil.which("bwrap")).parent
         self._environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._environment["PATH"] = f"{Path(sys.executable).parent}:{programs}:/usr/bin:/bin"
+        self._environment["AWS_EC2_METADATA_DISABLED"] = "true"
         self._workdir = "/"
         if "ccr-ray" in container["image"]:
             self._environment |= image_environment()

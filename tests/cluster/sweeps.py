@@ -11,6 +11,7 @@ from tests.cluster.services import BUCKET
 
 # Epochs of two batches, by the trainer that no new pod has to compile first.
 CHEAP = "min_batches=2 trainer=plain"
+TRIAL_ACTOR = "ResourceTrainable"  # the class in which Tune wraps a trial's
 
 
 def job_variables(manifests):
@@ -56,9 +57,10 @@ class Sweep:
 
 
 def everything_written(services, *clusters):
-    """Name -> content: the logs of Ray's and the services' pods, both databases, and S3."""
+    """Name -> content: the pods' logs, both databases, and S3."""
     logs = [file for cluster in clusters for file in cluster.folder.glob("*/output.log")]
-    logs += [pod.folder / "output.log" for pod in services.pods.values()]
+    # Not SeaweedFS's, which names the id of its own access key.
+    logs += [services.pods[name].folder / "output.log" for name in ("mlflow", "postgres")]
     for cluster in clusters:
         logs += cluster.folder.glob("*/tmp/ray/session_2*/logs/**/*")
     written = {str(file): file.read_bytes() for file in logs if file.is_file()}

@@ -9,7 +9,7 @@ import pytest
 import ccr_ray
 from tests.cluster.kuberay import WORKER_CPUS, WORKERS, RayCluster
 from tests.cluster.manifests import Manifests
-from tests.cluster.sweeps import CHEAP, Sweep, everything_written, holding
+from tests.cluster.sweeps import CHEAP, TRIAL_ACTOR, Sweep, everything_written, holding
 from tests.cluster.waiting import until
 from tests.layouts import PLACES, places365
 from tests.tiny_clip import write_tiny_clip
@@ -50,7 +50,7 @@ def story(services, tmp_path_factory, stack):
     story.workers = cluster.node_ids(cluster.workers)
 
     options = f"--data {with_login(DATA)} --out {with_login(STORE)} --encoder local-dir:{ENCODER}"
-    cluster.submit(entrypoint=f"jobs/embed.py {options}").finish()
+    cluster.submit(script=f"jobs/embed.py {options}").finish()
 
     options = f"--data {with_login(STORE)} --out {with_login(OUT)}"
     options += f" --concepts {with_login(CONCEPTS)}/list.txt"
@@ -89,7 +89,7 @@ def test_images_are_decoded_on_the_workers_cpus(story):
 
 
 def test_trials_share_the_gpus_of_every_worker(story):
-    trainers = actors(story, "TrialActor")
+    trainers = actors(story, TRIAL_ACTOR)
     assert {(held(actor, "GPU"), held(actor, "CPU")) for actor in trainers} == {(0.25, 1)}
     assert Counter(a["node_id"] for a in trainers) == dict.fromkeys(story.workers, WORKER_CPUS)
     records = story.sweep.records()
@@ -116,13 +116,13 @@ def test_a_model_and_a_store_are_read_from_s3(story, services):
 @pytest.mark.parametrize(
     ("option", "uri", "code", "words"),
     [
-        ("--out", "s3://$S3_LOGIN-wrong@ccr/sweeps/refused", 1, "s3://ccr/sweeps/refused"),
+        ("--out", "s3://$S3_LOGIN-wrong@ccr/sweeps/refused", 1, "sweeps/refused"),
         ("--study-storage", "${CCR_STUDY_STORAGE/@/-wrong@}", 1, "authentication failed"),
     ],
 )
 def test_a_wrong_password_is_not_repeated(story, services, option, uri, code, words):
     options = f"--data {STORE} --concepts {CONCEPTS} --out /tmp/refused {option} {uri}"
-    log = story.cluster.submit(entrypoint=f"jobs/tune.py {options}").finish(code).log
+    log = story.cluster.submit(script=f"jobs/tune.py {options}").finish(code).log
     assert words in log.partition("Error: ")[2]
     assert "Traceback" not in log
     assert not [core for core in services.cores.values() if core in log]

@@ -17,6 +17,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
 
 from tests.cluster.apiserver import ApiServer
 from tests.cluster.manifests import OVERLAYS, ROOT, Manifests, dockerfile
+from tests.cluster.waiting import until
 
 pytestmark = pytest.mark.cluster
 
@@ -28,7 +29,7 @@ def server(test_data, tmp_path_factory, stack):
     for name in ("rayjobs", "rayclusters"):
         crd = gzip.decompress((test_data / f"kuberay-crds/ray.io_{name}.yaml.gz").read_bytes())
         server.must("apply", "--server-side", "--filename=-", text=crd.decode())
-    server.must("wait", "--for=condition=established", "--timeout=300s", "crd", "--all")
+    until(lambda: server.kubectl("get", "rayjobs,rayclusters").returncode == 0, "the CRDs")
     server.must("apply", "--kustomize", ROOT / "k8s/base/storage")
     return server
 

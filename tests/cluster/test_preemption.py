@@ -8,7 +8,14 @@ import pytest
 from ccr_ray.tracking.client import open_client
 from tests.cluster.kuberay import WORKER_CPUS, WORKERS, RayCluster
 from tests.cluster.manifests import ROOT, Manifests, image_environment
-from tests.cluster.sweeps import CHEAP, Sweep, everything_written, holding, job_variables
+from tests.cluster.sweeps import (
+    CHEAP,
+    TRIAL_ACTOR,
+    Sweep,
+    everything_written,
+    holding,
+    job_variables,
+)
 from tests.cluster.waiting import http
 from tests.layouts import places365
 
@@ -102,6 +109,10 @@ def test_the_dashboard_wants_rays_token(story):
     assert http.get(f"{story.second.url}/api/jobs/", timeout=60).status_code == 401
 
 
+def test_the_s3_store_wants_its_key(services):
+    assert http.get(f"http://{services.s3_endpoint}/ccr/", timeout=60).status_code == 403
+
+
 def test_a_second_driver_is_refused(story):
     assert f"Another driver is running the sweep {story.sweep.uri}" in story.rival_log
 
@@ -130,7 +141,7 @@ def test_no_finished_trial_is_lost_or_repeated(story):
 
 
 def test_the_new_cluster_embeds_nothing_and_waits_for_its_workers(story):
-    assert {actor["class_name"] for actor in story.second.state("actors")} >= {"TrialActor"}
+    assert {actor["class_name"] for actor in story.second.state("actors")} >= {TRIAL_ACTOR}
     assert not [a for a in story.second.state("actors") if "Encode" in a["class_name"]]
     assert "for the cluster to add one" in story.second_log
 

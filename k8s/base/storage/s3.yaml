@@ -31,7 +31,8 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: seaweedfs
-          image: chrislusf/seaweedfs:4.18
+          # Versions 4.12 to 4.20 can spin on a whole core while idle.
+          image: chrislusf/seaweedfs:4.09
           command:
             - weed
             - server
