@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ _CONFIG = "open_clip_config.json"
 
 def load_clip(spec: str) -> Encoder:
     name, tag = _name_and_tag(spec)
+    logging.getLogger("open_clip.factory").setLevel(logging.CRITICAL)  # It logs what it raises.
     try:
         # The model is initialised at random before its weights load.
         with torch.random.fork_rng(devices=[]):
