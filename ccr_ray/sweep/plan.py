@@ -99,13 +99,17 @@ class Plan:
 
         `growth` is how much longer than their `length` explanations have come out.
         """
+        if self.limits == Limits():
+            return {}
+        # The limit that was not given will still bind the choice.
+        limits = self.limits.over(self.space.choose)
         wanted: dict[str, Any] = {}
-        if self.limits.max_concepts is not None:
-            wanted["length"] = math.floor(self.limits.max_concepts / growth)
-        if self.limits.max_drift is not None:
-            wanted["radius"] = self.limits.max_drift
-        if self._drift_limit is not None:
-            wanted |= {SHARE: 0.0, "dispersion": 1.0}
+        if limits.max_concepts is not None:
+            wanted["length"] = math.floor(limits.max_concepts / growth)
+        if limits.max_drift is not None:
+            wanted["radius"] = limits.max_drift
+            if self.space.objectives[2] == "text_drift":
+                wanted |= {SHARE: 0.0, "dispersion": 1.0}
         return {
             n: self._nearest(n, value) for n, value in wanted.items() if n in self.distributions
         }

@@ -69,6 +69,20 @@ class Started(subprocess.Popen):
         self._log.close()
 
 
+def trial_workers(process):
+    """Ray titles a worker by its class, or by the class in which Tune wraps that."""
+    return titled(process, "ray::TrialActor", "ray::ResourceTrainable")
+
+
+def titled(process, *marks):
+    found = []
+    for child in descendants(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if any(mark in " ".join(child.cmdline()) for mark in marks):
+                found.append(child)
+    return found
+
+
 def finished_trials(folder):
     """Trial number -> its record, straight from the journal."""
     file = Path(folder, "study.log")
@@ -95,6 +109,7 @@ def ray_head(home, **environment):
     dashboard = free_port()
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     settings = {"HOME": str(home), "CCR_HOME": str(home), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    settings |= {"RAY_raylet_start_wait_time_s": "300", "RAY_enable_worker_prestart": "0"}
     command = ["ray", "start", "--head", "--block", "--disable-usage-stats", "--num-cpus", 2]
     command += ["--port", free_port(), "--dashboard-port", dashboard]
     command += ["--dashboard-agent-listen-port", free_port()]

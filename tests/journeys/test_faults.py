@@ -12,7 +12,7 @@ import pytest
 
 from tests import synthetic
 from tests.cluster.waiting import free_port
-from tests.journeys.commands import Started, finished_trials, mlflow_server, run
+from tests.journeys.commands import Started, finished_trials, mlflow_server, run, trial_workers
 from tests.processes import descendants, survivors
 from tests.sweeps import assert_all_agree, mlflow_runs, rows
 
@@ -92,9 +92,8 @@ def test_it_stops_on_a_signal_refuses_a_second_driver_and_resumes(tune, out):
 def test_a_dead_workers_trial_goes_on_from_its_checkpoint(tune, out):
     with Started(*tune(2, "--set", "epochs=60"), CCR_CHECKPOINT_SECONDS="0.3") as driver:
         driver.until(lambda: len(list(out.glob("checkpoints/[0-9]"))) == 2, "two checkpoints")
-        for worker in descendants(driver):
-            if "TrialActor" in " ".join(worker.cmdline()):
-                worker.kill()
+        for worker in trial_workers(driver):
+            worker.kill()
         assert driver.wait() == 0, driver.said
         assert "will run again" in driver.said
     assert_all_agree(out, 2)

@@ -6,8 +6,8 @@ import pytest
 
 from tests import layouts
 from tests.cluster.waiting import until
-from tests.journeys.commands import finished_trials, ray_head, run
-from tests.processes import descendants, survivors
+from tests.journeys.commands import finished_trials, ray_head, run, titled, trial_workers
+from tests.processes import survivors
 from tests.sweeps import assert_all_agree, mlflow_runs
 
 SUBMIT = ["ray", "job", "submit"]
@@ -57,11 +57,11 @@ def test_a_stopped_job_leaves_no_worker_and_resumes(home, cluster):
         **client,
     )
     until(lambda: len(finished_trials(out)) >= 2, "two trials")
-    marks = ("TrialActor", "tune_places365")
-    family = [p for p in descendants(head) if any(m in " ".join(p.cmdline()) for m in marks)]
+    workers, drivers = trial_workers(head), titled(head, JOB)
     run("ray", "job", "stop", "long", **client)
-    assert len(family) >= 2
-    assert survivors(family) == []
+    assert workers
+    assert drivers
+    assert survivors(workers + drivers) == []
     total = len(finished_trials(out)) + 3
     run(*SUBMIT, JOB, "--", "--out", out, "--trials", total, **client)
     assert_all_agree(out, total)

@@ -128,4 +128,5 @@ def test_steering_aims_short_of_the_limit_when_explanations_grow():
     plan = Plan(load_space("paper"), CONCEPTS, Limits.of(30, None))
     grown = [record(number, 0.5, 15, 0, length=10) for number in range(3)]
     study = optuna.create_study(sampler=sampler_for(21, plan, grown, seed=0))
-    assert plan.suggest(study.ask()).length == 20
+    config = plan.suggest(study.ask())
+    assert (config.length, config.radius) == (20, 0.1)  # The radius is the space's own limit.

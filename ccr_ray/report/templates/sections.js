@@ -83,6 +83,7 @@ function drawSearch() {
   fill("hypervolume", svg);
   const groups = Object.entries(data.importances).flatMap(([objective, shares]) =>
     [make("p", { class: "quiet" }, objective), bars(Object.entries(shares), percent)]);
+  if (groups.length && data.trials.length < 50) groups.push(make("p", { class: "quiet" }, "With under 50 trials, these are rough."));
   fill("importances", ...(groups.length ? groups : ["Too few trials are complete to tell."]));
 }
 
