@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,23 +31,25 @@ def main() -> None:
     clean = dict(np.load(folder / SETS["Caltech101"]))
     marked_classes = np.arange(len(clean["classes"]) * MARKED_SHARE)
     anywhere = np.random.default_rng(0).random(len(clean["val_y"])) < MARKED_SHARE
-    planted = clean | {
+    planted: dict[str, Any] = clean | {
         "train_x": plant(clean["train_x"], np.isin(clean["train_y"], marked_classes), mark),
         "val_x": plant(clean["val_x"], anywhere, mark),
     }
     with tempfile.TemporaryDirectory() as scratch:
-        data, given = Path(scratch, "data.npz"), {"concepts": folder / "concepts.npz"}
+        data, phrases = Path(scratch, "data.npz"), folder / "concepts.npz"
         np.savez(data, **planted)
-        reference = ccr_ray.train(folder / SETS["Caltech101"], out=Path(scratch, "clean"), **given)
-        fooled = ccr_ray.train(data, out=Path(scratch, "fooled"), **given)
+        reference = ccr_ray.train(
+            folder / SETS["Caltech101"], out=Path(scratch, "clean"), concepts=phrases
+        )
+        fooled = ccr_ray.train(data, out=Path(scratch, "fooled"), concepts=phrases)
         print("| Model | Validation accuracy |\n|---|---|")
         print(f"| No shortcut anywhere | {reference.val.accuracy:.1%} |")
         print(f"| Trained with the shortcut | {fooled.val.accuracy:.1%} |")
         # What a person who reads the explanations would see: these fire on the marked images.
         model = ccr_ray.load_model(fooled.model)
-        firing = (model.codes(planted["val_x"]) != 0).float()
-        excess = firing[anywhere].mean(dim=0) - firing[~anywhere].mean(dim=0)
-        suspects = [model.concepts[i] for i in (excess > 0.05).nonzero()[:, 0]]
+        firing = (model.codes(planted["val_x"]) != 0).numpy()
+        excess = firing[anywhere].mean(axis=0) - firing[~anywhere].mean(axis=0)
+        suspects = [model.concepts[i] for i in np.flatnonzero(excess > 0.05)]
         for names in ([MARK], suspects):
             out = Path(scratch, "edited")
             edited = ccr_ray.edit(fooled.model, data=data, out=out, remove=names, overwrite=True)
@@ -57,7 +60,7 @@ def plant(
     x: NDArray[np.float16], where: NDArray[np.bool_], mark: NDArray[np.float32]
 ) -> NDArray[np.float32]:
     unit = x / np.linalg.norm(x.astype(np.float32), axis=1, keepdims=True)
-    return np.float32(unit + STRENGTH * where[:, None] * mark / np.linalg.norm(mark))
+    return np.array(unit + STRENGTH * where[:, None] * mark / np.linalg.norm(mark), np.float32)
 
 
 if __name__ == "__main__":

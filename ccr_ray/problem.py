@@ -32,7 +32,9 @@ class Rows:
 
     def digest(self) -> str:
         """Of which rows these are, and so equal however their vectors were computed."""
-        return hashlib.sha256(np.int64([self.positions, self.y]).tobytes()).hexdigest()[:32]
+        return hashlib.sha256(np.array([self.positions, self.y], np.int64).tobytes()).hexdigest()[
+            :32
+        ]
 
     def take(self, index: NDArray[np.int64] | slice) -> Rows:
         return Rows(self.x[index], self.y[index], self.positions[index])

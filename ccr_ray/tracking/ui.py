@@ -51,7 +51,9 @@ def ui(tracking_uri: str | None = None, *, port: int = 5000) -> Iterator[Page]:
         try:
             _await(server, address)
             yield Page(
-                f"{address}/#/experiments/{experiment}/runs?workflowType=machine_learning", without_password(uri), server=True
+                f"{address}/#/experiments/{experiment}/runs?workflowType=machine_learning",
+                without_password(uri),
+                server=True,
             )
         finally:
             server.terminate()
