@@ -109,10 +109,15 @@ def ray_head(home, **environment):
     dashboard = free_port()
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     settings = {"HOME": str(home), "CCR_HOME": str(home), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    settings |= {"RAY_raylet_start_wait_time_s": "300", "RAY_enable_worker_prestart": "0"}
     command = ["ray", "start", "--head", "--block", "--disable-usage-stats", "--num-cpus", 2]
     command += ["--port", free_port(), "--dashboard-port", dashboard]
     command += ["--dashboard-agent-listen-port", free_port()]
-    with Started(*command, **token, **settings, **environment) as head:
-        head.until(lambda: "Ray runtime started" in head.said, "Ray started")
-        yield head, token | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
+    # On a busy machine, Ray gives up on its own agent after a fixed few seconds.
+    for _ in range(4):
+        with Started(*command, **token, **settings, **environment) as head:
+            until(lambda h=head: h.poll() is not None or "runtime started" in h.said, "Ray")
+            if head.poll() is None:
+                yield head, token | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
+                return
+            said = head.said
+    raise AssertionError(f"Ray did not start:\n{said}")
