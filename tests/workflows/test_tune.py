@@ -87,7 +87,7 @@ def test_it_extends_under_new_limits_and_then_has_nothing_to_do(tune, copy, tmp_
     extended = tune(copy, trials=16, uri=uri, max_concepts=3, max_drift=0.05)
     after = rows(copy / "trials.csv")
     assert [row["accuracy"] for row in after[:12]] == [row["accuracy"] for row in before]
-    assert all(float(row["ael"]) <= 3 and float(row["text_drift"]) <= 0.05 for row in after[12:])
+    assert all(float(row["ael"]) <= 3 and float(row["radius"]) <= 0.05 for row in after[12:])
     assert tune(copy, trials=16, uri=uri, max_concepts=3, max_drift=0.05).best == extended.best
     assert_all_agree(copy, 16)
 
