@@ -46,7 +46,7 @@ class Search:
     def __post_init__(self) -> None:
         self.running: dict[int, Order] = {}
         self._crashes: Counter[int] = Counter()
-        self._deadline = time.monotonic() + self.time_budget
+        self._deadline = math.inf  # The budget runs from the first trial, not through start-up.
         self._records_before = len(self.study.records)
 
     @property
@@ -63,6 +63,7 @@ class Search:
     def next_order(self) -> Order:
         """An interrupted trial if there is one, and otherwise a new one."""
         self.check_lock()
+        self._deadline = min(self._deadline, time.monotonic() + self.time_budget)
         study, objectives = self.study, self.plan.space.objectives
         number = next((n for n in study.unfinished if n not in self.running), study.started)
         sampler = sampler_for(number, self.plan, study.records, self.seed, random=self.random)

@@ -117,9 +117,10 @@ def test_a_trial_that_keeps_killing_its_worker_fails_and_the_sweep_goes_on(drive
     assert "out of memory" in search.study.records[0].error
 
 
-def test_a_spent_time_budget_still_gives_one_model(driver, problem):
-    finish(search := driver(50, time_budget=0), problem)
-    assert len(search.study.records) == 1
+def test_the_smallest_time_budget_still_runs_a_trial_each_time(driver, problem):
+    for total in (1, 2):
+        finish(search := driver(50, time_budget=0), problem)
+        assert len(search.study.records) == total
 
 
 def test_a_lost_study_is_not_silently_started_again(driver, tmp_path):
