@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-import logging
 import json
+import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
