@@ -46,7 +46,8 @@ def assert_all_agree(folder, trials, uri=None):
         assert str(trial.number) == row["trial"] == run.data.tags["trial"]
         assert _STATES[trial.state.name] == row["state"] == run.data.tags["state"]
         if trial.values:
-            assert trial.values[0] == float(row["accuracy"]) == run.data.metrics["accuracy"]
+            goal = summary["objectives"][0]
+            assert trial.values[0] == float(row[goal]) == run.data.metrics[goal]
             curve = client.get_metric_history(run.info.run_id, "accuracy")
             assert sorted(point.step for point in curve) == list(range(1, int(row["epochs"]) + 1))
     front = {str(member["trial"]) for member in summary["front"]}
