@@ -48,10 +48,13 @@ class Batches:
 
         self._synthetic = round(config.synthetic * self.size)
         if self._synthetic:
-            self._gaussians = data.gaussians
+            gaussians = data.gaussians
             priors = (counts * self._class_weights).clamp_min(1e-9).log()
-            self._teacher_bias = self._gaussians.bias / _TEMPERATURE + priors
-            self._shift = data.mean - self.mean
+            # The teacher is linear, so its logits are a class's row plus a noise's.
+            self._centres = data.class_offsets + (data.mean - self.mean)
+            self._centre_logits = data.class_offsets @ gaussians.weights + gaussians.bias
+            self._centre_logits.div_(_TEMPERATURE).add_(priors)
+            self._noise, self._noise_logits = gaussians.noise, gaussians.noise_logits
 
     def draws(self, epoch: int) -> Tensor:
         """The chance in one epoch: batches x DRAWN x images."""
@@ -72,17 +75,15 @@ class Batches:
         labels = self._data.y.index_select(0, rows)
         weights = self._class_weights.index_select(0, labels)[:, None]
         x = self.mean.new_empty(self.size, len(self.mean))
-        targets = self.mean.new_zeros(self.size, len(self._class_weights))
-        torch.sub(self._data.x.index_select(0, rows[made:]).float(), self.mean, out=x[made:])
-        targets[made:].scatter_(1, labels[made:, None], weights[made:])
+        targets = self.mean.new_empty(self.size, len(self._class_weights))
+        x[made:].copy_(self._data.x.index_select(0, rows[made:])).sub_(self.mean)
+        targets[made:].zero_().scatter_(1, labels[made:, None], weights[made:])
         if made:
-            bank = self._gaussians.noise
-            images = self._data.class_offsets.index_select(0, labels[:made])
-            images.add_(bank.index_select(0, noise[:made] % len(bank)), alpha=_NOISE)
-            logits = torch.addmm(
-                self._teacher_bias, images, self._gaussians.weights, alpha=1 / _TEMPERATURE
-            )
-            torch.add(images, self._shift, out=x[:made])
+            labels, noise = labels[:made], noise[:made] % len(self._noise)
+            torch.index_select(self._centres, 0, labels, out=x[:made])
+            x[:made].add_(self._noise.index_select(0, noise), alpha=_NOISE)
+            logits = self._centre_logits.index_select(0, labels)
+            logits.add_(self._noise_logits.index_select(0, noise), alpha=_NOISE / _TEMPERATURE)
             torch.mul(logits.softmax(dim=1), weights[:made], out=targets[:made])
         return Batch(x, targets, windows)
 

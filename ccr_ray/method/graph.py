@@ -36,15 +36,12 @@ class GraphTrainer:
         return self._loss / len(draws)
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        # cuBLAS must have run once on a side stream before a capture. That step is then undone.
-        before = {name: tensor.clone() for name, tensor in self._state.tensors().items()}
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            self._step()
-        torch.cuda.current_stream().wait_stream(side)
-        for name, tensor in self._state.tensors().items():
-            tensor.copy_(before[name])
+        with self._state.undone():  # cuBLAS must have run once on a side stream before a capture.
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                self._step()
+            torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             self._step()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -42,6 +44,17 @@ class State:
             for group, tensors in groups.items()
             for name, tensor in tensors._asdict().items()
         }
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.tensors().items():
+            tensor.copy_(tensors[name])
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """For a step that only warms a trainer up."""
+        before = {name: tensor.clone() for name, tensor in self.tensors().items()}
+        yield
+        self.load(before)
 
 
 @dataclass(frozen=True)

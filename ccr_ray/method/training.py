@@ -124,8 +124,7 @@ class Training:
 
     def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:
         """Go on from another training's `state.tensors()`, exactly as it would have."""
-        for name, tensor in self.state.tensors().items():
-            tensor.copy_(tensors[name])
+        self.state.load(tensors)
         self.epochs_done = epochs_done
 
 

@@ -24,6 +24,7 @@ class Gaussians:
     noise: Tensor  # draws x dim, from that covariance
     weights: Tensor  # dim x classes: the linear discriminant of images less the training mean
     bias: Tensor  # classes, for equal priors
+    noise_logits: Tensor  # draws x classes: noise times weights
 
 
 class TrainingSet:
@@ -87,9 +88,11 @@ class TrainingSet:
         shrunk = torch.lerp(covariance, sphere * covariance.diagonal().mean(), _SHRINKAGE)
         weights = torch.linalg.solve(shrunk, self.class_offsets.double().T).float()
         draws = torch.randn(_NOISE_BANK, len(sphere), generator=torch.Generator().manual_seed(0))
+        noise = draws.to(self.device) @ torch.linalg.cholesky(covariance).float().T
         return Gaussians(
-            noise=draws.to(self.device) @ torch.linalg.cholesky(covariance).float().T,
+            noise=noise,
             weights=weights.contiguous(),
+            noise_logits=noise @ weights,
             bias=-(self.class_offsets * weights.T).sum(dim=1) / 2,
         )
 

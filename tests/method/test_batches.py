@@ -43,6 +43,14 @@ def test_the_teacher_is_linear_discriminant_analysis():
     assert (ours.argmax(dim=1).numpy() == theirs).mean() > 0.98
 
 
+def test_a_synthetic_image_is_labelled_with_the_teachers_answer_for_it():
+    source = batches(synthetic=0.5, center=True)
+    batch, teacher = source.batch(source.draws(0)[0]), DATA.gaussians
+    answers = ((batch.x[:50] @ teacher.weights + teacher.bias) / 4).softmax(dim=1)
+    torch.testing.assert_close(batch.targets[:50], answers, atol=1e-5, rtol=0)
+    assert set(batch.targets[50:].unique().tolist()) == {0, 1}
+
+
 def test_balanced_weights_lift_the_rare_classes():
     y = DATA.y.numpy()
     skewed = subset(np.flatnonzero((y == 0) | (np.arange(len(y)) < 50)))

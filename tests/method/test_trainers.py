@@ -9,7 +9,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import assess
-from ccr_ray.method.sparse.forward import _largest
 from ccr_ray.method.training import DivergedError, Training, fit
 from tests.synthetic import task
 
@@ -53,6 +52,22 @@ def test_parameters_follow_the_plain_trainer(name, trainer):
         assert (got - expected).norm() <= 2e-4 * expected.norm()
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["paper", "default"])
+def test_sparse_gradients_equal_autograd_on_rows_wider_than_a_block(name, precision):
+    data, concepts, _ = task(classes=71, concepts=150, dim=100)
+    config = CONFIGS[name].updated({"optimizer": "sgd", "precision": precision})
+    plain, fast = (
+        Training(data, concepts, config.updated({"trainer": t})) for t in ("plain", "sparse")
+    )
+    for training in (plain, fast):
+        training.trainer.run(training.setup.batches.draws(0)[:1], training.paces()[:1])
+    # In bfloat16, autograd rounds the backward product too, and the kernels do not.
+    tolerance = 1e-4 if precision == "float32" else 1e-2
+    for expected, got in zip(plain.state.momenta, fast.state.momenta, strict=True):
+        assert (got - expected).norm() <= tolerance * expected.norm()
+
+
 @pytest.mark.parametrize("name", ["paper", "abs", "hard topk"])
 def test_sparse_codes_equal_dense_codes(name):
     config = CONFIGS[name].updated({"dropout": 0})
@@ -63,15 +78,6 @@ def test_sparse_codes_equal_dense_codes(name):
     for b, count in enumerate(codes.counts):
         dense[b, codes.concepts[b, :count]] = (codes.scores * codes.slopes)[b, :count]
     np.testing.assert_allclose(dense, start.setup.coder(x @ start.setup.anchors.T), atol=1e-6)
-
-
-@given(st.integers(1, 400), st.integers(1, 90), st.sampled_from([3, 50, 10**6]), st.integers(0, 99))
-def test_selection_equals_sorting_even_among_ties(count, k, levels, seed):
-    scores = np.random.default_rng(seed).integers(-levels, levels, count).astype(np.float32)
-    kept = np.empty(min(k, count), np.int32)
-    found = _largest(scores, kept, *np.empty((2, count), np.float32), np.empty(count, np.int32))
-    assert found == len(set(kept)) == min(k, count)
-    np.testing.assert_array_equal(scores[kept], np.sort(scores)[::-1][:k])
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

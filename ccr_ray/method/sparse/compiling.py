@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
 
 # Sums may be reordered, which lets them vectorise. NaN keeps its meaning, so divergence shows.
 _OPTIONS: dict[str, Any] = {
@@ -20,6 +23,16 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:  # nowhere to write a cache
         return numba.njit(**_OPTIONS, **options)(function)
+
+
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """It allocates nothing, and so counts no references. It is cached within its callers.
+
+    Numba checks a cache only against the caller's own file. After editing another, delete
+    `__pycache__` here.
+    """
+    bare = dict.fromkeys(("no_cpython_wrapper", "no_cfunc_wrapper"), True) | {"_nrt": False}
+    return numba.njit(**_OPTIONS | bare)(function)
 
 
 def threaded_kernel(function: Callable[..., Any]) -> Any:

@@ -1,18 +1,23 @@
-"""From a batch's scores to its sparse codes, its logits and the gradient at the logits."""
+"""From a batch's scores to its sparse codes, its loss, and the gradients at the logits and scores.
+
+An image goes through all of it at once, while its few rows of the head are in the nearest cache.
+"""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numba import prange
-from numpy.typing import NDArray
 
 from ccr_ray.method.codes import NEARNESS_FLOOR
-from ccr_ray.method.sparse.compiling import kernel, threaded_kernel
+from ccr_ray.method.sparse.compiling import Array, inner_kernel, threaded_kernel
+from ccr_ray.method.sparse.rows import combine, dot, exponentiate
+from ccr_ray.method.sparse.selection import largest, outside
+from ccr_ray.method.sparse.simd import BLOCK, LANES, larger, load, splat, store
 
-Array: TypeAlias = NDArray[Any]
 THRESHOLD, ABS_THRESHOLD, TOPK = range(3)
+_ONE, _ZERO = np.float32(1), np.float32(0)
 _NEGLIGIBLE = np.float32(1e-15)  # its square is still a normal float32; subnormals are slow
 
 
@@ -22,13 +27,12 @@ class Codes(NamedTuple):
     counts: Array
     concepts: Array
     scores: Array
-    gates: Array  # of the soft cut, or 1
-    slopes: Array  # a code is its score times this: the gate and the dropout mask
+    slopes: Array  # a code is its score times this: the soft cut's gate and the dropout mask
     pulls: Array  # the loss's gradient at the scores
 
 
 @threaded_kernel
-def encode(
+def forward(
     products: Array,
     scales: Array,
     code: int,
@@ -38,148 +42,107 @@ def encode(
     windows: Array,
     weights: Array,
     bias: Array,
+    targets: Array,
     codes: Codes,
-    logits: Array,
+    errors: Array,
+    losses: Array,
     threads: int,
 ) -> None:
-    """Fill `codes` and `logits` from the images x concepts `products`. Width 0 is a hard cut."""
-    images, concepts = products.shape
-    counts, kept, kept_scores, gates, slopes, _ = codes
-    for thread in prange(threads):
-        scores = np.empty(concepts, np.float32)
-        spare = np.empty((2, concepts), np.float32)
-        spare_indices = np.empty(concepts, np.int32)
-        for b in range(thread * images // threads, (thread + 1) * images // threads):
-            row = products[b]
-            for i in range(concepts):
-                scores[i] = row[i] * scales[i]
-            if code == TOPK:
-                found = _largest(scores, kept[b], spare[0], spare[1], spare_indices)
-            else:
-                found = _above(scores, np.float32(cut), code == ABS_THRESHOLD, kept[b])
-            soft = width > 0 and found > cut
-            middle = (
-                (scores[kept[b, int(cut) - 1]] + scores[kept[b, int(cut)]]) / 2 if soft else 0.0
-            )
+    """Fill `codes`, `losses`, and `errors`: the mean loss's gradient at the logits.
 
-            out = logits[b]
-            for c in range(len(out)):
-                out[c] = bias[c]
+    `products` is images x concepts, in float32 or as the bits of bfloat16. Width 0 is a hard cut.
+    """
+    images, concepts = products.shape
+    counts, kept, kept_scores, slopes, pulls = codes
+    for thread in prange(threads):
+        scores = np.full(concepts + BLOCK, np.nan, np.float32)
+        gates, values = np.zeros_like(scores), np.zeros_like(scores)
+        chosen, spare = np.empty(len(scores), np.int32), np.empty(len(scores), np.int32)
+        logits = np.zeros(len(bias) + 2 * BLOCK, np.float32)
+        for b in range(thread * images // threads, (thread + 1) * images // threads):
+            _scale(products[b], scales, scores)
+            if code == TOPK:
+                found = largest(scores, concepts, kept.shape[1], chosen, values, spare)
+            else:
+                low = -cut if code == ABS_THRESHOLD else -np.inf
+                found = outside(scores, concepts, np.float32(low), np.float32(cut), chosen)
+            soft = width > 0 and found > cut
+            if soft:
+                _gate(scores, chosen, found, int(cut), np.float32(width), gates)
+
             count = 0
             for j in range(found):
-                i = kept[b, j]
+                i, gate = chosen[j], gates[j] if soft else _ONE
                 mask = dropout[windows[b] + i]
-                if mask == 0 and not soft:  # Dropped or not, a score moves a soft cut.
-                    continue
-                score = scores[i]
-                gate = 1 / (1 + np.exp(min((middle - score) / width, 30.0))) if soft else 1.0
-                kept[b, count], kept_scores[b, count] = i, score
-                gates[b, count], slopes[b, count] = gate, gate * mask
-                value = np.float32(score * gate * mask)
-                count += 1
-                head = weights[i]
-                for c in range(len(out)):
-                    out[c] += value * head[c]
+                chosen[count], values[count] = i, scores[i] * gate * mask
+                kept[b, count], kept_scores[b, count], slopes[b, count] = i, scores[i], gate * mask
+                count += 1 if soft or mask != 0 else 0  # Dropped or not, a score moves a soft cut.
             counts[b] = count
 
-
-@kernel
-def _above(scores: Array, cut: float, absolute: bool, kept: Array) -> int:
-    found = 0
-    for i in range(len(scores)):
-        if (abs(scores[i]) if absolute else scores[i]) > cut:
-            kept[found] = i
-            found += 1
-    return found
+            combine(weights, chosen, values, 0, count, logits)
+            losses[b] = _cross_entropy(logits, bias, targets[b], np.float32(1 / images), errors[b])
+            for j in range(count):
+                pulls[b, j] = dot(errors, b, weights, chosen[j]) * slopes[b, j]
+            if soft:
+                _through_gates(pulls[b], kept_scores[b], gates, count, np.float32(width))
 
 
-@kernel
-def _largest(scores: Array, kept: Array, maxima: Array, pool: Array, pool_indices: Array) -> int:
-    """Fill `kept` with the indices of the largest scores, largest first.
-
-    The scores are dealt into lanes. The k-th largest lane maximum is a floor under the k largest
-    scores, so only the few above it are ranked. Each part is a loop that vectorises.
-    """
-    concepts, k = len(scores), len(kept)
-    lanes = min(concepts, max(64, 2 * k))
-    for lane in range(lanes):
-        maxima[lane] = scores[lane]
-    for start in range(lanes, concepts, lanes):
-        # Unsigned, so that numba leaves out the test for a negative index and the loop vectorises.
-        for lane in range(min(lanes, concepts - start)):
-            score = scores[np.uint64(start + lane)]
-            maxima[lane] = score if score > maxima[lane] else maxima[lane]
-    floor = np.float32(np.inf)
-    for lane in range(lanes):
-        among_k = _count_above(maxima, lanes, maxima[lane]) < k
-        floor = min(floor, maxima[lane] if among_k else floor)
-
-    pooled = 0
-    for lane in range(lanes):
-        if maxima[lane] >= floor:
-            for i in range(lane, concepts, lanes):
-                if scores[i] >= floor:
-                    pool[pooled], pool_indices[pooled] = scores[i], i
-                    pooled += 1
-    found = min(k, pooled)  # fewer than k only among NaNs
-    kept[:found] = -1
-    for j in range(pooled):
-        rank = _count_above(pool, pooled, pool[j])
-        while rank < found and kept[rank] >= 0:  # a tie
-            rank += 1
-        if rank < found:
-            kept[rank] = pool_indices[j]
-    return found
+@inner_kernel
+def _scale(products: Array, scales: Array, scores: Array) -> None:
+    for i in range(len(products)):
+        product = products[i]
+        if isinstance(product, np.uint16):
+            scores[i] = np.uint32(product << 16).view(np.float32) * scales[i]
+        else:
+            scores[i] = product * scales[i]
 
 
-@kernel
-def _count_above(values: Array, length: int, level: float) -> int:
-    count = np.int32(0)
-    for i in range(length):
-        count = np.int32(count + (values[i] > level))
-    return int(count)
+@inner_kernel
+def _gate(scores: Array, chosen: Array, found: int, k: int, width: float, gates: Array) -> None:
+    middle = (scores[chosen[k - 1]] + scores[chosen[k]]) / np.float32(2)
+    store(gates, found, splat(0))
+    for j in range(found):
+        gates[j] = min((middle - scores[chosen[j]]) / width, np.float32(30))
+    exponentiate(gates, found, _ZERO)
+    for j in range(found):
+        gates[j] = _ONE / (_ONE + gates[j])
 
 
-@threaded_kernel
-def differentiate(
-    logits: Array,
-    softmax: Array,
-    targets: Array,
-    weights: Array,
-    width: float,
-    codes: Codes,
-    losses: Array,
-) -> None:
-    """Turn `softmax` into the mean loss's gradient at the logits. Fill `losses` and the pulls."""
-    images, classes = logits.shape
-    counts, kept, scores, gates, slopes, pulls = codes
-    for b in prange(images):
-        z, p, t = logits[b], softmax[b], targets[b]
-        weight = matched = squares = np.float32(0)
-        for c in range(classes):
-            weight += t[c]
-            matched += t[c] * z[c]
-            squares += p[c] * p[c]
-        # log Σ exp z is z − log p for any class. One with p above Σ p² / 2 has not underflowed.
-        likely = 0
-        while likely < classes - 1 and not p[likely] > squares / 2:
-            likely += 1
-        losses[b] = weight * (z[likely] - np.log(p[likely])) - matched
-        share = np.float32(1 / images)
-        for c in range(classes):
-            error = (p[c] * weight - t[c]) * share
-            p[c] = np.float32(0) if abs(error) < _NEGLIGIBLE else error
+@inner_kernel
+def _cross_entropy(logits: Array, bias: Array, target: Array, share: float, error: Array) -> float:
+    """The loss at `logits` plus `bias`. `error` becomes its gradient times `share`."""
+    classes, weight, matched = len(bias), _ZERO, _ZERO
+    for c in range(classes):
+        logits[c] += bias[c]
+        weight += target[c]
+        matched += target[c] * logits[c]
+    tops = splat(-np.inf)
+    store(logits, classes, tops)
+    for at in range(0, classes, LANES):
+        tops = larger(load(logits, at), tops)
+    store(logits, classes + LANES, tops)
+    top = logits[0]
+    for lane in range(LANES):
+        top = max(top, logits[classes + LANES + lane])
 
-        to_cut, nearness = 0.0, NEARNESS_FLOOR
-        for j in range(counts[b]):
-            head, to_code = weights[kept[b, j]], np.float32(0)
-            for c in range(classes):
-                to_code += p[c] * head[c]
-            pulls[b, j] = to_code * slopes[b, j]
-            if width > 0:
-                to_gate = pulls[b, j] * scores[b, j] * (1 - gates[b, j]) / width
-                pulls[b, j] += to_gate
-                to_cut -= to_gate
-                nearness += gates[b, j] * (1 - gates[b, j])
-        for j in range(counts[b]):
-            pulls[b, j] += to_cut * gates[b, j] * (1 - gates[b, j]) / nearness
+    exponentiate(logits, classes, top)
+    whole = _ZERO
+    for c in range(classes):
+        whole += logits[c]
+    for c in range(classes):
+        difference = (logits[c] * (weight / whole) - target[c]) * share
+        error[c] = _ZERO if abs(difference) < _NEGLIGIBLE else difference
+    return weight * (top + np.log(whole)) - matched
+
+
+@inner_kernel
+def _through_gates(pulls: Array, scores: Array, gates: Array, count: int, width: float) -> None:
+    """Add to `pulls` what reaches the scores through their gates, and through the cut."""
+    to_cut, nearness = _ZERO, np.float32(NEARNESS_FLOOR)
+    for j in range(count):
+        to_gate = pulls[j] * scores[j] * (_ONE - gates[j]) / width
+        pulls[j] += to_gate
+        to_cut -= to_gate
+        nearness += gates[j] * (_ONE - gates[j])
+    for j in range(count):
+        pulls[j] += to_cut * gates[j] * (_ONE - gates[j]) / nearness

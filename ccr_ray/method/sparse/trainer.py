@@ -28,9 +28,9 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
 
 
 def score(x: Tensor, concepts: Tensor, precision: str) -> Tensor:
-    """x·conceptsᵀ as float32: the one dense product of a step."""
+    """x·conceptsᵀ: the one dense product of a step."""
     if precision == "bfloat16":
-        return (x.bfloat16() @ concepts.bfloat16().T).float()
+        return x.bfloat16() @ concepts.bfloat16().T
     if _HAS_ONEDNN:
         # PyTorch's own float32 product goes to MKL, which is slower on AMD processors.
         product: Tensor = torch.ops.mkldnn._linear_pointwise(x, concepts, None, "none", [], "")
@@ -52,9 +52,9 @@ class SparseTrainer:
         self.codes = forward.Codes(
             np.zeros(images, np.int32),
             np.zeros((images, room), np.int32),
-            *np.zeros((4, images, room), np.float32),
+            *np.zeros((3, images, room), np.float32),
         )
-        self._logits = torch.empty(images, classes)
+        self._errors = np.empty((images, classes), np.float32)
         self._losses = np.empty(images, np.float32)
         radius = setup.config.radius
         free = radius is None or radius >= 2
@@ -74,41 +74,38 @@ class SparseTrainer:
         """Compile or load the kernels now, by a step that is undone, so that no epoch pays."""
         if not update.signatures:
             threads = torch.get_num_threads()
-            before = {name: tensor.clone() for name, tensor in self._state.tensors().items()}
             draw = torch.zeros(DRAWN, self._setup.batches.size, dtype=torch.int64)
-            self._step(self._setup.batches.batch(draw), 1.0, 0.0, 1.0)
-            for name, tensor in self._state.tensors().items():
-                tensor.copy_(before[name])
+            with self._state.undone():
+                self._step(self._setup.batches.batch(draw), 1.0, 0.0, 1.0)
             torch.set_num_threads(threads)  # Starting numba's threads resets OpenMP's count.
 
     def _step(self, batch: Batch, number: float, factor: float, width: float) -> float:
         setup, config, parameters = self._setup, self._setup.config, self._state.parameters
-        scales, logits = parameters.log_scales.exp().numpy(), self._logits.numpy()
-        weights, width = parameters.weights.numpy(), width if setup.soft else 0.0
-        forward.encode(
-            score(batch.x, parameters.concepts, config.precision).numpy(),
+        scales = parameters.log_scales.exp().numpy()
+        products = score(batch.x, parameters.concepts, config.precision)
+        forward.forward(
+            (products.view(torch.uint16) if products.dtype == torch.bfloat16 else products).numpy(),
             scales,
             _CODES[setup.coder.code],
             float(setup.coder.cut),
-            width,
+            width if setup.soft else 0.0,
             setup.batches.dropout.numpy(),
             batch.windows.numpy(),
-            weights,
+            parameters.weights.numpy(),
             parameters.bias.numpy(),
+            batch.targets.numpy(),
             self.codes,
-            logits,
+            self._errors,
+            self._losses,
             self._threads,
         )
-        errors = self._logits.softmax(dim=1).numpy()
-        targets = batch.targets.numpy()
-        forward.differentiate(logits, errors, targets, weights, width, self.codes, self._losses)
 
         adam = config.optimizer == "adam"
         ripeness = 1 / math.sqrt(1 - SQUARE_DECAY**number)
         step = factor / (1 - MOMENTUM**number) if adam else factor
         update(
             batch.x.numpy(),
-            errors,
+            self._errors,
             self.codes,
             *self._groups,
             scales,

@@ -5,15 +5,17 @@ from __future__ import annotations
 import numpy as np
 from numba import prange
 
-from ccr_ray.method.sparse.compiling import kernel, threaded_kernel
-from ccr_ray.method.sparse.forward import Array, Codes
+from ccr_ray.method.sparse.compiling import Array, inner_kernel, kernel, threaded_kernel
+from ccr_ray.method.sparse.forward import Codes
+from ccr_ray.method.sparse.rows import combine
+from ccr_ray.method.sparse.simd import BLOCK
 
 _ONE, _ZERO = np.float32(1), np.float32(0)
 # Moments decay for as long as a concept is idle. These keep them out of the slow subnormals.
 _LEAST_MOMENTUM = np.float32(1e-25)
 _LEAST_GRADIENT = np.float32(1e-15)
 _LEAST_SQUARE = np.float32(1e-30)
-_BLOCK = 16  # concepts that a thread takes at a time
+_SHARE = 16  # concepts that a thread takes at a time
 
 Group = tuple[Array, Array, Array]  # a parameter, its momentum and its second moment
 # Whether it is Adam, β1, β2, 1 / √(1 − β2^t), ε. All but the first are float32.
@@ -42,29 +44,20 @@ def update(
     d, d_momenta, d_squares = concepts
     w, w_momenta, w_squares = weights
     count, dim, classes = len(d), d.shape[1], w.shape[1]
-    starts, images, scores, values, pulls = _by_concept(codes, count)
+    starts, images, values, pulls, to_scales = _by_concept(codes, scales)
     adam, beta1, beta2, ripeness, epsilon = optimizer
-    to_scales = np.zeros(count, np.float32)
 
     # A thread owns whole concepts, so no result depends on the number of threads.
     for thread in prange(threads):
         rule = (adam, beta1, beta2, ripeness, epsilon)
-        to_concept, to_head = np.empty(dim, np.float32), np.empty(classes, np.float32)
-        for block in range(thread * _BLOCK, count, threads * _BLOCK):
-            for i in range(block, min(block + _BLOCK, count)):
-                to_concept[:], to_head[:] = 0, 0
-                for entry in range(starts[i], starts[i + 1]):
-                    error, image, value = errors[images[entry]], x[images[entry]], values[entry]
-                    for c in range(classes):
-                        to_head[c] += value * error[c]
-                    to_scales[i] += pulls[entry] * scores[entry]
-                    if rates[0] > 0:
-                        pull = pulls[entry] * scales[i]
-                        for j in range(dim):
-                            to_concept[j] += pull * image[j]
-                _descend(w[i], to_head, w_momenta[i], w_squares[i], rates[1], shrink, rule)
+        gradient = np.empty(max(dim, classes) + BLOCK, np.float32)
+        for first in range(thread * _SHARE, count, threads * _SHARE):
+            for i in range(first, min(first + _SHARE, count)):
+                combine(errors, images, values, starts[i], starts[i + 1], gradient)
+                _descend(w[i], gradient, w_momenta[i], w_squares[i], rates[1], shrink, rule)
                 if rates[0] > 0:
-                    _descend(d[i], to_concept, d_momenta[i], d_squares[i], rates[0], _ONE, rule)
+                    combine(x, images, pulls, starts[i], starts[i + 1], gradient)
+                    _descend(d[i], gradient, d_momenta[i], d_squares[i], rates[0], _ONE, rule)
                     _project(d[i], anchors[i], cosine, sine)
 
     to_bias = np.zeros(classes, np.float32)
@@ -77,26 +70,34 @@ def update(
 
 
 @kernel
-def _by_concept(codes: Codes, concepts: int) -> tuple[Array, Array, Array, Array, Array]:
-    """The codes' entries sorted by concept: concept i has those from starts[i] to starts[i + 1]."""
-    starts = np.zeros(concepts + 1, np.int64)
-    for b in range(len(codes.counts)):
-        for j in range(codes.counts[b]):
-            starts[codes.concepts[b, j] + 1] += 1
-    starts = np.cumsum(starts)
-    free = starts.copy()
-    images, numbers = np.empty(starts[-1], np.int32), np.empty((3, starts[-1]), np.float32)
-    for b in range(len(codes.counts)):
-        for j in range(codes.counts[b]):
-            entry = free[codes.concepts[b, j]]
-            free[codes.concepts[b, j]] += 1
-            images[entry], numbers[0, entry] = b, codes.scores[b, j]
-            numbers[1, entry] = codes.scores[b, j] * codes.slopes[b, j]
-            numbers[2, entry] = codes.pulls[b, j]
-    return starts, images, numbers[0], numbers[1], numbers[2]
+def _by_concept(codes: Codes, scales: Array) -> tuple[Array, Array, Array, Array, Array]:
+    """The codes' entries sorted by concept, and the gradient at the log scales.
+
+    Concept i has the entries from starts[i] to starts[i + 1].
+    """
+    # Unsigned indices spare numba's test for a negative one.
+    counts, kept, scores, slopes, pulls = codes
+    starts = np.zeros(len(scales) + 1, np.int64)
+    for b in range(len(counts)):
+        for j in range(counts[b]):
+            starts[np.uint64(kept[b, j] + 1)] += 1
+    for i in range(len(scales)):
+        starts[i + 1] += starts[i]
+    free, to_scales = starts.astype(np.uint64), np.zeros(len(scales), np.float32)
+    images = np.empty(starts[-1], np.int32)
+    values, to_products = np.empty(starts[-1], np.float32), np.empty(starts[-1], np.float32)
+    for b in range(len(counts)):
+        for j in range(counts[b]):
+            concept = np.uint64(kept[b, j])
+            entry = free[concept]
+            free[concept] += np.uint64(1)
+            images[entry], values[entry] = b, scores[b, j] * slopes[b, j]
+            to_products[entry] = pulls[b, j] * scales[concept]
+            to_scales[concept] += pulls[b, j] * scores[b, j]
+    return starts, images, values, to_products, to_scales
 
 
-@kernel
+@inner_kernel
 def _descend(
     parameter: Array,
     gradient: Array,
@@ -123,7 +124,7 @@ def _descend(
             parameter[j] = shrink * parameter[j] - rate * m
 
 
-@kernel
+@inner_kernel
 def _project(concept: Array, anchor: Array, cosine: float, sine: float) -> None:
     """`projection.project` for one row, in place. A cosine of −1 only normalises."""
     lead = _ZERO
@@ -139,7 +140,8 @@ def _project(concept: Array, anchor: Array, cosine: float, sine: float) -> None:
     elif cosine > -1 and width * cosine > along * sine:
         a, t = cosine, sine / width
     else:
-        a, t = along / np.hypot(along, width), 1 / np.hypot(along, width)
+        t = 1 / np.sqrt(along * along + across)
+        a = along * t
     on_anchor, on_tangent = np.float32(a), np.float32(t)
     for j in range(len(concept)):
         concept[j] = on_anchor * anchor[j] + on_tangent * concept[j]
