@@ -38,6 +38,10 @@ main()
 """
 
 
+def _bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
 class Node(Pod):
     """`ray start` in a pod."""
 
@@ -61,8 +65,10 @@ class Node(Pod):
 
     def bytes_received(self):
         """From other nodes' object stores so far, by the raylet's latest report."""
-        text = http.get(f"http://127.0.0.1:{self._metrics}/metrics", timeout=60).text
-        for family in text_string_to_metric_families(text):
+        headers = _bearer(self._environment["RAY_AUTH_TOKEN"])
+        answer = http.get(f"http://127.0.0.1:{self._metrics}/metrics", headers=headers, timeout=60)
+        answer.raise_for_status()
+        for family in text_string_to_metric_families(answer.text):
             for sample in family.samples:
                 if (
                     sample.name == "ray_object_manager_bytes"
@@ -78,6 +84,7 @@ class RayCluster:
     def __init__(self, namespace, manifests, folder, stack, head_files):
         self._namespace, self._manifests, self._stack = namespace, manifests, stack
         self.folder, self.workers, self.token = folder, [], secrets.token_hex(32)
+        self._headers = _bearer(self.token)
         self._numbers = itertools.count(1)
         (self._group,) = manifests.ray["workerGroupSpecs"]
         limits = self._group["template"]["spec"]["containers"][0]["resources"]["limits"]
@@ -141,10 +148,6 @@ class RayCluster:
     def kill(self):
         for node in (self.head, *self.workers):
             node.kill()
-
-    @property
-    def _headers(self):
-        return {"Authorization": f"Bearer {self.token}"}
 
     def _node(self, kind, group, parameters, files=None):
         """A pod that fails is replaced. On a busy machine one may: a raylet waits only so long."""

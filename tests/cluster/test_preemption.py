@@ -141,8 +141,9 @@ def test_no_finished_trial_is_lost_or_repeated(story):
 
 
 def test_the_new_cluster_embeds_nothing_and_waits_for_its_workers(story):
-    assert {actor["class_name"] for actor in story.second.state("actors")} >= {TRIAL_ACTOR}
-    assert not [a for a in story.second.state("actors") if "Encode" in a["class_name"]]
+    classes = " ".join(actor["class_name"] for actor in story.second.state("actors"))
+    assert TRIAL_ACTOR in classes
+    assert "Encode" not in classes
     assert "for the cluster to add one" in story.second_log
 
 
@@ -168,7 +169,7 @@ def test_the_study_the_table_and_mlflow_agree(story, services):
 
 def test_the_model_is_registered_with_its_files_on_s3(story, services):
     (version,) = open_client(services.tracking_uri).search_model_versions(f"name = '{story.name}'")
-    stored = [uri for uri in services.list("s3://ccr/mlflow/") if version.run_id in uri]
+    stored = services.list(f"s3://ccr/mlflow/{version.source.removeprefix('mlflow-artifacts:/')}/")
     (weights,) = (uri for uri in stored if uri.endswith("weights.safetensors"))
     assert services.read(weights) == story.sweep.file("model/weights.safetensors")
 
