@@ -77,7 +77,7 @@ class Images(Protocol):
     """The way back from an embedded row to its picture."""
 
     def name(self, position: int) -> str:
-        """The image's id, such as its path within the data set."""
+        """The image's id, such as its path within the data set. Past the last, an IndexError."""
 
     def open(self, position: int) -> Image | None:
         """The decoded picture, or None where there is none or it can no longer be read."""

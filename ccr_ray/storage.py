@@ -11,11 +11,12 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
 from urllib.parse import quote, unquote
 
 from ccr_ray.errors import InputError
 from ccr_ray.redaction import redact
+from ccr_ray.remote_file import RemoteFile
 
 if TYPE_CHECKING:
     import pyarrow.fs
@@ -116,8 +117,8 @@ class Location:
         """The file, seekable, for reading."""
         if self.local:
             return open(self.path, "rb")
-        stream: BinaryIO = self.filesystem.open_input_file(self.path)
-        return stream
+        opener = functools.partial(self.filesystem.open_input_file, self.path)
+        return cast(BinaryIO, RemoteFile(str(self), opener))
 
     def read_bytes(self) -> bytes:
         with self.open() as stream:

@@ -24,6 +24,7 @@ from ccr_ray.storage import Location, Where
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet")
 
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _HEADER_LINES = 50  # How far down a header may stand.
@@ -74,9 +75,20 @@ def read_table(
         check_size(file, max_bytes)
         return _from_parquet(file, headers, required)
     text = read_text(file, max_bytes=max_bytes)
-    if file.suffix in (".jsonl", ".ndjson", ".json"):
+    if file.suffix in _JSON_SUFFIXES:
         return _from_json(file, text, headers, required)
     return _from_delimited(file, text, headers, required, unnamed)
+
+
+def column_names(file: Location, headers: Headers, required: Sequence[str]) -> list[str]:
+    """Every column of a table that `read_table` has accepted with the same arguments."""
+    if file.suffix == ".parquet":
+        with open_parquet(file) as parquet:
+            return list(parquet.schema_arrow.names)
+    text = read_text(file, max_bytes=MAX_TABLE_BYTES)
+    if file.suffix in _JSON_SUFFIXES:
+        return list({key: None for _, record in _json_records(file, text) for key in record})
+    return list(_find_header(text, headers, required, None)[2])
 
 
 def match_headers(names: Sequence[str], headers: Headers) -> dict[str, int]:
@@ -93,9 +105,7 @@ def match_headers(names: Sequence[str], headers: Headers) -> dict[str, int]:
 
 def open_parquet(file: Location) -> pq.ParquetFile:
     try:
-        return pq.ParquetFile(
-            file.path, filesystem=file.filesystem, buffer_size=1 << 20, pre_buffer=False
-        )
+        return pq.ParquetFile(file.local or file.open(), buffer_size=1 << 20, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file} is not whole Parquet ({error}). Fetch it again.") from None
 
@@ -141,21 +151,12 @@ def _from_parquet(file: Location, headers: Headers, required: Sequence[str]) -> 
 
 
 def _from_json(file: Location, text: str, headers: Headers, required: Sequence[str]) -> Table:
-    whole = text.lstrip().startswith("[")
-    unit = "item" if whole else "line"
+    unit = "item" if text.lstrip().startswith("[") else "line"
     names: dict[str, None] = {}
     matches: dict[tuple[str, ...], dict[str, int]] = {}
 
-    def records() -> Iterator[tuple[int, Any]]:
-        if whole:
-            yield from enumerate(parse_json(text, file), 1)
-            return
-        for number, line in enumerate(_lines(text), 1):
-            if line.strip() and not line.lstrip().startswith("//"):
-                yield number, parse_json(line.rstrip(), file, first_line=number)
-
     def rows() -> Iterator[_Row]:
-        for number, record in records():
+        for number, record in _json_records(file, text):
             place = f"{file}, {unit} {number}"
             if not isinstance(record, dict):
                 example = json.dumps(dict.fromkeys(required, "..."))
@@ -172,6 +173,15 @@ def _from_json(file: Location, text: str, headers: Headers, required: Sequence[s
     table = _collect(file, list(headers), rows(), unit)
     found = _require(file, list(names), headers, required)
     return Table(file, {column: table.columns[column] for column in found}, table.lines, unit)
+
+
+def _json_records(file: Location, text: str) -> Iterator[tuple[int, Any]]:
+    if text.lstrip().startswith("["):
+        yield from enumerate(parse_json(text, file), 1)
+        return
+    for number, line in enumerate(_lines(text), 1):
+        if line.strip() and not line.lstrip().startswith("//"):
+            yield number, parse_json(line.rstrip(), file, first_line=number)
 
 
 def _json_cell(value: Any, column: str, place: str) -> str:

@@ -171,6 +171,8 @@ def _failure(what: str, error: RayError) -> CCRError:
     cause: BaseException = error
     while (deeper := getattr(cause, "cause", None) or cause.__cause__) is not None:
         cause = deeper
+    if isinstance(cause, CCRError):
+        return cause
     words = " ".join(str(cause).split())[-500:].rstrip(".")
     return CCRError(
         f"{what}. {type(cause).__name__}: {words}. Too little memory is the usual reason. What "

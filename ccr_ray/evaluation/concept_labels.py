@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import logging
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,9 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ccr_ray.data import tables
 from ccr_ray.data.names import some, words_of
-from ccr_ray.data.tables import Table, match_headers, read_table
+from ccr_ray.data.tables import Table, column_names, match_headers, read_table
 from ccr_ray.errors import InputError, suggest
 from ccr_ray.problem import Images, Problem, Rows
 from ccr_ray.storage import Location, Where
@@ -109,7 +107,7 @@ def read_label_table(where: Where, names: Sequence[str]) -> LabelTable:
     """All that can be read and checked before any image is embedded."""
     file = Location.of(where)
     table = read_table(file, _LONG, required=["image"])
-    header = _header(file)
+    header = column_names(file, _LONG, ["image"])
     # A wide table may have a concept that is itself called "concept" or "attribute".
     strangers = [name for name in header if not match_headers([name], _LONG)]
     if "concept" in table.columns and not set(map(_key, strangers)) & set(map(_key, names)):
@@ -166,18 +164,6 @@ def _wide_cells(
         (concept, rows, _marks(table, f"column {name!r}"))
         for concept, name in sorted(zip(concepts, written, strict=True))
     ]
-
-
-def _header(file: Location) -> list[str]:
-    if file.suffix == ".parquet":
-        with tables.open_parquet(file) as parquet:
-            return list(parquet.schema_arrow.names)
-    text = tables.read_text(file)
-    if file.suffix not in (".jsonl", ".ndjson", ".json"):
-        return list(tables._find_header(text, _LONG, ["image"], None)[2])
-    lines = (json.loads(line) for line in text.split("\n") if line.strip())
-    records = json.loads(text) if text.lstrip().startswith("[") else lines
-    return list({key: None for record in records for key in record})
 
 
 def _concepts(written: Sequence[str], names: Sequence[str], places: Sequence[str]) -> list[int]:

@@ -79,7 +79,7 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
 
     def renew() -> None:
         while not stop.wait(_BEAT):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, CCRError):
                 if not _read(file).startswith(me):
                     return
                 file.write_text(f"{me} {time.monotonic()}")

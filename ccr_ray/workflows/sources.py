@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,19 +21,29 @@ from ccr_ray.data.ready import ReadyEmbeddings
 from ccr_ray.embedding.store import Store
 from ccr_ray.errors import InputError
 from ccr_ray.problem import Rows
+from ccr_ray.remote_file import StoreUnavailable
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ManifestImages:
     manifest: Manifest = field(repr=False)
+    reachable: bool = True  # Each failure of an object store takes seconds, so one is enough.
 
     def name(self, position: int) -> str:
         return str(self.manifest.table["id"][int(position)].as_py())
 
     def open(self, position: int) -> Image | None:
+        if not self.reachable:
+            return None
         try:
             return ImageReader(self.manifest.root).read(self.manifest.row(int(position)))
         except (RejectedImage, InputError):
+            return None
+        except StoreUnavailable:
+            log.warning("The images in %s cannot be fetched, so none is shown.", self.manifest.root)
+            self.reachable = False
             return None
 
 
@@ -41,12 +52,16 @@ class NoImages:
     """Ready embeddings have no pictures. A row is named by its split and its place there."""
 
     starts: tuple[tuple[str, int], ...]
+    count: int
 
     @classmethod
     def of(cls, ready: ReadyEmbeddings) -> NoImages:
-        return cls(tuple((name, int(rows.positions[0])) for name, rows in ready.splits.items()))
+        starts = tuple((name, int(rows.positions[0])) for name, rows in ready.splits.items())
+        return cls(starts, sum(map(len, ready.splits.values())))
 
     def name(self, position: int) -> str:
+        if position >= self.count:
+            raise IndexError(position)
         split, start = next(pair for pair in reversed(self.starts) if pair[1] <= position)
         return f"{split}[{position - start}]"
 

@@ -167,7 +167,7 @@ def _sweeps_problem(header: Header, data: Where | None, model: Model) -> Problem
         problem = problem_of(model, data or header.data, options)
         if problem.data_fingerprint != header.data_fingerprint:
             raise InputError(f"{Location.of(data or header.data)} is not the data of this sweep.")
-    except (InputError, OSError) as error:
+    except (CCRError, OSError) as error:
         if data:
             raise
         log.warning("%s The model is saved with no test score or audit: see --data.", error)

@@ -4,6 +4,9 @@ import pytest
 
 from ccr_ray.errors import InputError
 from ccr_ray.evaluation.concept_labels import read_concept_labels
+from ccr_ray.options import DataOptions
+from ccr_ray.workflows.inputs import load_problem
+from tests import synthetic
 from tests.evaluation import problems
 
 # Images 0 to 9 are train, 10 to 14 are val, and 15 to 19 are test.
@@ -87,3 +90,16 @@ def test_an_image_listed_without_a_concept_shows_none(tmp_path):
 def test_bad_tables_are_refused_with_the_place(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def test_json_lines_may_have_comments_as_in_any_other_table(tmp_path):
+    text = f'// birds\n{{"image": "{A}", "red beak": 1}}\n'
+    assert read(tmp_path, text, "a.jsonl") == {(10, "red beak"): True}
+
+
+def test_a_row_just_past_the_end_of_ready_embeddings_is_unknown(tmp_path):
+    data, concepts = synthetic.write(tmp_path)
+    problem = load_problem(data, concepts, DataOptions())
+    (tmp_path / "a.csv").write_text("image,concept 1\nval[0],1\ntest[99],0\ntest[100],0\n")
+    with pytest.raises(InputError, match=r"line 4: .* no image 'test\[100\]'"):
+        read_concept_labels(tmp_path / "a.csv", problem)
