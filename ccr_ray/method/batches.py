@@ -16,6 +16,7 @@ _DROPOUT_WINDOWS = 2**16
 # Synthetic images reach past the training ones, to where the classes meet.
 _NOISE = 1.25  # times the spread within a class
 _TEMPERATURE = 4.0  # softens the discriminant, which is far too sure of itself
+_MOST_TABULATED = 2000  # classes. The tables of logits grow with their square.
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,15 @@ class Batches:
 
         self._synthetic = round(config.synthetic * self.size)
         if self._synthetic:
-            gaussians = data.gaussians
             priors = (counts * self._class_weights).clamp_min(1e-9).log()
-            # The teacher is linear, so its logits are a class's row plus a noise's.
+            self._teacher = data.gaussians
             self._centres = data.class_offsets + (data.mean - self.mean)
-            self._centre_logits = data.class_offsets @ gaussians.weights + gaussians.bias
-            self._centre_logits.div_(_TEMPERATURE).add_(priors)
-            self._noise, self._noise_logits = gaussians.noise, gaussians.noise_logits
+            shift = (self.mean - data.mean) @ self._teacher.weights
+            self._bias = (self._teacher.bias + shift) / _TEMPERATURE + priors
+            # The teacher is linear, so its logits are a class's row plus a noise's.
+            self._tables = None
+            if len(counts) <= _MOST_TABULATED:
+                self._tables = self._logits(self._centres), self._teacher.noise_logits
 
     def draws(self, epoch: int) -> Tensor:
         """The chance in one epoch: batches x DRAWN x images."""
@@ -79,17 +82,23 @@ class Batches:
         x[made:].copy_(self._data.x.index_select(0, rows[made:])).sub_(self.mean)
         targets[made:].zero_().scatter_(1, labels[made:, None], weights[made:])
         if made:
-            labels, noise = labels[:made], noise[:made] % len(self._noise)
+            labels, noise = labels[:made], noise[:made] % len(self._teacher.noise)
             torch.index_select(self._centres, 0, labels, out=x[:made])
-            x[:made].add_(self._noise.index_select(0, noise), alpha=_NOISE)
-            logits = self._centre_logits.index_select(0, labels)
-            logits.add_(self._noise_logits.index_select(0, noise), alpha=_NOISE / _TEMPERATURE)
+            x[:made].add_(self._teacher.noise.index_select(0, noise), alpha=_NOISE)
+            if self._tables:
+                logits = self._tables[0].index_select(0, labels)
+                logits.add_(self._tables[1].index_select(0, noise), alpha=_NOISE / _TEMPERATURE)
+            else:
+                logits = self._logits(x[:made])
             torch.mul(logits.softmax(dim=1), weights[:made], out=targets[:made])
         return Batch(x, targets, windows)
 
     def dropout_masks(self, batch: Batch) -> Tensor:
         """Images x concepts: 0 for a dropped code, and 1 / (1 − dropout) for a kept one."""
         return self.dropout.unfold(0, self._concepts, 1).index_select(0, batch.windows)
+
+    def _logits(self, x: Tensor) -> Tensor:
+        return torch.addmm(self._bias, x, self._teacher.weights, alpha=1 / _TEMPERATURE)
 
     def _generator(self, stream: int, device: torch.device | str) -> torch.Generator:
         return torch.Generator(device).manual_seed(hash((self._seed, stream)) % 2**63)

@@ -24,7 +24,10 @@ class Gaussians:
     noise: Tensor  # draws x dim, from that covariance
     weights: Tensor  # dim x classes: the linear discriminant of images less the training mean
     bias: Tensor  # classes, for equal priors
-    noise_logits: Tensor  # draws x classes: noise times weights
+
+    @cached_property
+    def noise_logits(self) -> Tensor:
+        return self.noise @ self.weights
 
 
 class TrainingSet:
@@ -92,7 +95,6 @@ class TrainingSet:
         return Gaussians(
             noise=noise,
             weights=weights.contiguous(),
-            noise_logits=noise @ weights,
             bias=-(self.class_offsets * weights.T).sum(dim=1) / 2,
         )
 

@@ -43,10 +43,14 @@ def test_the_teacher_is_linear_discriminant_analysis():
     assert (ours.argmax(dim=1).numpy() == theirs).mean() > 0.98
 
 
-def test_a_synthetic_image_is_labelled_with_the_teachers_answer_for_it():
-    source = batches(synthetic=0.5, center=True)
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("most_tabulated", [0, 2000])
+def test_a_synthetic_image_gets_the_teachers_answer_for_it(center, most_tabulated, monkeypatch):
+    monkeypatch.setattr("ccr_ray.method.batches._MOST_TABULATED", most_tabulated)
+    source = batches(synthetic=0.5, center=center)
     batch, teacher = source.batch(source.draws(0)[0]), DATA.gaussians
-    answers = ((batch.x[:50] @ teacher.weights + teacher.bias) / 4).softmax(dim=1)
+    centred = batch.x[:50] + source.mean - DATA.mean
+    answers = ((centred @ teacher.weights + teacher.bias) / 4).softmax(dim=1)
     torch.testing.assert_close(batch.targets[:50], answers, atol=1e-5, rtol=0)
     assert set(batch.targets[50:].unique().tolist()) == {0, 1}
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numba
@@ -18,7 +20,15 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+def _digest() -> str:
+    here = Path(__file__).parent
+    sources = [*sorted(here.glob("*.py")), *here.parent.glob("codes.py")]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
+
+
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    # Numba checks a cache against the kernel's own file alone, so its name stands for the others.
+    function.__qualname__ += f"_{_digest()}"
     try:
         return numba.njit(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:  # nowhere to write a cache
@@ -26,13 +36,9 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def inner_kernel(function: Callable[..., Any]) -> Any:
-    """It allocates nothing, and so counts no references. It is cached within its callers.
-
-    Numba checks a cache only against the caller's own file. After editing another, delete
-    `__pycache__` here.
-    """
-    bare = dict.fromkeys(("no_cpython_wrapper", "no_cfunc_wrapper"), True) | {"_nrt": False}
-    return numba.njit(**_OPTIONS | bare)(function)
+    """It allocates nothing, and so counts no references. It is cached within its callers."""
+    bare: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(**_OPTIONS, **bare)(function)
 
 
 def threaded_kernel(function: Callable[..., Any]) -> Any:

@@ -33,10 +33,10 @@ def outside(scores: Array, count: int, low: float, high: float, kept: Array) -> 
         found += count_bits(bits)
         for _ in range(_USUAL_FINDS):
             kept[at] = start + lowest_bit(bits)
-            bits, at = bits & (bits - 1), at + np.uint64(1)
+            bits, at = _without_lowest(bits), at + np.uint64(1)
         while bits:
             kept[at] = start + lowest_bit(bits)
-            bits, at = bits & (bits - 1), at + np.uint64(1)
+            bits, at = _without_lowest(bits), at + np.uint64(1)
     return found
 
 
@@ -75,6 +75,12 @@ def largest(scores: Array, count: int, k: int, kept: Array, pool: Array, pooled:
         if rank < found:
             kept[rank] = pooled[j]
     return found
+
+
+@inner_kernel
+def _without_lowest(bits: int) -> np.int64:
+    """Unsigned, because the compiler may assume that a signed difference never overflows."""
+    return bits & np.int64(np.uint64(bits) - np.uint64(1))
 
 
 @inner_kernel
