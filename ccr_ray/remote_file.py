@@ -1,4 +1,4 @@
-"""Reading from an object store, whose outages must never pass for damage to a file."""
+"""Asking an object store, whose outages must never pass for damage to a file."""
 
 from __future__ import annotations
 
@@ -23,12 +23,29 @@ class StoreUnavailable(CCRError):
     """Not an OSError, which readers of zip, tar, gzip and Parquet take for a damaged file."""
 
 
+def patiently(doing: str, request: Callable[[], Answer]) -> Answer:
+    """The answer to a request that is safe to repeat. `doing` completes "Cannot ..."."""
+    pauses = list(_PAUSES)
+    while True:
+        try:
+            return request()
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            if not pauses:
+                raise StoreUnavailable(
+                    f"Cannot {doing}: {redact(str(error)).rstrip('.')}. Check the connection and "
+                    "the credentials, then run the same command again. What was finished is kept."
+                ) from None
+            time.sleep(pauses.pop(0))
+
+
 class RemoteFile(io.RawIOBase):
     """A seekable file. A missing one raises FileNotFoundError, as it would on a disk."""
 
     def __init__(self, name: str, opener: Callable[[], NativeFile]) -> None:
-        self._name = name
-        self._file = self._ask(opener)
+        self._doing = f"read {name}"
+        self._file = patiently(self._doing, opener)
         self._size: int = self._file.size()
         self._position = 0
 
@@ -53,7 +70,7 @@ class RemoteFile(io.RawIOBase):
         wanted = left if size is None or size < 0 else min(size, left)
         if wanted <= 0:
             return b""
-        content: bytes = self._ask(lambda: self._file.read_at(wanted, self._position))
+        content: bytes = patiently(self._doing, lambda: self._file.read_at(wanted, self._position))
         self._position += len(content)
         return content
 
@@ -65,19 +82,3 @@ class RemoteFile(io.RawIOBase):
         content = self.read(len(view))
         view[: len(content)] = content
         return len(content)
-
-    def _ask(self, request: Callable[[], Answer]) -> Answer:
-        pauses = list(_PAUSES)
-        while True:
-            try:
-                return request()
-            except FileNotFoundError:
-                raise
-            except OSError as error:
-                if not pauses:
-                    raise StoreUnavailable(
-                        f"Cannot read {self._name}: {redact(str(error)).rstrip('.')}. Check the "
-                        "connection and the credentials, then run the same command again. What "
-                        "was finished is kept."
-                    ) from None
-                time.sleep(pauses.pop(0))

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 
 from ccr_ray.errors import InputError
 from ccr_ray.redaction import redact
-from ccr_ray.remote_file import RemoteFile
+from ccr_ray.remote_file import RemoteFile, patiently
 
 if TYPE_CHECKING:
     import pyarrow.fs
@@ -97,7 +97,7 @@ class Location:
     def size(self) -> int:
         if self.local:
             return os.path.getsize(self.path)
-        size: int | None = self.filesystem.get_file_info(self.path).size
+        size: int | None = self.info().size
         if size is None:
             raise FileNotFoundError(f"{self} does not exist")
         return size
@@ -107,18 +107,26 @@ class Location:
         if self.local:
             names = os.listdir(self.path) if self.is_dir() else []
         else:
-            from pyarrow.fs import FileSelector
-
-            selector = FileSelector(self.path, allow_not_found=True)
-            names = [info.base_name for info in self.filesystem.get_file_info(selector)]
+            names = [info.base_name for info in self.infos()]
         return [self / name for name in sorted(names)]
+
+    def info(self) -> pyarrow.fs.FileInfo:
+        """What the store says of this location."""
+        return patiently(f"read {self}", lambda: self.filesystem.get_file_info(self.path))
+
+    def infos(self, recursive: bool = False) -> list[pyarrow.fs.FileInfo]:
+        """What the store says of each thing in this folder."""
+        from pyarrow.fs import FileSelector
+
+        selector = FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        return list(patiently(f"list {self}", lambda: self.filesystem.get_file_info(selector)))
 
     def open(self) -> BinaryIO:
         """The file, seekable, for reading."""
         if self.local:
             return open(self.path, "rb")
-        opener = functools.partial(self.filesystem.open_input_file, self.path)
-        return cast(BinaryIO, RemoteFile(str(self), opener))
+        file = RemoteFile(str(self), lambda: self.filesystem.open_input_file(self.path))
+        return cast(BinaryIO, file)
 
     def read_bytes(self) -> bytes:
         with self.open() as stream:
@@ -130,7 +138,7 @@ class Location:
             # Arrow completes an upload that is dropped, with whatever it has so far. Ctrl-C lands
             # only in the main thread, so in another it cannot leave an empty object.
             with ThreadPoolExecutor(1) as apart:
-                apart.submit(self._upload, content).result()
+                patiently(f"write {self}", lambda: apart.submit(self._upload, content).result())
             return
         self.parent.mkdir()
         partial = Path(self.path).with_name(f".{uuid.uuid4().hex}.partial")
@@ -162,17 +170,23 @@ class Location:
     def remove(self) -> None:
         """Delete this file or folder, if it is there."""
         with contextlib.suppress(FileNotFoundError):
-            if self.is_dir():
-                self.filesystem.delete_dir(self.path)
-            elif self.exists():
-                self.filesystem.delete_file(self.path)
+            if self.local:
+                self._delete()
+            else:
+                patiently(f"remove {self}", self._delete)
+
+    def _delete(self) -> None:
+        if self.is_dir():
+            self.filesystem.delete_dir(self.path)
+        elif self.exists():
+            self.filesystem.delete_file(self.path)
 
     def _upload(self, content: bytes) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as stream:
             stream.write(content)
 
     def _kind(self) -> str:
-        kind: str = self.filesystem.get_file_info(self.path).type.name
+        kind: str = self.info().type.name
         return kind
 
 
@@ -198,4 +212,6 @@ def _filesystem(scheme: str, user: str, bucket: str, query: str) -> pyarrow.fs.F
     try:
         return pyarrow.fs.FileSystem.from_uri(f"{scheme}://{login}{bucket}?{query}".rstrip("?"))[0]
     except (OSError, ValueError) as error:
+        if scheme == "s3" and isinstance(error, OSError) and "not found" not in str(error):
+            raise  # Asking where the bucket is failed, as any request may.
         raise InputError(f"Cannot open {scheme}://{bucket}: {redact(str(error))}") from None

@@ -15,6 +15,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         store, url = self.server, urlsplit(self.path)
         key = unquote(url.path).removeprefix("/bucket").strip("/")
+        if (self.command == "HEAD" or not key) and store.fails_to_look():
+            return self._answer(400)
         if not key:
             return self._answer(200, self._listing(parse_qs(url.query)))
         if not (store.folder / key).is_file():
@@ -28,6 +30,9 @@ class _Handler(BaseHTTPRequestHandler):
         return self._answer(206, content[first : last + 1])
 
     do_HEAD = do_GET
+
+    def do_POST(self):
+        self._answer(400)
 
     def _listing(self, query):
         prefix, files, folders = query.get("prefix", [""])[0], [], set()
@@ -56,11 +61,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class ObjectStore(ThreadingHTTPServer):
-    """Set `fails` to a function of a key and of the first byte that is asked for."""
+    """Set `fails` to a function of a key and of the first byte that is asked for.
+
+    `fails_to_look` decides on listings and on questions about an object.
+    """
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.fails = folder, lambda key, first: False
+        self.fails_to_look = lambda: False
 
     def uri(self, key):
         query = f"scheme=http&endpoint_override=127.0.0.1:{self.server_port}&region=us-east-1"

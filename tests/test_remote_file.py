@@ -78,6 +78,21 @@ def test_an_outage_at_any_request_is_named(store, tmp_path, layout):
         assert "hunter2" not in str(caught.value)
 
 
+def test_looking_and_listing_are_tried_again(store, tmp_path):
+    layouts.class_folders(tmp_path / "data")
+    looks = itertools.count()
+    store.fails_to_look = lambda: next(looks) % 5 == 0
+    assert everything_in(store.uri("data")) == everything_in(tmp_path / "data")
+
+
+@pytest.mark.parametrize("action", ["exists", "size", "children", "remove", "write_text"])
+def test_every_kind_of_request_names_an_outage(store, action):
+    store.fails_to_look = lambda: True
+    request = getattr(Location.of(store.uri("data")), action)
+    with pytest.raises(StoreUnavailable, match=r"^Cannot \w+ s3://bucket/data: "):
+        request("text") if action == "write_text" else request()
+
+
 def test_an_outage_makes_no_file_a_non_image_and_no_shard_damaged(store, tmp_path):
     np.savez(tmp_path / "file.npz", keys=np.zeros(3))
     file = Location.of(store.uri("file.npz"))

@@ -12,7 +12,7 @@ from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow.fs import FileInfo, FileSelector, FileType
+from pyarrow.fs import FileInfo, FileType
 
 from ccr_ray.data.manifest import MISSING
 from ccr_ray.errors import InputError
@@ -94,9 +94,7 @@ def list_files(root: Location, folder: str = "", *, recursive: bool = True) -> p
 
 
 def stamp_of(file: Location) -> str:
-    return (
-        _local_stamp(file.path) if file.local else _stamp(file.filesystem.get_file_info(file.path))
-    )
+    return _local_stamp(file.path) if file.local else _stamp(file.info())
 
 
 def stamps_of(root: Location, paths: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
@@ -175,13 +173,9 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _list(folder: Location, prefix: str, recursive: bool) -> Iterator[tuple[str, str]]:
     # Arrow returns a listing whole, so taking it one subfolder at a time keeps it small.
-    def held(path: str, deep: bool) -> list[FileInfo]:
-        selector = FileSelector(path, allow_not_found=True, recursive=deep)
-        return list(folder.filesystem.get_file_info(selector))
-
-    for child in held(folder.path, False):
+    for child in folder.infos():
         descend = recursive and child.type == FileType.Directory and not is_junk(child.base_name)
-        for info in held(child.path, True) if descend else [child]:
+        for info in replace(folder, path=child.path).infos(True) if descend else [child]:
             path = info.path[len(folder.path) + 1 :]
             if info.is_file and not in_junk(path):
                 yield prefix + path, _stamp(info)
