@@ -49,9 +49,13 @@ def against_random(scratch: Path) -> None:
     for seed in SEEDS:
         random = sweep(scratch / f"random{seed}", RANDOM_TRIALS, seed, SHORTER, sampler="random")
         target, allowed = hypervolume(random, objectives), elapsed(random)
-        ours = sweep(scratch / f"ours{seed}", 1000, seed, SHORTER, time_budget=allowed / 2)
-        volumes = hypervolumes(ours, objectives)
-        needed = next((n for n, volume in enumerate(volumes, 1) if volume >= target), None)
+        # A short sweep is the start of the long one, and usually far enough.
+        for trials in (10, 1000):
+            out = scratch / f"ours{seed}-{trials}"
+            ours = sweep(out, trials, seed, SHORTER, time_budget=allowed / 2)
+            volumes = hypervolumes(ours, objectives)
+            if needed := next((n for n, v in enumerate(volumes, 1) if v >= target), None):
+                break
         shares.append(elapsed(ours[:needed]) / allowed if needed else math.inf)
         reached = f"{needed} | {elapsed(ours[:needed]):.0f} | {shares[-1]:.2f}"
         missed = f"{len(ours)}, reaching {volumes[-1]:.4f} | {elapsed(ours):.0f} | not reached"
@@ -65,6 +69,7 @@ def against_random(scratch: Path) -> None:
 def sweep(
     out: Path, trials: int, seed: int, settings: dict[str, int], **options: Any
 ) -> list[TrialRecord]:
+    options.setdefault("concurrency", 2)
     ccr_ray.tune(
         clip_folder() / SETS["Flowers"],
         concepts=clip_folder() / "concepts.npz",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import math
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 
 _GPU_SHARE = 0.25  # One training leaves most of a GPU idle.
 _MOST_THREADS = 16  # Past this a step is too short to share out.
+_SECONDS_BETWEEN_CHECKS = 30.0  # that a node which can run the jobs is still there
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,13 @@ class Shared:
     @classmethod
     def of(cls, problem: Problem) -> Shared:
         return cls(ray.put(dataclasses.replace(problem, images=_NoImages())))
+
+    def in_place_of(self, problem: Problem) -> Problem:
+        """`problem` on the store's train and val, so that the driver can let its own copy go."""
+        held = ray.get(self.reference)
+        # The splits of an embedding store are views of one array, which test would keep alive.
+        test = copy.deepcopy(problem.test)
+        return dataclasses.replace(problem, train=held.train, val=held.val, test=test)
 
     def open(self, threads: int) -> tuple[TrainingSet, Problem]:
         """On a worker: the problem, and its training set on the device that Ray gave."""
@@ -108,9 +117,11 @@ class Cluster:
         try:
             with progress(task, len(jobs)) as advance:
                 while pending:
-                    done, pending = ray.wait(pending)
+                    done, pending = ray.wait(pending, timeout=_SECONDS_BETWEEN_CHECKS)
+                    if not done:
+                        require(cpus, gpus, "a training")
                     ray.get(done)
-                    advance(1)
+                    advance(len(done))
             return list(ray.get(references))
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, CCRError):

@@ -77,6 +77,20 @@ def test_addresses_that_cannot_work_say_why():
 
 
 @pytest.mark.slow
+def test_ray_is_not_told_a_password_on_the_command_line():
+    program = """
+        import ray
+        from ccr_ray.cluster import connect
+
+        with connect():
+            print([job["Entrypoint"] for job in ray._private.state.jobs()])
+    """
+    jobs = output_of(program, "--out", "s3://someone:hunter2@bucket/sweep")
+    assert "--out s3://bucket/sweep" in jobs
+    assert "hunter2" not in jobs
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM])
 def test_no_process_outlives_the_driver(blow):
     program = """

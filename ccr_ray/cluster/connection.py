@@ -15,6 +15,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -49,9 +50,13 @@ def connect(address: str | None = None) -> Iterator[None]:
 
 def _init(stack: ExitStack, **options: Any) -> None:
     import ray
+    from ray._private import ray_constants, utils
 
     # Under `uv run`, each worker would otherwise build the environment again.
-    _override(stack, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    _override(stack, ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    # The cluster keeps this command line, and its dashboard shows it.
+    command = redact(utils.get_entrypoint_name())
+    _override(stack, utils, "get_entrypoint_name", lambda: command)
     stack.callback(ray.shutdown, wait_for_processes=True)
     # Ray installs a SIGTERM handler of its own, which would skip the caller's clean-up.
     on_sigterm = signal.getsignal(signal.SIGTERM)
@@ -63,6 +68,8 @@ def _init(stack: ExitStack, **options: Any) -> None:
 
 
 def _start_embedded(stack: ExitStack) -> None:
+    from ray._private import ray_constants
+
     log.info("Starting Ray on this machine.")
     # The head asks cloud metadata addresses who hosts it, unless its HOME holds the launcher's
     # file. It looks some time after starting, so the folder has to outlive it.
@@ -78,7 +85,7 @@ def _start_embedded(stack: ExitStack) -> None:
         "RAY_enable_worker_prestart": "0",
         **_token_variables(home),
     }
-    _override(stack, "ENABLE_RAY_CLUSTER", False)
+    _override(stack, ray_constants, "ENABLE_RAY_CLUSTER", False)
     with environment(variables):
         _init(
             stack,
@@ -148,12 +155,10 @@ def _join(stack: ExitStack, address: str) -> None:
         ) from None
 
 
-def _override(stack: ExitStack, name: str, value: bool) -> None:
-    """Change a setting that Ray takes from the environment once, when it is imported."""
-    from ray._private import ray_constants
-
-    stack.callback(setattr, ray_constants, name, getattr(ray_constants, name))
-    setattr(ray_constants, name, value)
+def _override(stack: ExitStack, module: ModuleType, name: str, value: object) -> None:
+    """Change what Ray has no option for, or reads from the environment only when imported."""
+    stack.callback(setattr, module, name, getattr(module, name))
+    setattr(module, name, value)
 
 
 @contextmanager

@@ -97,6 +97,15 @@ def require(cpus: float, gpus: float, what: str) -> None:
         remove_placement_group(demand)
 
 
+def warn_of_unused_gpu(work: str) -> None:
+    """Say it on the driver, because what workers print is not shown."""
+    log.warning(
+        "%s run on a CPU: Ray gave a worker a GPU, but PyTorch cannot use CUDA there. Check that "
+        "node's NVIDIA driver, and that its PyTorch is a CUDA build.",
+        work,
+    )
+
+
 def _patience(default: float) -> float:
     text = os.environ.get("CCR_NODE_WAIT") or default
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Generator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypeAlias, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,7 @@ class Embedded(TypedDict):
     encoding: NDArray[np.float64]
     half: NDArray[np.bool_]  # whether it was computed in half precision
     vector: NDArray[np.float16]
+    on_gpu: NotRequired[NDArray[np.bool_]]  # from a worker, for the driver
 
 
 Batches: TypeAlias = Generator[Embedded, None, None]

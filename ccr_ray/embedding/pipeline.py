@@ -16,6 +16,7 @@ from ray.data.exceptions import ExecutionTimeoutError
 from ray.exceptions import RayError, RayTaskError
 
 from ccr_ray.cluster import capacity, require
+from ccr_ray.cluster.resources import warn_of_unused_gpu
 from ccr_ray.data.images import ImageReader
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted
@@ -59,12 +60,15 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
         log.warning("Every %s of the cluster is busy. Embedding starts when one is free.", scarce)
     waiting = np.zeros(len(manifest), bool)
     waiting[positions] = True
-    fruitless = 0
+    fruitless, warned = 0, False
     while waiting.any():
         before = waiting.sum()
         try:
             with _quiet(), closing(_stream(job, np.flatnonzero(waiting))) as stream:
                 for batch in stream:
+                    if not batch.pop("on_gpu").all() and chosen.gpus and not warned:
+                        warned = True
+                        warn_of_unused_gpu("The encoders")
                     waiting[batch["position"]] = False
                     yield batch
         except ExecutionTimeoutError as error:

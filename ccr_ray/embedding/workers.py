@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import ray
 
@@ -20,11 +21,13 @@ class Encode:
 
         torch.set_num_threads(threads)
         # A GPU may be only a number that the cluster was started with.
-        has_gpu = ray.get_gpu_ids() and torch.cuda.is_available()
-        self._tower = ray.get(tower[0]).to("cuda" if has_gpu else "cpu")
+        self._on_gpu = bool(ray.get_gpu_ids()) and torch.cuda.is_available()
+        self._tower = ray.get(tower[0]).to("cuda" if self._on_gpu else "cpu")
 
     def __call__(self, batch: Decoded) -> Embedded:
-        return encode(batch, self._tower)
+        embedded = encode(batch, self._tower)
+        embedded["on_gpu"] = np.full(len(embedded["position"]), self._on_gpu)
+        return embedded
 
 
 class DecodeAndEncode:

@@ -18,6 +18,10 @@ _BEAT = 2.0  # seconds between a lease's renewals
 _SILENCE = 12.0  # after which its holder counts as dead
 
 
+class TakenOver(CCRError):
+    """The sweep is another driver's now, so this one may write nothing more."""
+
+
 @contextlib.contextmanager
 def sole_driver(folder: Location) -> Iterator[Callable[[], None]]:
     """Hold the sweep. The function yielded raises if another driver has taken it over since."""
@@ -75,7 +79,7 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
 
     def check() -> None:
         if not _read(file).startswith(me):
-            raise CCRError(f"Another driver took over the sweep {folder}, so this one stops.")
+            raise TakenOver(f"Another driver took over the sweep {folder}, so this one stops.")
 
     def renew() -> None:
         while not stop.wait(_BEAT):

@@ -17,6 +17,7 @@ from ray.tune.search import Searcher
 
 from ccr_ray.cluster import require
 from ccr_ray.cluster.connection import environment
+from ccr_ray.cluster.resources import warn_of_unused_gpu
 from ccr_ray.errors import InputError
 from ccr_ray.parallel import Cluster, Slots
 from ccr_ray.redaction import redact
@@ -125,16 +126,20 @@ class _Asker(Searcher):
 class _Listener(tune.Callback):
     def __init__(self, bridge: _Bridge) -> None:
         self._bridge, self._busy_at = bridge, time.monotonic()
+        self._warned = False
 
     def on_trial_result(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: Any, **info: Any
     ) -> None:
         search, number = self._bridge.search, self._bridge.numbers[trial.trial_id]
         outcome = result.pop("outcome")
+        if self._bridge.slots.gpus and not result["on_gpu"] and not self._warned:
+            self._warned = True
+            warn_of_unused_gpu("Trials")
         if isinstance(outcome, Finished):
             del self._bridge.numbers[trial.trial_id]
             record = dataclasses.replace(outcome.record, node=result["node"])
-            self._bridge.guarded(lambda: search.finish(Finished(record, outcome.model)))
+            self._bridge.guarded(lambda: search.finish(dataclasses.replace(outcome, record=record)))
         else:
             self._bridge.guarded(lambda: search.advanced(number, outcome))
 

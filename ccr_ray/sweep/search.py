@@ -24,7 +24,7 @@ from ccr_ray.sweep.trial import Finished, Order
 log = logging.getLogger(__name__)
 
 _MOST_CRASHES = 4  # of one trial's workers, before the trial itself is blamed
-_MOST_FAILURES = 5  # with no success, before the whole sweep is
+_MOST_FAILURES = 5  # with no success, or broken ones in a row, before the whole sweep is
 
 
 def model_folder(folder: Location, number: int) -> Location:
@@ -46,6 +46,7 @@ class Search:
     def __post_init__(self) -> None:
         self.running: dict[int, Order] = {}
         self._crashes: Counter[int] = Counter()
+        self._broken: list[TrialRecord] = []
         self._deadline = math.inf  # The budget runs from the first trial, not through start-up.
         self._records_before = len(self.study.records)
 
@@ -82,6 +83,7 @@ class Search:
 
     def advanced(self, number: int, checkpoint: bytes) -> None:
         """A trial that gets somewhere between crashes is not their cause."""
+        self.check_lock()
         self.checkpoint(number).write_bytes(checkpoint)
         self._crashes.pop(number, None)
 
@@ -94,9 +96,8 @@ class Search:
             return
         error = f"Its worker died {_MOST_CRASHES} times: {cause}"
         params = self.running[number].config
-        self.finish(
-            Finished(TrialRecord(number=number, state="failed", params=params, error=error))
-        )
+        record = TrialRecord(number=number, state="failed", params=params, error=error)
+        self.finish(Finished(record, broken=True))
 
     def finish(self, finished: Finished) -> None:
         """Save the model before the result, so that every trial on the front has its model."""
@@ -117,6 +118,12 @@ class Search:
         self.on_record(record)
         if len(records) - self._records_before >= _MOST_FAILURES:
             self.require_a_success()
+        self._broken = [*self._broken, record] if finished.broken else []
+        if len(self._broken) >= _MOST_FAILURES:
+            raise CCRError(
+                f"The last {len(self._broken)} trials failed, so the sweep stops. The same command "
+                f"resumes it. The first cause: {self._broken[0].error}"
+            )
 
     def require_a_success(self) -> None:
         records = self.study.records

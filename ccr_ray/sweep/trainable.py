@@ -36,4 +36,5 @@ class TrialActor(tune.Trainable):
     def step(self) -> dict[str, Any]:
         outcome = self._trial.advance(self._seconds)
         node = ray.get_runtime_context().get_node_id()
-        return {"outcome": outcome, "node": node, "done": isinstance(outcome, Finished)}
+        place = {"node": node, "on_gpu": self._data.device.type == "cuda"}
+        return place | {"outcome": outcome, "done": isinstance(outcome, Finished)}

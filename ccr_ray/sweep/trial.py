@@ -14,7 +14,7 @@ from ccr_ray.errors import CCRError
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import assess
 from ccr_ray.method.saved import Packed, pack
-from ccr_ray.method.training import Epoch, Training
+from ccr_ray.method.training import DivergedError, Epoch, Training
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.problem import Problem
 from ccr_ray.records import plain
@@ -39,6 +39,7 @@ class Order:
 class Finished:
     record: TrialRecord
     model: Packed | None = None
+    broken: bool = False  # It failed for a reason that its settings do not explain.
 
 
 class Trial:
@@ -57,6 +58,7 @@ class Trial:
         """Train to the end, or for whole epochs until `seconds` pass and return a checkpoint."""
         started = time.perf_counter()
         error = model = None
+        broken = False
         try:
             state = self._train(started + seconds)
             if state == "complete" and self._training:
@@ -64,7 +66,7 @@ class Trial:
         except (torch.AcceleratorError, torch.OutOfMemoryError):
             raise  # The device may stay broken for this process, so the trial gets another.
         except Exception as cause:
-            known = isinstance(cause, CCRError)
+            known, broken = isinstance(cause, CCRError), not isinstance(cause, DivergedError)
             state, error = "failed", redact(str(cause) if known else repr(cause))
         self._seconds += time.perf_counter() - started
         if state is None:
@@ -79,7 +81,7 @@ class Trial:
             seconds=self._seconds,
             resumed_at=self._resumed_at,
         )
-        return Finished(record, model)
+        return Finished(record, model, broken)
 
     def _train(self, until: float) -> State | None:
         order, val = self._order, self._problem.val

@@ -60,10 +60,14 @@ class Follower:
         self._records = ()
         self._close(0.0 if self._failing else 0.7)
 
-    def _close(self, patience: float) -> bool:
-        done = self.wait(patience)
+    def leave(self) -> None:
+        """Stop, and leave the runs as they are."""
         self._closed = True
         self._wake.set()
+
+    def _close(self, patience: float) -> bool:
+        done = self.wait(patience)
+        self.leave()
         return done
 
     def _follow(self) -> None:

@@ -40,8 +40,10 @@ class SweepRuns:
         }
         if notice := header.encoder.notice:
             self._common |= {"notice": notice, "mlflow.note.content": notice}
-        runs = list(self._search(f"tags.sweep_id = '{int(header.id, 16):032x}'"))
-        parent = next((run for run in runs if run.data.tags.get("kind") == "sweep"), None)
+        self._ours = f"tags.sweep_id = '{int(header.id, 16):032x}'"
+        # Of a run and its empty twin, the run comes last.
+        runs = sorted(self._search(self._ours), key=lambda run: bool(run.data.params))
+        parent = next((run for run in runs[::-1] if run.data.tags.get("kind") == "sweep"), None)
         self.parent_id = str(parent.info.run_id) if parent else self._create_parent()
         self._volumes_logged = int(parent.data.metrics.get("trials", 0)) if parent else 0
         self._describe_parent(parent.data.params if parent else {})
@@ -111,7 +113,15 @@ class SweepRuns:
                 yield
         tables = json.dumps([{"path": "front.json", "type": "table"}])
         self._log(self.parent_id, tags={"mlflow.loggedArtifacts": tables})
+        self._delete_twins()
         self.set_status("FINISHED")
+
+    def _delete_twins(self) -> None:
+        """A request for a run whose answer is lost is sent again, which leaves an empty one."""
+        kept = {self.parent_id, *self._ids.values()}
+        for run in list(self._search(f"{self._ours} and attributes.status = 'RUNNING'")):
+            if run.info.run_id not in kept and not run.data.params:
+                self._client.delete_run(run.info.run_id)
 
     def _gather(self, scratch: Path, front: list[TrialRecord]) -> None:
         target = scratch / "artifacts"

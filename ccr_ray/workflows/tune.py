@@ -9,7 +9,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from ccr_ray.cluster import connect
@@ -22,7 +22,7 @@ from ccr_ray.redaction import without_password
 from ccr_ray.storage import Location, Where
 from ccr_ray.sweep.folder import OUTPUTS, SUMMARY, write_tables
 from ccr_ray.sweep.header import HEADER, Header
-from ccr_ray.sweep.lock import sole_driver
+from ccr_ray.sweep.lock import TakenOver, sole_driver
 from ccr_ray.sweep.plan import Plan
 from ccr_ray.sweep.record import TrialRecord
 from ccr_ray.sweep.search import Search
@@ -114,15 +114,17 @@ def tune(
             time_budget=sweep.time_budget or math.inf,
             check_lock=check_lock,
         )
-        return _drive(search, header, problem, sweep, ray, tracking_uri, labels, register)
+        cluster = _cluster(search, problem, sweep, ray) if search.wants_more else None
+        if cluster:
+            problem = cluster.shared.in_place_of(problem)
+        return _drive(search, header, problem, cluster, tracking_uri, labels, register)
 
 
 def _drive(
     search: Search,
     header: Header,
     problem: Problem,
-    sweep: SweepOptions,
-    ray: Callable[[], None],
+    cluster: Cluster | None,
     tracking_uri: str,
     labels: ConceptLabels | None,
     register: str | None,
@@ -130,25 +132,30 @@ def _drive(
     from ccr_ray.tracking.follower import Follower
 
     folder, records = search.folder, search.study.records
-    cluster = _cluster(search, problem, sweep, ray) if search.wants_more else None
     (folder / SUMMARY).remove()  # Its presence says that the folder is a finished whole.
     follower = Follower(tracking_uri, folder, header)
     try:
         follower.update(records)
         if cluster:
             _search(search, header, cluster, follower.update)
+        search.check_lock()
         search.tidy()
         write_tables(folder, header, records)
         search.require_a_success()
         result = conclude(folder, header, records, problem, labels, cluster)
         return publish(result, folder, follower, tracking_uri, register)
+    except TakenOver:
+        follower.leave()
+        raise
     except KeyboardInterrupt:
-        write_tables(folder, header, records)
+        with suppress(OSError, CCRError):  # The tables can be written again from the study.
+            write_tables(folder, header, records)
         log.info("Stopped after %d trials. The same command resumes the sweep.", len(records))
         follower.abandon("KILLED")
         raise
     except CCRError:
-        write_tables(folder, header, records)
+        with suppress(OSError, CCRError):
+            write_tables(folder, header, records)
         follower.wait()
         follower.abandon("FAILED")
         raise

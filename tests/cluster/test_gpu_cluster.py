@@ -50,7 +50,7 @@ def story(services, tmp_path_factory, stack):
     story.workers = cluster.node_ids(cluster.workers)
 
     options = f"--data {with_login(DATA)} --out {with_login(STORE)} --encoder local-dir:{ENCODER}"
-    cluster.submit(script=f"jobs/embed.py {options}").finish()
+    story.embed_log = cluster.submit(script=f"jobs/embed.py {options}").finish().log
 
     options = f"--data {with_login(STORE)} --out {with_login(OUT)}"
     options += f" --concepts {with_login(CONCEPTS)}/list.txt"
@@ -61,7 +61,7 @@ def story(services, tmp_path_factory, stack):
         "CCR_REGISTER": None,
     }
     entrypoint = f"{manifests.one('RayJob')['spec']['entrypoint']} {options}"
-    cluster.submit(sizes, entrypoint).finish()
+    story.tune_log = cluster.submit(sizes, entrypoint).finish().log
     return story
 
 
@@ -95,6 +95,11 @@ def test_trials_share_the_gpus_of_every_worker(story):
     records = story.sweep.records()
     assert len(records) == TRIALS
     assert {record["node"] for record in records.values()} == set(story.workers)
+
+
+def test_the_user_hears_once_that_the_gpus_go_unused(story):
+    assert story.embed_log.count("The encoders run on a CPU") == 1
+    assert story.tune_log.count("Trials run on a CPU") == 1
 
 
 def test_each_node_fetches_the_embeddings_once(story):

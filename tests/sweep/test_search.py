@@ -117,6 +117,21 @@ def test_a_trial_that_keeps_killing_its_worker_fails_and_the_sweep_goes_on(drive
     assert "out of memory" in search.study.records[0].error
 
 
+def test_a_fault_that_comes_after_a_success_does_not_use_up_the_sweep(driver, problem):
+    search = driver(50)
+    search.finish(run(search.next_order(), problem))
+    narrow = dataclasses.replace(problem.val, x=problem.val.x[:, :3])
+    with pytest.raises(CCRError, match="The last 5 trials failed"):
+        finish(search, dataclasses.replace(problem, val=narrow))
+    assert len(driver(50).study.records) == 6
+
+
+def test_trials_that_diverge_after_a_success_do_not_stop_the_sweep(driver, problem):
+    finish(driver(1), problem)
+    finish(search := driver(8, QUICK | {"lr_head": 1e30}), problem)
+    assert [record.state for record in search.study.records] == ["complete"] + ["failed"] * 7
+
+
 def test_the_smallest_time_budget_still_runs_a_trial_each_time(driver, problem):
     for total in (1, 2):
         finish(search := driver(50, time_budget=0), problem)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 import socket
@@ -5,9 +6,12 @@ import socket
 import mlflow
 import numpy as np
 import pytest
+import ray
 
 import ccr_ray
 from ccr_ray import DataOptions, InputError, SweepOptions
+from ccr_ray.parallel import Shared
+from ccr_ray.workflows.inputs import load_problem
 from tests import synthetic
 from tests.sweeps import assert_all_agree, mlflow_runs, rows
 
@@ -133,6 +137,29 @@ def test_failures_are_recorded_while_mlflow_is_down_and_sync_fills_in(tune, tmp_
     for _ in range(2):
         ccr_ray.sync(tmp_path / "sweep", tracking_uri=f"sqlite:///{tmp_path}/late.db")
         assert_all_agree(tmp_path / "sweep", 8, f"sqlite:///{tmp_path}/late.db")
+
+
+def test_runs_left_by_a_repeated_request_are_removed(result, copy, tmp_path):
+    uri = f"sqlite:///{tmp_path}/twins.db"
+    ccr_ray.sync(copy, tracking_uri=uri)
+    client, parent, children = mlflow_runs(copy, uri)
+    for run in (parent, children[0], children[5]):
+        for offset in (-1, 1):
+            client.create_run(run.info.experiment_id, run.info.start_time + offset, run.data.tags)
+    ccr_ray.sync(copy, tracking_uri=uri)
+    assert_all_agree(copy, 12, uri)
+    assert mlflow_runs(copy, uri)[1].info.run_id == parent.info.run_id
+
+
+def test_the_driver_gives_up_its_copy_of_the_embeddings(base, ray_instance):
+    problem = load_problem(base / "data.npz", base / "concepts.npz", DataOptions())
+    shared = Shared.of(dataclasses.replace(problem, test=None))
+    held = shared.in_place_of(problem)
+    assert np.shares_memory(held.train.x, ray.get(shared.reference).train.x)
+    for split in ("train", "val", "test"):
+        before, after = getattr(problem, split).x, getattr(held, split).x
+        assert np.array_equal(before, after)
+        assert not np.shares_memory(before, after)
 
 
 def test_status_shows_the_front(base, result):
