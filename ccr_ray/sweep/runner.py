@@ -132,10 +132,15 @@ class _Listener(tune.Callback):
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: Any, **info: Any
     ) -> None:
         search, number = self._bridge.search, self._bridge.numbers[trial.trial_id]
-        outcome = result.pop("outcome")
         if self._bridge.slots.gpus and not result["on_gpu"] and not self._warned:
             self._warned = True
             warn_of_unused_gpu("Trials")
+        try:
+            outcome = ray.get(result.pop("outcome"))
+        except ray.exceptions.ObjectLostError:
+            if result["done"]:  # Otherwise its next step reports the death.
+                self._crashed(trial, "its result was lost")
+            return
         if isinstance(outcome, Finished):
             del self._bridge.numbers[trial.trial_id]
             record = dataclasses.replace(outcome.record, node=result["node"])
@@ -146,9 +151,12 @@ class _Listener(tune.Callback):
     def on_trial_error(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
     ) -> None:
+        lines = str(trial.get_error() or "no cause was reported").strip().splitlines()
+        self._crashed(trial, redact(lines[-1]))
+
+    def _crashed(self, trial: TuneTrial, cause: str) -> None:
         if (number := self._bridge.numbers.pop(trial.trial_id, None)) is not None:
-            lines = str(trial.get_error() or "no cause was reported").strip().splitlines()
-            self._bridge.guarded(lambda: self._bridge.search.crashed(number, redact(lines[-1])))
+            self._bridge.guarded(lambda: self._bridge.search.crashed(number, cause))
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         if any(trial.status == TuneTrial.RUNNING for trial in reversed(trials)):

@@ -31,10 +31,12 @@ class TrialActor(tune.Trainable):
         checkpoint = ray.get(assignment.checkpoint) if assignment.checkpoint else None
         self._trial = Trial(assignment.order, self._data, self._problem, checkpoint)
         self._seconds = assignment.checkpoint_seconds
+        self.config = {}  # Tune would add it to every result.
         return True
 
     def step(self) -> dict[str, Any]:
+        """The result stays small. A large one waits on its node, and Tune aborts if that dies."""
         outcome = self._trial.advance(self._seconds)
         node = ray.get_runtime_context().get_node_id()
         place = {"node": node, "on_gpu": self._data.device.type == "cuda"}
-        return place | {"outcome": outcome, "done": isinstance(outcome, Finished)}
+        return place | {"outcome": ray.put(outcome), "done": isinstance(outcome, Finished)}
