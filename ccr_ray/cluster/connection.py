@@ -15,7 +15,6 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -53,10 +52,10 @@ def _init(stack: ExitStack, **options: Any) -> None:
     from ray._private import ray_constants, utils
 
     # Under `uv run`, each worker would otherwise build the environment again.
-    _override(stack, ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    stack.enter_context(replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
     # The cluster keeps this command line, and its dashboard shows it.
     command = redact(utils.get_entrypoint_name())
-    _override(stack, utils, "get_entrypoint_name", lambda: command)
+    stack.enter_context(replaced(utils, "get_entrypoint_name", lambda: command))
     stack.callback(ray.shutdown, wait_for_processes=True)
     # Ray installs a SIGTERM handler of its own, which would skip the caller's clean-up.
     on_sigterm = signal.getsignal(signal.SIGTERM)
@@ -85,7 +84,7 @@ def _start_embedded(stack: ExitStack) -> None:
         "RAY_enable_worker_prestart": "0",
         **_token_variables(home),
     }
-    _override(stack, ray_constants, "ENABLE_RAY_CLUSTER", False)
+    stack.enter_context(replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
     with environment(variables):
         _init(
             stack,
@@ -155,10 +154,15 @@ def _join(stack: ExitStack, address: str) -> None:
         ) from None
 
 
-def _override(stack: ExitStack, module: ModuleType, name: str, value: object) -> None:
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     """Change what Ray has no option for, or reads from the environment only when imported."""
-    stack.callback(setattr, module, name, getattr(module, name))
-    setattr(module, name, value)
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 @contextmanager

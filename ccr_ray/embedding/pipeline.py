@@ -6,7 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -50,9 +50,7 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
     """Each of these rows once, in any order: embedded, or rejected with a reason."""
     has = capacity()
     chosen = plan(has, len(positions))
-    require(max(chosen.cpus, 1), 0, "decoding images")
-    require(chosen.cpus, chosen.gpus, "the encoder")
-    readers = nodes_that_see(manifest, positions)
+    readers = _readers(manifest, positions, chosen)
     job = _Job(manifest, encoder.preprocessing, ray.put(encoder.image_tower), chosen, readers)
     scarce = "GPU" if chosen.gpus else "CPU"
     log.info("Running up to %s on %ss.", counted(chosen.actors, "encoder"), scarce)
@@ -80,6 +78,7 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
             raise _failure("The encoder failed", error) from error
         except RayError as error:
             log.warning("A worker died. Checking whether one of its images killed it.")
+            job = replace(job, readers=_readers(manifest, positions, chosen))
             # Blocks go out in order, so the fatal one is among the first that are unfinished.
             in_flight = 4 * (chosen.actors + (int(has.cpus) if chosen.gpus else 0))
             killers = _killers(job, np.flatnonzero(waiting)[: in_flight * chosen.block])
@@ -89,6 +88,13 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
             fruitless = 0 if waiting.sum() < before else fruitless + 1
             if fruitless == _FRUITLESS_ROUNDS:
                 raise _failure("The workers keep dying, and no image is to blame", error) from error
+
+
+def _readers(manifest: Manifest, positions: Positions, chosen: Plan) -> dict[str, str] | None:
+    """Selects the nodes that can read the images, once the cluster has those that it needs."""
+    require(max(chosen.cpus, 1), 0, "decoding images")
+    require(chosen.cpus, chosen.gpus, "the encoder")
+    return nodes_that_see(manifest, positions)
 
 
 def _stream(job: _Job, positions: Positions) -> Batches:

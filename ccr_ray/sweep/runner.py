@@ -24,6 +24,7 @@ from ccr_ray.redaction import redact
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.trainable import Assignment, TrialActor
 from ccr_ray.sweep.trial import Finished
+from ccr_ray.sweep.tune_repairs import SparesStartingActors, kills_as_deaths
 
 _CHECKPOINT_SECONDS = 60.0
 _IDLE_SECONDS = 30.0  # with no trial running, before asking whether any node could run one
@@ -44,11 +45,16 @@ def run_search(search: Search, cluster: Cluster) -> None:
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
     }
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with environment(settings), tempfile.TemporaryDirectory(prefix="ccr-tune-") as scratch:
+    with (
+        environment(settings),
+        kills_as_deaths(),
+        tempfile.TemporaryDirectory(prefix="ccr-tune-") as scratch,
+    ):
         tune.Tuner(
             tune.with_resources(actor, resources),
             tune_config=tune.TuneConfig(
                 search_alg=_Asker(bridge),
+                scheduler=SparesStartingActors(),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -100,7 +106,9 @@ class _Asker(Searcher):
         self._bridge = bridge
 
     def suggest(self, trial_id: str) -> Any:
-        return self._bridge.guarded(lambda: self._suggest(trial_id))
+        suggestion = self._bridge.guarded(lambda: self._suggest(trial_id))
+        # With nothing running, Tune would wait ten minutes for a suggestion before it stopped.
+        return Searcher.FINISHED if self._bridge.failure else suggestion
 
     def _suggest(self, trial_id: str) -> Any:
         bridge, search = self._bridge, self._bridge.search
@@ -114,7 +122,7 @@ class _Asker(Searcher):
         return {"assignment": Assignment(order, checkpoint, bridge.checkpoint_seconds)}
 
     def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
-        """`_Listener` takes the results: it alone may remove their models from Tune's memory."""
+        """`_Listener` takes the results."""
 
     def set_search_properties(self, *args: Any, **kwargs: Any) -> bool:
         return True
@@ -135,9 +143,10 @@ class _Listener(tune.Callback):
         if self._bridge.slots.gpus and not result["on_gpu"] and not self._warned:
             self._warned = True
             warn_of_unused_gpu("Trials")
+        actor: Any = trial.temporary_state.ray_actor
         try:
-            outcome = ray.get(result.pop("outcome"))
-        except ray.exceptions.ObjectLostError:
+            outcome: Any = ray.get(actor.outcome.remote())
+        except ray.exceptions.RayError:
             if result["done"]:  # Otherwise its next step reports the death.
                 self._crashed(trial, "its result was lost")
             return

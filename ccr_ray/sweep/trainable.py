@@ -31,12 +31,18 @@ class TrialActor(tune.Trainable):
         checkpoint = ray.get(assignment.checkpoint) if assignment.checkpoint else None
         self._trial = Trial(assignment.order, self._data, self._problem, checkpoint)
         self._seconds = assignment.checkpoint_seconds
-        self.config = {}  # Tune would add it to every result.
+        # Tune adds it to its own results. A large one waits on its node, and is lost with it.
+        self.config = {}
         return True
 
     def step(self) -> dict[str, Any]:
-        """The result stays small. A large one waits on its node, and Tune aborts if that dies."""
-        outcome = self._trial.advance(self._seconds)
-        node = ray.get_runtime_context().get_node_id()
-        place = {"node": node, "on_gpu": self._data.device.type == "cuda"}
-        return place | {"outcome": ray.put(outcome), "done": isinstance(outcome, Finished)}
+        self._outcome = self._trial.advance(self._seconds)
+        return {
+            "done": isinstance(self._outcome, Finished),
+            "node": ray.get_runtime_context().get_node_id(),
+            "on_gpu": self._data.device.type == "cuda",
+        }
+
+    def outcome(self) -> Finished | bytes:
+        """Of the last step. Tune would hold each one in the object store until the trial ended."""
+        return self._outcome

@@ -9,7 +9,7 @@ import pytest
 import ccr_ray
 from tests.cluster.kuberay import WORKER_CPUS, WORKERS, RayCluster
 from tests.cluster.manifests import Manifests
-from tests.cluster.sweeps import CHEAP, TRIAL_ACTOR, Sweep, everything_written, holding
+from tests.cluster.sweeps import TRIAL_ACTOR, Sweep, everything_written, holding
 from tests.cluster.waiting import until
 from tests.layouts import PLACES, places365
 from tests.tiny_clip import write_tiny_clip
@@ -55,7 +55,8 @@ def story(services, tmp_path_factory, stack):
     options = f"--data {with_login(STORE)} --out {with_login(OUT)}"
     options += f" --concepts {with_login(CONCEPTS)}/list.txt"
     sizes = {
-        "CCR_SET": f"epochs=2 {CHEAP}",
+        # Long enough that the node whose actors start first cannot run every trial.
+        "CCR_SET": "epochs=2 min_batches=1500 trainer=plain",
         "CCR_TRIALS": TRIALS,
         "CCR_CONCURRENCY": WORKERS * WORKER_CPUS,
         "CCR_REGISTER": None,

@@ -1,12 +1,17 @@
 """The kernels' building blocks against NumPy, at widths around the edges of their vectors."""
 
+import shutil
+from pathlib import Path
+
 import numba
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ccr_ray
 from ccr_ray.method.sparse import rows, selection
 from ccr_ray.method.sparse.simd import BLOCK
+from tests.processes import output_of
 
 WIDTHS = st.sampled_from([1, 15, 16, 17, 33, 63, 64, 65, 128, 365]) | st.integers(1, 400)
 SEEDS = st.integers(0, 99)
@@ -60,3 +65,21 @@ def test_a_threshold_keeps_what_comparing_does(count, cut, absolute, seed):
     found = outside(scores, count, np.float32(low), np.float32(cut), kept)
     expected = np.flatnonzero((abs(scores) if absolute else scores) > cut)
     np.testing.assert_array_equal(kept[:found], expected)
+
+
+def test_kernels_are_compiled_once_and_again_when_any_of_their_sources_changes(tmp_path):
+    program = """
+        import sys
+        sys.path.insert(0, sys.argv[1])
+        from ccr_ray.method.sparse.compiling import kernel
+        from double import double
+
+        compiled = kernel(double)
+        print(compiled(2), sum(compiled.stats.cache_hits.values()))
+    """
+    shutil.copytree(Path(ccr_ray.__file__).parent, tmp_path / "ccr_ray")
+    (tmp_path / "double.py").write_text("def double(x):\n    return 2 * x\n")
+    outputs = [output_of(program, tmp_path) for _ in range(2)]
+    with open(tmp_path / "ccr_ray/method/sparse/rows.py", "a") as source:
+        source.write("# changed\n")
+    assert [*outputs, output_of(program, tmp_path)] == ["4 0\n", "4 1\n", "4 0\n"]

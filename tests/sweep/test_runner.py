@@ -1,0 +1,92 @@
+"""The search on Ray Tune, at the moments when Tune alone would abort, hang or waste a node."""
+
+import itertools
+import json
+import sys
+
+import psutil
+import pytest
+import torch
+
+from ccr_ray.cluster import capacity
+from ccr_ray.errors import CCRError
+from ccr_ray.options import DataOptions
+from ccr_ray.parallel import Cluster, Shared, Slots, plan_slots
+from ccr_ray.storage import Location
+from ccr_ray.sweep.plan import Plan
+from ccr_ray.sweep.runner import run_search
+from ccr_ray.sweep.search import Search
+from ccr_ray.sweep.space import load_space
+from ccr_ray.sweep.study import Study
+from ccr_ray.workflows.inputs import load_problem
+from tests import synthetic
+from tests.journeys.commands import run
+from tests.trials import header
+
+
+def tell(story, folder, **variables):
+    """The trials' numbers, states and nodes, and the warnings."""
+    # Ray sends a result under 100 kB with its reply, and leaves a larger one on the node.
+    inputs = synthetic.write(folder, concepts=500, dim=128)
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")  # Stops the cloud metadata requests.
+    variables |= {"HOME": str(folder), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    program = [sys.executable, "-m", "tests.sweep.two_nodes", story]
+    done = run(*program, *inputs, folder / "sweep", **variables)
+    return zip(*json.loads(done.stdout.splitlines()[-1]), strict=True), done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("story", "seconds"),
+    [("node_dies", "0"), ("node_dies", "60"), ("node_dies_holding_tunes_result", "60")],
+    ids=["a checkpoint", "a model", "Tune's own"],
+)
+def test_a_result_lost_with_its_node_is_computed_again(story, seconds, tmp_path):
+    (numbers, states, nodes), _ = tell(story, tmp_path, CCR_CHECKPOINT_SECONDS=seconds)
+    assert (numbers, states) == ((0, 1, 2), ("complete",) * 3)
+    assert nodes[0] != nodes[1] == nodes[2]
+
+
+@pytest.mark.slow
+def test_a_node_that_joins_gets_to_run_short_trials(tmp_path):
+    (numbers, _, nodes), _ = tell("node_joins", tmp_path)
+    assert sorted(numbers) == list(range(len(numbers)))
+    assert len(set(nodes)) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(psutil.virtual_memory().available < 10e9, reason="needs 10 GB of free memory")
+def test_a_trial_that_rays_memory_monitor_kills_runs_again(tmp_path):
+    (numbers, states, _), said = tell("memory_runs_low", tmp_path)
+    assert (numbers, states) == ((0,), ("complete",))
+    assert "The worker of trial 0 died" in said
+
+
+@pytest.fixture(scope="module")
+def problem(tmp_path_factory):
+    return load_problem(*synthetic.write(tmp_path_factory.mktemp("data")), DataOptions())
+
+
+@pytest.mark.parametrize("finished", [0, 1])
+def test_an_error_between_trials_ends_the_search(finished, problem, ray_instance, tmp_path):
+    folder, checks = Location.of(tmp_path), itertools.count()
+
+    def check_lock():
+        if next(checks) == 2 * finished:
+            raise CCRError("The lock is gone.")
+
+    plan = Plan(load_space("default").with_fixed({"epochs": 1}), problem.concepts)
+    study = Study(folder, header(), create=True)
+    search = Search(folder=folder, study=study, plan=plan, trials=5, seed=0, check_lock=check_lock)
+    with pytest.raises(CCRError, match="The lock is gone"):
+        run_search(search, Cluster(Shared.of(problem), Slots(1, 1, 0)))
+    assert len(study.records) == finished
+
+
+@pytest.mark.parametrize("most", [1, 2, 100])
+def test_workers_use_no_more_threads_than_there_are_cores(most, problem, ray_instance):
+    slots = plan_slots(most)
+    cluster = Cluster(Shared.of(problem), slots)
+    (threads,) = cluster.run(lambda *arguments: torch.get_num_threads(), [None])
+    assert threads == slots.cpus
+    assert slots.count * threads <= capacity().cpus

@@ -1,0 +1,100 @@
+"""A search on real nodes that come and go at exact moments. It prints what `test_runner.py` checks.
+
+python -m tests.sweep.two_nodes STORY DATA CONCEPTS OUT
+"""
+
+import dataclasses
+import json
+import sys
+import time
+
+from ray._common.utils import get_system_memory
+from ray._private.utils import get_used_memory
+from ray.cluster_utils import Cluster as Nodes
+
+from ccr_ray.cluster import connect
+from ccr_ray.cluster.connection import environment
+from ccr_ray.options import DataOptions
+from ccr_ray.parallel import Cluster, Shared, Slots
+from ccr_ray.storage import Location
+from ccr_ray.sweep import runner
+from ccr_ray.sweep.front import Point
+from ccr_ray.sweep.plan import Plan
+from ccr_ray.sweep.search import Search
+from ccr_ray.sweep.space import load_space
+from ccr_ray.sweep.study import Study
+from ccr_ray.workflows.inputs import load_problem
+from tests.trials import header
+
+
+def node_dies(search, nodes):
+    """After the first step of trial 1, and before the driver has fetched what it gave."""
+    doomed = [nodes.add_node(num_cpus=1)]
+
+    def on_step_begin(self, iteration, trials):
+        if doomed and 1 in search.running and trials[-1].status == "RUNNING":
+            time.sleep(3)
+            nodes.add_node(num_cpus=1)
+            nodes.remove_node(doomed.pop(), allow_graceful=False)
+
+    runner._Listener.on_step_begin = on_step_begin
+    return Slots(1, 1, 0)
+
+
+def node_dies_holding_tunes_result(search, nodes):
+    """A large front takes that result past 100 kB, so Ray leaves it on the node."""
+    plain_order = search.next_order
+    rivals = tuple((Point(0.0, 1e3 + n, 2.0),) * 2 for n in range(5000))
+    search.next_order = lambda: dataclasses.replace(plain_order(), rivals=rivals)
+    return node_dies(search, nodes)
+
+
+def node_joins(search, nodes):
+    """While trials are far shorter than an actor's start. The search ends once it has run one."""
+    nodes.add_node(num_cpus=1)
+    search.trials = 1500
+
+    def on_record(record):
+        if len(search.study.records) == 1:
+            nodes.add_node(num_cpus=1)
+        if record.node != search.study.records[0].node:
+            search.trials = 0
+
+    search.on_record = on_record
+    return Slots(2, 1, 0)
+
+
+def memory_runs_low(search, nodes):
+    """The node may use 2 GB more than is used now, and the driver briefly takes 4."""
+    share = (get_used_memory() + 2e9) / get_system_memory()
+    with environment({"RAY_memory_usage_threshold": str(share)}):
+        nodes.add_node(num_cpus=1)
+    search.trials = 1
+
+    def on_step_end(self, iteration, trials):
+        if len(trials) == 1 and trials[0].status == "RUNNING" and not filled:
+            filled.append(b"x" * 4 * 10**9)
+            time.sleep(3)
+            filled[0] = None
+
+    filled, runner._Listener.on_step_end = [], on_step_end
+    return Slots(1, 1, 0)
+
+
+def main(story, data, concepts, out):
+    problem, folder = load_problem(data, concepts, DataOptions()), Location.of(out)
+    epochs = 400 if story == "memory_runs_low" else 2
+    settings = {"epochs": epochs, "min_batches": 2, "trainer": "plain"}
+    space = load_space("default").with_fixed(settings)
+    study, plan = Study(folder, header(), create=True), Plan(space, problem.concepts)
+    search = Search(folder=folder, study=study, plan=plan, trials=3, seed=0, random=True)
+    nodes = Nodes(True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+    slots = globals()[story](search, nodes)
+    with connect(nodes.address):
+        runner.run_search(search, Cluster(Shared.of(problem), slots))
+    nodes.shutdown()
+    print(json.dumps([(r.number, r.state, r.node) for r in study.records]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
