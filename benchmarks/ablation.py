@@ -26,6 +26,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "No weight decay": {"weight_decay": 0},
     "No centring": {"center": False},
     "A random head at the start": {"head_start": "random"},
+    "One epoch": {"epochs": 1},
+    "One epoch, from a random head": {"epochs": 1, "head_start": "random"},
 }
 
 

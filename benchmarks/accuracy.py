@@ -1,4 +1,7 @@
-"""Test accuracy of the model that a 40-trial sweep chooses at 10 concepts and a drift of 0.1."""
+"""Test accuracy of the model that a 40-trial sweep chooses at 10 concepts and a drift of 0.1.
+
+Beside it: the same sweep of the `paper` space, and a linear probe.
+"""
 
 from __future__ import annotations
 
@@ -7,40 +10,64 @@ from pathlib import Path
 
 import ccr_ray
 from benchmarks.real_data import SETS, clip_folder
+from ccr_ray.baselines.classifier import classify
+from ccr_ray.baselines.linear_probe import LinearProbe
 from ccr_ray.cluster import connect
+from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.storage import Location
 from ccr_ray.sweep.front import Point
 from ccr_ray.sweep.header import Header
 from ccr_ray.sweep.study import Study
+from ccr_ray.workflows.inputs import load_problem
+
+PROBES = 6  # strengths of the linear probe, which are judged on validation
 
 
 def main() -> None:
     print("# Accuracy")
     folder = clip_folder()
-    print("| Data | Test | Val | Val, random | ael | Drift | Pruned | Outside the limits |")
-    print("|---|---|---|---|---|---|---|---|")
+    concepts = folder / "concepts.npz"
+    print("| Data | Space | Test | Val | Val, random | ael | Drift | Pruned | Outside the limits |")
+    print("|---|---|---|---|---|---|---|---|---|")
     with connect(), tempfile.TemporaryDirectory() as scratch:
         for name, file in SETS.items():
-            out = Location.of(Path(scratch, name))
-            result = ccr_ray.tune(
-                folder / file,
-                concepts=folder / "concepts.npz",
-                out=out,
-                trials=40,
-                max_concepts=10,
-                max_drift=0.1,
-                sweep=ccr_ray.SweepOptions(tracking_uri=f"sqlite:///{scratch}/mlflow.db"),
-            )
-            header, best = Header.read(out), result.best
-            points = [Point.of(r.val, result.objectives) for r in Study(out, header).records]
-            assert best.test
-            print(
-                f"| {name} | {best.test.accuracy:.1%} | {best.val.accuracy:.1%} "
-                f"| {result.verdict.random_accuracy:.1%} | {best.test.ael:.1f} "
-                f"| {best.test.text_drift:.3f} | {result.states['pruned']} "
-                f"| {sum(point.excess(header.limits) > 0 for point in points)} |",
-                flush=True,
-            )
+            for space in ("default", "paper"):
+                cells = sweep(folder / file, concepts, space, Path(scratch, f"{name}-{space}"))
+                print(f"| {name} | {space} | {cells} |", flush=True)
+            print(f"| {name} | linear probe | {probe(folder / file, concepts)} |", flush=True)
+
+
+def sweep(data: Path, concepts: Path, space: str, out: Path) -> str:
+    result = ccr_ray.tune(
+        data,
+        concepts=concepts,
+        out=out,
+        space=space,
+        trials=40,
+        max_concepts=10,
+        max_drift=0.1,
+        sweep=ccr_ray.SweepOptions(tracking_uri=f"sqlite:///{out.parent}/mlflow.db"),
+    )
+    folder, best = Location.of(out), result.best
+    header = Header.read(folder)
+    points = [Point.of(r.val, result.objectives) for r in Study(folder, header).records if r.curve]
+    assert best.test
+    return (
+        f"{best.test.accuracy:.1%} | {best.val.accuracy:.1%} "
+        f"| {result.verdict.random_accuracy:.1%} | {best.test.ael:.1f} "
+        f"| {best.test.text_drift:.3f} | {result.states['pruned']} "
+        f"| {sum(point.excess(header.limits) > 0 for point in points)}"
+    )
+
+
+def probe(data: Path, concepts: Path) -> str:
+    problem = load_problem(data, concepts, ccr_ray.DataOptions())
+    baseline = LinearProbe(TrainingSet.of(problem))
+    fits = [baseline.fit(settings, seed=0) for settings in baseline.candidates(PROBES)]
+    val = [outcome.correct.float().mean().item() for outcome, _ in classify(fits, problem.val)]
+    assert problem.test
+    ((test, _),) = classify([fits[val.index(max(val))]], problem.test)
+    return f"{test.correct.float().mean().item():.1%} | {max(val):.1%}"
 
 
 if __name__ == "__main__":
