@@ -11,6 +11,8 @@ import pytest
 
 from ccr_ray.cluster import capacity, connect, require
 from ccr_ray.errors import InputError
+from tests.cluster.waiting import until
+from tests.journeys.commands import titled
 from tests.processes import descendants, output_of, psutil, running, survivors
 
 
@@ -115,6 +117,32 @@ def test_no_process_outlives_the_driver(blow):
         driver.send_signal(blow)
         assert survivors(started) == []
         assert driver.stdout.read() == ("" if blow == signal.SIGKILL else "unwound False\n")
+
+
+@pytest.mark.slow
+def test_no_process_outlives_a_driver_that_is_killed_while_ray_starts():
+    program = """
+        import time
+        import ray
+        from ccr_ray.cluster import connect
+
+        start = ray.init
+
+        def never_returning(**options):
+            start(**options)
+            print("starting")
+            time.sleep(600)
+
+        ray.init = never_returning
+        with connect():
+            pass
+    """
+    with running(program) as driver:
+        assert driver.stdout.readline() == "starting\n"
+        until(lambda: len(titled(driver, "Agent")) == 2, "both agents")
+        started = descendants(driver)
+        driver.kill()
+        assert survivors(started) == []
 
 
 @pytest.mark.slow

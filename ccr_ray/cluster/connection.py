@@ -82,9 +82,12 @@ def _start_embedded(stack: ExitStack) -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         # Workers started ahead have the wrong HOME, and would never be used.
         "RAY_enable_worker_prestart": "0",
+        # A process that renames itself would overwrite the HOME by which the watchdog knows it.
+        "SPT_NOENV": "1",
         **_token_variables(home),
     }
     stack.enter_context(replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    _guard_agents(stack, private)
     with environment(variables):
         _init(
             stack,
@@ -92,19 +95,14 @@ def _start_embedded(stack: ExitStack) -> None:
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": str(home)}},
         )
-    _guard_agents(stack, private)
 
 
 def _guard_agents(stack: ExitStack, folder: Path) -> None:
     """Ray's servers die with a killed driver, but its agents linger. A watchdog ends those."""
     import psutil
-    from ray._private import ray_constants, worker
 
-    assert worker._global_node is not None
-    (raylet,) = worker._global_node.all_processes[ray_constants.PROCESS_TYPE_RAYLET]
-    agents = [str(child.pid) for child in psutil.Process(raylet.process.pid).children()]
     watchdog = subprocess.Popen(
-        [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), str(folder), *agents],
+        [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), str(folder)],
         env=os.environ | {"PYTHONPATH": str(Path(psutil.__file__).parents[1])},
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,

@@ -1,26 +1,26 @@
-"""A script: when stdin closes, which means that its parent died, end some processes.
+"""A script: when stdin closes, which means that its parent died, end that parent's Ray.
 
-Usage: watchdog.py FOLDER_TO_REMOVE PID...
+Usage: watchdog.py FOLDER. The processes of that Ray, and no others, have FOLDER as their HOME.
 """
 
 import contextlib
 import shutil
 import sys
+import time
 
 import psutil
 
+_ROUNDS = 3  # A process may be starting while the others are ended.
 
-def main(folder: str, *pids: str) -> None:
-    # Taken now, each remembers its start time, so a process that later gets its id is safe.
-    processes = []
-    for pid in pids:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            processes.append(psutil.Process(int(pid)))
+
+def main(folder: str) -> None:
     sys.stdin.buffer.read()
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(processes, timeout=1)
+    for _ in range(_ROUNDS):
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("HOME") == folder:
+                    process.kill()
+        time.sleep(0.3)
     shutil.rmtree(folder, ignore_errors=True)
 
 
