@@ -81,8 +81,7 @@ def test_it_stops_on_a_signal_refuses_a_second_driver_and_resumes(tune, out):
             assert survivors(family) == []
             assert "The same command resumes" in driver.said
             assert "Traceback" not in driver.said
-        # The signal may fall between a trial's entry in the study and the driver's note of it.
-        assert len(finished_trials(out)) - len(rows(out / "trials.csv")) in (0, 1)
+        assert len(rows(out / "trials.csv")) == len(finished_trials(out))
     assert run("ccr", "status", out).stdout.startswith("Stopped")
 
     done = run(*tune(10_000, "--time-budget", "1s", "--json"))
