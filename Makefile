@@ -30,6 +30,7 @@ demo: setup
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 test: setup
@@ -40,7 +41,7 @@ test-slow: setup
 
 setup-cluster: setup $(CLUSTER)/.ready
 
-$(CLUSTER)/.ready: tests/cluster/programs.txt
+$(CLUSTER)/.ready: tests/kubernetes/programs.txt
 	@command -v micromamba >/dev/null || { echo 'This needs micromamba: https://mamba.readthedocs.io' >&2; exit 2; }
 	micromamba create --yes --quiet --prefix '$(abspath $(CLUSTER))' --override-channels --channel conda-forge --file $<
 	touch $@

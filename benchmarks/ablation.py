@@ -6,13 +6,13 @@ import statistics
 from typing import Any
 
 from benchmarks.real_data import SETS, clip_folder
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import Problem
+from ccr_ray.inputs.loading import load_problem
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.method.model import assess
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.options import DataOptions
-from ccr_ray.problem import Problem
-from ccr_ray.workflows.inputs import load_problem
 
 SEEDS = range(2)
 # Unscaled scores are about 50 times smaller, so the head's rate and decay are converted.

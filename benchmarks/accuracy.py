@@ -13,12 +13,12 @@ from benchmarks.real_data import SETS, clip_folder
 from ccr_ray.baselines.classifier import classify
 from ccr_ray.baselines.linear_probe import LinearProbe
 from ccr_ray.cluster import connect
+from ccr_ray.inputs.loading import load_problem
+from ccr_ray.io.storage import Location
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.storage import Location
 from ccr_ray.sweep.front import Point
-from ccr_ray.sweep.header import Header
+from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.study import Study
-from ccr_ray.workflows.inputs import load_problem
 
 PROBES = 6  # strengths of the linear probe, which are judged on validation
 
@@ -49,7 +49,7 @@ def sweep(data: Path, concepts: Path, space: str, out: Path) -> str:
         sweep=ccr_ray.SweepOptions(tracking_uri=f"sqlite:///{out.parent}/mlflow.db"),
     )
     folder, best = Location.of(out), result.best
-    header = Header.read(folder)
+    header = SweepInfo.read(folder)
     points = [Point.of(r.val, result.objectives) for r in Study(folder, header).records if r.curve]
     assert best.test
     return (

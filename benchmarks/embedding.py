@@ -24,7 +24,8 @@ from torchvision import datasets, transforms
 from benchmarks.footprint import peak_bytes
 from ccr_ray.cli.output import table
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.embedding.encoders import Encoder, best_device, load_encoder
+from ccr_ray.embedding.encoders.encoder import Encoder, best_device
+from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.workflows.embed import embed
 
 _DISTINCT = 200

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from ccr_ray.core.problem import Concepts, Rows
 from ccr_ray.method.model import chunks
-from ccr_ray.problem import Concepts, Rows
 
 
 class Shape(NamedTuple):

@@ -13,12 +13,12 @@ import ccr_ray
 from benchmarks.real_data import SETS, clip_folder
 from benchmarks.shapes import hardware
 from ccr_ray.cluster import connect
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 from ccr_ray.sweep.front import hypervolume, hypervolumes
-from ccr_ray.sweep.header import Header
-from ccr_ray.sweep.record import TrialRecord
+from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study
+from ccr_ray.sweep.trial_record import TrialRecord
 
 SEEDS = range(5)
 RANDOM_TRIALS = 60
@@ -79,7 +79,7 @@ def sweep(
         options=ccr_ray.DataOptions(seed=seed),
         sweep=ccr_ray.SweepOptions(tracking_uri=f"sqlite:///{out.parent}/mlflow.db", **options),
     )
-    return Study(Location.of(out), Header.read(Location.of(out))).records
+    return Study(Location.of(out), SweepInfo.read(Location.of(out))).records
 
 
 def elapsed(records: list[TrialRecord]) -> float:

@@ -13,10 +13,10 @@ import torch
 from torch.nn.functional import normalize
 
 from benchmarks.shapes import IMAGENET, PLACES365, hardware, made_up
+from ccr_ray.core.problem import Concepts
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.method.training import Training
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.problem import Concepts
 
 ROUNDS = 5
 
@@ -85,7 +85,7 @@ def _some_steps(
     def measure() -> float:
         draws = training.setup.batches.draws(training.epochs_done)[:steps]
         started = time.perf_counter()
-        training.trainer.run(draws, training.paces()[:steps]).item()
+        training.trainer.run(draws, training.schedule()[:steps]).item()
         training.epochs_done += 1
         return steps * draws.shape[2] / (time.perf_counter() - started)
 
@@ -93,7 +93,7 @@ def _some_steps(
 
 
 def _scoring(training: Training) -> Callable[[], float]:
-    from ccr_ray.method.sparse.trainer import score
+    from ccr_ray.method.trainers.sparse.trainer import score
 
     anchors = training.setup.anchors
     x = normalize(torch.randn(training.setup.batches.size, anchors.shape[1]))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ccr_ray.core.problem import Concepts, Rows
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.problem import Concepts, Rows
 
 
 def unit(vectors):

@@ -2,14 +2,14 @@
 
 import uuid
 
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import EncoderId
 from ccr_ray.method.config import recipe
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.training import Epoch
-from ccr_ray.options import DataOptions
-from ccr_ray.problem import EncoderId
-from ccr_ray.sweep.header import Header
-from ccr_ray.sweep.record import TrialRecord
+from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.space import Limits, load_space
+from ccr_ray.sweep.trial_record import TrialRecord
 
 OBJECTIVES = ("accuracy", "ael", "text_drift")
 
@@ -35,4 +35,4 @@ def header(**changes):
         **{"space": load_space("default"), "base": recipe(), "study_storage": None},
         "tracking_uri": "sqlite:///mlflow.db",
     }
-    return Header(**values | changes)
+    return SweepInfo(**values | changes)

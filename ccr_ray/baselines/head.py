@@ -59,12 +59,12 @@ def fit_head(
         errors = head(batch).softmax(dim=1)
         errors[torch.arange(len(rows), device=rows.device), labels[rows]] -= 1
         errors /= len(rows)
-        pace = 1 - step / steps
+        decay = 1 - step / steps
         gradient = torch.mm(batch.t(), errors).add_(head.weights, alpha=strength * (1 - l1_share))
-        sizes = for_weights.step(gradient, rate * pace)
+        sizes = for_weights.step(gradient, rate * decay)
         if l1_share:
             head.weights.copy_(softshrink(head.weights / sizes, strength * l1_share).mul_(sizes))
-        for_bias.step(errors.sum(dim=0), _BIAS_STEP * pace)
+        for_bias.step(errors.sum(dim=0), _BIAS_STEP * decay)
     return head
 
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from ccr_ray.baselines.classifier import Classifier, Settings, log_grid
 from ccr_ray.baselines.head import fit_head
 from ccr_ray.baselines.pursuit import Pursuit
+from ccr_ray.core.problem import Concepts
 from ccr_ray.method.model import as_tensor
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.problem import Concepts
 
 
 class IpOmp:

@@ -6,27 +6,28 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ccr_ray.cli import options
+from ccr_ray.cli import flags
 from ccr_ray.cli.output import present, table
+from ccr_ray.core.options import DataOptions
 
 if TYPE_CHECKING:
     from ccr_ray.workflows.check import CheckResult
 
 
+@flags.with_data_flags(*flags.READING, "drop_class_names")
 def check(
-    data: options.Data,
+    data: flags.Data,
     concepts: Annotated[
         str | None, Option("--concepts", metavar="FILE", help="A concept list to check as well.")
     ] = None,
-    drop_class_names: options.DropClassNames = False,
-    as_json: options.Json = False,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Read the inputs and say what was found. Starts no Ray and loads no model."""
     from ccr_ray.workflows.check import check as work
 
-    present(
-        lambda: work(data, concepts=concepts, drop_class_names=drop_class_names), _describe, as_json
-    )
+    present(lambda: work(data, concepts=concepts, options=options), _describe, as_json)
 
 
 def _describe(result: CheckResult) -> str:

@@ -6,29 +6,27 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ccr_ray.cli.options import Address, Encoder, Json, MaxRejected
+import ccr_ray
+from ccr_ray.cli import flags
 from ccr_ray.cli.output import present
-from ccr_ray.options import DataOptions
+from ccr_ray.core.options import DataOptions
 
 if TYPE_CHECKING:
-    from ccr_ray.workflows.embed import EmbedResult, FetchedEncoder
+    from ccr_ray.workflows.embed import EmbedResult
+    from ccr_ray.workflows.fetch_encoder import FetchedEncoder
 
 
+@flags.with_data_flags(*flags.EMBEDDING)
 def embed(
     data: Annotated[str, Argument(metavar="DATA", help="A data set of images.")],
     out: Annotated[str, Option("--out", metavar="STORE", help="The store's folder or URI.")],
-    encoder: Encoder = None,
-    max_rejected: MaxRejected = DataOptions.max_rejected,
-    address: Address = None,
-    as_json: Json = False,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Embed images with Ray Data. The same command again embeds only what is missing."""
-    from ccr_ray.workflows import embed as workflow
-
     present(
-        lambda: workflow.embed(
-            data, out=out, encoder=encoder, max_rejected=max_rejected, address=address
-        ),
+        lambda: ccr_ray.embed(data, out=out, options=options),
         _describe_store,
         as_json,
     )
@@ -38,12 +36,10 @@ def fetch_encoder(
     spec: Annotated[
         str, Argument(metavar="SPEC", help="An open_clip MODEL:TAG, hf-hub:REPO or lite.")
     ],
-    as_json: Json = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Download or build an encoder, for machines and images that will be offline."""
-    from ccr_ray.workflows import embed as workflow
-
-    present(lambda: workflow.fetch_encoder(spec), _describe_encoder, as_json)
+    present(lambda: ccr_ray.fetch_encoder(spec), _describe_encoder, as_json)
 
 
 def _describe_store(result: EmbedResult) -> str:

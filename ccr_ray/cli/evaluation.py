@@ -6,23 +6,24 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ccr_ray.cli import options as shared
+from ccr_ray.cli import flags
 from ccr_ray.cli.output import present, table
-from ccr_ray.evaluation.budgets import MAX_DRIFT, SEEDS, TRIALS
-from ccr_ray.options import DataOptions
+from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS
+from ccr_ray.core.options import DataOptions
 
 if TYPE_CHECKING:
-    from ccr_ray.evaluation.comparison.results import Comparison
+    from ccr_ray.experiments.comparison.results import Comparison
     from ccr_ray.workflows.audit import AuditResult
     from ccr_ray.workflows.reproduce import Reproduction
 
 Seeds = Annotated[int, Option("--seeds", help="Trainings of each model, counted from --seed.")]
 
 
+@flags.with_data_flags(*flags.TRAINING)
 def compare(
-    data: shared.Data,
-    concepts: shared.ConceptFile,
-    out: shared.Out,
+    data: flags.Data,
+    concepts: flags.ConceptFile,
+    out: flags.Out,
     max_concepts: Annotated[
         float, Option("--max-concepts", metavar="K", help="The most concepts an image, on average.")
     ],
@@ -33,26 +34,12 @@ def compare(
     trials: Annotated[
         int, Option("--trials", help="Settings that each method tries on validation.")
     ] = TRIALS,
-    encoder: shared.Encoder = None,
-    seed: shared.Seed = DataOptions.seed,
-    val_fraction: shared.ValFraction = DataOptions.val_fraction,
-    train_fraction: shared.TrainFraction = DataOptions.train_fraction,
-    max_rejected: shared.MaxRejected = DataOptions.max_rejected,
-    drop_class_names: shared.DropClassNames = False,
-    address: shared.Address = None,
-    tracking_uri: shared.TrackingUri = None,
-    as_json: shared.Json = False,
+    tracking_uri: flags.TrackingUri = None,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Set CCR beside its baselines, and beside itself on random directions."""
-    options = DataOptions(
-        encoder=encoder,
-        seed=seed,
-        val_fraction=val_fraction,
-        train_fraction=train_fraction,
-        max_rejected=max_rejected,
-        drop_class_names=drop_class_names,
-        address=address,
-    )
     from ccr_ray.workflows import compare as workflow
 
     present(
@@ -72,6 +59,7 @@ def compare(
     )
 
 
+@flags.with_data_flags(*flags.TRAINING)
 def reproduce(
     name: Annotated[
         str,
@@ -81,7 +69,7 @@ def reproduce(
             "richness, cases, runtime, or all of these.",
         ),
     ],
-    out: shared.Out,
+    out: flags.Out,
     data: Annotated[
         str | None, Argument(metavar="[DATA]", help="Images, a store or an .npz file.")
     ] = None,
@@ -89,27 +77,13 @@ def reproduce(
         str | None, Option("--concepts", metavar="FILE", help="Concept phrases, or their .npz.")
     ] = None,
     seeds: Seeds = SEEDS,
-    settings: shared.Settings = None,
-    encoder: shared.Encoder = None,
-    seed: shared.Seed = DataOptions.seed,
-    val_fraction: shared.ValFraction = DataOptions.val_fraction,
-    train_fraction: shared.TrainFraction = DataOptions.train_fraction,
-    max_rejected: shared.MaxRejected = DataOptions.max_rejected,
-    drop_class_names: shared.DropClassNames = False,
-    address: shared.Address = None,
-    as_json: shared.Json = False,
+    settings: flags.Settings = None,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Run one of the paper's experiments, and judge its claims from the numbers."""
-    options = DataOptions(
-        encoder=encoder,
-        seed=seed,
-        val_fraction=val_fraction,
-        train_fraction=train_fraction,
-        max_rejected=max_rejected,
-        drop_class_names=drop_class_names,
-        address=address,
-    )
-    changes = shared.pairs(settings)
+    changes = flags.pairs(settings)
     from ccr_ray.workflows import reproduce as workflow
 
     present(
@@ -121,29 +95,20 @@ def reproduce(
     )
 
 
+@flags.with_data_flags(*flags.EMBEDDING, "seed", "val_fraction")
 def audit(
     model: Annotated[str, Argument(metavar="MODEL", help="A model's folder.")],
-    data: shared.Data,
-    out: shared.Out,
+    data: flags.Data,
+    out: flags.Out,
     concept_labels: Annotated[
         str | None,
         Option("--concept-labels", metavar="FILE", help="Which images show which concepts."),
     ] = None,
-    encoder: shared.Encoder = None,
-    seed: shared.Seed = DataOptions.seed,
-    val_fraction: shared.ValFraction = DataOptions.val_fraction,
-    max_rejected: shared.MaxRejected = DataOptions.max_rejected,
-    address: shared.Address = None,
-    as_json: shared.Json = False,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Check on the validation images whether a model's concepts still mean their words."""
-    options = DataOptions(
-        encoder=encoder,
-        seed=seed,
-        val_fraction=val_fraction,
-        max_rejected=max_rejected,
-        address=address,
-    )
     from ccr_ray.workflows import audit as workflow
 
     present(
@@ -156,7 +121,7 @@ def audit(
 
 
 def _describe_comparison(result: Comparison) -> str:
-    from ccr_ray.evaluation.comparison.tables import COLUMNS, cells, notes
+    from ccr_ray.experiments.comparison.summary_table import COLUMNS, cells, notes
 
     run = [f"MLflow run: {result.mlflow_run_id}"] if result.mlflow_run_id else []
     return "\n".join([table(COLUMNS, cells(result)), "", *notes(result), "", *result.files, *run])

@@ -16,10 +16,11 @@ from typing import Annotated, Any, get_args
 import typer
 
 from ccr_ray.cli import sweeps
+from ccr_ray.cli.flags import with_parameters
 from ccr_ray.cli.output import run
-from ccr_ray.errors import InputError
-from ccr_ray.home import ccr_home
-from ccr_ray.storage import Location
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.home import ccr_home
+from ccr_ray.io.storage import Location
 from ccr_ray.tracking.uri import resolve, sqlite_file
 
 log = logging.getLogger(__name__)
@@ -69,11 +70,9 @@ def run_job(
         _as_job_option(parameter, defaults or {})
         for parameter in inspect.signature(command, eval_str=True).parameters.values()
     ]
-    job.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    job.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     job.__doc__ = command.__doc__
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.command()(job)
+    app.command()(with_parameters(job, parameters))
     run(app)
 
 

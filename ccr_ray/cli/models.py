@@ -7,10 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import ccr_ray
-from ccr_ray.cli import options as o
-from ccr_ray.cli import words
+from ccr_ray.cli import describe, flags
 from ccr_ray.cli.output import present
-from ccr_ray.options import DataOptions
+from ccr_ray.core.options import DataOptions
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder, or a sweep's.")]
 Split = Annotated[
@@ -18,63 +17,49 @@ Split = Annotated[
 ]
 
 
+@flags.with_data_flags(*flags.TRAINING)
 def train(
-    data: o.Data,
-    concepts: o.ConceptFile,
+    data: flags.Data,
+    concepts: flags.ConceptFile,
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the model.")],
     recipe: Annotated[str, Option("--recipe", help="default or paper.")] = "default",
-    settings: o.Settings = None,
-    encoder: o.Encoder = None,
-    seed: o.Seed = 0,
-    val_fraction: o.ValFraction = DataOptions.val_fraction,
-    train_fraction: o.TrainFraction = DataOptions.train_fraction,
-    max_rejected: o.MaxRejected = DataOptions.max_rejected,
-    drop_class_names: o.DropClassNames = False,
-    address: o.Address = None,
-    overwrite: o.Overwrite = False,
-    as_json: o.Json = False,
+    settings: flags.Settings = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Train one model. It starts no Ray when DATA is already embedded."""
-    options = DataOptions(
-        encoder=encoder,
-        seed=seed,
-        val_fraction=val_fraction,
-        train_fraction=train_fraction,
-        max_rejected=max_rejected,
-        drop_class_names=drop_class_names,
-        address=address,
-    )
     present(
         lambda: ccr_ray.train(
             data,
             concepts=concepts,
             out=out,
             recipe=recipe,
-            settings=o.pairs(settings),
+            settings=flags.pairs(settings),
             options=options,
             overwrite=overwrite,
         ),
         lambda r: (
-            f"{words.metrics({'val': r.val, 'test': r.test})}\n\n"
+            f"{describe.metrics({'val': r.val, 'test': r.test})}\n\n"
             f"Trained at {r.train_images_per_second:,.0f} images/s.\nModel: {r.model}"
         ),
         as_json,
     )
 
 
+@flags.with_data_flags(*flags.EMBEDDING)
 def predict(
     model: Model,
-    data: o.Data,
+    data: flags.Data,
     out: Annotated[str, Option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file.")],
     split: Annotated[str, Option("--split", help="train, val, test or all.")] = "all",
-    encoder: o.Encoder = None,
-    max_rejected: o.MaxRejected = DataOptions.max_rejected,
-    address: o.Address = None,
-    overwrite: o.Overwrite = False,
-    as_json: o.Json = False,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Write a prediction for each image."""
-    options = DataOptions(encoder=encoder, max_rejected=max_rejected, address=address)
     present(
         lambda: ccr_ray.predict(
             model, data, out=out, split=split, overwrite=overwrite, options=options
@@ -84,24 +69,24 @@ def predict(
     )
 
 
+@flags.with_data_flags(*flags.JUDGING)
 def evaluate(
     model: Model,
-    data: o.Data,
+    data: flags.Data,
     split: Split = None,
-    encoder: o.Encoder = None,
-    max_rejected: o.MaxRejected = DataOptions.max_rejected,
-    address: o.Address = None,
-    as_json: o.Json = False,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Measure a model on labelled images."""
-    options = DataOptions(encoder=encoder, max_rejected=max_rejected, address=address)
     present(
         lambda: ccr_ray.evaluate(model, data, split=split, options=options),
-        lambda r: words.metrics({f"{r.split}, {r.images:,} images": r}),
+        lambda r: describe.metrics({f"{r.split}, {r.images:,} images": r}),
         as_json,
     )
 
 
+@flags.with_data_flags(*flags.EMBEDDING)
 def explain(
     model: Model,
     images: Annotated[list[str] | None, Argument(metavar="[IMAGE]...", help="Files.")] = None,
@@ -123,9 +108,9 @@ def explain(
         str | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg or .pdf.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file.")] = False,
-    encoder: o.Encoder = None,
-    address: o.Address = None,
-    as_json: o.Json = False,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Say why the model decides as it does."""
     files, numbers = images or [], rows or []
@@ -142,13 +127,14 @@ def explain(
             without=without or (),
             plot=plot,
             overwrite=overwrite,
-            options=DataOptions(encoder=encoder, address=address),
+            options=options,
         ),
-        words.explanations,
+        describe.explanations,
         as_json,
     )
 
 
+@flags.with_data_flags(*flags.JUDGING)
 def edit(
     model: Model,
     data: Annotated[str, Option("--data", metavar="DATA", help="What to refit on.")],
@@ -163,10 +149,10 @@ def edit(
     add_from: Annotated[
         str | None, Option("--add-from", metavar="FILE", help="Add a concept file's concepts.")
     ] = None,
-    encoder: o.Encoder = None,
-    address: o.Address = None,
-    overwrite: o.Overwrite = False,
-    as_json: o.Json = False,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Remove, add or reword concepts, and refit into a new model."""
     present(
@@ -179,8 +165,8 @@ def edit(
             reword=reword or (),
             add_from=add_from,
             overwrite=overwrite,
-            options=DataOptions(encoder=encoder, address=address),
+            options=options,
         ),
-        words.edit,
+        describe.edit,
         as_json,
     )

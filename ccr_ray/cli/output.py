@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
-from ccr_ray.errors import CCRError, InputError
-from ccr_ray.records import to_json
-from ccr_ray.redaction import redact
+from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.io.formats import to_json
+from ccr_ray.io.redaction import redact
 
 Result = TypeVar("Result")
 

@@ -9,11 +9,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 import ccr_ray
-from ccr_ray.cli import options as o
-from ccr_ray.cli import words
+from ccr_ray.cli import describe, flags
 from ccr_ray.cli.output import present
-from ccr_ray.options import DataOptions, SweepOptions
-from ccr_ray.records import to_json
+from ccr_ray.core.options import DataOptions, SweepOptions
+from ccr_ray.io.formats import to_json
 
 Sweep = Annotated[str, Argument(metavar="DIR", help="A sweep's folder or URI.")]
 Trials = Annotated[
@@ -31,17 +30,18 @@ StudyStorage = Annotated[
 ]
 
 
+@flags.with_data_flags(*flags.TRAINING)
 def tune(
-    data: o.Data,
-    concepts: o.ConceptFile,
-    out: o.Out,
+    data: flags.Data,
+    concepts: flags.ConceptFile,
+    out: flags.Out,
     space: Annotated[
         str, Option("--space", metavar="NAME|FILE", help="A bundled search space, or a YAML file.")
     ] = "default",
     trials: Trials = 40,
     max_concepts: MaxConcepts = None,
     max_drift: MaxDrift = None,
-    settings: o.Settings = None,
+    settings: flags.Settings = None,
     time_budget: Annotated[
         str | None,
         Option("--time-budget", help="Start no trial after this long: seconds, or 30m, or 2h."),
@@ -63,31 +63,17 @@ def tune(
         str | None,
         Option("--concept-labels", metavar="FILE", help="Which images show which concepts."),
     ] = None,
-    encoder: o.Encoder = None,
-    seed: o.Seed = 0,
-    val_fraction: o.ValFraction = DataOptions.val_fraction,
-    train_fraction: o.TrainFraction = DataOptions.train_fraction,
-    max_rejected: o.MaxRejected = DataOptions.max_rejected,
-    drop_class_names: o.DropClassNames = False,
-    address: o.Address = None,
-    tracking_uri: o.TrackingUri = None,
-    as_json: o.Json = False,
+    tracking_uri: flags.TrackingUri = None,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Search for the front of accuracy, sparsity and deviation.
 
     The same command again resumes the sweep. Limits given here also steer the search.
     """
-    options = DataOptions(
-        encoder=encoder,
-        seed=seed,
-        val_fraction=val_fraction,
-        train_fraction=train_fraction,
-        max_rejected=max_rejected,
-        drop_class_names=drop_class_names,
-        address=address,
-    )
     sweep = SweepOptions(
-        time_budget=o.seconds(time_budget),
+        time_budget=flags.seconds(time_budget),
         concurrency=concurrency,
         gpus_per_trial=gpus_per_trial,
         sampler=sampler,
@@ -103,49 +89,45 @@ def tune(
             trials=trials,
             max_concepts=max_concepts,
             max_drift=max_drift,
-            settings=o.pairs(settings),
+            settings=flags.pairs(settings),
             concept_labels=concept_labels,
             register=register,
             options=options,
             sweep=sweep,
         ),
-        words.sweep,
+        describe.sweep,
         as_json,
     )
 
 
+@flags.with_data_flags("encoder", "precision", "seed", "address")
 def demo(
-    out: o.Out = "ccr-demo",
+    out: flags.Out = "ccr-demo",
     trials: Trials = 16,
-    encoder: Annotated[
-        str | None,
-        Option("--encoder", metavar="SPEC", help="Default: CLIP if it can be had, or else lite."),
-    ] = None,
-    seed: o.Seed = 0,
-    address: o.Address = None,
-    tracking_uri: o.TrackingUri = None,
-    as_json: o.Json = False,
+    tracking_uri: flags.TrackingUri = None,
+    as_json: flags.Json = False,
+    *,
+    options: DataOptions,
 ) -> None:
     """Run the whole flow on a bundled sample of Fashion-MNIST."""
-    options = DataOptions(encoder=encoder, seed=seed, address=address)
     sweep = SweepOptions(tracking_uri=tracking_uri)
     present(
         lambda: ccr_ray.demo(out=out, trials=trials, options=options, sweep=sweep),
-        words.sweep,
+        describe.sweep,
         as_json,
     )
 
 
-def status(folder: Sweep, study_storage: StudyStorage = None, as_json: o.Json = False) -> None:
+def status(folder: Sweep, study_storage: StudyStorage = None, as_json: flags.Json = False) -> None:
     """Show a sweep's progress and its front so far."""
-    present(lambda: ccr_ray.status(folder, study_storage=study_storage), words.status, as_json)
+    present(lambda: ccr_ray.status(folder, study_storage=study_storage), describe.status, as_json)
 
 
 def sync(
     folder: Sweep,
-    tracking_uri: o.TrackingUri = None,
+    tracking_uri: flags.TrackingUri = None,
     study_storage: StudyStorage = None,
-    as_json: o.Json = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Fill in a sweep's MLflow runs from its study."""
     present(
@@ -164,9 +146,9 @@ def select(
     data: Annotated[
         str | None, Option("--data", metavar="DATA", help="The sweep's data, if it has moved.")
     ] = None,
-    overwrite: o.Overwrite = False,
+    overwrite: flags.Overwrite = False,
     study_storage: StudyStorage = None,
-    as_json: o.Json = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Choose another model from a sweep's front, with no new search."""
     present(
@@ -180,15 +162,15 @@ def select(
             overwrite=overwrite,
             study_storage=study_storage,
         ),
-        words.choice,
+        describe.choice,
         as_json,
     )
 
 
 def ui(
     port: Annotated[int, Option("--port", help="On 127.0.0.1.")] = 5000,
-    tracking_uri: o.TrackingUri = None,
-    as_json: o.Json = False,
+    tracking_uri: flags.TrackingUri = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Serve the MLflow UI on the local runs."""
     with ccr_ray.ui(tracking_uri, port=port) as page, contextlib.suppress(KeyboardInterrupt):

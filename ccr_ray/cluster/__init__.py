@@ -5,7 +5,7 @@ or not `ray` was imported before. Only never call Ray outside `connect`: Ray wou
 instance of its own, which listens on every interface and asks cloud metadata addresses.
 """
 
-from ccr_ray.cluster.connection import connect
+from ccr_ray.cluster.connection import connect, ray_on_demand
 from ccr_ray.cluster.resources import Capacity, NodeGroup, capacity, require
 
-__all__ = ["Capacity", "NodeGroup", "capacity", "connect", "require"]
+__all__ = ["Capacity", "NodeGroup", "capacity", "connect", "ray_on_demand", "require"]

@@ -12,14 +12,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ccr_ray.errors import InputError
-from ccr_ray.redaction import redact
+from ccr_ray.core.errors import InputError
+from ccr_ray.io.redaction import redact
 
 log = logging.getLogger(__name__)
 
@@ -175,3 +175,10 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def ray_on_demand(address: str | None) -> Iterator[Callable[[], None]]:
+    """Yield a function that connects, until the block ends. Work that needs no Ray starts none."""
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(connect(address))

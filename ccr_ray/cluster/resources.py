@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccr_ray.cluster.connection import LAUNCHER_CONFIG
-from ccr_ray.errors import CCRError, InputError
+from ccr_ray.core.errors import CCRError, InputError
 
 log = logging.getLogger(__name__)
 
@@ -80,16 +80,16 @@ def require(cpus: float, gpus: float, what: str) -> None:
             "or use a larger cluster."
         )
     may_grow = bool(now.can_add) or "RAY_CLOUD_INSTANCE_ID" in os.environ
-    patience = _patience(_SECONDS_TO_SCALE_UP if may_grow else _SECONDS_TO_JOIN)
-    log.warning("%s. Waiting up to %g s for the cluster to add one.", need, patience)
+    timeout = _node_timeout(_SECONDS_TO_SCALE_UP if may_grow else _SECONDS_TO_JOIN)
+    log.warning("%s. Waiting up to %g s for the cluster to add one.", need, timeout)
     # A pending placement group is the demand that an autoscaler answers.
     demand = placement_group([{k: v for k, v in (("CPU", cpus), ("GPU", gpus)) if v}])
     try:
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while not fits(capacity().nodes):
             if time.monotonic() >= deadline:
                 raise CCRError(
-                    f"{need}, and none joined the cluster within {patience:g} s. Ask for less, "
+                    f"{need}, and none joined the cluster within {timeout:g} s. Ask for less, "
                     "add such a node, or wait longer by setting CCR_NODE_WAIT (seconds)."
                 )
             time.sleep(0.5)
@@ -106,7 +106,7 @@ def warn_of_unused_gpu(work: str) -> None:
     )
 
 
-def _patience(default: float) -> float:
+def _node_timeout(default: float) -> float:
     text = os.environ.get("CCR_NODE_WAIT") or default
     try:
         seconds = float(text)

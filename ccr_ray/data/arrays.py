@@ -16,6 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import (
     MAX_EMBEDDING_ROWS,
     MAX_EMBEDDING_WIDTH,
@@ -23,8 +24,7 @@ from ccr_ray.data.limits import (
     MB,
     too_large,
 )
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 _CHUNK_VALUES = 1 * MB
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, TokenError, SyntaxError, ValueError)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data import arrays
 from ccr_ray.data.class_names import readable_class_name as readable_class_name
 from ccr_ray.data.class_names import restates_class as restates_class
@@ -21,8 +22,7 @@ from ccr_ray.data.ready import read_encoder
 from ccr_ray.data.tables import TABLE_SUFFIXES, match_headers, read_table
 from ccr_ray.data.text import parse_json, read_text
 from ccr_ray.data.tokens import CLIP_TOKENS, is_cut
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location, Where
+from ccr_ray.io.storage import Location, Where
 
 _HEADERS = {
     "concept": (

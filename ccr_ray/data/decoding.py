@@ -9,8 +9,8 @@ import warnings
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import MAX_ASPECT_RATIO, MAX_PIXELS
-from ccr_ray.errors import InputError
 
 # Pillow also reads formats such as EPS, by running another program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")

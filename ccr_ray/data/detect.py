@@ -10,21 +10,21 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data import listing
 from ccr_ray.data.layouts.cifar import read_cifar
+from ccr_ray.data.layouts.class_folders import read_folders
 from ccr_ray.data.layouts.cub import read_cub
-from ccr_ray.data.layouts.folders import read_folders
 from ccr_ray.data.layouts.idx import IDX_IMAGES, read_idx
 from ccr_ray.data.layouts.imagenet import read_imagenet
+from ccr_ray.data.layouts.label_table import manifest_of_tables, read_label_table
 from ccr_ray.data.layouts.parquet import holds_images, read_parquet
 from ccr_ray.data.layouts.places365 import read_places365
-from ccr_ray.data.layouts.table import manifest_of_tables, read_label_table
 from ccr_ray.data.layouts.webdataset import SHARD_SUFFIXES, read_webdataset
 from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import some, split_named, split_within, words_of
 from ccr_ray.data.tables import TABLE_SUFFIXES, ColumnsNotFound, Table
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location, Where
+from ccr_ray.io.storage import Location, Where
 
 log = logging.getLogger(__name__)
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.decoding import RejectedImage as RejectedImage
 from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.layouts.cifar import CifarBatch
@@ -23,8 +24,7 @@ from ccr_ray.data.layouts.parquet import ParquetImages
 from ccr_ray.data.layouts.webdataset import TarShard
 from ccr_ray.data.limits import MAX_IMAGE_BYTES, too_large
 from ccr_ray.data.listing import locate
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 # An encoded file, or the pixels themselves where a container stores those.
 Stored = bytes | NDArray[np.uint8]

@@ -12,17 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ccr_ray.core.problem import UNLABELLED, Rows
+from ccr_ray.core.progress import progress
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import MISSING, Manifest
 from ccr_ray.data.names import SPLITS, counted, some, words_of
-from ccr_ray.problem import UNLABELLED, Rows
-from ccr_ray.progress import progress
 
 TINY_CLASS = 5  # A class with fewer train images than this is tiny.
 MOST_DECODED = 5_000
 MOST_COMPARED = 200_000
 
-_Sighting = tuple[bytes, str, str]  # An image's digest, its split and its name.
+_ImageDigest = tuple[bytes, str, str]  # An image's digest, its split and its name.
 
 
 def label_warnings(classes: Sequence[str], labels: Mapping[str, NDArray[Any]]) -> list[str]:
@@ -90,15 +90,15 @@ def image_warnings(manifest: Manifest) -> list[str]:
         return repr(image.size).encode() + image.tobytes()
 
     rejected: list[str] = []
-    sightings = list(_sight(sample, pixels, rejected, "Reading images"))
+    digests = list(_digests(sample, pixels, rejected, "Reading images"))
     warnings = []
     if rejected:
         among = counted(len(table), "image") if whole else f"a sample of {len(sample):,} images"
         warnings.append(f"Unreadable: {len(rejected):,} of {among}. {some(rejected)}.")
     if whole:
-        return warnings + _identical(sightings)
+        return warnings + _identical(digests)
     candidates, complete = _could_be_identical(table)
-    stored = _sight(candidates, lambda row: bytes(reader.stored(row)), [], "Comparing splits")
+    stored = _digests(candidates, lambda row: bytes(reader.stored(row)), [], "Comparing splits")
     warnings += _identical(stored)
     if not complete:
         warnings.append(
@@ -130,9 +130,9 @@ def embedding_warnings(splits: Mapping[str, Rows], ids: pa.ChunkedArray | None =
     )
 
 
-def _sight(
+def _digests(
     table: pa.Table, content: Callable[[Mapping[str, Any]], bytes], rejected: list[str], task: str
-) -> Iterator[_Sighting]:
+) -> Iterator[_ImageDigest]:
     with progress(task, len(table)) as advance:
         for batch in table.to_batches(1024):
             for row in batch.to_pylist():
@@ -156,10 +156,10 @@ def _could_be_identical(table: pa.Table) -> tuple[pa.Table, bool]:
     return table.take(np.sort(first)), len(first) == len(rows)
 
 
-def _identical(sightings: Iterable[_Sighting]) -> list[str]:
+def _identical(digests: Iterable[_ImageDigest]) -> list[str]:
     first: dict[bytes, tuple[str, str]] = {}
     pairs = defaultdict(list)
-    for digest, split, name in sightings:
+    for digest, split, name in digests:
         first_split, first_name = first.setdefault(digest, (split, name))
         if first_split != split:
             pairs[first_split, split].append(f"{first_name} = {name}")

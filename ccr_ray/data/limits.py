@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.core.errors import InputError
+from ccr_ray.io.storage import Location
 
 MB = 1024**2
 

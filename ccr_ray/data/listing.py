@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.fs import FileInfo, FileType
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.manifest import MISSING
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".webp", ".avif"),

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.problem import UNLABELLED
 from ccr_ray.data.names import SPLITS, counted, encode_labels
-from ccr_ray.problem import UNLABELLED
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 MISSING = "missing"  # The stamp of a file that is listed but not there.
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import UNLABELLED
 from ccr_ray.data.limits import MAX_CLASSES
-from ccr_ray.errors import InputError
-from ccr_ray.problem import UNLABELLED
 
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {

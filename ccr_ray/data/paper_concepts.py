@@ -7,10 +7,10 @@ import http.client
 import logging
 import urllib.request
 
+from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.home import ccr_home
 from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES
-from ccr_ray.errors import InputError, suggest
-from ccr_ray.home import ccr_home
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import Rows
 from ccr_ray.data import arrays
 from ccr_ray.data.arrays import StoredArray
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
@@ -26,9 +28,7 @@ from ccr_ray.data.names import (
     words_of,
 )
 from ccr_ray.data.text import read_text
-from ccr_ray.errors import InputError
-from ccr_ray.problem import Rows
-from ccr_ray.storage import Location, Where
+from ccr_ray.io.storage import Location, Where
 
 _ROLES = {
     **dict.fromkeys(("x", "embeddings", "embedding", "embeds", "emb", "features", "feats"), "x"),

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.data.names import counted
-from ccr_ray.errors import InputError
-from ccr_ray.problem import UNLABELLED, Rows
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ MAX_CARVED = 50_000
 Indices = NDArray[np.int64]
 
 
-def arrange(
+def make_splits(
     splits: Mapping[str, Rows],
     *,
     groups: NDArray[Any] | None = None,

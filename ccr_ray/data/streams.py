@@ -7,7 +7,7 @@ import io
 from contextlib import ExitStack
 from typing import Any, BinaryIO, cast
 
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 _READ_AHEAD = 4 * 1024**2  # Each read of an object store is a request.
 

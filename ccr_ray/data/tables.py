@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import MAX_TABLE_BYTES, check_size
 from ccr_ray.data.names import some, words_of
 from ccr_ray.data.text import parse_json
 from ccr_ray.data.text import read_text as read_text
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location, Where
+from ccr_ray.io.storage import Location, Where
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet")
 

@@ -7,9 +7,9 @@ import json
 import re
 from typing import Any
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import MAX_TABLE_BYTES, check_size
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location, Where
+from ccr_ray.io.storage import Location, Where
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

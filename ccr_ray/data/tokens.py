@@ -9,7 +9,7 @@ import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ccr_ray.errors import CCRError
+from ccr_ray.core.errors import CCRError
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

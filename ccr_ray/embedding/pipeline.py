@@ -17,23 +17,23 @@ from ray.exceptions import RayError, RayTaskError
 
 from ccr_ray.cluster import capacity, require
 from ccr_ray.cluster.resources import warn_of_unused_gpu
+from ccr_ray.core.errors import CCRError
 from ccr_ray.data.images import ImageReader
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted
-from ccr_ray.embedding import batches
-from ccr_ray.embedding.batches import Batches, Positions
-from ccr_ray.embedding.placement import Plan, nodes_that_see, plan
-from ccr_ray.embedding.preprocessing import Preprocessing
+from ccr_ray.embedding import steps
+from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+from ccr_ray.embedding.placement import Placement, nodes_that_see, plan
+from ccr_ray.embedding.steps import EmbeddedBatches, Positions
 from ccr_ray.embedding.workers import DecodeAndEncode, Encode, decodes
-from ccr_ray.errors import CCRError
 
 if TYPE_CHECKING:
-    from ccr_ray.embedding.encoders import Encoder
+    from ccr_ray.embedding.encoders.encoder import Encoder
 
 log = logging.getLogger(__name__)
 
 _RETRIES = 1  # of a decoding task whose worker died. Ray's own default is for ever.
-_FRUITLESS_ROUNDS = 3
+_ROUNDS_WITHOUT_PROGRESS = 3
 _PIECES = 16  # that a suspect block is cut into at each step
 
 
@@ -42,11 +42,11 @@ class _Job:
     manifest: Manifest
     preprocessing: Preprocessing
     tower: ray.ObjectRef[Any]
-    plan: Plan
+    plan: Placement
     readers: dict[str, str] | None  # selects the nodes that can read the images
 
 
-def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> Batches:
+def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> EmbeddedBatches:
     """Each of these rows once, in any order: embedded, or rejected with a reason."""
     has = capacity()
     chosen = plan(has, len(positions))
@@ -58,7 +58,7 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
         log.warning("Every %s of the cluster is busy. Embedding starts when one is free.", scarce)
     waiting = np.zeros(len(manifest), bool)
     waiting[positions] = True
-    fruitless, warned = 0, False
+    stalled_rounds, warned = 0, False
     while waiting.any():
         before = waiting.sum()
         try:
@@ -84,30 +84,30 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
             killers = _killers(job, np.flatnonzero(waiting)[: in_flight * chosen.block])
             waiting[killers] = False
             if len(killers):
-                yield batches.rejection(killers, batches.KILLER, encoder.dim)
-            fruitless = 0 if waiting.sum() < before else fruitless + 1
-            if fruitless == _FRUITLESS_ROUNDS:
+                yield steps.rejection(killers, steps.KILLER, encoder.dim)
+            stalled_rounds = 0 if waiting.sum() < before else stalled_rounds + 1
+            if stalled_rounds == _ROUNDS_WITHOUT_PROGRESS:
                 raise _failure("The workers keep dying, and no image is to blame", error) from error
 
 
-def _readers(manifest: Manifest, positions: Positions, chosen: Plan) -> dict[str, str] | None:
+def _readers(manifest: Manifest, positions: Positions, chosen: Placement) -> dict[str, str] | None:
     """Selects the nodes that can read the images, once the cluster has those that it needs."""
     require(max(chosen.cpus, 1), 0, "decoding images")
     require(chosen.cpus, chosen.gpus, "the encoder")
     return nodes_that_see(manifest, positions)
 
 
-def _stream(job: _Job, positions: Positions) -> Batches:
+def _stream(job: _Job, positions: Positions) -> EmbeddedBatches:
     with warnings.catch_warnings():
         # The limits on retries have no named parameter to move to.
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         dataset = _dataset(job, positions)
-    yield from cast(Batches, dataset.iter_batches(batch_size=None, prefetch_batches=0))
+    yield from cast(EmbeddedBatches, dataset.iter_batches(batch_size=None, prefetch_batches=0))
 
 
 def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
     # Each block is its own small table: a slice would drag the whole one along.
-    order = batches.work_order(job.manifest, positions).combine_chunks()
+    order = steps.rows_to_embed(job.manifest, positions).combine_chunks()
     size = job.plan.block
     places = np.arange(len(order))
     dataset = ray.data.from_blocks([order.take(places[at : at + size]) for at in places[::size]])
@@ -129,7 +129,7 @@ def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
     reading: dict[str, Any] = {"batch_format": "pyarrow", "label_selector": job.readers}
     if job.plan.gpus:
         dataset = dataset.map_batches(
-            batches.decode,
+            steps.decode,
             fn_kwargs=decoding,
             num_cpus=1,
             max_retries=_RETRIES,
@@ -155,7 +155,7 @@ def _killers(job: _Job, suspects: Positions) -> Positions:
     reader = ImageReader(job.manifest.root)
 
     def start(group: Positions) -> Any:
-        rows = batches.work_order(job.manifest, group)
+        rows = steps.rows_to_embed(job.manifest, group)
         return task.remote(rows, reader, job.preprocessing)
 
     try:

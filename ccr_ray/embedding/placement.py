@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import ray
 
 from ccr_ray.cluster import Capacity
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.listing import locate
 from ccr_ray.data.manifest import Manifest
-from ccr_ray.embedding.batches import Positions
-from ccr_ray.errors import InputError
+from ccr_ray.embedding.steps import Positions
 
 _MOST_ROWS, _FEWEST_ROWS = 256, 16  # in a block
 _ROWS_WORTH_AN_ACTOR = 128  # Each actor takes seconds to start.
@@ -21,7 +21,7 @@ _NODE_ID = "ray.io/node-id"
 
 
 @dataclass(frozen=True)
-class Plan:
+class Placement:
     """With GPUs, tasks decode on the CPUs and feed one actor a GPU. Without, each actor does both.
 
     No actor ever holds a CPU that a decoding task waits for, which would hang a small cluster.
@@ -33,7 +33,7 @@ class Plan:
     block: int  # images
 
 
-def plan(has: Capacity, images: int) -> Plan:
+def plan(has: Capacity, images: int) -> Placement:
     if has.largest_node_gpus >= 1:
         cpus, gpus, room = 0, 1, int(has.gpus)
     else:
@@ -43,7 +43,7 @@ def plan(has: Capacity, images: int) -> Plan:
     actors = min(room, math.ceil(images / _ROWS_WORTH_AN_ACTOR))
     # Many blocks an actor, so that all of them finish together.
     block = min(max(images // (16 * actors), _FEWEST_ROWS), _MOST_ROWS)
-    return Plan(actors, cpus, gpus, block)
+    return Placement(actors, cpus, gpus, block)
 
 
 def nodes_that_see(manifest: Manifest, positions: Positions) -> dict[str, str] | None:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 KEY = np.dtype("S16")
 Keys = NDArray[np.bytes_]

@@ -18,12 +18,12 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import EncoderId
 from ccr_ray.data.manifest import SCHEMA, Manifest
 from ccr_ray.embedding.shards import KEY, DamagedShard, KeyIndex, Keys, shards_of
-from ccr_ray.errors import InputError
-from ccr_ray.problem import EncoderId
-from ccr_ray.records import read_versioned
-from ccr_ray.storage import Location, Where
+from ccr_ray.io.formats import read_versioned
+from ccr_ray.io.storage import Location, Where
 
 FORMAT_VERSION = 1
 HEADER = "store.json"
@@ -50,7 +50,7 @@ class Contents(BaseModel, frozen=True):
     data_fingerprint: str
 
 
-class Header(BaseModel, frozen=True):
+class StoreInfo(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     kind: Literal["ccr-ray embedding store"] = "ccr-ray embedding store"
     root: str  # where the images lie
@@ -114,10 +114,10 @@ def is_store(where: Where) -> bool:
         return b"ccr-ray" in stream.read(256) or (file.parent / "shards").is_dir()
 
 
-def read_header(location: Location) -> Header:
+def read_header(location: Location) -> StoreInfo:
     record = read_versioned(location / HEADER, kind="store", newest=FORMAT_VERSION)
     try:
-        return Header.model_validate(record)
+        return StoreInfo.model_validate(record)
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(

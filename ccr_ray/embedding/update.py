@@ -15,23 +15,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.progress import progress
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import MISSING, Manifest
 from ccr_ray.data.names import counted
 from ccr_ray.embedding import store as stores
-from ccr_ray.embedding.batches import DIGEST_BYTES, KILLER, Batches, Positions, content_digest
-from ccr_ray.embedding.ownership import claimed, prune
+from ccr_ray.embedding.maintenance import claimed, prune
 from ccr_ray.embedding.shards import DamagedShard, KeyIndex, Keys, list_shards, shards_of
-from ccr_ray.embedding.store import Contents, Header, Store
+from ccr_ray.embedding.steps import DIGEST_BYTES, KILLER, EmbeddedBatches, Positions, content_digest
+from ccr_ray.embedding.store import Contents, Store, StoreInfo
 from ccr_ray.embedding.writer import Seconds, ShardWriter
-from ccr_ray.errors import InputError
-from ccr_ray.progress import progress
-from ccr_ray.records import write_csv, write_json
-from ccr_ray.redaction import redact
-from ccr_ray.storage import Location
+from ccr_ray.io.formats import write_csv, write_json
+from ccr_ray.io.redaction import redact
+from ccr_ray.io.storage import Location
 
 if TYPE_CHECKING:
-    from ccr_ray.embedding.encoders import Encoder
+    from ccr_ray.embedding.encoders.encoder import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class _Stock:
+class _StoredRows:
     """What the shards hold of a manifest's rows."""
 
     salt: str
@@ -60,7 +60,7 @@ def update_store(
     location: Location,
     manifest: Manifest,
     encoder: Encoder,
-    embed: Callable[[Positions], Batches],
+    embed: Callable[[Positions], EmbeddedBatches],
     *,
     max_rejected: float,
 ) -> Update:
@@ -73,9 +73,9 @@ def update_store(
                 header.contents.encoder,
             )
         earlier = list_shards(location), location.children()
-        stock = _take_stock(location, manifest, encoder, header.salt)
+        stock = _stored_rows(location, manifest, encoder, header.salt)
         if header.root != str(manifest.root) and not _same_images(manifest, stock):
-            stock = _take_stock(location, manifest, encoder, str(manifest.root))
+            stock = _stored_rows(location, manifest, encoder, str(manifest.root))
         reused = int(stock.held.sum())
         rejected = _known_rejections(location, manifest, encoder, stock)
         missing = np.setdiff1d(np.flatnonzero(~stock.held), list(rejected)).astype(np.int64)
@@ -113,7 +113,9 @@ def update_store(
     return Update(store, store.contents.images - reused, reused, seconds)
 
 
-def _take_stock(location: Location, manifest: Manifest, encoder: Encoder, salt: str) -> _Stock:
+def _stored_rows(
+    location: Location, manifest: Manifest, encoder: Encoder, salt: str
+) -> _StoredRows:
     keys = stores.keys_of(manifest, salt)
     held, digests = np.zeros(len(keys), bool), np.zeros((len(keys), DIGEST_BYTES), np.uint8)
     index = KeyIndex(keys)
@@ -127,10 +129,10 @@ def _take_stock(location: Location, manifest: Manifest, encoder: Encoder, salt: 
             continue
         known, at = index.match(shard_keys)
         held[at], digests[at] = True, shard_digests[known]
-    return _Stock(salt, keys, held, digests)
+    return _StoredRows(salt, keys, held, digests)
 
 
-def _same_images(manifest: Manifest, stock: _Stock) -> bool:
+def _same_images(manifest: Manifest, stock: _StoredRows) -> bool:
     """Whether the data set has moved, rather than another having the same names and stamps."""
     held, reader = np.flatnonzero(stock.held), ImageReader(manifest.root)
     sample = held[:: max(1, len(held) // _SAMPLE)]
@@ -143,7 +145,7 @@ def _same_images(manifest: Manifest, stock: _Stock) -> bool:
 
 
 def _known_rejections(
-    location: Location, manifest: Manifest, encoder: Encoder, stock: _Stock
+    location: Location, manifest: Manifest, encoder: Encoder, stock: _StoredRows
 ) -> dict[int, str]:
     """Images that need no Ray to be rejected: missing ones, and those that failed before."""
     absent = np.flatnonzero(np.asarray(pc.equal(manifest.table["stamp"], MISSING)))
@@ -200,7 +202,7 @@ def _commit(
     location: Location,
     manifest: Manifest,
     encoder: Encoder,
-    stock: _Stock,
+    stock: _StoredRows,
     rejected: dict[int, str],
 ) -> Store:
     _write_rejected(location, manifest, rejected)
@@ -226,6 +228,6 @@ def _commit(
         rejected=len(rejected),
         data_fingerprint=stores.data_fingerprint(manifest, stock.held, stock.digests),
     )
-    header = Header(root=str(manifest.root), salt=stock.salt, contents=contents)
+    header = StoreInfo(root=str(manifest.root), salt=stock.salt, contents=contents)
     write_json(location / stores.HEADER, header)
     return Store(location, contents, replace(manifest, table=rows), stock.keys)

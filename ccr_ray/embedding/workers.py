@@ -9,8 +9,8 @@ import pyarrow as pa
 import ray
 
 from ccr_ray.data.images import ImageReader
-from ccr_ray.embedding.batches import Decoded, Embedded, decode, encode
-from ccr_ray.embedding.preprocessing import Preprocessing
+from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+from ccr_ray.embedding.steps import Decoded, Embedded, decode, encode
 
 
 class Encode:

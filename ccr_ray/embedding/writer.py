@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccr_ray.embedding.batches import Embedded
 from ccr_ray.embedding.shards import Keys, write_shard
-from ccr_ray.storage import Location
+from ccr_ray.embedding.steps import Embedded
+from ccr_ray.io.storage import Location
 
 _MOST_ROWS = 16_384
 # A crash loses what is not yet written: a tenth of the run so far, within these bounds.

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ccr_ray.core.problem import Rows
 from ccr_ray.data.class_names import restates_class
 from ccr_ray.evaluation.detection import detection
-from ccr_ray.evaluation.files import write_table
+from ccr_ray.io.storage import Location
+from ccr_ray.io.writing import write_table
 from ccr_ray.method.metrics import distances
 from ccr_ray.method.model import Model, as_tensor, chunks
-from ccr_ray.problem import Rows
-from ccr_ray.storage import Location
 
 if TYPE_CHECKING:
     from ccr_ray.evaluation.concept_labels import ConceptLabels
@@ -117,12 +117,12 @@ def summarise(audits: Sequence[ConceptAudit]) -> AuditSummary:
     )
 
 
-def write_audit(audits: Sequence[ConceptAudit], file: Location, notice: str | None = None) -> None:
-    """A row a concept. The detection columns appear with labels, and `notice` with a notice."""
+def write_audit(audits: Sequence[ConceptAudit], file: Location) -> None:
+    """A row a concept. The detection columns appear with labels."""
     labelled = any(audit.labelled_images is not None for audit in audits)
     fields = dataclasses.fields(ConceptAudit)
     columns = [f.name for f in fields if labelled or f.default is dataclasses.MISSING]
-    write_table(file, [{name: getattr(a, name) for name in columns} for a in audits], notice)
+    write_table(file, [{name: getattr(a, name) for name in columns} for a in audits])
 
 
 def _behaviour(model: Model, rows: Rows) -> tuple[Tensor, Tensor]:

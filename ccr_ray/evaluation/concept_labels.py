@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.problem import Images, Problem, Rows
 from ccr_ray.data.names import some, words_of
 from ccr_ray.data.tables import Table, column_names, match_headers, read_table
-from ccr_ray.errors import InputError, suggest
-from ccr_ray.problem import Images, Problem, Rows
-from ccr_ray.storage import Location, Where
+from ccr_ray.io.storage import Location, Where
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccr_ray.core.problem import Concepts
 from ccr_ray.evaluation.bootstrap import mean_accuracy, paired_difference
 from ccr_ray.method.metrics import Outcome
-from ccr_ray.problem import Concepts
 
 _STREAM = 0xC0  # keeps these draws apart from any others that the same seed makes
 

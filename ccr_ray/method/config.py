@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ccr_ray.errors import InputError, suggest
+from ccr_ray.core.errors import InputError, suggest
 
 Code = Literal["threshold", "abs_threshold", "topk"]
 

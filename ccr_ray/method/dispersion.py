@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
 
 # Below this, the part of a vector across the centre is rounding error and has no direction.
 _NO_DIRECTION = 1e-6

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ccr_ray.errors import InputError, suggest
+from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.method.model import Model
 
 

@@ -13,11 +13,11 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import EncoderId, Rows, SplitConfig
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.metrics import Metrics, Outcome, distances, weighted_drift
-from ccr_ray.problem import Carving, EncoderId, Rows
 
 _CHUNK = 2048  # images scored at once, so that memory does not grow with a split
 
@@ -39,7 +39,7 @@ class Model:
     params: TrainConfig  # with every `auto` settled
     seed: int
     encoder: EncoderId
-    carving: Carving = dataclasses.field(default_factory=Carving)
+    carving: SplitConfig = dataclasses.field(default_factory=SplitConfig)
 
     def __repr__(self) -> str:
         return f"Model({len(self.concepts)} concepts, {len(self.classes)} classes, {self.coder})"

@@ -10,13 +10,13 @@ from typing import Any
 import safetensors.torch
 from safetensors import SafetensorError
 
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import EncoderId, SplitConfig
+from ccr_ray.io.formats import read_versioned, to_json
+from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
-from ccr_ray.problem import Carving, EncoderId
-from ccr_ray.records import read_versioned, to_json
-from ccr_ray.storage import Location, Where
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
@@ -95,7 +95,7 @@ def _build(config: dict[str, Any], weights: bytes) -> Model:
         coder=Coder(**config["coder"]),
         params=TrainConfig(**config["params"]),
         seed=config["seed"],
-        carving=Carving(**config["carving"]),
+        carving=SplitConfig(**config["carving"]),
         encoder=EncoderId(config["encoder"], config["encoder_fingerprint"]),
         **safetensors.torch.load(weights),
     )

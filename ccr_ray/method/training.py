@@ -9,19 +9,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ccr_ray.errors import CCRError, InputError
+from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.core.problem import Concepts
+from ccr_ray.core.progress import progress
 from ccr_ray.method.batches import Batches
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.dispersion import disperse
-from ccr_ray.method.graph import GraphTrainer
+from ccr_ray.method.initialization import first_parameters, resolve_auto
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.model import Model, as_tensor
-from ccr_ray.method.plain import PlainTrainer
 from ccr_ray.method.projection import project
-from ccr_ray.method.start import first_parameters, settle
-from ccr_ray.method.state import Setup, State, Trainer
+from ccr_ray.method.trainers.graph import GraphTrainer
+from ccr_ray.method.trainers.plain import PlainTrainer
+from ccr_ray.method.trainers.state import Setup, State, Trainer
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.problem import Concepts
 
 _WARM_UP = 10  # steps over which a linear schedule first rises
 _LAST_WIDTH = 0.2  # of the soft cut at the end, as a share of its first
@@ -52,7 +53,7 @@ class Training:
             )
         self._data, self._names, self._seed = data, concepts.names, seed
         self._texts = as_tensor(concepts.vectors).to(data.device, torch.float32).contiguous()
-        self.config = config = settle(config, data, self._texts)
+        self.config = config = resolve_auto(config, data, self._texts)
         anchors = disperse(self._texts, float(config.dispersion))
         batches = Batches(data, config, len(anchors), seed)
         parameters, coder, self._spread = first_parameters(
@@ -76,7 +77,7 @@ class Training:
     def run_epoch(self) -> float:
         """Train for one more epoch, and return its mean loss."""
         started, batches = time.perf_counter(), self.setup.batches
-        loss = self.trainer.run(batches.draws(self.epochs_done), self.paces()).item()
+        loss = self.trainer.run(batches.draws(self.epochs_done), self.schedule()).item()
         self._seconds += time.perf_counter() - started
         self._images += batches.per_epoch * batches.size
         self.epochs_done += 1
@@ -89,8 +90,8 @@ class Training:
             )
         return loss
 
-    def paces(self) -> Tensor:
-        """The next epoch's `paces`, as `Trainer.run` takes them."""
+    def schedule(self) -> Tensor:
+        """The next epoch's `schedule`, as `Trainer.run` takes them."""
         per_epoch = self.setup.batches.per_epoch
         steps = torch.arange(per_epoch, dtype=torch.float64) + self.epochs_done * per_epoch
         done = steps / (per_epoch * self.config.epochs)
@@ -119,7 +120,7 @@ class Training:
             params=self.config,
             seed=self._seed,
             encoder=self._data.encoder,
-            carving=self._data.carving,
+            carving=self._data.split_config,
         )
 
     def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:
@@ -140,7 +141,17 @@ def _trainer(setup: Setup, state: State) -> Trainer:
     if name == "auto":
         name = "sparse" if setup.anchors.device.type == "cpu" else "graph"
     if name == "sparse":
-        from ccr_ray.method.sparse.trainer import SparseTrainer  # A GPU machine needs no numba.
+        from ccr_ray.method.trainers.sparse.trainer import (
+            SparseTrainer,  # A GPU machine needs no numba.
+        )
 
         return SparseTrainer(setup, state)
     return GraphTrainer(setup, state) if name == "graph" else PlainTrainer(setup, state)
+
+
+def run_to_end(training: Training) -> Model:
+    with progress("Epochs", training.config.epochs) as advance:
+        while not training.finished:
+            training.run_epoch()
+            advance(1)
+    return training.model()

@@ -8,8 +8,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ccr_ray.core.problem import EncoderId, Problem, Rows, SplitConfig
+from ccr_ray.method.devices import best_device
 from ccr_ray.method.model import as_tensor, chunks
-from ccr_ray.problem import Carving, EncoderId, Problem, Rows
 
 _SCORE_SAMPLE = 2048  # images from which λ and the scales are estimated
 _COVARIANCE_SAMPLE = 20_000
@@ -39,13 +40,13 @@ class TrainingSet:
         classes: tuple[str, ...],
         *,
         encoder: EncoderId | None = None,
-        carving: Carving | None = None,
+        split_config: SplitConfig | None = None,
         device: torch.device | str | None = None,
     ) -> None:
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = torch.device(device or best_device())
         self.classes = classes
         self.encoder = encoder or EncoderId()
-        self.carving = carving or Carving()
+        self.split_config = split_config or SplitConfig()
         self.x = as_tensor(rows.x).to(self.device)
         self.y = as_tensor(rows.y).to(self.device)
         self.counts = torch.bincount(self.y, minlength=len(classes))
@@ -56,7 +57,7 @@ class TrainingSet:
             problem.train,
             problem.classes,
             encoder=problem.encoder,
-            carving=problem.carving,
+            split_config=problem.split_config,
             device=device,
         )
 

@@ -8,9 +8,9 @@ from typing import Any
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
+from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import Contribution, Explanation
 from ccr_ray.report import style
-from ccr_ray.storage import Location
 
 _MOST_BARS = 15
 
@@ -19,7 +19,6 @@ def draw_explanations(
     file: Location,
     explanations: Sequence[Explanation],
     pictures: Sequence[Image | None],
-    notice: str | None,
 ) -> None:
     widths = [1.0] * any(pictures) + [2.0] * (2 if explanations[0].versus else 1)
     whole = Figure(figsize=(2.5 * sum(widths) + 1, 3.4 * len(pictures)), layout="constrained")
@@ -39,7 +38,7 @@ def draw_explanations(
             title = f"{answer}, not {style.literal(why.versus.other, 30)}"
             _bars(panels[1], why.versus.concepts, why.versus.bias, title)
             panels[1].set_xlabel(f"contribution to the margin, {why.versus.margin:.2f} in all")
-    style.save(whole, file, notice=notice)
+    style.save(whole, file)
 
 
 def _bars(panel: Any, parts: Sequence[Contribution], bias: float, title: str) -> None:

@@ -16,16 +16,16 @@ from matplotlib.colors import to_hex
 
 from ccr_ray.evaluation.audit import ConceptAudit, summarise
 from ccr_ray.evaluation.control import Verdict
+from ccr_ray.io.formats import plain
+from ccr_ray.io.storage import Location
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.model import Model
-from ccr_ray.records import plain
 from ccr_ray.report.portrait import Portrait
 from ccr_ray.report.style import RAMP
-from ccr_ray.storage import Location
 from ccr_ray.sweep.front import Point, hypervolumes, is_candidate, pareto_front
-from ccr_ray.sweep.header import Header
 from ccr_ray.sweep.importance import importances
-from ccr_ray.sweep.record import TrialRecord
+from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.trial_record import TrialRecord
 
 _LONGEST_NAME = 160  # with 5,000 concepts, this keeps the file small whatever their phrases
 
@@ -33,7 +33,7 @@ _LONGEST_NAME = 160  # with 5,000 concepts, this keeps the file small whatever t
 @dataclass(frozen=True, kw_only=True)
 class Report:
     folder: Location
-    header: Header
+    header: SweepInfo
     records: list[TrialRecord]
     chosen: TrialRecord
     model: Model
@@ -93,7 +93,7 @@ def write_report(report: Report, file: Location) -> None:
     file.write_bytes(render(report).encode(errors="replace"))
 
 
-def _trial(record: TrialRecord, front: list[TrialRecord], header: Header) -> dict[str, Any]:
+def _trial(record: TrialRecord, front: list[TrialRecord], header: SweepInfo) -> dict[str, Any]:
     """`stand_in` is the most accurate front member that is as good in every way, or itself."""
     objectives, stand_in = header.space.objectives, None
     if is_candidate(record):

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from matplotlib.colors import Normalize
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
+from ccr_ray.io.storage import Location
 from ccr_ray.report import style
-from ccr_ray.storage import Location
 from ccr_ray.sweep.front import Point, hypervolumes, is_candidate, pareto_front
-from ccr_ray.sweep.header import Header
-from ccr_ray.sweep.record import TrialRecord
+from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.trial_record import TrialRecord
 
 
 def draw_front(
-    file: Location, header: Header, records: Sequence[TrialRecord], chosen: TrialRecord
+    file: Location, header: SweepInfo, records: Sequence[TrialRecord], chosen: TrialRecord
 ) -> None:
     """Accuracy against each of the other two objectives."""
     objectives = header.space.objectives
@@ -44,13 +44,13 @@ def draw_front(
     panels[0].xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     panels[0].xaxis.set_minor_formatter(NullFormatter())
     panels[0].legend(loc="lower right", labelspacing=0.9)
-    style.save(whole, file, notice=header.encoder.notice)
+    style.save(whole, file)
 
 
-def draw_hypervolume(file: Location, header: Header, records: Sequence[TrialRecord]) -> None:
+def draw_hypervolume(file: Location, header: SweepInfo, records: Sequence[TrialRecord]) -> None:
     whole, (panel,) = style.figure()
     volumes = hypervolumes(records, header.space.objectives)
     panel.step(range(1, len(volumes) + 1), volumes, where="post", color=style.BLUE, marker=".")
     panel.set(xlabel="trials finished", ylabel="hypervolume")
     panel.xaxis.get_major_locator().set_params(integer=True)
-    style.save(whole, file, notice=header.encoder.notice)
+    style.save(whole, file)

@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 # Okabe and Ito's colours, which stay apart without colour vision.
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
@@ -36,10 +36,8 @@ def literal(text: str, most: int = 48) -> str:
     return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
 
 
-def save(whole: Figure, file: Location, *, notice: str | None = None) -> None:
-    """Write the figure in the format that the file's extension names, with `notice` under it."""
-    if notice:
-        whole.supxlabel(notice, fontsize=7, color="#555555", wrap=True)
+def save(whole: Figure, file: Location) -> None:
+    """Write the figure in the format that the file's extension names."""
     content = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")

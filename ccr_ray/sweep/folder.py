@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from ccr_ray.io.formats import write_csv, write_json
+from ccr_ray.io.storage import Location
 from ccr_ray.method.config import PARAMETERS
 from ccr_ray.method.metrics import Metrics
-from ccr_ray.records import write_csv, write_json
-from ccr_ray.storage import Location
 from ccr_ray.sweep.front import pareto_front
-from ccr_ray.sweep.header import Header
-from ccr_ray.sweep.record import TrialRecord
+from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.trial_record import TrialRecord
 
 SUMMARY, TRIALS, FRONT = "summary.json", "trials.csv", "front.csv"
 MODEL, AUDIT, REPORT, PLOTS = "model", "audit.csv", "report.html", "plots"
@@ -25,29 +25,27 @@ _METRICS = [field.name for field in dataclasses.fields(Metrics)]
 
 
 def trial_table(
-    trials: Sequence[TrialRecord], front: Sequence[TrialRecord], notice: str | None
+    trials: Sequence[TrialRecord], front: Sequence[TrialRecord]
 ) -> tuple[list[str], list[list[Any]]]:
     """Columns and rows. A pruned trial has the metrics of its last epoch."""
     members = {trial.number for trial in front}
-    extra = {"notice": notice} if notice else {}
-    last = ["cut", "epochs_run", "seconds", "node", "error", *extra]
+    last = ["cut", "epochs_run", "seconds", "node", "error"]
     rows = [
         [
             *(trial.number, trial.state, trial.number in members),
             *(getattr(trial.val, n) if trial.state != "failed" else None for n in _METRICS),
             *(getattr(trial.params, name) for name in PARAMETERS),
             *(trial.cut, len(trial.curve), round(trial.seconds, 3), trial.node, trial.error),
-            *extra.values(),
         ]
         for trial in trials
     ]
     return ["trial", "state", "pareto_front", *_METRICS, *PARAMETERS, *last], rows
 
 
-def write_tables(folder: Location, header: Header, records: Sequence[TrialRecord]) -> None:
-    front = pareto_front(records, header.space.objectives)
+def write_tables(folder: Location, info: SweepInfo, records: Sequence[TrialRecord]) -> None:
+    front = pareto_front(records, info.space.objectives)
     for name, trials in ((TRIALS, sorted(records, key=lambda r: r.number)), (FRONT, front)):
-        write_csv(folder / name, *trial_table(trials, front, header.encoder.notice))
+        write_csv(folder / name, *trial_table(trials, front))
 
 
 def note_test_score(folder: Location, command: str, trial: int, metrics: Metrics) -> int:

@@ -10,8 +10,8 @@ import moocore
 import numpy as np
 
 from ccr_ray.method.metrics import Metrics
-from ccr_ray.sweep.record import TrialRecord
 from ccr_ray.sweep.space import Limits
+from ccr_ray.sweep.trial_record import TrialRecord
 
 Objectives = tuple[str, str, str]  # the names of the accuracy, length and deviation metrics
 _LONGEST = 128  # the explanation length at the reference point

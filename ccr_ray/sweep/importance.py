@@ -9,8 +9,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.sweep.front import is_candidate
-from ccr_ray.sweep.record import TrialRecord
 from ccr_ray.sweep.space import SHARE, Space
+from ccr_ray.sweep.trial_record import TrialRecord
 
 _FEWEST_TRIALS = 8
 _BEST_SHARE = 0.3  # of the trials; Optuna's tenth leaves a small sweep too few to compare

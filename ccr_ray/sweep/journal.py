@@ -7,8 +7,8 @@ from typing import Any
 
 from optuna.storages.journal import BaseJournalBackend
 
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.core.errors import InputError
+from ccr_ray.io.storage import Location
 
 
 class AtomicJournal(BaseJournalBackend):

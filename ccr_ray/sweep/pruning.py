@@ -11,8 +11,8 @@ _FROM, _UNTIL = 0.25, 0.75  # of the epochs: earlier says too little, and later 
 _LEAST_MARGIN = 0.01
 
 
-def is_hopeless(
-    curve: Sequence[Point], epochs: int, rivals: Sequence[Sequence[Point]], val_images: int
+def should_prune(
+    curve: Sequence[Point], epochs: int, front_curves: Sequence[Sequence[Point]], val_images: int
 ) -> bool:
     """Whether some finished rival, at the same stage, beat it on all three objectives.
 
@@ -24,5 +24,6 @@ def is_hopeless(
         return False
     margin = max(2 * math.sqrt(now.accuracy * (1 - now.accuracy) / val_images), _LEAST_MARGIN)
     return any(
-        rival[max(round(stage * len(rival)), 1) - 1].covers(now, margin=margin) for rival in rivals
+        rival[max(round(stage * len(rival)), 1) - 1].covers(now, margin=margin)
+        for rival in front_curves
     )

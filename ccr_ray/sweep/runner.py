@@ -18,9 +18,9 @@ from ray.tune.search import Searcher
 from ccr_ray.cluster import require
 from ccr_ray.cluster.connection import environment
 from ccr_ray.cluster.resources import warn_of_unused_gpu
-from ccr_ray.errors import InputError
-from ccr_ray.parallel import Cluster, Slots
-from ccr_ray.redaction import redact
+from ccr_ray.cluster.trainings import Cluster, Slots
+from ccr_ray.core.errors import InputError
+from ccr_ray.io.redaction import redact
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.trainable import Assignment, TrialActor
 from ccr_ray.sweep.trial import Finished
@@ -32,7 +32,7 @@ _IDLE_SECONDS = 30.0  # with no trial running, before asking whether any node co
 
 def run_search(search: Search, cluster: Cluster) -> None:
     shared, slots = cluster.shared, cluster.slots
-    bridge = _Bridge(search, slots)
+    state = _SharedState(search, slots)
     resources = {"cpu": slots.cpus, "gpu": slots.gpus}
     actor = tune.with_parameters(TrialActor, shared=shared, threads=slots.cpus)
     # The study is the record, so Tune's own logs, snapshots and Ctrl-C handling are turned off.
@@ -53,7 +53,7 @@ def run_search(search: Search, cluster: Cluster) -> None:
         tune.Tuner(
             tune.with_resources(actor, resources),
             tune_config=tune.TuneConfig(
-                search_alg=_Asker(bridge),
+                search_alg=_Searcher(state),
                 scheduler=SparesStartingActors(),
                 num_samples=-1,
                 reuse_actors=True,
@@ -61,17 +61,17 @@ def run_search(search: Search, cluster: Cluster) -> None:
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
-                callbacks=[_Listener(bridge)],
-                stop=_Halt(bridge),
+                callbacks=[_Callback(state)],
+                stop=_Stopper(state),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),
         ).fit()
-    if bridge.failure:
-        raise bridge.failure
+    if state.failure:
+        raise state.failure
 
 
-class _Bridge:
+class _SharedState:
     """The state that Tune's three hooks share."""
 
     def __init__(self, search: Search, slots: Slots) -> None:
@@ -96,33 +96,33 @@ class _Bridge:
         # Tune pickles its hooks, for a restore that is never used.
         return type(None), ()
 
-    def __deepcopy__(self, memo: Any) -> _Bridge:
+    def __deepcopy__(self, memo: Any) -> _SharedState:
         return self
 
 
-class _Asker(Searcher):
-    def __init__(self, bridge: _Bridge) -> None:
+class _Searcher(Searcher):
+    def __init__(self, state: _SharedState) -> None:
         super().__init__()
-        self._bridge = bridge
+        self._state = state
 
     def suggest(self, trial_id: str) -> Any:
-        suggestion = self._bridge.guarded(lambda: self._suggest(trial_id))
+        suggestion = self._state.guarded(lambda: self._suggest(trial_id))
         # With nothing running, Tune would wait ten minutes for a suggestion before it stopped.
-        return Searcher.FINISHED if self._bridge.failure else suggestion
+        return Searcher.FINISHED if self._state.failure else suggestion
 
     def _suggest(self, trial_id: str) -> Any:
-        bridge, search = self._bridge, self._bridge.search
-        if len(search.running) >= bridge.slots.count or not search.wants_more:
+        state, search = self._state, self._state.search
+        if len(search.running) >= state.slots.count or not search.wants_more:
             # Not finished while any runs: its worker may yet die.
             return None if search.running else Searcher.FINISHED
-        order = search.next_order()
-        bridge.numbers[trial_id] = order.number
-        saved = search.checkpoint(order.number)
+        request = search.next_request()
+        state.numbers[trial_id] = request.number
+        saved = search.checkpoint(request.number)
         checkpoint = ray.put(saved.read_bytes()) if saved.is_file() else None
-        return {"assignment": Assignment(order, checkpoint, bridge.checkpoint_seconds)}
+        return {"assignment": Assignment(request, checkpoint, state.checkpoint_seconds)}
 
     def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
-        """`_Listener` takes the results."""
+        """`_Callback` takes the results."""
 
     def set_search_properties(self, *args: Any, **kwargs: Any) -> bool:
         return True
@@ -131,16 +131,16 @@ class _Asker(Searcher):
         """The study holds all the state."""
 
 
-class _Listener(tune.Callback):
-    def __init__(self, bridge: _Bridge) -> None:
-        self._bridge, self._busy_at = bridge, time.monotonic()
+class _Callback(tune.Callback):
+    def __init__(self, state: _SharedState) -> None:
+        self._state, self._busy_at = state, time.monotonic()
         self._warned = False
 
     def on_trial_result(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: Any, **info: Any
     ) -> None:
-        search, number = self._bridge.search, self._bridge.numbers[trial.trial_id]
-        if self._bridge.slots.gpus and not result["on_gpu"] and not self._warned:
+        search, number = self._state.search, self._state.numbers[trial.trial_id]
+        if self._state.slots.gpus and not result["on_gpu"] and not self._warned:
             self._warned = True
             warn_of_unused_gpu("Trials")
         actor: Any = trial.temporary_state.ray_actor
@@ -151,11 +151,11 @@ class _Listener(tune.Callback):
                 self._crashed(trial, "its result was lost")
             return
         if isinstance(outcome, Finished):
-            del self._bridge.numbers[trial.trial_id]
+            del self._state.numbers[trial.trial_id]
             record = dataclasses.replace(outcome.record, node=result["node"])
-            self._bridge.guarded(lambda: search.finish(dataclasses.replace(outcome, record=record)))
+            self._state.guarded(lambda: search.finish(dataclasses.replace(outcome, record=record)))
         else:
-            self._bridge.guarded(lambda: search.advanced(number, outcome))
+            self._state.guarded(lambda: search.advanced(number, outcome))
 
     def on_trial_error(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
@@ -164,25 +164,25 @@ class _Listener(tune.Callback):
         self._crashed(trial, redact(lines[-1]))
 
     def _crashed(self, trial: TuneTrial, cause: str) -> None:
-        if (number := self._bridge.numbers.pop(trial.trial_id, None)) is not None:
-            self._bridge.guarded(lambda: self._bridge.search.crashed(number, cause))
+        if (number := self._state.numbers.pop(trial.trial_id, None)) is not None:
+            self._state.guarded(lambda: self._state.search.crashed(number, cause))
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         if any(trial.status == TuneTrial.RUNNING for trial in reversed(trials)):
             self._busy_at = time.monotonic()
         elif time.monotonic() - self._busy_at > _IDLE_SECONDS:
-            slots = self._bridge.slots
-            self._bridge.guarded(lambda: require(slots.cpus, slots.gpus, "a trial"))
+            slots = self._state.slots
+            self._state.guarded(lambda: require(slots.cpus, slots.gpus, "a trial"))
             logging.getLogger(__name__).info("Waiting for the cluster to have room for a trial.")
             self._busy_at = time.monotonic()
 
 
-class _Halt(tune.Stopper):
-    def __init__(self, bridge: _Bridge) -> None:
-        self._bridge = bridge
+class _Stopper(tune.Stopper):
+    def __init__(self, state: _SharedState) -> None:
+        self._state = state
 
     def __call__(self, trial_id: str, result: Any) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        return self._bridge.failure is not None
+        return self._state.failure is not None

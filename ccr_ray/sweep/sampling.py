@@ -10,14 +10,19 @@ import optuna
 from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
 
 from ccr_ray.sweep.front import is_candidate
-from ccr_ray.sweep.plan import Plan
-from ccr_ray.sweep.record import TrialRecord
+from ccr_ray.sweep.narrowing import NarrowedSpace
+from ccr_ray.sweep.trial_record import TrialRecord
 
 _RANDOM_TRIALS = 4  # after the starting points, which all share the recipe's learning rates
 
 
 def sampler_for(
-    number: int, plan: Plan, records: Sequence[TrialRecord], seed: int, *, random: bool = False
+    number: int,
+    space: NarrowedSpace,
+    records: Sequence[TrialRecord],
+    seed: int,
+    *,
+    random: bool = False,
 ) -> BaseSampler:
     """Starting points, then TPE. With limits, every other trial uses all that they allow.
 
@@ -26,11 +31,11 @@ def sampler_for(
     seed = hash((seed, number)) % 2**32
     if random:
         return RandomSampler(seed)
-    starts = plan.starting_points()
+    starts = space.starting_points()
     if number < len(starts):
         fixed = starts[number]
     else:
-        fixed = plan.at_limits(_growth(records)) if number % 2 else {}
+        fixed = space.at_limits(_growth(records)) if number % 2 else {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         tpe = TPESampler(n_startup_trials=len(starts) + _RANDOM_TRIALS, seed=seed)

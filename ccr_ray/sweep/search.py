@@ -12,14 +12,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from ccr_ray.errors import CCRError
-from ccr_ray.storage import Location
+from ccr_ray.core.errors import CCRError
+from ccr_ray.io.storage import Location
 from ccr_ray.sweep.front import Point, is_candidate, pareto_front
-from ccr_ray.sweep.plan import Plan
-from ccr_ray.sweep.record import TrialRecord
+from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.sampling import sampler_for
 from ccr_ray.sweep.study import Study
-from ccr_ray.sweep.trial import Finished, Order
+from ccr_ray.sweep.trial import Finished, TrialRequest
+from ccr_ray.sweep.trial_record import TrialRecord
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def model_folder(folder: Location, number: int) -> Location:
 class Search:
     folder: Location
     study: Study
-    plan: Plan
+    space: NarrowedSpace
     trials: int
     seed: int
     random: bool = False  # plain random search with no pruning, as a baseline
@@ -44,7 +44,7 @@ class Search:
     on_record: Callable[[TrialRecord], None] = lambda record: None
 
     def __post_init__(self) -> None:
-        self.running: dict[int, Order] = {}
+        self.running: dict[int, TrialRequest] = {}
         self._crashes: Counter[int] = Counter()
         self._broken: list[TrialRecord] = []
         self._deadline = math.inf  # The budget runs from the first trial, not through start-up.
@@ -52,7 +52,7 @@ class Search:
 
     @property
     def front(self) -> list[TrialRecord]:
-        return pareto_front(self.study.records, self.plan.space.objectives)
+        return pareto_front(self.study.records, self.space.original.objectives)
 
     @property
     def wants_more(self) -> bool:
@@ -61,20 +61,22 @@ class Search:
         # Out of time, it still goes on until there is one model to choose.
         return time.monotonic() < self._deadline or not (self.running or self.front)
 
-    def next_order(self) -> Order:
+    def next_request(self) -> TrialRequest:
         """An interrupted trial if there is one, and otherwise a new one."""
         self.check_lock()
         self._deadline = min(self._deadline, time.monotonic() + self.time_budget)
-        study, objectives = self.study, self.plan.space.objectives
+        study, objectives = self.study, self.space.original.objectives
         number = next((n for n in study.unfinished if n not in self.running), study.started)
-        sampler = sampler_for(number, self.plan, study.records, self.seed, random=self.random)
-        rivals = [] if self.random else self.front
-        self.running[number] = Order(
+        sampler = sampler_for(number, self.space, study.records, self.seed, random=self.random)
+        front_curves = [] if self.random else self.front
+        self.running[number] = TrialRequest(
             number=number,
-            config=study.begin(number, self.plan, sampler),
+            config=study.begin(number, self.space, sampler),
             seed=self.seed,
             objectives=objectives,
-            rivals=tuple(tuple(Point.of(e.val, objectives) for e in r.curve) for r in rivals),
+            front_curves=tuple(
+                tuple(Point.of(e.val, objectives) for e in r.curve) for r in front_curves
+            ),
         )
         return self.running[number]
 
@@ -102,7 +104,7 @@ class Search:
     def finish(self, finished: Finished) -> None:
         """Save the model before the result, so that every trial on the front has its model."""
         self.check_lock()
-        records, objectives = self.study.records, self.plan.space.objectives
+        records, objectives = self.study.records, self.space.original.objectives
         ended = max(time.time(), records[-1].ended + 1e-3 if records else 0)
         record = dataclasses.replace(finished.record, ended=ended)
         joins = any(r is record for r in pareto_front([*records, record], objectives))
@@ -144,4 +146,4 @@ class Search:
     def _excess(self, record: TrialRecord) -> float:
         if record.state == "failed" or (record.state == "complete" and not is_candidate(record)):
             return 1.0
-        return Point.of(record.val, self.plan.space.objectives).excess(self.plan.limits)
+        return Point.of(record.val, self.space.original.objectives).excess(self.space.limits)

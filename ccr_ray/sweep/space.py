@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Field
 
-from ccr_ray.errors import InputError, suggest
+from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.config import PARAMETERS, TrainConfig, is_whole, parse, recipe
-from ccr_ray.storage import Location, Where
 from ccr_ray.sweep.yaml_file import read_yaml
 
 SHARE = "dispersion_share"
 _MOST_SHARE = 2.0  # Up to here, r = 1 + s·(auto − 1) cannot fold any concept set over.
-_RIVALS = (("threshold", "length"), ("dispersion", SHARE))
+_EXCLUSIVE = (("threshold", "length"), ("dispersion", SHARE))
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -117,7 +117,7 @@ class Space(_Section, frozen=True):
         if both := sorted(self.fixed.keys() & self.search.keys()):
             raise ValueError(f"`{both[0]}` is under both `fixed` and `search`. Keep one.")
         named = self.search.keys() | {n for n, value in self.fixed.items() if value is not None}
-        for first, second in _RIVALS:
+        for first, second in _EXCLUSIVE:
             if first in named and second in named:
                 raise ValueError(f"`{first}` and `{second}` set the same thing. Keep one.")
         firsts = {name: (r.choices or [r.low])[0] for name, r in self.search.items()}
@@ -132,7 +132,7 @@ class Space(_Section, frozen=True):
 
     def with_fixed(self, settings: dict[str, Any]) -> Space:
         """This space with `settings` fixed, and so no longer searched."""
-        gone = {name for pair in _RIVALS if settings.keys() & set(pair) for name in pair}
+        gone = {name for pair in _EXCLUSIVE if settings.keys() & set(pair) for name in pair}
         gone |= settings.keys()
         content = self.model_dump()
         content["search"] = {n: v for n, v in content["search"].items() if n not in gone}

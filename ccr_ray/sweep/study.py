@@ -11,16 +11,16 @@ import sqlalchemy
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.trial import TrialState
 
-from ccr_ray.errors import CCRError, InputError
+from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.io.formats import plain
+from ccr_ray.io.redaction import redact
+from ccr_ray.io.storage import Location
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.records import plain
-from ccr_ray.redaction import redact
-from ccr_ray.storage import Location
 from ccr_ray.sweep.front import Point
-from ccr_ray.sweep.header import Header
+from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.journal import AtomicJournal
-from ccr_ray.sweep.plan import Plan
-from ccr_ray.sweep.record import TrialRecord
+from ccr_ray.sweep.narrowing import NarrowedSpace
+from ccr_ray.sweep.trial_record import TrialRecord
 
 JOURNAL = "study.log"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
@@ -30,14 +30,14 @@ class Study:
     """A trial keeps its number through any crash: it stays RUNNING here until it has a result."""
 
     def __init__(
-        self, folder: Location, header: Header, url: str | None = None, *, create: bool = False
+        self, folder: Location, info: SweepInfo, url: str | None = None, *, create: bool = False
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._objectives, self._name = header.space.objectives, f"ccr-{header.id}"
+        self._objectives, self._name = info.space.objectives, f"ccr-{info.id}"
         self._journal: AtomicJournal | None = None
         self._storage: BaseStorage
-        if header.study_storage:
-            url = url or os.environ.get("CCR_STUDY_STORAGE") or header.study_storage
+        if info.study_storage:
+            url = url or os.environ.get("CCR_STUDY_STORAGE") or info.study_storage
             self._storage = open_database(url)
         else:
             self._journal = AtomicJournal(folder / JOURNAL)
@@ -59,7 +59,9 @@ class Study:
         records = (trial.user_attrs["record"] for trial in trials if trial.state.is_finished())
         self.records = sorted(map(TrialRecord.from_json, records), key=lambda r: r.ended)
 
-    def begin(self, number: int, plan: Plan, sampler: optuna.samplers.BaseSampler) -> TrainConfig:
+    def begin(
+        self, number: int, space: NarrowedSpace, sampler: optuna.samplers.BaseSampler
+    ) -> TrainConfig:
         """The parameters of an unfinished trial, or of a new one if `number` is the next."""
         with self._transaction():
             self.optuna.sampler = sampler
@@ -69,7 +71,7 @@ class Study:
                 self.unfinished.append(number)
             trial = self._trial(number)
             if "config" not in trial.user_attrs:
-                trial.set_user_attr("config", plain(plan.suggest(trial)))
+                trial.set_user_attr("config", plain(space.suggest(trial)))
             return TrainConfig(**trial.user_attrs["config"])
 
     def finish(self, record: TrialRecord, excess: float) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 import ray
 from ray import tune
 
-from ccr_ray.parallel import Shared
-from ccr_ray.sweep.trial import Finished, Order, Trial
+from ccr_ray.cluster.trainings import Shared
+from ccr_ray.sweep.trial import Finished, Trial, TrialRequest
 
 
 @dataclass(frozen=True, repr=False)
 class Assignment:
-    order: Order
+    request: TrialRequest
     checkpoint: Any  # a reference to one, or None
     checkpoint_seconds: float
 
@@ -29,7 +29,7 @@ class TrialActor(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         assignment: Assignment = new_config["assignment"]
         checkpoint = ray.get(assignment.checkpoint) if assignment.checkpoint else None
-        self._trial = Trial(assignment.order, self._data, self._problem, checkpoint)
+        self._trial = Trial(assignment.request, self._data, self._problem, checkpoint)
         self._seconds = assignment.checkpoint_seconds
         # Tune adds it to its own results. A large one waits on its node, and is lost with it.
         self.config = {}

@@ -10,29 +10,29 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from ccr_ray.errors import CCRError
+from ccr_ray.core.errors import CCRError
+from ccr_ray.core.problem import Problem
+from ccr_ray.io.formats import plain
+from ccr_ray.io.redaction import redact
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import assess
 from ccr_ray.method.saved import Packed, pack
 from ccr_ray.method.training import DivergedError, Epoch, Training
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.problem import Problem
-from ccr_ray.records import plain
-from ccr_ray.redaction import redact
 from ccr_ray.sweep.front import Objectives, Point
-from ccr_ray.sweep.pruning import is_hopeless
-from ccr_ray.sweep.record import State, TrialRecord, curve_of
+from ccr_ray.sweep.pruning import should_prune
+from ccr_ray.sweep.trial_record import EndState, TrialRecord, curve_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class TrialRequest:
     """What the driver asks of a worker."""
 
     number: int
     config: TrainConfig
     seed: int
     objectives: Objectives
-    rivals: tuple[tuple[Point, ...], ...] = ()  # the curves of the front so far
+    front_curves: tuple[tuple[Point, ...], ...] = ()  # the curves of the front so far
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,13 @@ class Trial:
     """An exception ends it as failed. Only the loss of its process or device is a crash."""
 
     def __init__(
-        self, order: Order, data: TrainingSet, problem: Problem, checkpoint: bytes | None = None
+        self,
+        request: TrialRequest,
+        data: TrainingSet,
+        problem: Problem,
+        checkpoint: bytes | None = None,
     ) -> None:
-        self._order, self._data, self._problem = order, data, problem
+        self._request, self._data, self._problem = request, data, problem
         self._checkpoint = checkpoint
         self._training: Training | None = None
         self._curve: list[Epoch] = []
@@ -72,9 +76,9 @@ class Trial:
         if state is None:
             return self._save()
         record = TrialRecord(
-            number=self._order.number,
+            number=self._request.number,
             state=state,
-            params=self._training.config if self._training else self._order.config,
+            params=self._training.config if self._training else self._request.config,
             curve=tuple(self._curve),
             cut=self._training.setup.coder.cut if self._training else None,
             error=error,
@@ -83,11 +87,11 @@ class Trial:
         )
         return Finished(record, model, broken)
 
-    def _train(self, until: float) -> State | None:
-        order, val = self._order, self._problem.val
+    def _train(self, until: float) -> EndState | None:
+        request, val = self._request, self._problem.val
         if self._training is None:
             concepts = self._problem.concepts
-            self._training = Training(self._data, concepts, order.config, seed=order.seed)
+            self._training = Training(self._data, concepts, request.config, seed=request.seed)
             if self._checkpoint:
                 self._restore(self._training, self._checkpoint)
         while True:
@@ -95,8 +99,8 @@ class Trial:
             self._curve.append(Epoch(loss, assess(self._training.model(), val)[0]))
             if self._training.finished:
                 return "complete"
-            points = [Point.of(epoch.val, order.objectives) for epoch in self._curve]
-            if is_hopeless(points, order.config.epochs, order.rivals, len(val)):
+            points = [Point.of(epoch.val, request.objectives) for epoch in self._curve]
+            if should_prune(points, request.config.epochs, request.front_curves, len(val)):
                 return "pruned"
             if time.perf_counter() >= until:
                 return None

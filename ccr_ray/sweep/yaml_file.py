@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.text import read_text
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20

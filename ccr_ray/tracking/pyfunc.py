@@ -14,7 +14,7 @@ import numpy as np
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from ccr_ray.errors import CCRError
+from ccr_ray.core.errors import CCRError
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import pack
 
@@ -23,6 +23,7 @@ _PACKAGE = Path(__file__).parents[1]
 _NEEDS = (
     *("mlflow", "numpy", "torch", "torchvision", "safetensors", "pillow", "pyarrow"),
     *("open_clip_torch", "transformers", "platformdirs", "filelock", "rich"),
+    *("lazy_loader", "pydantic"),
 )
 
 
@@ -64,7 +65,5 @@ def register(client: MlflowClient, run_id: str, name: str, model: Model) -> int:
     if not np.isclose(answer["logit"], model.logits(probe).max().item(), atol=1e-4):
         raise CCRError(f"The model in run {run_id} is not the chosen one. Run `ccr sync`.")
     source = f"{client.get_run(run_id).info.artifact_uri}/{lasting}"
-    created = client.create_model_version(
-        name, source, run_id, {"weights_sha256": digest}, description=model.encoder.notice
-    )
+    created = client.create_model_version(name, source, run_id, {"weights_sha256": digest})
     return int(created.version)

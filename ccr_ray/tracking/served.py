@@ -8,7 +8,7 @@ from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from ccr_ray.method.saved import load_model
-from ccr_ray.tracking.requests import Responder
+from ccr_ray.tracking.responder import Responder
 
 
 class ServedModel(PythonModel):

@@ -16,13 +16,13 @@ import yaml
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from ccr_ray.io.formats import plain
+from ccr_ray.io.storage import Location
 from ccr_ray.method.saved import CONFIG, WEIGHTS
-from ccr_ray.records import plain
-from ccr_ray.storage import Location
 from ccr_ray.sweep import folder as files
 from ccr_ray.sweep.front import hypervolumes, pareto_front
-from ccr_ray.sweep.header import Header
-from ccr_ray.sweep.record import TrialRecord, count_states
+from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.trial_record import TrialRecord, count_states
 from ccr_ray.tracking.client import experiment_id
 
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
@@ -30,17 +30,15 @@ _LONGEST_VALUE = 5000
 
 
 class SweepRuns:
-    def __init__(self, client: MlflowClient, folder: Location, header: Header) -> None:
-        self._client, self._folder, self._header = client, folder, header
+    def __init__(self, client: MlflowClient, folder: Location, info: SweepInfo) -> None:
+        self._client, self._folder, self._info = client, folder, info
         self._experiment = experiment_id(client)
         self._common = {
             "sweep": folder.name,
-            "sweep_id": header.id,
-            "encoder": header.encoder.spec or "not named",
+            "sweep_id": info.id,
+            "encoder": info.encoder.spec or "not named",
         }
-        if notice := header.encoder.notice:
-            self._common |= {"notice": notice, "mlflow.note.content": notice}
-        self._ours = f"tags.sweep_id = '{int(header.id, 16):032x}'"
+        self._ours = f"tags.sweep_id = '{int(info.id, 16):032x}'"
         # Of a run and its empty twin, the run comes last.
         runs = sorted(self._search(self._ours), key=lambda run: bool(run.data.params))
         parent = next((run for run in runs[::-1] if run.data.tags.get("kind") == "sweep"), None)
@@ -56,7 +54,7 @@ class SweepRuns:
 
     def update(self, records: Sequence[TrialRecord]) -> Iterator[None]:
         """Yields after each trial's calls, to show a waiting caller that MLflow is answering."""
-        objectives = self._header.space.objectives
+        objectives = self._info.space.objectives
         front = {trial.number for trial in pareto_front(records, objectives)}
         for record in records:
             # A parent that was deleted and made again takes its children back.
@@ -87,7 +85,7 @@ class SweepRuns:
         from ccr_ray.tracking.pyfunc import export_model
 
         summary = json.loads((self._folder / files.SUMMARY).read_bytes())
-        best, front = summary["best"], pareto_front(records, self._header.space.objectives)
+        best, front = summary["best"], pareto_front(records, self._info.space.objectives)
         for record in records:
             self._tag(record.number, {"chosen": str(record.number == best["trial"]).lower()})
         values = {f"{s}_{name}": v for s in ("val", "test") for name, v in (best[s] or {}).items()}
@@ -127,35 +125,35 @@ class SweepRuns:
         target = scratch / "artifacts"
         _copy(self._folder, files.OUTPUTS, target)
         _copy(self._folder / files.PLOTS, ("front.png", "hypervolume.png"), target / files.PLOTS)
-        columns, rows = files.trial_table(front, front, self._header.encoder.notice)
+        columns, rows = files.trial_table(front, front)
         (target / "front.json").write_text(json.dumps({"columns": columns, "data": rows}))
-        space = yaml.safe_dump(self._header.space.written(), sort_keys=False)
+        space = yaml.safe_dump(self._info.space.written(), sort_keys=False)
         (target / "space.yaml").write_text(space)
 
     def _create_parent(self) -> str:
         tags = self._common | {"kind": "sweep"}
-        started = int(self._header.created * 1000)
+        started = int(self._info.created * 1000)
         run = self._client.create_run(self._experiment, started, tags, self._folder.name)
         return str(run.info.run_id)
 
     def _describe_parent(self, logged: Mapping[str, str]) -> None:
-        header, space = self._header, self._header.space.written()
+        info, space = self._info, self._info.space.written()
         params = {
             "recipe": space["recipe"],
             "objectives": ", ".join(space["objectives"]),
-            "seed": header.options.seed,
-            "val_fraction": header.options.val_fraction,
-            "train_fraction": header.options.train_fraction,
+            "seed": info.options.seed,
+            "val_fraction": info.options.val_fraction,
+            "train_fraction": info.options.train_fraction,
             "encoder": self._common["encoder"],
-            "encoder_fingerprint": header.encoder.fingerprint,
-            "data_fingerprint": header.data_fingerprint,
-            "concepts_fingerprint": header.concepts_fingerprint,
+            "encoder_fingerprint": info.encoder.fingerprint,
+            "data_fingerprint": info.data_fingerprint,
+            "concepts_fingerprint": info.concepts_fingerprint,
             **{f"fixed.{name}": value for name, value in space["fixed"].items()},
             **{f"search.{name}": json.dumps(values) for name, values in space["search"].items()},
         }
         # These can change from one command to the next, which a parameter may not.
-        tags = {"folder": self._folder, "data": header.data, "concepts": header.concepts}
-        tags |= header.limits.over(header.space.choose).model_dump()
+        tags = {"folder": self._folder, "data": info.data, "concepts": info.concepts}
+        tags |= info.limits.over(info.space.choose).model_dump()
         fresh = {name: value for name, value in params.items() if name not in logged}
         self._log(self.parent_id, params=fresh, tags=tags)
 

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from ccr_ray.errors import InputError
-from ccr_ray.home import ccr_home
-from ccr_ray.redaction import redact
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.home import ccr_home
+from ccr_ray.io.redaction import redact
 
 _SQLITE = "sqlite:///"
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ccr_ray.data.splits import arrange
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import UNLABELLED, Rows
+from ccr_ray.data.splits import make_splits
 from ccr_ray.evaluation.audit import (
     AuditSummary,
     ConceptAudit,
@@ -13,12 +15,10 @@ from ccr_ray.evaluation.audit import (
     write_audit,
 )
 from ccr_ray.evaluation.concept_labels import read_label_table
-from ccr_ray.evaluation.files import writable_folder
+from ccr_ray.inputs.loading import EmbeddedData, load_rows
+from ccr_ray.io.storage import Where
+from ccr_ray.io.writing import writable_folder
 from ccr_ray.method.saved import load_model
-from ccr_ray.options import DataOptions
-from ccr_ray.problem import UNLABELLED, Rows
-from ccr_ray.storage import Where
-from ccr_ray.workflows.inputs import EmbeddedData, load_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +47,13 @@ def audit(
     val = _validation(embedded, options)
     labels = table.on(val, embedded.splits.values(), embedded.images) if table else None
     audits = audit_concepts(loaded, val, labels)
-    notice = embedded.encoder.notice
-    write_audit(audits, file, notice)
+    write_audit(audits, file)
     return AuditResult(
-        images=len(val), summary=summarise(audits), concepts=audits, file=str(file), notice=notice
+        images=len(val),
+        summary=summarise(audits),
+        concepts=audits,
+        file=str(file),
+        notice=embedded.encoder.notice,
     )
 
 
@@ -59,6 +62,6 @@ def _validation(data: EmbeddedData, options: DataOptions) -> Rows:
     train = data.splits.get("train")
     if train is None or (train.y == UNLABELLED).all():
         return data.splits.get("val") or next(iter(data.splits.values()))
-    return arrange(
+    return make_splits(
         data.splits, groups=data.groups, val_fraction=options.val_fraction, seed=options.seed
     )[1]

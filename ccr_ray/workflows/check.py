@@ -7,18 +7,19 @@ from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import EncoderId
 from ccr_ray.data import concepts as concept_lists
 from ccr_ray.data import inspection
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted, some
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
-from ccr_ray.embedding.specs import refuse_mixed
+from ccr_ray.embedding.encoders.specs import refuse_mixed
 from ccr_ray.embedding.store import REJECTED, Store, is_store, open_store
-from ccr_ray.errors import InputError
-from ccr_ray.problem import EncoderId
-from ccr_ray.storage import Location, Where
-from ccr_ray.workflows.sources import labels_by_split, with_vectors
+from ccr_ray.inputs.sources import labels_by_split, with_vectors
+from ccr_ray.io.storage import Location, Where
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,15 @@ class CheckResult:
 
 
 def check(
-    data: Where, *, concepts: Where | None = None, drop_class_names: bool = False
+    data: Where,
+    *,
+    concepts: Where | None = None,
+    drop_class_names: bool = False,
+    options: DataOptions | None = None,
 ) -> CheckResult:
     """What DATA and the concepts hold, with a warning for whatever would spoil a result."""
+    options = options or DataOptions()
+    drop_class_names = drop_class_names or options.drop_class_names
     if drop_class_names and concepts is None:
         raise InputError("--drop-class-names has nothing to drop from. Give --concepts too.")
     # The concepts come first: they read quickly, so a mistake in them shows at once.

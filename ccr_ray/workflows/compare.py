@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from dataclasses import replace
 
-from ccr_ray.cluster import connect
-from ccr_ray.errors import InputError
-from ccr_ray.evaluation.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
-from ccr_ray.evaluation.comparison.output import write_comparison
-from ccr_ray.evaluation.comparison.results import Comparison
-from ccr_ray.evaluation.comparison.run import run_comparison
-from ccr_ray.evaluation.files import writable_folder
-from ccr_ray.options import DataOptions
-from ccr_ray.records import write_json
-from ccr_ray.storage import Location, Where
+from ccr_ray.cluster import ray_on_demand
+from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.experiments.comparison.files import write_comparison
+from ccr_ray.experiments.comparison.logged import run_values
+from ccr_ray.experiments.comparison.results import Comparison
+from ccr_ray.experiments.comparison.run import run_comparison
+from ccr_ray.inputs.loading import load_problem
+from ccr_ray.io.formats import write_json
+from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import writable_folder
 from ccr_ray.sweep.space import Limits
 from ccr_ray.tracking.uri import resolve
-from ccr_ray.workflows.inputs import load_problem
 
 
 def compare(
@@ -42,11 +42,7 @@ def compare(
     resolve(tracking_uri)
     folder = writable_folder(out)
 
-    with ExitStack() as stack:
-
-        def start_ray() -> None:
-            stack.enter_context(connect(options.address))
-
+    with ray_on_demand(options.address) as start_ray:
         problem = load_problem(data, concepts, options, connect=start_ray)
         start_ray()
         comparison, runs = run_comparison(
@@ -62,10 +58,12 @@ def compare(
     comparison = replace(comparison, files=tuple(map(str, files)))
     write_json(summary, comparison)
 
-    from ccr_ray.tracking.comparison import record_comparison  # MLflow takes seconds to import.
+    from ccr_ray.tracking.comparison_runs import (
+        record_comparison,  # MLflow takes seconds to import.
+    )
 
-    name = f"compare {Location.of(data).name}"
-    run_id = record_comparison(comparison, files, name=name, tracking_uri=tracking_uri)
+    whole, methods = run_values(comparison, f"compare {Location.of(data).name}")
+    run_id = record_comparison(whole, methods, files, tracking_uri)
     comparison = replace(comparison, mlflow_run_id=run_id)
     write_json(summary, comparison)
     return comparison

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ccr_ray.embedding.specs import LITE
-from ccr_ray.errors import InputError
-from ccr_ray.options import DEFAULT_ENCODER, DataOptions, SweepOptions
-from ccr_ray.storage import Location, Where
-from ccr_ray.sweep.header import HEADER, Header
-from ccr_ray.workflows.conclusion import TuneResult
-from ccr_ray.workflows.embed import driver_encoder
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DEFAULT_ENCODER, DataOptions, SweepOptions
+from ccr_ray.embedding.encoders.specs import LITE
+from ccr_ray.inputs.pairing import cpu_encoder
+from ccr_ray.io.storage import Location, Where
+from ccr_ray.sweep.info import HEADER, SweepInfo
+from ccr_ray.sweep.summary import TuneResult
 from ccr_ray.workflows.tune import tune
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def demo(
     """Unpack the sample into `out`, as class folders and a concept list, and sweep there."""
     options, folder = options or DataOptions(), Location.of(out)
     if options.encoder is None:
-        resumed = Header.read(folder).encoder.spec if (folder / HEADER).is_file() else None
+        resumed = SweepInfo.read(folder).encoder.spec if (folder / HEADER).is_file() else None
         options = dataclasses.replace(options, encoder=resumed or _best_encoder())
     quick = options.encoder == LITE or torch.cuda.is_available()
     _unpack(folder, 1 if quick else _SLOW_STRIDE)
@@ -47,7 +47,7 @@ def demo(
 
 def _best_encoder() -> str:
     try:
-        driver_encoder(DEFAULT_ENCODER)
+        cpu_encoder(DEFAULT_ENCODER)
     except InputError:
         log.warning(
             "The CLIP weights (%s) cannot be had here, so the demo uses the lite encoder.",

@@ -8,24 +8,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import Concepts, EncoderId
 from ccr_ray.data.concepts import read_concepts
 from ccr_ray.data.limits import MAX_CONCEPTS
 from ccr_ray.data.names import some
-from ccr_ray.errors import InputError
+from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
+from ccr_ray.inputs.for_model import in_model_classes, model_source, problem_of, warn_of_other_val
+from ccr_ray.inputs.pairing import VectorSource, shared_encoder
+from ccr_ray.io.formats import write_json
+from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.explanation import index_of
 from ccr_ray.method.metrics import Metrics, Outcome
 from ccr_ray.method.model import Model, assess
 from ccr_ray.method.saved import load_model, model_folder
-from ccr_ray.method.training import Training
+from ccr_ray.method.training import Training, run_to_end
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.options import DataOptions
-from ccr_ray.problem import Concepts, EncoderId
-from ccr_ray.records import write_json
-from ccr_ray.storage import Location, Where
-from ccr_ray.workflows.applying import in_model_classes, model_side, problem_of, warn_of_other_val
-from ccr_ray.workflows.handover import claim, hand_over
-from ccr_ray.workflows.pairing import Side, pair
-from ccr_ray.workflows.train import run_to_end
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def edit(
     reworded = _rewordings(reword, original.concepts)
     if both := [name for name in reworded if name in removed]:
         raise InputError(f"{both[0]!r} is both removed and reworded. Keep one of the two.")
-    folder = claim(out, overwrite=overwrite)
+    folder = new_model_folder(out, overwrite=overwrite)
     concepts, added = _edited(original, removed, reworded, add, add_from, options)
 
     problem = problem_of(original, data, options)
@@ -95,7 +94,7 @@ def edit(
         classes=_by_class(original.classes, was, now),
         notice=original.encoder.notice,
     )
-    hand_over(refitted, val, folder)
+    save_with_audit(refitted, val, folder)
     write_json(folder / "edit.json", result)
     return result
 
@@ -136,8 +135,10 @@ def _edited(
         if listed.vectors is None:
             phrases += listed.names
         else:
-            side = Side(str(add_from), "ready", EncoderId(listed.encoder), listed.vectors.shape[1])
-            pair(model_side(model), side, options.encoder)
+            side = VectorSource(
+                str(add_from), "ready", EncoderId(listed.encoder), listed.vectors.shape[1]
+            )
+            shared_encoder(model_source(model), side, options.encoder)
             vectors |= zip(listed.names, listed.vectors, strict=True)
     names = [reworded.get(name, name) for name in model.concepts if name not in removed] + added
     seen: set[str] = set()
@@ -150,7 +151,9 @@ def _edited(
     if not 0 < len(names) <= MAX_CONCEPTS:
         raise InputError(f"A model needs 1 to {MAX_CONCEPTS:,} concepts, not {len(names):,}.")
     if phrases:
-        encoder = pair(model_side(model), Side("the new phrases", "text"), options.encoder)[1]
+        encoder = shared_encoder(
+            model_source(model), VectorSource("the new phrases", "text"), options.encoder
+        )[1]
         assert encoder is not None
         vectors |= zip(phrases, encoder.encode_texts(phrases), strict=True)
     return Concepts(tuple(names), np.stack([vectors[name] for name in names])), added

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import UNLABELLED
+from ccr_ray.inputs.for_model import check_split, joined, open_for, parts_of
+from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.explanation import Explanation, explain_embeddings, index_of
 from ccr_ray.method.saved import load_model
-from ccr_ray.options import DataOptions
-from ccr_ray.problem import UNLABELLED
-from ccr_ray.storage import Location, Where
-from ccr_ray.workflows.applying import check_split, open_for, parts_of
-from ccr_ray.workflows.predict import joined
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf", ".jpg")
 _MOST_PLOTTED = 24
@@ -77,5 +76,5 @@ def explain(
         from ccr_ray.report.explanation_plot import draw_explanations
 
         pictures = [embedded.images.open(position) for position in chosen.positions]
-        draw_explanations(picture, explanations, pictures, loaded.encoder.notice)
+        draw_explanations(picture, explanations, pictures)
     return Explanations(explanations, str(picture) if picture else None, loaded.encoder.notice)

@@ -1,30 +1,27 @@
-"""A saved model's predictions on any DATA, and its metrics on labelled DATA."""
+"""`ccr predict`: a saved model's predictions on any DATA."""
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
-from ccr_ray.errors import InputError
-from ccr_ray.method.metrics import Metrics
-from ccr_ray.method.model import Model, assess, chunks
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import UNLABELLED
+from ccr_ray.core.progress import progress
+from ccr_ray.inputs.for_model import Part, check_split, open_for, parts_of
+from ccr_ray.inputs.loading import EmbeddedData
+from ccr_ray.io.formats import write_csv
+from ccr_ray.io.storage import Location, Where
+from ccr_ray.method.devices import best_device
+from ccr_ray.method.model import Model, chunks
 from ccr_ray.method.saved import load_model
-from ccr_ray.options import DataOptions
-from ccr_ray.problem import UNLABELLED, Rows
-from ccr_ray.progress import progress
-from ccr_ray.records import write_csv
-from ccr_ray.storage import Location, Where
-from ccr_ray.workflows.applying import Part, check_split, in_model_classes, open_for, parts_of
-from ccr_ray.workflows.inputs import EmbeddedData
 
 _COLUMNS = ("image", "split", "label", "prediction", "probability", "concepts")
 _FORMATS = (".csv", ".jsonl", ".parquet")
@@ -32,31 +29,10 @@ _REASONS = 3  # the concepts that a row names
 
 
 @dataclass(frozen=True)
-class Evaluation(Metrics):
-    split: str
-    images: int
-    notice: str | None
-
-
-@dataclass(frozen=True)
 class Predictions:
     out: str
     rows: int
     notice: str | None
-
-
-def evaluate(
-    model: Where, data: Where, *, split: str | None = None, options: DataOptions | None = None
-) -> Evaluation:
-    """Labels match the model's classes by name. The default is the test split, or all images."""
-    check_split(split)
-    loaded = load_model(model)
-    embedded = open_for(loaded, data, options or DataOptions())
-    parts = parts_of(loaded, embedded, split, labelled=True)
-    rows = in_model_classes(loaded, embedded.classes, joined(parts))
-    metrics = dataclasses.asdict(assess(_on_best_device(loaded), rows)[0])
-    name = split or ("test" if parts[0].split == "test" else "all")
-    return Evaluation(**metrics, split=name, images=len(rows), notice=loaded.encoder.notice)
 
 
 def predict(
@@ -82,7 +58,7 @@ def predict(
     rows = (
         (*row, *[notice] * bool(notice))
         for part in parts
-        for row in _predictions(_on_best_device(loaded), embedded, part)
+        for row in _predictions(loaded.to(best_device()), embedded, part)
     )
     if file.suffix == ".csv":
         write_csv(file, columns, rows)
@@ -95,17 +71,6 @@ def predict(
         pq.write_table(pa.table(list(map(list, zip(*rows, strict=True))), names=columns), content)
         file.write_bytes(content.getvalue())
     return Predictions(str(file), sum(len(part.rows) for part in parts), notice)
-
-
-def joined(parts: list[Part]) -> Rows:
-    if len(parts) == 1:
-        return parts[0].rows
-    columns = zip(*((p.rows.x, p.rows.y, p.rows.positions) for p in parts), strict=True)
-    return Rows(*map(np.concatenate, columns))
-
-
-def _on_best_device(model: Model) -> Model:
-    return model.to("cuda") if torch.cuda.is_available() else model
 
 
 def _predictions(model: Model, data: EmbeddedData, part: Part) -> Iterator[tuple[Any, ...]]:

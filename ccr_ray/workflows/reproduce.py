@@ -4,34 +4,33 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from ccr_ray.cluster import connect
-from ccr_ray.errors import InputError, suggest
-from ccr_ray.evaluation.budgets import SEEDS, check_count
-from ccr_ray.evaluation.experiments import settings as one_setting
-from ccr_ray.evaluation.experiments.ablation import ablation
-from ccr_ray.evaluation.experiments.accuracy import accuracy
-from ccr_ray.evaluation.experiments.bench import Bench, paper_config
-from ccr_ray.evaluation.experiments.cases import cases
-from ccr_ray.evaluation.experiments.dispersion import dispersion
-from ccr_ray.evaluation.experiments.findings import Findings
-from ccr_ray.evaluation.experiments.runtime import runtime
-from ccr_ray.evaluation.experiments.theory import theory
-from ccr_ray.evaluation.files import writable_folder, write_table
+from ccr_ray.cluster import ray_on_demand
+from ccr_ray.core.budgets import SEEDS, check_count
+from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.options import DataOptions
+from ccr_ray.experiments.findings import Findings
+from ccr_ray.experiments.paper import one_setting
+from ccr_ray.experiments.paper.ablation import ablation
+from ccr_ray.experiments.paper.accuracy import accuracy
+from ccr_ray.experiments.paper.cases import cases
+from ccr_ray.experiments.paper.correlations import dispersion
+from ccr_ray.experiments.paper.runs import PaperRuns, paper_config
+from ccr_ray.experiments.paper.runtime import runtime
+from ccr_ray.experiments.paper.theory import theory
+from ccr_ray.inputs.loading import load_problem
+from ccr_ray.io.formats import write_json
+from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import writable_folder, write_table
 from ccr_ray.method.config import TrainConfig, recipe
-from ccr_ray.options import DataOptions
-from ccr_ray.records import write_json
 from ccr_ray.report import style
-from ccr_ray.storage import Location, Where
-from ccr_ray.workflows.inputs import load_problem
 
 log = logging.getLogger(__name__)
 
 # Those that may refuse their settings come before the rest, so that `all` refuses early.
-ON_DATA: dict[str, Callable[[Bench], Findings]] = {
+ON_DATA: dict[str, Callable[[PaperRuns], Findings]] = {
     "dispersion": dispersion,
     "threshold": one_setting.threshold,
     "ablation": ablation,
@@ -87,18 +86,14 @@ def reproduce(
     recipe("paper").updated(settings)
     folder, results = writable_folder(out), []
 
-    with ExitStack() as stack:
-
-        def start_ray() -> None:
-            stack.enter_context(connect(options.address))
-
+    with ray_on_demand(options.address) as start_ray:
         problem = load_problem(data, concepts, options, connect=start_ray)
-        bench = Bench(problem, paper_config(problem, settings), numbers, start_ray)
-        about: dict[str, Any] = {"seeds": seeds, "params": bench.config}
+        paper = PaperRuns(problem, paper_config(problem, settings), numbers, start_ray)
+        about: dict[str, Any] = {"seeds": seeds, "params": paper.config}
         about |= {"encoder": problem.encoder.spec, "notice": problem.encoder.notice}
         for each in ON_DATA if name == "all" else [name]:
             log.info("Running the experiment `%s`.", each)
-            results.append(_save(each, ON_DATA[each](bench), folder, **about))
+            results.append(_save(each, ON_DATA[each](paper), folder, **about))
     return Reproduction(
         claims=[claim for result in results for claim in result.claims],
         files=[file for result in results for file in result.files],
@@ -110,7 +105,7 @@ def _save(name: str, findings: Findings, folder: Location, **about: Any) -> Repr
     figure, numbers, verdict = files = [folder / f"{name}.{end}" for end in ("png", "csv", "json")]
     claims = [JudgedClaim(name, c.claim, c.held, c.evidence) for c in findings.claims]
     result = Reproduction(claims=claims, files=list(map(str, files)), **about)
-    write_table(numbers, findings.rows, result.notice)
+    write_table(numbers, findings.rows)
     write_json(verdict, result)
-    style.save(findings.figure, figure, notice=result.notice)
+    style.save(findings.figure, figure)
     return result

@@ -1,4 +1,4 @@
-"""One training."""
+"""`ccr train`: one training."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ccr_ray.core.options import DataOptions
+from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
+from ccr_ray.inputs.loading import load_problem
+from ccr_ray.io.storage import Where
 from ccr_ray.method import config as configs
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.metrics import Metrics
-from ccr_ray.method.model import Model, assess
-from ccr_ray.method.training import Training
+from ccr_ray.method.model import assess
+from ccr_ray.method.training import Training, run_to_end
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.options import DataOptions
-from ccr_ray.progress import progress
-from ccr_ray.storage import Where
-from ccr_ray.workflows.handover import claim, hand_over
-from ccr_ray.workflows.inputs import load_problem
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +45,14 @@ def train(
     """Train `recipe`, with `settings` changed, and save the model in `out`."""
     options = options or DataOptions()
     config = configs.recipe(recipe).updated(settings or {})
-    folder = claim(out, overwrite=overwrite)
+    folder = new_model_folder(out, overwrite=overwrite)
     problem = load_problem(data, concepts, options)
     training = Training(TrainingSet.of(problem), problem.concepts, config, seed=options.seed)
     model = run_to_end(training)
     val = assess(model, problem.val)[0]
     if val.ael == 0:
         log.warning("No concept is active on any validation image. Lower `threshold`.")
-    hand_over(model, problem.val, folder)
+    save_with_audit(model, problem.val, folder)
     return TrainResult(
         model=str(folder),
         params=model.params,
@@ -63,11 +62,3 @@ def train(
         encoder=problem.encoder.spec,
         notice=problem.encoder.notice,
     )
-
-
-def run_to_end(training: Training) -> Model:
-    with progress("Epochs", training.config.epochs) as advance:
-        while not training.finished:
-            training.run_epoch()
-            advance(1)
-    return training.model()

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import scipy.io
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
-from ccr_ray.errors import InputError
 from tests import layouts
 from tests.layouts import SYNSETS, picture, write
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.concepts import (
     ConceptList,
     drop_class_names,
@@ -13,7 +14,6 @@ from ccr_ray.data.concepts import (
     restates_class,
 )
 from ccr_ray.data.tokens import count_tokens
-from ccr_ray.errors import InputError
 from tests.layouts import write
 
 NAMES = ("a red, curved beak", "NA", "5-7 rings", "a café")

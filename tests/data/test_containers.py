@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
-from ccr_ray.errors import InputError
 from tests import layouts
 from tests.layouts import encoded, picture, write, write_tar
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.fs
 import pytest
 
-from ccr_ray import storage
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import manifest_of_files, read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import SCHEMA
-from ccr_ray.errors import InputError
+from ccr_ray.io import storage
 from tests import layouts
 from tests.layouts import CLASSES, picture, samples, write
 

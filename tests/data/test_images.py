@@ -12,7 +12,7 @@ from PIL import Image
 
 from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.images import ImageReader, RejectedImage
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 from tests.layouts import encoded, picture
 
 PICTURE = picture(1, 1).crop((0, 0, 32, 20))

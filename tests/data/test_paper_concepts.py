@@ -6,8 +6,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.paper_concepts import SHA256, paper_concepts
-from ccr_ray.errors import InputError
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import normalize
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.ready import is_ready, read_ready
-from ccr_ray.errors import InputError
 from tests import layouts
 
 X = np.random.default_rng(0).normal(size=(6, 8)) * 30

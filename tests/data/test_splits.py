@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccr_ray.data.splits import arrange
-from ccr_ray.errors import InputError
-from ccr_ray.problem import Rows
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import Rows
+from ccr_ray.data.splits import make_splits
 
 SIZES = st.lists(st.integers(1, 60), min_size=1, max_size=8).filter(lambda sizes: max(sizes) > 1)
 FRACTIONS = st.floats(0.01, 0.99)
@@ -22,7 +22,7 @@ def rows(sizes, start=0):
 
 def test_given_splits_pass_through_uncopied():
     splits = {"train": rows([5, 5]), "val": rows([2, 2], 10), "test": rows([2, 2], 14)}
-    assert all(a is b for a, b in zip(arrange(splits), splits.values(), strict=True))
+    assert all(a is b for a, b in zip(make_splits(splits), splits.values(), strict=True))
 
 
 @pytest.mark.parametrize("unlabelled_test", [False, True])
@@ -31,7 +31,7 @@ def test_with_only_train_and_val_the_val_is_the_test_set(caplog, unlabelled_test
     if unlabelled_test:
         splits["test"] = Rows(np.ones((2, 1), np.float16), np.full(2, -1), np.arange(106, 108))
     with caplog.at_level(logging.INFO, "ccr_ray"):
-        train, val, test = arrange(splits)
+        train, val, test = make_splits(splits)
     assert test is splits["val"]
     assert (np.bincount(train.y).tolist(), np.bincount(val.y).tolist()) == ([45, 45], [5, 5])
     assert "its val is the test set" in caplog.text
@@ -41,7 +41,7 @@ def test_with_only_train_and_val_the_val_is_the_test_set(caplog, unlabelled_test
 @given(SIZES, FRACTIONS, SEEDS)
 def test_a_carved_split_is_a_stratified_partition(sizes, fraction, seed):
     whole = rows(sizes)
-    train, val, test = arrange({"train": whole}, val_fraction=fraction, seed=seed)
+    train, val, test = make_splits({"train": whole}, val_fraction=fraction, seed=seed)
     assert test is None
     assert len(val) > 0
     assert sorted([*train.positions, *val.positions]) == whole.positions.tolist()
@@ -55,8 +55,8 @@ def test_a_carved_split_is_a_stratified_partition(sizes, fraction, seed):
 
 @given(SIZES, FRACTIONS, SEEDS)
 def test_a_fraction_of_train_keeps_every_class_and_the_same_val(sizes, fraction, seed):
-    full, val, _ = arrange({"train": rows(sizes)}, seed=seed)
-    part, same_val, _ = arrange({"train": rows(sizes)}, train_fraction=fraction, seed=seed)
+    full, val, _ = make_splits({"train": rows(sizes)}, seed=seed)
+    part, same_val, _ = make_splits({"train": rows(sizes)}, train_fraction=fraction, seed=seed)
     assert np.array_equal(val.positions, same_val.positions)
     assert set(part.positions) <= set(full.positions)
     assert set(part.y) == set(full.y)
@@ -65,7 +65,7 @@ def test_a_fraction_of_train_keeps_every_class_and_the_same_val(sizes, fraction,
 
 def test_the_seed_decides_the_split():
     first, again, other = (
-        arrange({"train": rows([50, 50])}, seed=s)[1].positions for s in (1, 1, 2)
+        make_splits({"train": rows([50, 50])}, seed=s)[1].positions for s in (1, 1, 2)
     )
     assert first.tolist() == again.tolist() != other.tolist()
 
@@ -73,7 +73,7 @@ def test_the_seed_decides_the_split():
 @pytest.mark.parametrize("grouped", [False, True])
 def test_at_most_50000_are_carved(grouped):
     groups = np.arange(200_000) // 7 if grouped else None
-    val = arrange({"train": rows([150_000, 50_000])}, groups=groups, val_fraction=0.5)[1]
+    val = make_splits({"train": rows([150_000, 50_000])}, groups=groups, val_fraction=0.5)[1]
     assert 49_990 <= len(val) <= 50_000
     assert np.mean(val.y) == pytest.approx(0.25, abs=0.005)
 
@@ -82,7 +82,7 @@ def test_at_most_50000_are_carved(grouped):
 def test_groups_never_straddle(sizes, group_size, fraction, seed):
     whole = rows(sizes, start=5)
     groups = np.array([f"patient {p // group_size}" for p in range(5 + len(whole))], object)
-    train, val, _ = arrange({"train": whole}, groups=groups, val_fraction=fraction, seed=seed)
+    train, val, _ = make_splits({"train": whole}, groups=groups, val_fraction=fraction, seed=seed)
     assert not set(groups[train.positions]) & set(groups[val.positions])
     assert len(val) > 0
     assert len(train) + len(val) == len(whole)
@@ -93,13 +93,13 @@ def test_grouped_carving_is_stratified():
     whole = rows([800, 160, 40])
     groups = np.empty(1000, np.int64)
     groups[np.argsort(whole.y, kind="stable")] = np.arange(1000) // 4
-    assert np.bincount(arrange({"train": whole}, groups=groups)[1].y).tolist() == [80, 16, 4]
+    assert np.bincount(make_splits({"train": whole}, groups=groups)[1].y).tolist() == [80, 16, 4]
 
 
 @pytest.mark.parametrize("none", [None, "", np.nan, -1])
 def test_images_without_a_group_are_not_one_group(none):
     groups = np.array([none] * 98 + ["p" if none in (None, "") else 1] * 2)
-    assert len(arrange({"train": rows([50, 50])}, groups=groups)[1]) == 10
+    assert len(make_splits({"train": rows([50, 50])}, groups=groups)[1]) == 10
 
 
 @pytest.mark.parametrize(
@@ -112,4 +112,4 @@ def test_images_without_a_group_are_not_one_group(none):
 )
 def test_what_cannot_be_split_is_explained(splits, groups, message):
     with pytest.raises(InputError, match=message):
-        arrange(splits, groups=groups)
+        make_splits(splits, groups=groups)

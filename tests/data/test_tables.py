@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.tables import read_table, read_text
-from ccr_ray.errors import InputError
 from tests.layouts import encoded, picture, write
 
 PNG = encoded(picture(0, 0))

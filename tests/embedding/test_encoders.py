@@ -8,10 +8,10 @@ import pytest
 import torch
 from PIL import Image
 
-from ccr_ray.embedding.encoders import load_encoder
-from ccr_ray.embedding.lite import TEXT_MODEL, joining_map, lite_folder
-from ccr_ray.embedding.preprocessing import Preprocessing
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
+from ccr_ray.embedding.encoders.lite import TEXT_MODEL, joining_map, lite_folder
+from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from tests.embedding.pictures import assert_same_vectors, picture, plain_open_clip
 from tests.processes import output_of
 from tests.tiny_clip import write_tiny_clip
@@ -118,9 +118,9 @@ def test_missing_weights_never_give_a_random_model(tmp_path):
 @pytest.mark.slow
 def test_weights_that_cannot_be_had_say_how_to_get_them(tmp_path):
     program = """
-        from ccr_ray.embedding.encoders import load_encoder
-        from ccr_ray.errors import InputError
-        from ccr_ray.options import DEFAULT_ENCODER
+        from ccr_ray.embedding.encoders.load import load_encoder
+        from ccr_ray.core.errors import InputError
+        from ccr_ray.core.options import DEFAULT_ENCODER
 
         for spec in DEFAULT_ENCODER, "lite":
             try:
@@ -172,7 +172,7 @@ def test_lite_embeds_images_without_the_heavy_imports(lite):
     program = """
         import sys
         from PIL import Image
-        from ccr_ray.embedding.encoders import load_encoder
+        from ccr_ray.embedding.encoders.load import load_encoder
 
         encoder = load_encoder("lite")
         encoder.encode_images([Image.new("RGB", (8, 8))])

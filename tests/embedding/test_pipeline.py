@@ -10,15 +10,15 @@ from PIL import Image
 from torch import nn
 
 from ccr_ray.cluster import Capacity
+from ccr_ray.core.errors import CCRError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.embedding.batches import KILLER
-from ccr_ray.embedding.encoders import load_encoder
-from ccr_ray.embedding.placement import Plan, plan
-from ccr_ray.embedding.preprocessing import Preprocessing
+from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+from ccr_ray.embedding.placement import Placement, plan
+from ccr_ray.embedding.steps import KILLER
 from ccr_ray.embedding.store import open_store
-from ccr_ray.errors import CCRError
-from ccr_ray.options import DataOptions
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 from ccr_ray.workflows.embed import embed, fill_store
 from tests.embedding.pictures import assert_holds, write_pictures
 from tests.processes import descendants, output_of, running, survivors
@@ -28,11 +28,11 @@ from tests.tiny_clip import write_tiny_clip
 @pytest.mark.parametrize(
     ("cluster", "images", "expected"),
     [
-        ((2, 0, 2, 0), 100_000, Plan(actors=2, cpus=1, gpus=0, block=256)),
-        ((1, 0, 1, 0), 100_000, Plan(actors=1, cpus=1, gpus=0, block=256)),
-        ((128, 0, 64, 0), 1_000_000, Plan(actors=32, cpus=4, gpus=0, block=256)),
-        ((128, 0, 64, 0), 10, Plan(actors=1, cpus=4, gpus=0, block=16)),
-        ((32, 8, 16, 4), 1_000_000, Plan(actors=8, cpus=0, gpus=1, block=256)),
+        ((2, 0, 2, 0), 100_000, Placement(actors=2, cpus=1, gpus=0, block=256)),
+        ((1, 0, 1, 0), 100_000, Placement(actors=1, cpus=1, gpus=0, block=256)),
+        ((128, 0, 64, 0), 1_000_000, Placement(actors=32, cpus=4, gpus=0, block=256)),
+        ((128, 0, 64, 0), 10, Placement(actors=1, cpus=4, gpus=0, block=16)),
+        ((32, 8, 16, 4), 1_000_000, Placement(actors=8, cpus=0, gpus=1, block=256)),
     ],
 )
 def test_the_plan_fills_the_cluster_as_far_as_there_is_work(cluster, images, expected):
@@ -95,7 +95,7 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(
     program = """
         import sys, time
         from dataclasses import asdict, replace
-        from ccr_ray.embedding.preprocessing import Preprocessing
+        from ccr_ray.embedding.encoders.preprocessing import Preprocessing
         from ccr_ray.workflows.embed import *
 
         class Slow(Preprocessing):
@@ -104,7 +104,7 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(
                 return super().pixels(image)
 
         data, out, spec = sys.argv[1:]
-        encoder = driver_encoder(spec)
+        encoder = cpu_encoder(spec)
         encoder = replace(encoder, preprocessing=Slow(**asdict(encoder.preprocessing)))
         fill_store(Location.of(out), read_manifest(data), encoder, DataOptions())
     """
@@ -150,7 +150,7 @@ def test_each_gpu_of_a_cluster_gets_one_actor(tiny_clip, tmp_path):
                 return self.network(x)
 
         data, out, spec, notes = sys.argv[1:]
-        encoder = driver_encoder(spec)
+        encoder = cpu_encoder(spec)
         shutil.rmtree(spec.removeprefix("local-dir:"))
         encoder.image_tower.network = Telling(encoder.image_tower.network)
         nodes = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False})

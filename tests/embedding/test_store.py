@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.embedding.batches import embed_here
-from ccr_ray.embedding.encoders import load_encoder
+from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.steps import embed_here
 from ccr_ray.embedding.store import open_store
 from ccr_ray.embedding.update import update_store
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 from tests.embedding.pictures import assert_holds, picture, write_pictures
 from tests.tiny_clip import write_tiny_clip
 

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import torch
 
+from ccr_ray.core.problem import Concepts, EncoderId, Problem, Rows
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import Model
-from ccr_ray.problem import Concepts, EncoderId, Problem, Rows
 from tests import synthetic
 
 

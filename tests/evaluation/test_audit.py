@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from ccr_ray.core.problem import Rows
 from ccr_ray.evaluation.audit import audit_concepts, summarise, write_audit
 from ccr_ray.evaluation.concept_labels import ConceptLabels
 from ccr_ray.evaluation.detection import detection
-from ccr_ray.problem import Rows
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 from tests.evaluation import problems
 from tests.synthetic import unit
 
@@ -40,11 +40,10 @@ def test_planted_faults_are_found(planted):
     assert counts == (1, 2, 2, 1)
 
 
-def test_the_file_keeps_text_as_text_and_carries_the_notice(planted, tmp_path):
-    write_audit(planted, Location.of(tmp_path / "audit.csv"), "not CLIP")
+def test_the_file_keeps_text_as_text(planted, tmp_path):
+    write_audit(planted, Location.of(tmp_path / "audit.csv"))
     rows = list(csv.DictReader((tmp_path / "audit.csv").read_text().splitlines()))
     assert [row["concept"] for row in rows] == ["tail", "'=fur", "dogs", "paw"]
-    assert {row["notice"] for row in rows} == {"not CLIP"}
     assert "auroc_after" not in rows[0]
 
 

@@ -2,10 +2,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.concept_labels import read_concept_labels
-from ccr_ray.options import DataOptions
-from ccr_ray.workflows.inputs import load_problem
+from ccr_ray.inputs.loading import load_problem
 from tests import synthetic
 from tests.evaluation import problems
 

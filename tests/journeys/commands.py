@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.cluster.waiting import answers, free_port, until
+from tests.kubernetes.waiting import answers, free_port, until
 from tests.processes import descendants, survivors
 
 ROOT = Path(__file__).parents[2]

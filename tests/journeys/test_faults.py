@@ -11,8 +11,8 @@ import time
 import pytest
 
 from tests import synthetic
-from tests.cluster.waiting import free_port
 from tests.journeys.commands import Started, finished_trials, mlflow_server, run, trial_workers
+from tests.kubernetes.waiting import free_port
 from tests.processes import descendants, survivors
 from tests.sweeps import assert_all_agree, mlflow_runs, rows
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests import layouts
-from tests.cluster.waiting import until
 from tests.journeys.commands import finished_trials, ray_head, run, titled, trial_workers
+from tests.kubernetes.waiting import until
 from tests.processes import survivors
 from tests.sweeps import assert_all_agree, mlflow_runs
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.cluster.waiting import answers, free_port
 from tests.journeys.commands import ROOT, Started, run
+from tests.kubernetes.waiting import answers, free_port
 from tests.layouts import write
 
 pytestmark = pytest.mark.slow

@@ -3,11 +3,11 @@ import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from ccr_ray.core.problem import Rows
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import assess
 from ccr_ray.method.training import Training, fit
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.problem import Rows
 from tests.synthetic import task
 
 DATA, CONCEPTS, VAL = task(sizes=(1000, 500), noise=1.8)

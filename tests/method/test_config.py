@@ -1,8 +1,8 @@
 import pytest
 
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
+from ccr_ray.io.formats import plain
 from ccr_ray.method.config import TrainConfig, recipe
-from ccr_ray.records import plain
 
 
 def test_the_paper_recipe_is_the_authors():

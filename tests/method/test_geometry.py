@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
 from ccr_ray.method.dispersion import auto_factor, disperse, folding_factor
 from ccr_ray.method.projection import project
 

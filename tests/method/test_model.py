@@ -9,14 +9,14 @@ import pytest
 import torch
 
 import ccr_ray
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import EncoderId, Rows
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import recipe
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.model import Model, assess
 from ccr_ray.method.saved import save_model
 from ccr_ray.method.training import fit
-from ccr_ray.problem import EncoderId, Rows
 from tests.processes import output_of
 from tests.synthetic import task
 

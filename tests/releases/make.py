@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import ccr_ray
-from ccr_ray.records import plain
+from ccr_ray.io.formats import plain
 from tests import layouts, synthetic
 from tests.releases.interface import facts
 from tests.tiny_clip import write_tiny_clip

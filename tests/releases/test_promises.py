@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ccr_ray
-from ccr_ray.records import plain
+from ccr_ray.io.formats import plain
 from tests.releases.interface import facts
 from tests.releases.make import write_images
 from tests.sweeps import assert_all_agree, rows

@@ -6,15 +6,15 @@ import shlex
 import numpy as np
 import pytest
 
+from ccr_ray.core.problem import EncoderId
 from ccr_ray.evaluation.audit import audit_concepts
 from ccr_ray.evaluation.control import judge
+from ccr_ray.io.storage import Location
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import assess
 from ccr_ray.method.training import Training
-from ccr_ray.problem import EncoderId
 from ccr_ray.report.html import Report, write_report
 from ccr_ray.report.portrait import portray
-from ccr_ray.storage import Location
 from ccr_ray.sweep.front import pareto_front
 from ccr_ray.sweep.importance import importances
 from tests import layouts

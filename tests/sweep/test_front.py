@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccr_ray.sweep.front import Point, choose, hypervolume, hypervolumes, pareto_front
-from ccr_ray.sweep.pruning import is_hopeless
+from ccr_ray.sweep.pruning import should_prune
 from ccr_ray.sweep.space import Limits
 from tests.trials import OBJECTIVES, record
 
@@ -68,10 +68,10 @@ def test_the_choice_is_the_most_accurate_within_limits_or_the_nearest(concepts, 
     ],
 )
 def test_only_a_rival_better_in_every_way_stops_a_trial(rival, epoch, val_images, hopeless):
-    assert is_hopeless([Point(0.5, 5, 0.1)] * epoch, 12, [[rival] * 12], val_images) == hopeless
+    assert should_prune([Point(0.5, 5, 0.1)] * epoch, 12, [[rival] * 12], val_images) == hopeless
 
 
 def test_a_rival_is_compared_at_the_same_stage():
     late_bloomer = [Point(0.5, 5, 0.1)] * 20 + [Point(0.9, 5, 0.1)] * 20
-    assert not is_hopeless([Point(0.5, 5, 0.1)] * 6, 12, [late_bloomer], 1000)
-    assert is_hopeless([Point(0.5, 5, 0.1)] * 7, 12, [late_bloomer], 1000)
+    assert not should_prune([Point(0.5, 5, 0.1)] * 6, 12, [late_bloomer], 1000)
+    assert should_prune([Point(0.5, 5, 0.1)] * 7, 12, [late_bloomer], 1000)

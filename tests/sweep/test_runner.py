@@ -9,16 +9,16 @@ import pytest
 import torch
 
 from ccr_ray.cluster import capacity
-from ccr_ray.errors import CCRError
-from ccr_ray.options import DataOptions
-from ccr_ray.parallel import Cluster, Shared, Slots, plan_slots
-from ccr_ray.storage import Location
-from ccr_ray.sweep.plan import Plan
+from ccr_ray.cluster.trainings import Cluster, Shared, Slots, plan_slots
+from ccr_ray.core.errors import CCRError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.inputs.loading import load_problem
+from ccr_ray.io.storage import Location
+from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.runner import run_search
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study
-from ccr_ray.workflows.inputs import load_problem
 from tests import synthetic
 from tests.journeys.commands import run
 from tests.trials import header
@@ -75,9 +75,9 @@ def test_an_error_between_trials_ends_the_search(finished, problem, ray_instance
         if next(checks) == 2 * finished:
             raise CCRError("The lock is gone.")
 
-    plan = Plan(load_space("default").with_fixed({"epochs": 1}), problem.concepts)
+    plan = NarrowedSpace(load_space("default").with_fixed({"epochs": 1}), problem.concepts)
     study = Study(folder, header(), create=True)
-    search = Search(folder=folder, study=study, plan=plan, trials=5, seed=0, check_lock=check_lock)
+    search = Search(folder=folder, study=study, space=plan, trials=5, seed=0, check_lock=check_lock)
     with pytest.raises(CCRError, match="The lock is gone"):
         run_search(search, Cluster(Shared.of(problem), Slots(1, 1, 0)))
     assert len(study.records) == finished

@@ -8,22 +8,22 @@ import pytest
 import torch
 from optuna.storages.journal import JournalFileBackend
 
-from ccr_ray.errors import CCRError, InputError
+from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.inputs.loading import load_problem
+from ccr_ray.io.lock import is_locked, sweep_lock
+from ccr_ray.io.storage import Location
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import assess
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.options import DataOptions
-from ccr_ray.storage import Location
-from ccr_ray.sweep.control import control_job, control_outcome
 from ccr_ray.sweep.front import Point
-from ccr_ray.sweep.lock import is_driven, sole_driver
-from ccr_ray.sweep.plan import Plan
+from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study, storage_name
 from ccr_ray.sweep.trial import Trial
-from ccr_ray.workflows.inputs import load_problem
+from ccr_ray.sweep.verdict import control_job, control_outcome
 from tests import synthetic
 from tests.trials import header
 
@@ -44,30 +44,30 @@ def driver(problem, tmp_path):
         space, folder = load_space("default").with_fixed(settings), Location.of(tmp_path)
         create = not heads
         study = Study(folder, heads.setdefault(0, header(study_storage=url)), create=create)
-        plan = Plan(space, problem.concepts)
-        return Search(folder=folder, study=study, plan=plan, trials=trials, seed=0, **options)
+        plan = NarrowedSpace(space, problem.concepts)
+        return Search(folder=folder, study=study, space=plan, trials=trials, seed=0, **options)
 
     return start
 
 
-def run(order, problem, checkpoint=None, seconds=1e9):
-    return Trial(order, TrainingSet.of(problem), problem, checkpoint).advance(seconds)
+def run(request, problem, checkpoint=None, seconds=1e9):
+    return Trial(request, TrainingSet.of(problem), problem, checkpoint).advance(seconds)
 
 
 def finish(search, problem):
     while search.wants_more:
-        search.finish(run(search.next_order(), problem))
+        search.finish(run(search.next_request(), problem))
 
 
 @pytest.mark.parametrize("database", [False, True])
 def test_an_interrupted_trial_runs_again_under_its_number(database, driver, problem, tmp_path):
     url = f"sqlite:///{tmp_path}/study.db" if database else None
     first = driver(3, url=url)
-    lost, kept = first.next_order(), first.next_order()
+    lost, kept = first.next_request(), first.next_request()
     first.finish(run(kept, problem))
     second = driver(3)
     assert second.study.unfinished == [0]
-    again = second.next_order()
+    again = second.next_request()
     assert (again.number, again.config) == (0, lost.config)
     second.finish(run(again, problem))
     finish(second, problem)
@@ -87,16 +87,19 @@ def test_extending_repeats_no_point_and_keeps_only_the_fronts_models(driver, pro
 
 
 def test_a_checkpoint_continues_to_the_same_model(driver, problem):
-    order = driver(1).next_order()
-    straight, resumed = run(order, problem), run(order, problem, run(order, problem, seconds=0))
+    request = driver(1).next_request()
+    straight, resumed = (
+        run(request, problem),
+        run(request, problem, run(request, problem, seconds=0)),
+    )
     assert (resumed.record.resumed_at, resumed.record.curve) == (1, straight.record.curve)
     assert torch.equal(resumed.model.unpack().weights, straight.model.unpack().weights)
 
 
 def test_a_hopeless_trial_is_recorded_as_pruned(driver, problem):
     search = driver(1, QUICK | {"head_start": "random", "lr_head": 0})
-    order = dataclasses.replace(search.next_order(), rivals=((Point(0.99, 1, 0),),))
-    search.finish(run(order, problem))
+    request = dataclasses.replace(search.next_request(), front_curves=((Point(0.99, 1, 0),),))
+    search.finish(run(request, problem))
     (record,) = driver(1).study.records
     assert (record.state, len(record.curve)) == ("pruned", 1)
     assert search.study.optuna.trials[0].state == optuna.trial.TrialState.PRUNED
@@ -111,7 +114,7 @@ def test_when_every_trial_fails_it_stops_with_the_first_cause(driver, problem):
 def test_a_trial_that_keeps_killing_its_worker_fails_and_the_sweep_goes_on(driver, problem):
     search = driver(2)
     for _ in range(4):
-        search.crashed(search.next_order().number, "out of memory")
+        search.crashed(search.next_request().number, "out of memory")
     finish(search, problem)
     assert [(r.number, r.state) for r in search.study.records] == [(0, "failed"), (1, "complete")]
     assert "out of memory" in search.study.records[0].error
@@ -119,7 +122,7 @@ def test_a_trial_that_keeps_killing_its_worker_fails_and_the_sweep_goes_on(drive
 
 def test_a_fault_that_comes_after_a_success_does_not_use_up_the_sweep(driver, problem):
     search = driver(50)
-    search.finish(run(search.next_order(), problem))
+    search.finish(run(search.next_request(), problem))
     narrow = dataclasses.replace(problem.val, x=problem.val.x[:, :3])
     with pytest.raises(CCRError, match="The last 5 trials failed"):
         finish(search, dataclasses.replace(problem, val=narrow))
@@ -147,11 +150,11 @@ def test_a_lost_study_is_not_silently_started_again(driver, tmp_path):
 
 def test_a_second_driver_is_refused_until_the_first_ends(tmp_path):
     folder = Location.of(tmp_path)
-    with sole_driver(folder):
-        assert is_driven(folder)
-        with pytest.raises(InputError, match="Another driver"), sole_driver(folder):
+    with sweep_lock(folder):
+        assert is_locked(folder)
+        with pytest.raises(InputError, match="Another driver"), sweep_lock(folder):
             pass
-    assert not is_driven(folder)
+    assert not is_locked(folder)
 
 
 def test_a_database_url_is_recorded_without_its_password():
@@ -171,7 +174,7 @@ def test_a_header_survives_writing_and_a_newer_one_is_refused(tmp_path):
 def test_crashes_between_checkpoints_never_fail_a_trial(driver):
     search = driver(1)
     for _ in range(10):
-        number = search.next_order().number
+        number = search.next_request().number
         search.advanced(number, b"progress")
         search.crashed(number, "pre-empted")
     assert search.study.records == []

@@ -2,10 +2,10 @@ import optuna
 import pytest
 import yaml
 
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
 from ccr_ray.method.dispersion import auto_factor, disperse
 from ccr_ray.method.model import as_tensor
-from ccr_ray.sweep.plan import Plan
+from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.sampling import sampler_for
 from ccr_ray.sweep.space import Limits, bundled_spaces, load_space
 from tests.synthetic import task
@@ -103,15 +103,15 @@ def test_setting_a_parameter_takes_it_out_of_the_search():
 
 
 def test_a_share_of_dispersion_is_reported_as_r():
-    config = Plan(load_space("paper"), CONCEPTS).config({"dispersion_share": 0.5})
+    config = NarrowedSpace(load_space("paper"), CONCEPTS).config({"dispersion_share": 0.5})
     assert config.dispersion == pytest.approx((1 + auto_factor(TEXTS)) / 2)
 
 
 def test_limits_keep_every_draw_inside_them():
-    free = drawn(Plan(load_space("default"), CONCEPTS))
+    free = drawn(NarrowedSpace(load_space("default"), CONCEPTS))
     assert max(config.length for config in free) in range(30, 41)  # There are only 40 concepts.
     assert max(config.radius for config in free) > 0.25
-    steered = drawn(Plan(load_space("default"), CONCEPTS, Limits.of(5, 0.1)))
+    steered = drawn(NarrowedSpace(load_space("default"), CONCEPTS, Limits.of(5, 0.1)))
     assert max(config.length for config in steered) == 5
     assert max(config.dispersion for config in steered) > 1.05
     for config in steered:
@@ -120,12 +120,12 @@ def test_limits_keep_every_draw_inside_them():
 
 
 def test_limits_below_the_space_are_still_met():
-    configs = drawn(Plan(load_space("default"), CONCEPTS, Limits.of(1, 0)), 5)
+    configs = drawn(NarrowedSpace(load_space("default"), CONCEPTS, Limits.of(1, 0)), 5)
     assert {(config.length, config.radius, config.dispersion) for config in configs} == {(1, 0, 1)}
 
 
 def test_steering_aims_short_of_the_limit_when_explanations_grow():
-    plan = Plan(load_space("paper"), CONCEPTS, Limits.of(30, None))
+    plan = NarrowedSpace(load_space("paper"), CONCEPTS, Limits.of(30, None))
     grown = [record(number, 0.5, 15, 0, length=10) for number in range(3)]
     study = optuna.create_study(sampler=sampler_for(21, plan, grown, seed=0))
     config = plan.suggest(study.ask())

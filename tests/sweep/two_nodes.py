@@ -14,16 +14,16 @@ from ray.cluster_utils import Cluster as Nodes
 
 from ccr_ray.cluster import connect
 from ccr_ray.cluster.connection import environment
-from ccr_ray.options import DataOptions
-from ccr_ray.parallel import Cluster, Shared, Slots
-from ccr_ray.storage import Location
+from ccr_ray.cluster.trainings import Cluster, Shared, Slots
+from ccr_ray.core.options import DataOptions
+from ccr_ray.inputs.loading import load_problem
+from ccr_ray.io.storage import Location
 from ccr_ray.sweep import runner
 from ccr_ray.sweep.front import Point
-from ccr_ray.sweep.plan import Plan
+from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study
-from ccr_ray.workflows.inputs import load_problem
 from tests.trials import header
 
 
@@ -37,15 +37,15 @@ def node_dies(search, nodes):
             nodes.add_node(num_cpus=1)
             nodes.remove_node(doomed.pop(), allow_graceful=False)
 
-    runner._Listener.on_step_begin = on_step_begin
+    runner._Callback.on_step_begin = on_step_begin
     return Slots(1, 1, 0)
 
 
 def node_dies_holding_tunes_result(search, nodes):
     """A large front takes that result past 100 kB, so Ray leaves it on the node."""
-    plain_order = search.next_order
-    rivals = tuple((Point(0.0, 1e3 + n, 2.0),) * 2 for n in range(5000))
-    search.next_order = lambda: dataclasses.replace(plain_order(), rivals=rivals)
+    plain_order = search.next_request
+    front_curves = tuple((Point(0.0, 1e3 + n, 2.0),) * 2 for n in range(5000))
+    search.next_request = lambda: dataclasses.replace(plain_order(), front_curves=front_curves)
     return node_dies(search, nodes)
 
 
@@ -77,7 +77,7 @@ def memory_runs_low(search, nodes):
             time.sleep(3)
             filled[0] = None
 
-    filled, runner._Listener.on_step_end = [], on_step_end
+    filled, runner._Callback.on_step_end = [], on_step_end
     return Slots(1, 1, 0)
 
 
@@ -86,8 +86,8 @@ def main(story, data, concepts, out):
     epochs = 400 if story == "memory_runs_low" else 2
     settings = {"epochs": epochs, "min_batches": 2, "trainer": "plain"}
     space = load_space("default").with_fixed(settings)
-    study, plan = Study(folder, header(), create=True), Plan(space, problem.concepts)
-    search = Search(folder=folder, study=study, plan=plan, trials=3, seed=0, random=True)
+    study, plan = Study(folder, header(), create=True), NarrowedSpace(space, problem.concepts)
+    search = Search(folder=folder, study=study, space=plan, trials=3, seed=0, random=True)
     nodes = Nodes(True, head_node_args={"num_cpus": 0, "include_dashboard": False})
     slots = globals()[story](search, nodes)
     with connect(nodes.address):

@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 from ccr_ray.cli import app
-from ccr_ray.errors import InputError
+from ccr_ray.core.errors import InputError
 from ccr_ray.method.config import recipe
 from ccr_ray.method.saved import save_model
 from ccr_ray.method.training import fit

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 import pytest
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data import inspection
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.embedding.batches import embed_here
-from ccr_ray.embedding.encoders import load_encoder
+from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.steps import embed_here
 from ccr_ray.embedding.update import update_store
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 from ccr_ray.workflows.check import CheckResult, check
 from tests import layouts
 from tests.layouts import CLASSES, encoded, picture, write

@@ -6,9 +6,9 @@ import time
 import numpy as np
 import pytest
 
+from ccr_ray import embed, fetch_encoder
+from ccr_ray.core.errors import InputError
 from ccr_ray.embedding.store import open_store
-from ccr_ray.errors import InputError
-from ccr_ray.workflows.embed import embed, fetch_encoder
 from tests.embedding.pictures import assert_holds, write_pictures
 
 

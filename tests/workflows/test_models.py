@@ -13,7 +13,7 @@ from PIL import Image
 
 import ccr_ray
 from ccr_ray import DataOptions, InputError
-from ccr_ray.tracking.requests import Responder
+from ccr_ray.tracking.responder import Responder
 from tests import layouts, synthetic
 from tests.sweeps import rows
 

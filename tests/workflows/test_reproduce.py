@@ -7,8 +7,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from ccr_ray.cli import app
-from ccr_ray.errors import InputError
-from ccr_ray.problem import LITE_NOTICE
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import LITE_NOTICE
 from ccr_ray.workflows.reproduce import ON_DATA, reproduce
 from tests import synthetic
 
@@ -51,11 +51,10 @@ def test_theory_holds_from_the_command_line(tmp_path):
 
 
 @pytest.mark.parametrize("name", ON_DATA)
-def test_each_experiment_writes_a_figure_numbers_and_claims_with_the_notice(done, name):
+def test_each_experiment_writes_a_figure_numbers_and_claims(done, name):
     result, out = done
     with Image.open(out / f"{name}.png") as figure:
         assert np.asarray(figure).std() > 0
-    assert {row["notice"] for row in table(out / f"{name}.csv")} == {LITE_NOTICE}
     saved = json.loads((out / f"{name}.json").read_text())
     assert saved["notice"] == LITE_NOTICE
     assert [claim["held"] for claim in saved["claims"]] == verdicts(result, name) != []

@@ -10,8 +10,8 @@ import ray
 
 import ccr_ray
 from ccr_ray import DataOptions, InputError, SweepOptions
-from ccr_ray.parallel import Shared
-from ccr_ray.workflows.inputs import load_problem
+from ccr_ray.cluster.trainings import Shared
+from ccr_ray.inputs.loading import load_problem
 from tests import synthetic
 from tests.sweeps import assert_all_agree, mlflow_runs, rows
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import MAX_CIFAR_BATCH_BYTES, check_size
 from ccr_ray.data.listing import entries, stamp_of
 from ccr_ray.data.manifest import Manifest, container_rows, make_manifest
 from ccr_ray.data.names import distinct_classes
 from ccr_ray.data.text import read_text
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 _PIXELS = 3 * 32 * 32
 # Each version's file of class names, and the pattern of its batches.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.names import split_named
-from ccr_ray.errors import InputError
 
 PATH_HEADERS = (
     *("path", "image_path", "file_path", "img_path", "file_name", "image_file", "image_name"),

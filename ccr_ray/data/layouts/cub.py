@@ -5,12 +5,12 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.layouts.lists import NUMBER, TEXT, read_pairs
 from ccr_ray.data.listing import stamps_of
 from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import distinct_classes
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 _LISTS = ("images.txt", "image_class_labels.txt", "train_test_split.txt", "classes.txt")
 

@@ -13,6 +13,8 @@ from contextlib import ExitStack
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import UNLABELLED
 from ccr_ray.data.layouts.lists import NUMBER, TEXT, read_pairs
 from ccr_ray.data.listing import entries, find, images_among, list_files, relative
 from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
@@ -20,9 +22,7 @@ from ccr_ray.data.names import distinct_classes, some, split_within
 from ccr_ray.data.streams import open_stream
 from ccr_ray.data.tables import read_table, read_text
 from ccr_ray.data.tokens import open_clip_file
-from ccr_ray.errors import InputError
-from ccr_ray.problem import UNLABELLED
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 _WNID = r"n[0-9]{8}"
 _DEVKIT = "ILSVRC2012_devkit_t12"

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES
 from ccr_ray.data.listing import find
 from ccr_ray.data.names import check_class_count, distinct_classes
 from ccr_ray.data.text import read_text
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 TEXT = r"\S.*?"
 NUMBER = r"[0-9]{1,9}"

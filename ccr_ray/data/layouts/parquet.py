@@ -9,14 +9,14 @@ from itertools import accumulate
 
 import pyarrow as pa
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS, group_column, split_column
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.listing import locate, stamp_of
 from ccr_ray.data.manifest import Manifest, container_rows, named_manifest
 from ccr_ray.data.names import distinct_classes, split_within
 from ccr_ray.data.tables import as_text, match_headers, open_parquet
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 _ROWS_AT_ONCE = 32
 

@@ -7,12 +7,12 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.layouts.lists import NUMBER, TEXT, read_pairs
 from ccr_ray.data.listing import find, stamps_of
 from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import distinct_classes
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 _CATEGORIES = "categories_places365.txt"
 # Each split's list files and image folders. The test list has no labels, so it is left out.

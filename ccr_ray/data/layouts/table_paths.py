@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.listing import (
     IMAGE_SUFFIXES,
     entries,
@@ -22,8 +23,7 @@ from ccr_ray.data.listing import (
 from ccr_ray.data.manifest import MISSING
 from ccr_ray.data.names import some, split_within
 from ccr_ray.data.tables import Table
-from ccr_ray.errors import InputError
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _UNTIDY = r"^\.\.?/|/\.\.?/|//|^/|^file:"

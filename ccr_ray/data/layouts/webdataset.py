@@ -14,6 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.progress import progress
 from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.limits import MB
@@ -22,9 +24,7 @@ from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
 from ccr_ray.data.names import split_within
 from ccr_ray.data.streams import open_stream
 from ccr_ray.data.tables import match_headers
-from ccr_ray.errors import InputError
-from ccr_ray.progress import progress
-from ccr_ray.storage import Location
+from ccr_ray.io.storage import Location
 
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _LABEL_SUFFIXES = (".cls", ".cls2", ".class", ".label")

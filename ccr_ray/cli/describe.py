@@ -1,0 +1,137 @@
+"""Results in words and tables."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ccr_ray.cli.output import table
+from ccr_ray.io.redaction import without_password
+from ccr_ray.tracking.uri import resolve
+
+if TYPE_CHECKING:
+    from ccr_ray.method.explanation import Contribution, Explanation
+    from ccr_ray.method.metrics import Metrics
+    from ccr_ray.sweep.choice import Choice
+    from ccr_ray.sweep.summary import TuneResult
+    from ccr_ray.workflows.edit import EditResult
+    from ccr_ray.workflows.explain import Explanations
+    from ccr_ray.workflows.status import Status
+
+_MOST_CLASSES = 15
+
+
+def metrics(rows: Mapping[str, Metrics | None]) -> str:
+    return table(
+        ("", "accuracy", "balanced", "concepts/image", "aced", "text drift", "unexplained"),
+        (
+            (
+                *(name, f"{m.accuracy:.1%}", f"{m.balanced_accuracy:.1%}", f"{m.ael:.1f}"),
+                *(f"{m.aced:.3f}", f"{m.text_drift:.3f}", f"{m.empty_rate:.1%}"),
+            )
+            for name, m in rows.items()
+            if m
+        ),
+    )
+
+
+def front(result: TuneResult | Status, chosen: int | None = None) -> str:
+    accuracy, _, deviation = result.objectives
+    counts = ", ".join(f"{count} {state}" for state, count in result.states.items() if count)
+    if not result.front:
+        return f"{result.trials} trials, and no front yet."
+    rows = (
+        (
+            *(member.trial, f"{getattr(member.val, accuracy):.1%}", f"{member.val.ael:.1f}"),
+            *(f"{getattr(member.val, deviation):.3f}", "<- chosen" * (member.trial == chosen)),
+        )
+        for member in result.front
+    )
+    return (
+        f"The front of {result.trials} trials ({counts}), on validation. "
+        f"Hypervolume {result.hypervolume:.3f}.\n"
+        + table(("trial", accuracy, "concepts/image", deviation, ""), rows)
+    )
+
+
+def choice(best: Choice) -> str:
+    lead = "Chosen" if best.within_limits else "No model is within the limits. The nearest"
+    scores = metrics({"val": best.val, "test": best.test})
+    return f"{lead}: trial {best.trial}, saved in {best.model}\n{scores}"
+
+
+def sweep(result: TuneResult) -> str:
+    if result.mlflow_run_id is None:
+        mlflow = f"not reached. Run `ccr sync {shlex.quote(result.out)}` when it is back."
+    elif result.tracking_uri.startswith("http"):
+        mlflow = f"run {result.mlflow_run_id} at {result.tracking_uri}"
+    elif result.tracking_uri == without_password(resolve()):
+        mlflow = "run `ccr ui` to open it."
+    else:
+        mlflow = f"run `ccr ui --tracking-uri {shlex.quote(result.tracking_uri)}` to open it."
+    places = [f"Report: {result.out}/report.html", f"MLflow: {mlflow}"]
+    places += [f"Registered: {result.registered}"] if result.registered else []
+    parts = (front(result, result.best.trial), choice(result.best), result.verdict.words)
+    return "\n\n".join([*parts, "\n".join(places)])
+
+
+def status(result: Status) -> str:
+    under_way = "under way" if result.state == "running" else "to run again"
+    waiting = f", {len(result.unfinished)} {under_way}" if result.unfinished else ""
+    headline = f"{result.state.title()}: {result.trials} of {result.wanted} trials{waiting}."
+    return f"{headline}\n\n{front(result)}"
+
+
+def explanations(result: Explanations) -> str:
+    plotted = [f"Plot: {result.plot}"] if result.plot else []
+    return "\n\n".join([*map(_explanation, result.images), *plotted])
+
+
+def _explanation(why: Explanation) -> str:
+    label = f", labelled {why.label}" if why.label is not None else ""
+    lines = [f"{why.image}: {why.prediction} ({why.probability:.1%}){label}"]
+    if not why.concepts:
+        lines.append("No concept is active for this image, so the bias alone decides.")
+    lines.append(_account(why.concepts, why.bias, "logit", why.logit))
+    if (versus := why.versus) and versus.other == why.prediction:
+        lines.append(f"\n{versus.other} is the prediction itself.")
+    elif versus:
+        lines.append(f"\nWhy {why.prediction} and not {versus.other}:")
+        lines.append(_account(versus.concepts, versus.bias, "margin", versus.margin))
+    if (without := why.without) and without.inactive == without.concepts:
+        lines.append(f"\nNothing changes without {', '.join(without.inactive)}: not active here.")
+    elif without:
+        verb = "stays" if without.prediction == why.prediction else "becomes"
+        lines.append(
+            f"\nWithout {', '.join(without.concepts)}, the logit of {why.prediction} goes from "
+            f"{why.logit:.3f} to {without.logit:.3f}, and the prediction {verb} "
+            f"{without.prediction} ({without.probability:.1%})."
+        )
+    return "\n".join(lines)
+
+
+def _account(parts: list[Contribution], bias: float, name: str, total: float) -> str:
+    rows = [
+        (p.name, f"{p.score: .3f}", f"{p.weight:+.3f}", f"{p.contribution:+.3f}") for p in parts
+    ]
+    rows += [("(bias)", "", "", f"{bias:+.3f}"), (f"({name})", "", "", f"{total:+.3f}")]
+    return table(("concept", " score", "weight", "contribution"), rows)
+
+
+def edit(result: EditResult) -> str:
+    change = 100 * (result.after.accuracy - result.before.accuracy)
+    changed = [c for c in result.classes if c.after != c.before]
+    parts = [
+        f"Validation accuracy changed by {change:+.1f} points.\n"
+        + metrics({"before": result.before, "after": result.after})
+    ]
+    if changed:
+        rows = (
+            (c.name, c.images, f"{c.before:.1%}", f"{c.after:.1%}") for c in changed[:_MOST_CLASSES]
+        )
+        parts.append(
+            f"{len(changed)} of {len(result.classes)} classes changed, and edit.json lists all.\n"
+            + table(("class", "images", "before", "after"), rows)
+        )
+    return "\n\n".join([*parts, f"Model: {result.model}"])

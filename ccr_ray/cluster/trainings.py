@@ -1,0 +1,152 @@
+"""A problem held once on each node, and work done on it there. Call these within `connect`."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import ray
+import torch
+
+from ccr_ray.cluster import capacity, require
+from ccr_ray.core.errors import CCRError
+from ccr_ray.core.problem import Problem
+from ccr_ray.core.progress import progress
+from ccr_ray.method.training_set import TrainingSet
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_GPU_SHARE = 0.25  # One training leaves most of a GPU idle.
+_MOST_THREADS = 16  # Past this a step is too short to share out.
+_SECONDS_BETWEEN_CHECKS = 30.0  # that a node which can run the jobs is still there
+
+
+@dataclass(frozen=True)
+class Slots:
+    """How many trainings run at once, and what each one holds."""
+
+    count: int
+    cpus: int
+    gpus: float
+
+
+def plan_slots(most: int, gpus_each: float | None = None) -> Slots:
+    """Up to `most` slots that together fill the cluster, and never oversubscribe its cores."""
+    if gpus_each is None:
+        gpus_each = _GPU_SHARE if capacity().gpus else 0.0
+    require(1, gpus_each, "a trial")
+    cluster = capacity()
+    count = min(most, int(cluster.cpus))
+    if gpus_each:
+        fitting = int(1 / gpus_each) * cluster.gpus if gpus_each < 1 else cluster.gpus // gpus_each
+        return Slots(max(1, min(count, int(fitting))), 1, gpus_each)
+    # Threads are sized for the smallest node, so that any node can take a trial.
+    sizes = [node.cpus for node in cluster.nodes if node.cpus >= 1]
+    per_node = math.ceil(count * min(sizes) / cluster.cpus)
+    return Slots(count, max(1, min(int(min(sizes) // per_node), _MOST_THREADS)), 0.0)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A problem in Ray's object store, whose arrays every worker of a node maps without a copy."""
+
+    reference: Any
+
+    @classmethod
+    def of(cls, problem: Problem) -> Shared:
+        return cls(ray.put(dataclasses.replace(problem, images=_NoImages())))
+
+    def in_place_of(self, problem: Problem) -> Problem:
+        """`problem` on the store's train and val, so that the driver can let its own copy go."""
+        held = ray.get(self.reference)
+        # The splits of an embedding store are views of one array, which test would keep alive.
+        test = copy.deepcopy(problem.test)
+        return dataclasses.replace(problem, train=held.train, val=held.val, test=test)
+
+    def open(self, threads: int) -> tuple[TrainingSet, Problem]:
+        """On a worker: the problem, and its training set on the device that Ray gave."""
+        torch.set_num_threads(threads)
+        return _resident(self.reference)
+
+
+@functools.lru_cache(maxsize=1)
+def _resident(reference: Any) -> tuple[TrainingSet, Problem]:
+    problem = ray.get(reference)
+    device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+    return TrainingSet.of(problem, device), problem
+
+
+class _NoImages:
+    """Workers never show a picture, and a large data set's listing is costly to send."""
+
+    def name(self, position: int) -> str:
+        return str(position)
+
+    def open(self, position: int) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Where a problem's trainings run."""
+
+    shared: Shared
+    slots: Slots
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a training belongs on a worker, because this process may be a poor place."""
+        return self.slots.gpus > 0 or len(capacity().nodes) > 1
+
+    def run(
+        self,
+        function: Callable[[TrainingSet, Problem, Job], Result],
+        jobs: Sequence[Job],
+        task: str = "Training",
+    ) -> list[Result]:
+        cpus, gpus = self.slots.cpus, self.slots.gpus
+        # max_calls=0 keeps a GPU worker, and so its copy of the data, from one job to the next.
+        remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0)(_run_job)
+        pending = references = [remote.remote(function, job, self.shared, cpus) for job in jobs]
+        try:
+            with progress(task, len(jobs)) as advance:
+                while pending:
+                    done, pending = ray.wait(pending, timeout=_SECONDS_BETWEEN_CHECKS)
+                    if not done:
+                        require(cpus, gpus, "a training")
+                    ray.get(done)
+                    advance(len(done))
+            return list(ray.get(references))
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, CCRError):
+                raise error.cause from None
+            raise
+        finally:
+            for reference in pending:
+                ray.cancel(reference)
+
+
+def run_jobs(
+    function: Callable[[TrainingSet, Problem, Job], Result],
+    jobs: Sequence[Job],
+    problem: Problem | Shared,
+    *,
+    task: str = "Training",
+) -> list[Result]:
+    """`function` for each of `jobs` across the cluster, in their order. Return CPU tensors only."""
+    if not jobs:
+        return []
+    shared = problem if isinstance(problem, Shared) else Shared.of(problem)
+    return Cluster(shared, plan_slots(len(jobs))).run(function, jobs, task)
+
+
+def _run_job(
+    function: Callable[[TrainingSet, Problem, Job], Result], job: Job, shared: Shared, threads: int
+) -> Result:
+    return function(*shared.open(threads), job)

@@ -1,0 +1,1 @@
+"""Errors, options, progress, and the few types that every layer passes on."""

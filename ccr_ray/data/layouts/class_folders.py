@@ -1,0 +1,111 @@
+"""Class folders, with or without train, val and test above them; or images with no labels."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.data.listing import entries, escaped, locate
+from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
+from ccr_ray.data.names import class_name, counted, some, split_named
+from ccr_ray.io.storage import Location
+
+# Alone in its parent, a folder of such a name holds images rather than being a class.
+_CONTAINERS = {"images", "image", "imgs", "img", "photos", "pictures", "data", "unknown"}
+
+
+def read_folders(root: Location, images: pa.Table) -> Manifest:
+    """`images` lists every image below `root`, by `path` and `stamp`."""
+    base = ""
+    while len(tops := _tops(images, base)) == 1 and _is_wrapper(images, base, tops[0]):
+        base += f"{tops[0]}/"
+    warnings: list[str] = []
+    splits = _split_folders(root, images, base, warnings)
+
+    parts, names, folders = [], [], set()
+    for prefix, split in splits.items():
+        held = _below(images, prefix)
+        # Unpacking train.zip into a folder of its own gives train/train.
+        while len(tops := _tops(held, prefix)) == 1 and prefix != base and _repeats(tops[0], split):
+            prefix += f"{tops[0]}/"
+        labels = _first_folders(held, prefix)
+        if len(tops) == 1 and tops[0].lower() in _CONTAINERS:
+            labels = None
+        elif tops != [""]:
+            inside = entries(locate(root, prefix))
+            empty = [f for f in inside if escaped(f.name) not in tops and f.is_dir()]
+            folders |= {class_name(escaped(folder.name)) for folder in empty}
+            if "" in tops:
+                loose = held["path"].filter(pc.equal(labels, ""))
+                warnings.append(
+                    f"Outside every class folder, and so without a label: "
+                    f"{counted(len(loose), 'image')}, such as {loose[0].as_py()}."
+                )
+        parts.append(manifest_rows(len(held), path=held["path"], stamp=held["stamp"], split=split))
+        names.append(labels)
+
+    manifest = named_manifest(root, "folders", parts, names)
+    if not manifest.classes:
+        manifest = replace(manifest, layout="files")
+    elif empty_classes := sorted(folders.difference(manifest.classes)):
+        warnings.append(f"Empty class folders, left out: {some(empty_classes, 20)}.")
+    return replace(manifest, warnings=(*warnings, *manifest.warnings))
+
+
+def _split_folders(
+    root: Location, images: pa.Table, base: str, warnings: list[str]
+) -> dict[str, str]:
+    """The path prefix of each split's folder. Without such folders, everything is train."""
+    tops = _tops(images, base)
+    splits = {top: split for top in tops if (split := split_named(top))}
+    others = [top for top in tops if top and top not in splits]
+    nested = {top for top in tops if top and _has_only_folders(images, f"{base}{top}/")}
+    if not splits or (others and not nested.intersection(splits) and len(splits) == 1):
+        return {base: "train"}
+    if others and len(splits) == 1:
+        # Vehicles have a class named train, whose images may be nested as any class's are.
+        if nested.issuperset(others) and len(others) > 1:
+            return {base: "train"}
+        (name,) = splits
+        raise InputError(
+            f"{root}: {base}{name} could be a split with class folders inside, or a class like "
+            f"{some(others, 3)}. If it is a split, give {locate(root, base + name)} itself; "
+            "if it is a class, move its images up out of its subfolders."
+        )
+    if others:
+        warnings.append(f"Left out, being neither train, val nor test: {some(others)}.")
+    if "" in tops:
+        warnings.append(f"Left out: the images that lie beside {some(splits)}, in no split.")
+    return {f"{base}{top}/": split for top, split in splits.items()}
+
+
+def _is_wrapper(images: pa.Table, base: str, top: str) -> bool:
+    return bool(top) and not split_named(top) and _has_only_folders(images, f"{base}{top}/")
+
+
+def _repeats(top: str, split: str) -> bool:
+    return split_named(top) == split
+
+
+def _has_only_folders(images: pa.Table, prefix: str) -> bool:
+    return "" not in _tops(_below(images, prefix), prefix)
+
+
+def _below(images: pa.Table, prefix: str) -> pa.Table:
+    """Sorted paths with one prefix are adjacent, so this copies nothing."""
+    within = pc.starts_with(images["path"], prefix)
+    return images.slice(max(pc.index(within, True).as_py(), 0), pc.sum(within).as_py() or 0)
+
+
+def _first_folders(images: pa.Table, prefix: str) -> pa.ChunkedArray:
+    """The folder that follows `prefix` in each path, or "" where the file does."""
+    rest = pc.utf8_slice_codeunits(images["path"], len(prefix))
+    first = pc.list_element(pc.split_pattern(rest, "/", max_splits=1), 0)
+    return pc.if_else(pc.match_substring(rest, "/"), first, "")
+
+
+def _tops(images: pa.Table, prefix: str) -> list[str]:
+    return list(pc.unique(_first_folders(images, prefix)).to_pylist())

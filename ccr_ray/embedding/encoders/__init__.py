@@ -1,0 +1,1 @@
+"""Image-text models behind one interface. They import neither Ray, Optuna nor MLflow."""

@@ -1,0 +1,117 @@
+"""One interface to every image-text model. Imports neither Ray, Optuna nor MLflow."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from ccr_ray.core.problem import EncoderId
+from ccr_ray.core.progress import progress
+from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+
+log = logging.getLogger(__name__)
+
+# Images in one forward pass. A CPU is fastest while the activations fit its cache.
+_CPU_BATCH, _GPU_BATCH = 16, 256
+_TEXT_BATCH = 128
+
+
+class ImageTower(nn.Module):
+    """Pixels to unit vectors. It pickles, so a Ray worker needs no weights of its own."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.network = network
+        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
+            self.register_buffer(name, 255 * torch.tensor(values).view(1, -1, 1, 1))
+        self.eval().requires_grad_(False)
+
+    @property
+    def precision(self) -> str:
+        return "float16" if self.mean.is_cuda else "float32"
+
+    def on(self, device: torch.device) -> ImageTower:
+        """This tower if it is on such a device, and otherwise a copy there."""
+        return self if self.mean.device.type == device.type else copy.deepcopy(self).to(device)
+
+    @torch.inference_mode()
+    def encode(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """images x height x width x 3, to images x dim."""
+        size = _GPU_BATCH if self.mean.is_cuda else _CPU_BATCH
+        parts = [self._encode(pixels[at : at + size]) for at in range(0, len(pixels), size)]
+        return torch.cat(parts).cpu().numpy()
+
+    def _encode(self, pixels: NDArray[np.uint8]) -> Tensor:
+        x = torch.tensor(pixels, device=self.mean.device).permute(0, 3, 1, 2)
+        x = (x.float() - self.mean) / self.std
+        if x.is_cuda:
+            with torch.autocast("cuda", torch.float16):
+                vectors = self.network(x).float()
+            # Some models overflow half precision on some images.
+            if vectors.isfinite().all():
+                return nn.functional.normalize(vectors)
+        return nn.functional.normalize(self.network(x))
+
+
+class TextTower(Protocol):
+    def too_long(self, phrase: str) -> bool:
+        """Whether the tokenizer would cut it."""
+
+    def encode(self, phrases: list[str]) -> Tensor:
+        """phrases x dim, of any length."""
+
+
+@dataclass(frozen=True)
+class Encoder:
+    id: EncoderId
+    dim: int
+    preprocessing: Preprocessing
+    image_tower: ImageTower
+    text_tower: TextTower
+
+    def encode_images(self, images: Sequence[Image]) -> NDArray[np.float32]:
+        """images x dim, unit rows."""
+        if not images:
+            return np.empty((0, self.dim), np.float32)
+        return self.image_tower.encode(np.stack([self.preprocessing.pixels(i) for i in images]))
+
+    @torch.inference_mode()
+    def encode_texts(self, phrases: Sequence[str]) -> NDArray[np.float32]:
+        """phrases x dim, unit rows. Warns of phrases whose end the encoder never sees."""
+        if cut := [phrase for phrase in phrases if self.text_tower.too_long(phrase)]:
+            log.warning(
+                "The tokenizer of %s cuts the end off %d of the phrases. Shorten them: %s",
+                self.id.spec,
+                len(cut),
+                ", ".join(f"{phrase[:60]!r}..." for phrase in cut[:5]),
+            )
+        vectors = np.empty((len(phrases), self.dim), np.float32)
+        with progress("Embedding phrases", len(phrases)) as advance:
+            for at in range(0, len(phrases), _TEXT_BATCH):
+                batch = self.text_tower.encode(list(phrases[at : at + _TEXT_BATCH]))
+                vectors[at : at + len(batch)] = nn.functional.normalize(batch).cpu().numpy()
+                advance(len(batch))
+        return vectors
+
+
+def fingerprint(settings: Mapping[str, Any], weights: Mapping[str, Tensor]) -> str:
+    """A digest of what an encoder computes, whatever file or machine it came from."""
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for name, tensor in sorted(weights.items()):
+        digest.update(f"{name}{tuple(tensor.shape)}".encode())
+        digest.update(tensor.detach().float().contiguous().reshape(-1).numpy().data)
+    return digest.hexdigest()[:32]

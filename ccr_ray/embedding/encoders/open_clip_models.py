@@ -1,0 +1,145 @@
+"""Encoders from open_clip."""
+
+from __future__ import annotations
+
+import copy
+import json
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+from torch import Tensor, nn
+
+from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.problem import EncoderId
+from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower, fingerprint
+from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+from ccr_ray.embedding.encoders.specs import HUB, LOCAL
+
+_CONFIG = "open_clip_config.json"
+
+
+def load_clip(spec: str) -> Encoder:
+    name, tag = _name_and_tag(spec)
+    logging.getLogger("open_clip.factory").setLevel(logging.CRITICAL)  # It logs what it raises.
+    try:
+        # The model is initialised at random before its weights load.
+        with torch.random.fork_rng(devices=[]):
+            model = open_clip.create_model_from_pretrained(name, tag, return_transform=False)
+        tokenizer = open_clip.get_tokenizer(name)
+        architecture = _architecture(name)
+    except Exception as error:  # open_clip, the hub and safetensors each have their own types.
+        raise InputError(_how_to_get(spec, error)) from None
+    if not hasattr(model, "visual") or open_clip.get_model_traits(model).requires_naflex_data:
+        raise InputError(
+            f"{spec} does not take images of one fixed size. Choose another encoder, such as a ViT."
+        )
+    text = _Text(model.eval(), tokenizer)
+    preprocessing = _preprocessing(model.visual.preprocess_cfg)
+    settings = {"architecture": architecture, "preprocessing": asdict(preprocessing)}
+    with torch.inference_mode():
+        dim = text.encode(["a"]).shape[1]
+    # The image side moves between devices and machines, so it shares nothing with the text side.
+    plain = type(model) in (open_clip.CLIP, open_clip.CustomTextCLIP)
+    network = model.visual if plain else _ImageSide(copy.deepcopy(model))
+    identity = EncoderId(spec, fingerprint(settings, model.state_dict()))
+    return Encoder(identity, dim, preprocessing, ImageTower(network, preprocessing), text)
+
+
+@dataclass(frozen=True)
+class _Text:
+    model: Any
+    tokenizer: Any
+
+    def too_long(self, phrase: str) -> bool:
+        tokens = self.tokenizer.encode(phrase, add_special_tokens=True)
+        return bool(len(tokens) > self.tokenizer.context_length)
+
+    def encode(self, phrases: list[str]) -> Tensor:
+        vectors: Tensor = self.model.encode_text(self.tokenizer(phrases))
+        return vectors
+
+
+class _ImageSide(nn.Module):
+    """For models such as CoCa, whose `visual` alone does not give the embedding."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        vectors: Tensor = self.model.encode_image(x)
+        return vectors
+
+
+def _name_and_tag(spec: str) -> tuple[str, str | None]:
+    if spec.startswith((LOCAL, HUB)):
+        return spec, None
+    name, _, tag = spec.partition(":")
+    config = open_clip.get_model_config(name)
+    if config is None:
+        raise InputError(
+            f"There is no encoder {name!r}. {suggest(name, [*open_clip.list_models(), 'lite'])} "
+            "An encoder is an open_clip MODEL:TAG, hf-hub:REPO, local-dir:PATH or lite."
+        )
+    if Path(tag).is_file():
+        return name, tag
+    trained = open_clip.get_pretrained_cfg(name, tag)
+    if not trained:
+        tags = open_clip.list_pretrained_tags_by_model(name)
+        fault = f"has no weights tagged {tag!r}" if tag else f"needs its weights, as {name}:TAG"
+        raise InputError(f"The encoder {name} {fault}. {suggest(tag, tags) if tags else ''}")
+    if trained.get("quick_gelu") and not config.get("quick_gelu"):
+        raise InputError(
+            f"The {tag} weights were trained with QuickGELU, and {name} would compute something "
+            f"else from them. Use {name}-quickgelu:{tag}."
+        )
+    return name, tag
+
+
+def _architecture(name: str) -> Any:
+    """Weights alone leave open the activation, the number of heads and the pooling."""
+    if name.startswith(LOCAL):
+        file = Path(name.removeprefix(LOCAL), _CONFIG)
+    elif name.startswith(HUB):
+        from huggingface_hub import hf_hub_download
+
+        file = Path(hf_hub_download(name.removeprefix(HUB), _CONFIG))
+    else:
+        return open_clip.get_model_config(name)
+    return json.loads(file.read_bytes())["model_cfg"]
+
+
+def _preprocessing(config: dict[str, Any]) -> Preprocessing:
+    def several(value: Any, count: int) -> tuple[Any, ...]:
+        return tuple(value) if isinstance(value, list | tuple) else (value,) * count
+
+    height, width = several(config["size"], 2)
+    return Preprocessing(
+        height=height,
+        width=width,
+        mean=tuple(map(float, several(config["mean"], 3))),
+        std=tuple(map(float, several(config["std"], 3))),
+        interpolation=config["interpolation"],
+        resize_mode=config["resize_mode"],
+        fill_color=config["fill_color"],
+    )
+
+
+def _how_to_get(spec: str, error: Exception) -> str:
+    cause = " ".join(str(error).split())[:300].rstrip(".")
+    folder = f"{_CONFIG} and open_clip_model.safetensors"
+    if spec.startswith(LOCAL):
+        return (
+            f"Cannot load the encoder {spec}: {cause}. The folder must hold {folder}. If it has "
+            "moved, pass --encoder local-dir:PATH."
+        )
+    return (
+        f"Cannot get the weights of {spec}: {cause}. Run `ccr fetch-encoder {spec}` on a machine "
+        "that reaches Hugging Face and copy its cache (HF_HOME) here, or pass --encoder "
+        f"local-dir:PATH for a folder with {folder}. --encoder lite is a small stand-in that is "
+        "not CLIP."
+    )

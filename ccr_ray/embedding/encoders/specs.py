@@ -1,0 +1,49 @@
+"""The names of encoders, and whether two names mean the same one. No model is loaded."""
+
+from __future__ import annotations
+
+import os
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import EncoderId
+
+LITE = "lite"
+LOCAL = "local-dir:"
+HUB = "hf-hub:"
+
+
+def canonical(spec: str) -> str:
+    """`spec` as it is recorded: the same from any working directory."""
+    spec = spec.strip()
+    if spec.startswith(LOCAL):
+        return LOCAL + os.path.abspath(os.path.expanduser(spec.removeprefix(LOCAL)))
+    if spec == LITE or spec.startswith(HUB):
+        return spec
+    model, colon, tag = spec.partition(":")
+    if os.path.isfile(tag):
+        return f"{model.replace('/', '-')}:{os.path.abspath(tag)}"
+    return model.replace("/", "-") + colon + tag.lower().replace("-", "_")
+
+
+def differ(one: EncoderId, other: EncoderId) -> bool:
+    """Whether these are known to be two encoders. Weights decide, since a folder may move."""
+    if one.fingerprint and other.fingerprint:
+        return one.fingerprint != other.fingerprint
+    if one.spec and other.spec:
+        # Files name OpenAI's models with and without the suffix that open_clip needs.
+        return (
+            len({canonical(spec).replace("-quickgelu:", ":") for spec in (one.spec, other.spec)})
+            > 1
+        )
+    return False
+
+
+def refuse_mixed(one: EncoderId, owner: str, other: EncoderId, other_owner: str) -> None:
+    """Vectors of two encoders share no space, whatever their widths."""
+    if not differ(one, other):
+        return
+    changed = ", with other weights or preprocessing" if one.spec == other.spec else ""
+    raise InputError(
+        f"The encoder of {owner} is {one.spec}, but that of {other_owner} is "
+        f"{other.spec}{changed}. Vectors from two encoders cannot be compared: use one for both."
+    )

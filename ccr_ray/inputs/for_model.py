@@ -1,0 +1,109 @@
+"""Any DATA as a saved model sees it: in its encoder, with its class numbers and its splits."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import UNLABELLED, Problem, Rows
+from ccr_ray.data.concepts import ConceptList
+from ccr_ray.data.names import some
+from ccr_ray.data.splits import make_splits
+from ccr_ray.inputs.loading import EmbeddedData, build_problem, load_rows
+from ccr_ray.inputs.pairing import VectorSource
+from ccr_ray.io.storage import Where
+from ccr_ray.method.model import Model
+
+log = logging.getLogger(__name__)
+
+SPLITS = ("train", "val", "test", "all")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of DATA's rows, under the name of their split."""
+
+    split: str
+    rows: Rows
+
+
+def open_for(model: Model, data: Where | Sequence[Where], options: DataOptions) -> EmbeddedData:
+    return load_rows(data, encoder=model.encoder, dim=model.dim, options=options)
+
+
+def model_source(model: Model) -> VectorSource:
+    return VectorSource("the model", "model", model.encoder, model.dim)
+
+
+def check_split(split: str | None) -> None:
+    if split is not None and split not in SPLITS:
+        raise InputError(f"There is no split {split!r}. {suggest(split, SPLITS)}")
+
+
+def parts_of(
+    model: Model, data: EmbeddedData, split: str | None, *, labelled: bool = False
+) -> list[Part]:
+    """`val` and `test` mean what they meant in training. The default is `test`, or else all."""
+    splits = data.splits
+    named = [name for name in ("test", "val") if name in splits]
+    if labelled:  # As in training, a test split without labels gives way to val.
+        named = [name for name in named if (splits[name].y != UNLABELLED).any()]
+    held_out = next(iter(named), None)
+    if split == "all" or (split is None and held_out is None):
+        return [Part(name, rows) for name, rows in splits.items()]
+    if split in (None, "test") and held_out:
+        return [Part("test", splits[held_out])]
+    if split == "val" and "train" in splits and (splits["train"].y != UNLABELLED).any():
+        val = make_splits(dict(splits), groups=data.groups, **model.carving.settings)[1]
+        warn_of_other_val(model, val)
+        return [Part("val", val)]
+    if split not in splits:
+        raise InputError(f"The data has no {split} images. It has: {', '.join(splits)}.")
+    return [Part(split, splits[split])]
+
+
+def warn_of_other_val(model: Model, val: Rows) -> None:
+    if model.carving.val_digest not in (None, val.digest()):
+        log.warning(
+            "This data is not what the model was trained on, so its validation split is another. "
+            "If the model learnt from some of these images, its figures on them are too good."
+        )
+
+
+def in_model_classes(model: Model, classes: Sequence[str], rows: Rows) -> Rows:
+    """The rows whose label the model knows by name, with the model's number for it."""
+    index = {name: number for number, name in enumerate(model.classes)}
+    # The last entry is where UNLABELLED, as an index, lands.
+    y = np.array([*(index.get(name, UNLABELLED) for name in classes), UNLABELLED])[rows.y]
+    known = y != UNLABELLED
+    if known.all():
+        return dataclasses.replace(rows, y=y)
+    strangers = [classes[label] for label in np.unique(rows.y[~known]) if label != UNLABELLED]
+    why = f"labels that the model lacks ({some(strangers)})" if strangers else "no labels"
+    if not known.any():
+        raise InputError(
+            f"The images have {why}, and the model's classes are {some(model.classes)}. "
+            "`ccr predict` needs no labels."
+        )
+    log.warning("Left out %d of %d images, which have %s.", (~known).sum(), len(y), why)
+    return dataclasses.replace(rows, y=y).take(np.flatnonzero(known))
+
+
+def problem_of(model: Model, data: Where, options: DataOptions) -> Problem:
+    """DATA split as it was for the model's training, with the model's own concepts."""
+    carved = dataclasses.replace(options, drop_class_names=False, **model.carving.settings)
+    listed = ConceptList(tuple(model.concepts), model.text_vectors.numpy(), model.encoder.spec, ())
+    return build_problem(data, listed, model_source(model), carved)
+
+
+def joined(parts: list[Part]) -> Rows:
+    if len(parts) == 1:
+        return parts[0].rows
+    columns = zip(*((p.rows.x, p.rows.y, p.rows.positions) for p in parts), strict=True)
+    return Rows(*map(np.concatenate, columns))

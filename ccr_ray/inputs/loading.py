@@ -1,0 +1,171 @@
+"""From DATA and a concept file to vectors of one encoder, ready to learn from or to classify."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import Concepts, EncoderId, Images, Problem, Rows, SplitConfig
+from ccr_ray.data.concepts import ConceptList, drop_class_names, read_concepts, readable_class_name
+from ccr_ray.data.detect import manifest_of_files
+from ccr_ray.data.manifest import Manifest
+from ccr_ray.data.ready import ReadyEmbeddings
+from ccr_ray.embedding.maintenance import check_claimable
+from ccr_ray.embedding.store import Store
+from ccr_ray.inputs import sources
+from ccr_ray.inputs.pairing import VectorSource, shared_encoder
+from ccr_ray.inputs.splitting import check_learnable, one_class_error, split_data
+from ccr_ray.inputs.stores import cached_store, embed_files, fill_store
+from ccr_ray.io.storage import Location, Where
+
+if TYPE_CHECKING:
+    pass
+
+log = logging.getLogger(__name__)
+
+FEW_IMAGES = 2_000  # Fewer are embedded sooner in this process than by starting Ray.
+
+
+@dataclass(frozen=True)
+class EmbeddedData:
+    """DATA as it is: its own splits and classes, with unlabelled rows too."""
+
+    classes: tuple[str, ...]
+    splits: dict[str, Rows]  # Those that it has. Images in no named split are in train.
+    images: Images
+    groups: NDArray[Any] | None  # by position
+    encoder: EncoderId
+
+
+def load_problem(
+    data: Where,
+    concepts: Where,
+    options: DataOptions,
+    *,
+    store: Where | None = None,
+    connect: Callable[[], object] | None = None,
+) -> Problem:
+    """Read DATA and the concepts, embedding whatever is not embedded yet.
+
+    Images go through `store`, by default one in the shared cache. If some need embedding,
+    `connect` is called and must leave Ray initialised; without it, Ray is up only meanwhile.
+    """
+    listed = read_concepts(concepts)
+    return build_problem(
+        data, listed, _concept_source(listed, concepts), options, store=store, connect=connect
+    )
+
+
+def build_problem(
+    data: Where,
+    listed: ConceptList,
+    side: VectorSource,
+    options: DataOptions,
+    *,
+    store: Where | None = None,
+    connect: Callable[[], object] | None = None,
+) -> Problem:
+    """`load_problem` for concepts that are already read. `side` says whose vectors they are."""
+    source = sources.open_data(data)
+    classes = sources.classes_of(source)
+    if options.drop_class_names:
+        listed = drop_class_names(listed, classes)
+    for warning in listed.warnings:
+        log.warning("%s", warning)
+    if isinstance(source, Manifest):
+        check_learnable(source, data)
+        if store is not None:
+            check_claimable(Location.of(store))
+    identity, encoder = shared_encoder(_data_source(source, data), side, options.encoder)
+
+    vectors, class_vectors = listed.vectors, getattr(source, "class_vectors", None)
+    if encoder is not None:
+        vectors = encoder.encode_texts(listed.names) if vectors is None else vectors
+        prompts = [f"a photo of a {readable_class_name(name)}" for name in classes]
+        class_vectors = encoder.encode_texts(prompts)
+    assert vectors is not None  # `pair` loads an encoder for whatever has no vectors.
+    if isinstance(source, Manifest):
+        assert encoder is not None
+        place = Location.of(store or cached_store(str(Location.of(data)), encoder))
+        source = fill_store(place, source, encoder, options, connect=connect).store
+
+    splits, images, fingerprint = split_data(source, options)
+    if len(np.unique(splits["train"].y)) < 2:
+        raise one_class_error(data)
+    given = [] if listed.vectors is None else [listed.vectors.astype(np.float16)]
+    return Problem(
+        classes=classes,
+        train=splits["train"],
+        val=splits["val"],
+        test=splits.get("test"),
+        concepts=Concepts(listed.names, vectors),
+        encoder=identity,
+        images=images,
+        data_fingerprint=fingerprint,
+        concepts_fingerprint=sources.fingerprint_of(listed.names, *given),
+        class_vectors=class_vectors,
+        split_config=SplitConfig(
+            options.seed, options.val_fraction, options.train_fraction, splits["val"].digest()
+        ),
+    )
+
+
+def load_rows(
+    data: Where | Sequence[Where], *, encoder: EncoderId, dim: int, options: DataOptions
+) -> EmbeddedData:
+    """Any DATA, or some image files, as vectors for a model with this encoder and width."""
+    source: sources.Source
+    if isinstance(data, Sequence) and not isinstance(data, str):
+        source = manifest_of_files(data)
+        name = sources.fingerprint_of([str(Location.of(file)) for file in data])
+        side = VectorSource("the images", "images")
+    else:
+        source, name = sources.open_data(data), str(Location.of(data))
+        side = _data_source(source, data)
+    identity, loaded = shared_encoder(
+        side, VectorSource("the model", "model", encoder, dim), options.encoder
+    )
+
+    if isinstance(source, ReadyEmbeddings):
+        images = sources.NoImages.of(source)
+        return EmbeddedData(source.classes, source.splits, images, None, identity)
+    if isinstance(source, Manifest):
+        assert loaded is not None
+        named = source.layout == "files"
+        if named and len(source) < FEW_IMAGES:
+            rows = {"train": embed_files(source, loaded)}
+            return EmbeddedData((), rows, sources.ManifestImages(source), None, identity)
+        options = replace(options, max_rejected=0) if named else options
+        place = cached_store(name, loaded)
+        source = fill_store(place, source, loaded, options, without_ray_below=FEW_IMAGES).store
+    manifest = source.manifest
+    return EmbeddedData(
+        classes=manifest.classes,
+        splits=sources.with_vectors(source, sources.labels_by_split(manifest, source.embedded)),
+        images=sources.ManifestImages(manifest),
+        groups=sources.groups_of(manifest),
+        encoder=identity,
+    )
+
+
+def _data_source(source: sources.Source, data: Where) -> VectorSource:
+    name = str(Location.of(data))
+    if isinstance(source, Manifest):
+        return VectorSource(name, "images")
+    if isinstance(source, Store):
+        return VectorSource(name, "store", source.encoder, source.contents.dim)
+    width = next(iter(source.splits.values())).x.shape[1]
+    return VectorSource(name, "ready", EncoderId(source.encoder), width)
+
+
+def _concept_source(listed: ConceptList, concepts: Where) -> VectorSource:
+    name = str(Location.of(concepts))
+    if listed.vectors is None:
+        return VectorSource(name, "text")
+    return VectorSource(name, "ready", EncoderId(listed.encoder), listed.vectors.shape[1])

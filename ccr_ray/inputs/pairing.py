@@ -1,0 +1,83 @@
+"""Which encoder two inputs share, and the refusal when that is not known to be one."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DEFAULT_ENCODER
+from ccr_ray.core.problem import EncoderId
+from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
+
+if TYPE_CHECKING:
+    from ccr_ray.embedding.encoders.encoder import Encoder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class VectorSource:
+    """One of two inputs whose vectors will be multiplied."""
+
+    name: str
+    kind: Literal["images", "text", "store", "ready", "model"]
+    encoder: EncoderId = field(default_factory=EncoderId)
+    dim: int | None = None  # None while it is still to be embedded
+
+    @property
+    def unknown(self) -> bool:
+        """Whether it holds vectors and does not say whose."""
+        return self.dim is not None and self.encoder.spec is None
+
+
+def shared_encoder(
+    data: VectorSource, other: VectorSource, flag: str | None
+) -> tuple[EncoderId, Encoder | None]:
+    """The encoder of both, given `--encoder`. It is loaded only if it has work to do."""
+    for one, partner in ((data, other), (other, data)):
+        if one.unknown and not flag and partner.kind in ("images", "text", "store"):
+            raise InputError(
+                f"It is not known which encoder made the vectors of {one.name}, and many encoders "
+                f"share their width of {one.dim}. Name it with --encoder, so that it can be "
+                f"paired with {partner.name}."
+            )
+        if one.unknown and not flag and partner.encoder.spec:
+            log.info(
+                "Taking %s to be from %s, as %s is.", one.name, partner.encoder.spec, partner.name
+            )
+    _refuse_mismatch([data, other])
+
+    spec = flag or data.encoder.spec or other.encoder.spec
+    spec = spec and canonical(spec)
+    # Under another name, such as that of a moved folder, only the weights can tell.
+    renamed = flag and any(s.encoder.fingerprint and s.encoder.spec != spec for s in (data, other))
+    asked = "--encoder" if flag else "this run"
+    if data.dim is not None and other.dim is not None and not renamed:
+        _refuse_mismatch([data, other, VectorSource(asked, "text", EncoderId(spec))])
+        return EncoderId(spec, data.encoder.fingerprint or other.encoder.fingerprint), None
+    # Names that differ are refused before any weights are fetched.
+    named_only = [side for side in (data, other) if not side.encoder.fingerprint]
+    _refuse_mismatch([*named_only, VectorSource(asked, "text", EncoderId(spec))])
+    encoder = cpu_encoder(spec or DEFAULT_ENCODER)
+    _refuse_mismatch([data, other, VectorSource(asked, "text", encoder.id, encoder.dim)])
+    return encoder.id, encoder
+
+
+def _refuse_mismatch(sides: list[VectorSource]) -> None:
+    for one, other in itertools.combinations(sides, 2):
+        refuse_mixed(one.encoder, one.name, other.encoder, other.name)
+        if one.dim and other.dim and one.dim != other.dim:
+            raise InputError(
+                f"The vectors of {one.name} have width {one.dim}, but those of {other.name} have "
+                f"width {other.dim}. They come from two encoders: use one for both."
+            )
+
+
+def cpu_encoder(spec: str) -> Encoder:
+    """On the CPU, which leaves the GPUs to the workers. Importing it takes seconds."""
+    from ccr_ray.embedding.encoders.load import load_encoder
+
+    return load_encoder(spec, "cpu")

@@ -1,0 +1,121 @@
+"""Embedded DATA of any kind, seen one way: splits of labels, and vectors on request."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.problem import Rows
+from ccr_ray.data.detect import read_manifest
+from ccr_ray.data.images import ImageReader, RejectedImage
+from ccr_ray.data.manifest import Manifest
+from ccr_ray.data.names import SPLITS
+from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
+from ccr_ray.embedding.store import Store, is_store, open_store
+from ccr_ray.io.remote_file import StoreUnavailable
+from ccr_ray.io.storage import Where
+
+log = logging.getLogger(__name__)
+
+Source = Manifest | Store | ReadyEmbeddings
+
+
+@dataclass
+class ManifestImages:
+    manifest: Manifest = field(repr=False)
+    reachable: bool = True  # Each failure of an object store takes seconds, so one is enough.
+
+    def name(self, position: int) -> str:
+        return str(self.manifest.table["id"][int(position)].as_py())
+
+    def open(self, position: int) -> Image | None:
+        if not self.reachable:
+            return None
+        try:
+            return ImageReader(self.manifest.root).read(self.manifest.row(int(position)))
+        except (RejectedImage, InputError):
+            return None
+        except StoreUnavailable:
+            log.warning("The images in %s cannot be fetched, so none is shown.", self.manifest.root)
+            self.reachable = False
+            return None
+
+
+@dataclass(frozen=True)
+class NoImages:
+    """Ready embeddings have no pictures. A row is named by its split and its place there."""
+
+    starts: tuple[tuple[str, int], ...]
+    count: int
+
+    @classmethod
+    def of(cls, ready: ReadyEmbeddings) -> NoImages:
+        starts = tuple((name, int(rows.positions[0])) for name, rows in ready.splits.items())
+        return cls(starts, sum(map(len, ready.splits.values())))
+
+    def name(self, position: int) -> str:
+        if position >= self.count:
+            raise IndexError(position)
+        split, start = next(pair for pair in reversed(self.starts) if pair[1] <= position)
+        return f"{split}[{position - start}]"
+
+    def open(self, position: int) -> Image | None:
+        return None
+
+
+def labels_by_split(manifest: Manifest, usable: NDArray[np.bool_]) -> dict[str, Rows]:
+    """Rows whose vectors have no width yet, so that choosing among them copies none."""
+    y = np.asarray(manifest.table["label"]).astype(np.int64)
+    splits = {}
+    for split in SPLITS:
+        at = np.flatnonzero(usable & np.asarray(pc.equal(manifest.table["split"], split)))
+        if len(at):
+            splits[split] = Rows(np.empty((len(at), 0), np.float16), y[at], at)
+    return splits
+
+
+def with_vectors(store: Store, splits: Mapping[str, Rows]) -> dict[str, Rows]:
+    """The same rows with their vectors, from one pass over the store."""
+    vectors = store.vectors(np.concatenate([rows.positions for rows in splits.values()]))
+    parts = np.split(vectors, np.cumsum([len(rows) for rows in splits.values()])[:-1])
+    return {name: replace(splits[name], x=x) for name, x in zip(splits, parts, strict=True)}
+
+
+def groups_of(manifest: Manifest) -> NDArray[Any] | None:
+    """Each position's group, or None if no image has one."""
+    column = manifest.table["group"]
+    return None if column.null_count == len(column) else column.to_numpy()
+
+
+def fingerprint_of(names: object, *arrays: NDArray[Any]) -> str:
+    digest = hashlib.sha256(json.dumps([names, [array.shape for array in arrays]]).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:32]
+
+
+def open_data(data: Where) -> Source:
+    if is_store(data):
+        return open_store(data)
+    return read_ready(data) if is_ready(data) else list_images(data)
+
+
+def classes_of(source: Source) -> tuple[str, ...]:
+    return source.manifest.classes if isinstance(source, Store) else source.classes
+
+
+def list_images(data: Where) -> Manifest:
+    manifest = read_manifest(data)
+    for warning in manifest.warnings:
+        log.warning("%s", warning)
+    return manifest

@@ -1,0 +1,61 @@
+"""Embedded DATA as the train, val and test rows of one training."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import UNLABELLED, Images, Rows
+from ccr_ray.data.manifest import Manifest
+from ccr_ray.data.ready import ReadyEmbeddings
+from ccr_ray.data.splits import make_splits
+from ccr_ray.embedding.store import Store
+from ccr_ray.inputs import sources
+from ccr_ray.io.storage import Location, Where
+
+if TYPE_CHECKING:
+    pass
+
+
+def check_learnable(manifest: Manifest, data: Where) -> None:
+    """What would otherwise be found only after every image is embedded."""
+    train = sources.labels_by_split(manifest, np.ones(len(manifest), bool)).get("train")
+    if train is None or len(np.setdiff1d(train.y, [UNLABELLED])) < 2:
+        raise one_class_error(data)
+
+
+def one_class_error(data: Where) -> InputError:
+    return InputError(
+        f"{Location.of(data)} needs labelled train images of two or more classes. Put the images "
+        "in a folder for each class, or give a table with a label column. `ccr check` shows what "
+        "was found."
+    )
+
+
+def split_data(
+    source: Store | ReadyEmbeddings, options: DataOptions
+) -> tuple[dict[str, Rows], Images, str]:
+    """Train, val and perhaps test; the way back to the pictures; and the data's fingerprint."""
+
+    def three(splits: dict[str, Rows], groups: NDArray[Any] | None) -> dict[str, Rows]:
+        train, val, test = make_splits(
+            splits,
+            groups=groups,
+            val_fraction=options.val_fraction,
+            train_fraction=options.train_fraction,
+            seed=options.seed,
+        )
+        return {"train": train, "val": val} | ({} if test is None else {"test": test})
+
+    if isinstance(source, ReadyEmbeddings):
+        arrays = [array for rows in source.splits.values() for array in (rows.x, rows.y)]
+        fingerprint = sources.fingerprint_of([source.classes, list(source.splits)], *arrays)
+        return three(source.splits, None), sources.NoImages.of(source), fingerprint
+    manifest = source.manifest
+    chosen = three(sources.labels_by_split(manifest, source.embedded), sources.groups_of(manifest))
+    images = sources.ManifestImages(manifest)
+    return sources.with_vectors(source, chosen), images, source.contents.data_fingerprint

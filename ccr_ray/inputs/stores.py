@@ -1,0 +1,70 @@
+"""Getting images embedded: the shared cache, and the choice between Ray and this process."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from ccr_ray import cluster
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.home import ccr_home
+from ccr_ray.core.options import DataOptions
+from ccr_ray.data.manifest import Manifest
+from ccr_ray.embedding.steps import EmbeddedBatches, Positions, embed_here
+from ccr_ray.embedding.update import Update, update_store
+from ccr_ray.io.storage import Location
+
+if TYPE_CHECKING:
+    from ccr_ray.embedding.encoders.encoder import Encoder
+
+import numpy as np
+
+from ccr_ray.core.problem import UNLABELLED, Rows
+
+
+def cached_store(source: str, encoder: Encoder) -> Location:
+    """The store that every command shares for this data set and this encoder."""
+    cache = Location.of(os.environ.get("CCR_CACHE") or ccr_home() / "embeddings")
+    name = hashlib.sha256(ascii((source, encoder.id.fingerprint)).encode()).hexdigest()[:24]
+    return cache / name
+
+
+def fill_store(
+    location: Location,
+    manifest: Manifest,
+    encoder: Encoder,
+    options: DataOptions,
+    *,
+    connect: Callable[[], object] | None = None,
+    without_ray_below: int = 0,
+) -> Update:
+    """Update a store. Ray is imported, and `connect` called, only if there is work for it."""
+
+    def run(positions: Positions) -> EmbeddedBatches:
+        if len(positions) < without_ray_below:
+            return embed_here(manifest, positions, encoder)
+        if connect is None:
+            stack.enter_context(cluster.connect(options.address))
+        else:
+            connect()
+        from ccr_ray.embedding.pipeline import embed_on_ray
+
+        return embed_on_ray(manifest, positions, encoder)
+
+    with ExitStack() as stack:
+        return update_store(location, manifest, encoder, run, max_rejected=options.max_rejected)
+
+
+def embed_files(manifest: Manifest, encoder: Encoder) -> Rows:
+    """Files that a user names are not cached, and none of them may be left out."""
+    positions = np.arange(len(manifest))
+    vectors = np.empty((len(manifest), encoder.dim), np.float16)
+    for batch in embed_here(manifest, positions, encoder):
+        for at, reason in zip(batch["position"], batch["rejected"], strict=True):
+            if reason:
+                raise InputError(f"Cannot use {manifest.row(at)['id']}: {reason}. Check the file.")
+        vectors[batch["position"]] = batch["vector"]
+    return Rows(vectors, np.full(len(manifest), UNLABELLED), positions)

@@ -1,0 +1,1 @@
+"""Local and remote files, atomic writes, locks and redaction."""

@@ -1,0 +1,217 @@
+"""One way to name, read and atomically write a file, whether it is local or behind a URI."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import posixpath
+import re
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
+from urllib.parse import quote, unquote
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.io.redaction import redact
+from ccr_ray.io.remote_file import RemoteFile, with_retries
+
+if TYPE_CHECKING:
+    import pyarrow.fs
+
+_URI = re.compile(
+    r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://"
+    r"(?:(?P<user>[^/:@]*:(?!\d+/)[^@]*|[^/:@]+)@)?(?P<path>[^?]*)(?:\?(?P<query>.*))?",
+    re.DOTALL,
+)
+_ARROW_SCHEMES = {"s3", "gs", "gcs", "hdfs", "abfs", "abfss"}
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder. `str()` gives its name without credentials; pickling keeps them.
+
+    Local locations need only the standard library, so a saved model loads without pyarrow.
+    """
+
+    path: str  # Absolute when local, otherwise "bucket/key". Never percent-encoded.
+    scheme: str = ""
+    user: str = field(default="", repr=False, compare=False)
+    query: str = field(default="", repr=False, compare=False)
+
+    @classmethod
+    def of(cls, where: Where) -> Location:
+        if isinstance(where, Location):
+            return where
+        text = os.fspath(where)
+        if not text:
+            raise InputError("A path is empty. Give a file, a folder or a URI.")
+        uri = _URI.fullmatch(text)
+        if uri is None:
+            return cls(os.path.abspath(os.path.expanduser(text)))
+        scheme = uri["scheme"].lower()
+        if scheme == "file":
+            return cls(os.path.abspath(unquote(text[len("file://") :].removeprefix("localhost"))))
+        return cls(uri["path"].rstrip("/"), scheme, uri["user"] or "", uri["query"] or "")
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.path}" if self.scheme else self.path
+
+    def __truediv__(self, name: str) -> Location:
+        return replace(self, path=posixpath.normpath(posixpath.join(self.path, name)))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def suffix(self) -> str:
+        """The extension in lower case, with its dot."""
+        return posixpath.splitext(self.name)[1].lower()
+
+    @property
+    def parent(self) -> Location:
+        return replace(self, path=posixpath.dirname(self.path) or self.path)
+
+    @property
+    def local(self) -> Path | None:
+        """The path on this machine, or None behind a URI."""
+        return None if self.scheme else Path(self.path)
+
+    @property
+    def filesystem(self) -> pyarrow.fs.FileSystem:
+        """The Arrow filesystem on which `path` names this location."""
+        return _filesystem(self.scheme, self.user, self.path.partition("/")[0], self.query)
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path) if self.local else self._kind() != "NotFound"
+
+    def is_dir(self) -> bool:
+        return os.path.isdir(self.path) if self.local else self._kind() == "Directory"
+
+    def is_file(self) -> bool:
+        return os.path.isfile(self.path) if self.local else self._kind() == "File"
+
+    def size(self) -> int:
+        if self.local:
+            return os.path.getsize(self.path)
+        size: int | None = self.info().size
+        if size is None:
+            raise FileNotFoundError(f"{self} does not exist")
+        return size
+
+    def children(self) -> list[Location]:
+        """What this folder directly holds, by name. A missing folder holds nothing."""
+        if self.local:
+            names = os.listdir(self.path) if self.is_dir() else []
+        else:
+            names = [info.base_name for info in self.infos()]
+        return [self / name for name in sorted(names)]
+
+    def info(self) -> pyarrow.fs.FileInfo:
+        """What the store says of this location."""
+        return with_retries(f"read {self}", lambda: self.filesystem.get_file_info(self.path))
+
+    def infos(self, recursive: bool = False) -> list[pyarrow.fs.FileInfo]:
+        """What the store says of each thing in this folder."""
+        from pyarrow.fs import FileSelector
+
+        selector = FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        return list(with_retries(f"list {self}", lambda: self.filesystem.get_file_info(selector)))
+
+    def open(self) -> BinaryIO:
+        """The file, seekable, for reading."""
+        if self.local:
+            return open(self.path, "rb")
+        file = RemoteFile(str(self), lambda: self.filesystem.open_input_file(self.path))
+        return cast(BinaryIO, file)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
+
+    def write_bytes(self, content: bytes) -> None:
+        """Replace the file in one step: a reader, or a crash, sees all of the old or the new."""
+        if not self.local:
+            # Arrow completes an upload that is dropped, with whatever it has so far. Ctrl-C lands
+            # only in the main thread, so in another it cannot leave an empty object.
+            with ThreadPoolExecutor(1) as apart:
+                with_retries(f"write {self}", lambda: apart.submit(self._upload, content).result())
+            return
+        self.parent.mkdir()
+        partial = Path(self.path).with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with open(partial, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, self.path)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.path) from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def write_text(self, text: str) -> None:
+        self.write_bytes(text.encode())
+
+    def mkdir(self) -> None:
+        """Make this folder and its parents. Object stores need none."""
+        if not self.local:
+            return
+        try:
+            os.makedirs(self.path, exist_ok=True)
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(
+                f"Cannot make the folder {self}: {error.strerror}. Choose another place."
+            ) from None
+
+    def remove(self) -> None:
+        """Delete this file or folder, if it is there."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.local:
+                self._delete()
+            else:
+                with_retries(f"remove {self}", self._delete)
+
+    def _delete(self) -> None:
+        if self.is_dir():
+            self.filesystem.delete_dir(self.path)
+        elif self.exists():
+            self.filesystem.delete_file(self.path)
+
+    def _upload(self, content: bytes) -> None:
+        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            stream.write(content)
+
+    def _kind(self) -> str:
+        kind: str = self.info().type.name
+        return kind
+
+
+Where: TypeAlias = str | os.PathLike[str] | Location
+
+
+@functools.cache
+def _filesystem(scheme: str, user: str, bucket: str, query: str) -> pyarrow.fs.FileSystem:
+    import pyarrow.fs
+
+    if not scheme:
+        return pyarrow.fs.LocalFileSystem()
+    if scheme not in _ARROW_SCHEMES:
+        raise InputError(
+            f"{scheme}:// locations are not supported. Use a local path, or one of "
+            f"{', '.join(f'{name}://' for name in sorted(_ARROW_SCHEMES))}."
+        )
+    login = quote(unquote(user), safe=":") + "@" if user else ""
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if scheme == "s3" and region and "region=" not in query:
+        # Without a region, Arrow asks AWS where the bucket is.
+        query = f"{query}&region={region}".lstrip("&")
+    try:
+        return pyarrow.fs.FileSystem.from_uri(f"{scheme}://{login}{bucket}?{query}".rstrip("?"))[0]
+    except (OSError, ValueError) as error:
+        if scheme == "s3" and isinstance(error, OSError) and "not found" not in str(error):
+            raise  # Asking where the bucket is failed, as any request may.
+        raise InputError(f"Cannot open {scheme}://{bucket}: {redact(str(error))}") from None

@@ -1,0 +1,46 @@
+"""All that a finished sweep leaves for a person to look at: the audit, the plots and the report."""
+
+from __future__ import annotations
+
+from ccr_ray.core.problem import Problem
+from ccr_ray.evaluation.audit import audit_concepts, write_audit
+from ccr_ray.evaluation.concept_labels import ConceptLabels
+from ccr_ray.evaluation.control import Verdict
+from ccr_ray.io.storage import Location
+from ccr_ray.method.model import Model, assess
+from ccr_ray.report import plots
+from ccr_ray.report.html import Report, write_report
+from ccr_ray.report.portrait import portray
+from ccr_ray.sweep import folder as files
+from ccr_ray.sweep.choice import Choice
+from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.trial_record import TrialRecord
+
+
+def report_sweep(
+    folder: Location,
+    info: SweepInfo,
+    records: list[TrialRecord],
+    best: Choice,
+    model: Model,
+    verdict: Verdict,
+    problem: Problem,
+    labels: ConceptLabels | None,
+) -> None:
+    trial = next(record for record in records if record.number == best.trial)
+    audits = audit_concepts(model, problem.val, labels)
+    write_audit(audits, folder / files.AUDIT)
+    plots.draw_front(folder / files.PLOTS / "front.png", info, records, trial)
+    plots.draw_hypervolume(folder / files.PLOTS / "hypervolume.png", info, records)
+    report = Report(
+        folder=folder,
+        header=info,
+        records=records,
+        chosen=trial,
+        model=model,
+        test=best.test,
+        verdict=verdict,
+        portrait=portray(model, problem.val, assess(model, problem.val)[1], problem.images),
+        audits=audits,
+    )
+    write_report(report, folder / files.REPORT)

@@ -1,0 +1,103 @@
+"""Choosing one model from a sweep's front, and only then testing it."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+
+from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.core.problem import Rows
+from ccr_ray.io.storage import Location
+from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.metrics import Metrics
+from ccr_ray.method.model import Model, assess
+from ccr_ray.sweep.folder import note_test_score
+from ccr_ray.sweep.front import Objectives, Point, choose, is_candidate, pareto_front
+from ccr_ray.sweep.space import Limits
+from ccr_ray.sweep.trial_record import TrialRecord
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FrontMember:
+    trial: int
+    params: TrainConfig
+    val: Metrics
+
+
+@dataclass(frozen=True)
+class Choice:
+    model: str  # its folder
+    trial: int
+    params: TrainConfig
+    val: Metrics
+    test: Metrics | None  # None where there are no test images
+    within_limits: bool  # False: no model is, and this is the nearest
+    notice: str | None
+
+    @classmethod
+    def of(
+        cls,
+        model: Location,
+        trial: TrialRecord,
+        test: Metrics | None,
+        within: bool,
+        notice: str | None,
+    ) -> Choice:
+        return cls(str(model), trial.number, trial.params, trial.val, test, within, notice)
+
+
+def front_members(records: list[TrialRecord], objectives: Objectives) -> list[FrontMember]:
+    return [FrontMember(t.number, t.params, t.val) for t in pareto_front(records, objectives)]
+
+
+def pick(
+    records: list[TrialRecord], objectives: Objectives, limits: Limits
+) -> tuple[TrialRecord, bool]:
+    """The trial to take, and whether it is within the limits."""
+    front = pareto_front(records, objectives)
+    if not front:
+        raise CCRError(
+            f"None of the {len(records)} finished trials made a model with an active concept, so "
+            "there is no front. Search `length`, or lower `threshold`."
+        )
+    trial = choose(front, objectives, limits)
+    point = Point.of(trial.val, objectives)
+    if point.excess(limits) == 0:
+        return trial, True
+    given = limits.model_dump(exclude_none=True)
+    log.warning(
+        "No model is within the limits (%s). The nearest is trial %d, with %.1f concepts an image "
+        "and %s %.3f.",
+        ", ".join(f"--{name.replace('_', '-')} {most:g}" for name, most in given.items()),
+        *(trial.number, point.ael, objectives[2], point.deviation),
+    )
+    return trial, False
+
+
+def score_on_test(
+    model: Model, test: Rows | None, sweep: Location, trial: int, command: str
+) -> Metrics | None:
+    if test is None:
+        return None
+    metrics = assess(model, test)[0]
+    if (tested := note_test_score(sweep, command, trial, metrics)) > 1:
+        log.info("%d models of this sweep have met the test set. Choose on validation.", tested)
+    return metrics
+
+
+def front_member(records: list[TrialRecord], objectives: Objectives, number: int) -> TrialRecord:
+    front = {trial.number: trial for trial in pareto_front(records, objectives)}
+    if number in front:
+        return front[number]
+    record = next((record for record in records if record.number == number), None)
+    if record is None:
+        reason = "is not among this sweep's finished trials"
+    elif is_candidate(record):
+        point = Point.of(record.val, objectives)
+        better = next(n for n, t in front.items() if Point.of(t.val, objectives).covers(point))
+        reason = f"is dominated by trial {better}, so its model was not kept"
+    else:
+        reason = "has no active concept" if record.state == "complete" else f"is {record.state}"
+    raise InputError(f"Trial {number} {reason}. The front: {', '.join(map(str, sorted(front)))}.")

@@ -1,0 +1,116 @@
+"""Starting a sweep in a folder, or taking up the one that is there."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import time
+import uuid
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions, SweepOptions
+from ccr_ray.core.problem import Problem
+from ccr_ray.io.redaction import without_password
+from ccr_ray.io.storage import Location, Where
+from ccr_ray.sweep.folder import OUTPUTS
+from ccr_ray.sweep.info import HEADER, SweepInfo
+from ccr_ray.sweep.narrowing import NarrowedSpace
+from ccr_ray.sweep.search import Search
+from ccr_ray.sweep.space import Limits, Space
+from ccr_ray.sweep.study import Study, open_database, storage_name
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SweepRequest:
+    """What one `ccr tune` command asks for."""
+
+    folder: Location
+    data: Where
+    concepts: Where
+    space: Space
+    trials: int
+    limits: Limits
+    options: DataOptions
+    sweep: SweepOptions
+    tracking_uri: str = dataclasses.field(repr=False)
+
+    def __post_init__(self) -> None:
+        if self.trials < 1:
+            raise InputError(f"--trials must be 1 or more, not {self.trials}.")
+
+
+def begin_search(
+    request: SweepRequest,
+    earlier: SweepInfo | None,
+    problem: Problem,
+    check_lock: Callable[[], None],
+) -> tuple[SweepInfo, Search]:
+    """Open or make the study, and write `sweep.json`."""
+    folder, sweep = request.folder, request.sweep
+    if earlier:
+        _refuse(folder, earlier.changed_inputs(problem))
+    stored = earlier.study_storage if earlier else None
+    info = SweepInfo(
+        id=earlier.id if earlier else uuid.uuid4().hex,
+        created=earlier.created if earlier else time.time(),
+        data=str(Location.of(request.data)),
+        concepts=str(Location.of(request.concepts)),
+        data_fingerprint=problem.data_fingerprint,
+        concepts_fingerprint=problem.concepts_fingerprint,
+        encoder=problem.encoder,
+        options=dataclasses.replace(request.options, address=None),
+        space=request.space,
+        base=earlier.base if earlier else request.space.base,
+        study_storage=storage_name(sweep.study_storage) if sweep.study_storage else stored,
+        trials=request.trials,
+        limits=request.limits,
+        tracking_uri=without_password(request.tracking_uri),
+    )
+    # The study comes first, so `sweep.json` never stands for one that was not made.
+    study = Study(folder, info, sweep.study_storage, create=earlier is None)
+    info.write(folder)
+    return info, Search(
+        folder=folder,
+        study=study,
+        space=NarrowedSpace(request.space, problem.concepts, request.limits, info.base),
+        trials=request.trials,
+        seed=request.options.seed,
+        random=sweep.sampler == "random",
+        time_budget=sweep.time_budget or math.inf,
+        check_lock=check_lock,
+    )
+
+
+def earlier_sweep(request: SweepRequest) -> SweepInfo | None:
+    """The sweep that is being resumed, after the checks that need no data read."""
+    folder, sweep = request.folder, request.sweep
+    if sweep.study_storage:
+        storage_name(sweep.study_storage)
+        open_database(sweep.study_storage).engine.dispose()
+    if not (folder / HEADER).is_file():
+        for name in (*OUTPUTS, "trials", "checkpoints"):
+            if (folder / name).exists():
+                raise InputError(
+                    f"{folder} is not a sweep, and a sweep would overwrite its {name}. Choose "
+                    "another --out."
+                )
+        return None
+    info = SweepInfo.read(folder)
+    changes = info.changed_settings(request.space, request.options)
+    if sweep.study_storage and not info.study_storage:
+        changes.append("--study-storage (the study is in the sweep's folder)")
+    _refuse(folder, changes)
+    return info
+
+
+def _refuse(folder: Location, changes: list[str]) -> None:
+    if changes:
+        raise InputError(
+            f"Cannot resume the sweep in {folder}, because this changed: {'; '.join(changes)}. "
+            "Change it back, or choose another --out."
+        )

@@ -1,0 +1,35 @@
+"""`ccr evaluate`: a saved model's metrics on labelled DATA."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from ccr_ray.core.options import DataOptions
+from ccr_ray.inputs.for_model import check_split, in_model_classes, joined, open_for, parts_of
+from ccr_ray.io.storage import Where
+from ccr_ray.method.devices import best_device
+from ccr_ray.method.metrics import Metrics
+from ccr_ray.method.model import assess
+from ccr_ray.method.saved import load_model
+
+
+@dataclass(frozen=True)
+class Evaluation(Metrics):
+    split: str
+    images: int
+    notice: str | None
+
+
+def evaluate(
+    model: Where, data: Where, *, split: str | None = None, options: DataOptions | None = None
+) -> Evaluation:
+    """Labels match the model's classes by name. The default is the test split, or all images."""
+    check_split(split)
+    loaded = load_model(model)
+    embedded = open_for(loaded, data, options or DataOptions())
+    parts = parts_of(loaded, embedded, split, labelled=True)
+    rows = in_model_classes(loaded, embedded.classes, joined(parts))
+    metrics = dataclasses.asdict(assess(loaded.to(best_device()), rows)[0])
+    name = split or ("test" if parts[0].split == "test" else "all")
+    return Evaluation(**metrics, split=name, images=len(rows), notice=loaded.encoder.notice)

@@ -1,0 +1,72 @@
+"""`ccr select`: choose another model from a sweep's front."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+
+from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.core.problem import Problem
+from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
+from ccr_ray.inputs.for_model import problem_of
+from ccr_ray.io.storage import Location, Where
+from ccr_ray.method.model import Model
+from ccr_ray.method.saved import load_model
+from ccr_ray.sweep.choice import Choice, front_member, pick, score_on_test
+from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.search import model_folder
+from ccr_ray.sweep.space import Limits
+from ccr_ray.sweep.study import Study
+
+log = logging.getLogger(__name__)
+
+
+def select(
+    folder: Where,
+    *,
+    out: Where,
+    max_concepts: float | None = None,
+    max_drift: float | None = None,
+    trial: int | None = None,
+    data: Where | None = None,
+    overwrite: bool = False,
+    study_storage: str | None = None,
+) -> Choice:
+    """Save another member of the front, as its trial left it. A limit not given stays the sweep's.
+
+    `data` says where the sweep's DATA is now, if it has moved.
+    """
+    sweep, given = Location.of(folder), Limits.of(max_concepts, max_drift)
+    if trial is not None and given != Limits():
+        raise InputError("Give --trial, or limits to choose by, but not both.")
+    info = SweepInfo.read(sweep)
+    records, objectives = Study(sweep, info, study_storage).records, info.space.objectives
+    if trial is None:
+        chosen, within = pick(records, objectives, given.over(info.limits.over(info.space.choose)))
+    else:
+        chosen, within = front_member(records, objectives, trial), True
+    if f"{Location.of(out)}/".startswith((f"{sweep}/trials/", f"{sweep}/model/")):
+        raise InputError(f"The sweep manages {Location.of(out)} itself. Choose another --out.")
+    model = load_model(model_folder(sweep, chosen.number))
+    target = new_model_folder(out, overwrite=overwrite)
+    if data is None:
+        save_with_audit(model, None, target)  # Reading the data may take long, or fail.
+    problem = _sweeps_problem(info, data, model)
+    save_with_audit(model, problem.val if problem else None, target)
+    test = score_on_test(model, problem.test if problem else None, sweep, chosen.number, "select")
+    return Choice.of(target, chosen, test, within, info.encoder.notice)
+
+
+def _sweeps_problem(info: SweepInfo, data: Where | None, model: Model) -> Problem | None:
+    """The sweep's own splits, or None with a warning if its data is no longer as it was."""
+    options = dataclasses.replace(info.options, encoder=info.encoder.spec)
+    try:
+        problem = problem_of(model, data or info.data, options)
+        if problem.data_fingerprint != info.data_fingerprint:
+            raise InputError(f"{Location.of(data or info.data)} is not the data of this sweep.")
+    except (CCRError, OSError) as error:
+        if data:
+            raise
+        log.warning("%s The model is saved with no test score or audit: see --data.", error)
+        return None
+    return problem
