@@ -17,6 +17,9 @@ class _Handler(BaseHTTPRequestHandler):
         key = unquote(url.path).removeprefix("/bucket").strip("/")
         if (self.command == "HEAD" or not key) and store.fails_to_look():
             return self._answer(400)
+        if store.refuses(self.command, key):
+            code = "InvalidObjectState" if key in store.archived else "AccessDenied"
+            return self._answer(403, f"<Error><Code>{code}</Code></Error>".encode())
         if not key:
             return self._answer(200, self._listing(parse_qs(url.query)))
         if not (store.folder / key).is_file():
@@ -63,13 +66,18 @@ class _Handler(BaseHTTPRequestHandler):
 class ObjectStore(ThreadingHTTPServer):
     """Set `fails` to a function of a key and of the first byte that is asked for.
 
-    `fails_to_look` decides on listings and on questions about an object.
+    `fails_to_look` decides on listings and on questions about an object. The keys in
+    `forbidden` and `archived` are refused as S3 refuses them, and all are once `expired` is set.
     """
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.fails = folder, lambda key, first: False
         self.fails_to_look = lambda: False
+        self.forbidden, self.archived, self.expired = set(), set(), False
+
+    def refuses(self, method, key):
+        return self.expired or key in self.forbidden or (key in self.archived and method == "GET")
 
     def uri(self, key):
         query = f"scheme=http&endpoint_override=127.0.0.1:{self.server_port}&region=us-east-1"

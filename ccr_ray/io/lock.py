@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 import filelock
 
 from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.io.conditional import read_or_empty, replace_if
 from ccr_ray.io.storage import Location
 
 _LOCK = ".lock"
-_BEAT = 2.0  # seconds between a lease's renewals
-_SILENCE = 12.0  # after which its holder counts as dead
+_RENEWAL = 2.0  # seconds between a lease's renewals
+_EXPIRY = 12.0  # seconds with no renewal, after which its holder counts as dead
 
 
 class LockLost(CCRError):
@@ -47,7 +48,7 @@ def is_locked(folder: Location) -> bool:
     if not (folder / _LOCK).is_file():
         return False
     if not folder.local:
-        return _is_renewed(folder / _LOCK, 2 * _BEAT)
+        return _abandoned_text(folder / _LOCK, 2 * _RENEWAL) is None
     try:
         with filelock.FileLock(folder.local / _LOCK, blocking=False):
             return False
@@ -55,18 +56,15 @@ def is_locked(folder: Location) -> bool:
         return isinstance(error, filelock.Timeout)
 
 
-def _read(file: Location) -> str:
-    return file.read_bytes().decode() if file.is_file() else ""
-
-
-def _is_renewed(file: Location, timeout: float) -> bool:
-    held, deadline = _read(file), time.monotonic() + timeout
+def _abandoned_text(file: Location, timeout: float) -> str | None:
+    """What the file holds once it is missing or has stood still. None if it is being renewed."""
+    held, deadline = read_or_empty(file), time.monotonic() + timeout
     while held and time.monotonic() < deadline:
-        time.sleep(_BEAT / 4)
-        if (now := _read(file)) and now != held:
-            return True
+        time.sleep(_RENEWAL / 4)
+        if (now := read_or_empty(file)) and now != held:
+            return None
         held = now
-    return False
+    return held
 
 
 @contextlib.contextmanager
@@ -78,21 +76,18 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
     file, me, stop = folder / _LOCK, uuid.uuid4().hex, threading.Event()
 
     def check() -> None:
-        if not _read(file).startswith(me):
+        if not read_or_empty(file).startswith(me):
             raise LockLost(f"Another driver took over the sweep {folder}, so this one stops.")
 
     def renew() -> None:
-        while not stop.wait(_BEAT):
+        while not stop.wait(_RENEWAL):
             with contextlib.suppress(OSError, CCRError):
-                if not _read(file).startswith(me):
+                if not (held := read_or_empty(file)).startswith(me):
                     return
-                file.write_text(f"{me} {time.monotonic()}")
+                replace_if(file, held, f"{me} {time.monotonic()}")
 
-    if _is_renewed(file, _SILENCE):
-        raise _refusal(folder)
-    file.write_text(me)
-    time.sleep(_BEAT / 4)  # Of two drivers that start together, the later write wins.
-    if _read(file) != me:
+    abandoned = _abandoned_text(file, _EXPIRY)
+    if abandoned is None or not replace_if(file, abandoned, me):
         raise _refusal(folder)
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
@@ -100,7 +95,7 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
         yield check
     finally:
         stop.set()
-        renewer.join(_BEAT)
+        renewer.join(_RENEWAL)
         with contextlib.suppress(OSError, CCRError):
             check()
             file.remove()

@@ -9,7 +9,7 @@ import re
 # path of the web or of an object store may itself have an "@" after a port.
 _PASSWORD = re.compile(r"(?<=://)[^\s/:]*:(?!\d+(?:[/?\s]|$))[^\s\"]*@")
 _DATABASE_LOGIN = re.compile(r"(\b(?:postgres|mysql|mariadb|mssql|oracle)[\w+]*://)[^\s\"]*@")
-_USER = re.compile(r"(?<=://)[^\s/:@\"']+@")
+_USER = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)[^\s/:@\"']+@")  # Azure's is a container.
 _QUERY = re.compile(
     r"([?&][\w.-]*(?:password|passwd|pwd|secret|token|signature|sig|credential|key|key_?id)=)"
     r"[^\s&\"']+",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import io
+import re
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,13 +15,24 @@ from ccr_ray.io.redaction import redact
 if TYPE_CHECKING:
     from pyarrow import NativeFile
 
+    from ccr_ray.io.s3 import S3Object
+
 Answer = TypeVar("Answer")
 
 _PAUSES = (1.0, 4.0)  # seconds before each further attempt, on top of Arrow's own quick retries
+# How S3, Google and Azure say that an object is forbidden or archived. Arrow passes on only text.
+_REFUSED = re.compile(
+    r"ACCESS_DENIED|status 403|PERMISSION_DENIED|Permission denied|AuthorizationPermissionMismatch"
+    r"|AccessDenied|INVALID_OBJECT_STATE|InvalidObjectState|BlobArchived"
+)
 
 
 class StoreUnavailable(CCRError):
     """Not an OSError, which readers of zip, tar, gzip and Parquet take for a damaged file."""
+
+
+class ObjectRefused(PermissionError):
+    """One object is forbidden or archived, in a store that answers otherwise."""
 
 
 def with_retries(doing: str, request: Callable[[], Answer]) -> Answer:
@@ -29,7 +41,7 @@ def with_retries(doing: str, request: Callable[[], Answer]) -> Answer:
     while True:
         try:
             return request()
-        except FileNotFoundError:
+        except (FileNotFoundError, ObjectRefused):
             raise
         except OSError as error:
             if not pauses:
@@ -40,12 +52,42 @@ def with_retries(doing: str, request: Callable[[], Answer]) -> Answer:
             time.sleep(pauses.pop(0))
 
 
-class RemoteFile(io.RawIOBase):
-    """A seekable file. A missing one raises FileNotFoundError, as it would on a disk."""
+def ask_about(name: str, request: Callable[[], Answer], probe: Callable[[], object]) -> Answer:
+    """`with_retries` for a read of one object. `probe` asks about its folder.
 
-    def __init__(self, name: str, opener: Callable[[], NativeFile]) -> None:
-        self._doing = f"read {name}"
-        self._file = with_retries(self._doing, opener)
+    Wrong or expired credentials are refused in the same words as a forbidden object, but they
+    fail the probe too, and so count as an outage.
+    """
+
+    def attempt() -> Answer:
+        try:
+            return request()
+        except OSError as error:
+            if not _REFUSED.search(str(error)):
+                raise
+        probe()
+        try:
+            return request()  # The credentials may have been renewed in between.
+        except OSError as error:
+            if not _REFUSED.search(str(error)):
+                raise
+            raise ObjectRefused(errno.EACCES, "it is forbidden or archived", name) from None
+
+    return with_retries(f"read {name}", attempt)
+
+
+class RemoteFile(io.RawIOBase):
+    """A seekable file. It raises FileNotFoundError and PermissionError as one on a disk would."""
+
+    def __init__(
+        self,
+        name: str,
+        opener: Callable[[], NativeFile],
+        probe: Callable[[], object],
+        s3: S3Object | None,
+    ) -> None:
+        self._name, self._probe, self._s3 = name, probe, s3
+        self._file = ask_about(name, opener, probe)
         self._size: int = self._file.size()
         self._position = 0
 
@@ -70,10 +112,17 @@ class RemoteFile(io.RawIOBase):
         wanted = left if size is None or size < 0 else min(size, left)
         if wanted <= 0:
             return b""
-        content: bytes = with_retries(
-            self._doing, lambda: self._file.read_at(wanted, self._position)
-        )
+        content = ask_about(self._name, lambda: self._fetch(wanted), self._probe)
         self._position += len(content)
+        return content
+
+    def _fetch(self, length: int) -> bytes:
+        try:
+            content: bytes = self._file.read_at(length, self._position)
+        except OSError as error:
+            if self._s3 and "Failed to flush response stream" in str(error):
+                return self._s3.read_at(length, self._position)
+            raise
         return content
 
     def readall(self) -> bytes:

@@ -7,6 +7,7 @@ import functools
 import os
 import posixpath
 import re
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,8 @@ from urllib.parse import quote, unquote
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.io.redaction import redact
-from ccr_ray.io.remote_file import RemoteFile, with_retries
+from ccr_ray.io.remote_file import RemoteFile, ask_about, with_retries
+from ccr_ray.io.s3 import S3Object
 
 if TYPE_CHECKING:
     import pyarrow.fs
@@ -27,6 +29,8 @@ _URI = re.compile(
     re.DOTALL,
 )
 _ARROW_SCHEMES = {"s3", "gs", "gcs", "hdfs", "abfs", "abfss"}
+_GCS_SECONDS_BETWEEN_WRITES = 1.0  # Google refuses a faster rate to any one object.
+_gcs_written_at: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,10 @@ class Location:
         scheme = uri["scheme"].lower()
         if scheme == "file":
             return cls(os.path.abspath(unquote(text[len("file://") :].removeprefix("localhost"))))
-        return cls(uri["path"].rstrip("/"), scheme, uri["user"] or "", uri["query"] or "")
+        path, user = uri["path"].rstrip("/"), uri["user"] or ""
+        if scheme.startswith("abfs") and user and ":" not in user:
+            path, user = f"{user}@{path}", ""  # CONTAINER@ACCOUNT is a place, and no login.
+        return cls(path, scheme, user, uri["query"] or "")
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.path}" if self.scheme else self.path
@@ -82,8 +89,26 @@ class Location:
 
     @property
     def filesystem(self) -> pyarrow.fs.FileSystem:
-        """The Arrow filesystem on which `path` names this location."""
-        return _filesystem(self.scheme, self.user, self.path.partition("/")[0], self.query)
+        """The Arrow filesystem on which `arrow_path` names this location."""
+        return _filesystem(self.scheme, self.user, self.path.partition("/")[0], self.query)[0]
+
+    @property
+    def arrow_path(self) -> str:
+        """As `path`, but for Azure and HDFS, whose URIs begin with a host."""
+        if self.local:
+            return self.path
+        host, _, rest = self.path.partition("/")
+        if self.scheme == "hdfs":
+            return f"/{rest}"
+        return f"{_filesystem(self.scheme, self.user, host, self.query)[1]}/{rest}".strip("/")
+
+    @property
+    def on_s3(self) -> S3Object | None:
+        if self.scheme != "s3":
+            return None
+        bucket, _, key = self.path.partition("/")
+        region = with_retries(f"read {self}", lambda: self.filesystem.region)
+        return S3Object(bucket, key, region, self.user, self.query)
 
     def exists(self) -> bool:
         return os.path.exists(self.path) if self.local else self._kind() != "NotFound"
@@ -112,20 +137,35 @@ class Location:
 
     def info(self) -> pyarrow.fs.FileInfo:
         """What the store says of this location."""
-        return with_retries(f"read {self}", lambda: self.filesystem.get_file_info(self.path))
+        return ask_about(str(self), self._look, self.parent._look)
 
     def infos(self, recursive: bool = False) -> list[pyarrow.fs.FileInfo]:
-        """What the store says of each thing in this folder."""
-        from pyarrow.fs import FileSelector
+        """What the store says of each thing in this folder. Their paths begin with `path`."""
+        from pyarrow.fs import FileInfo, FileSelector
 
-        selector = FileSelector(self.path, allow_not_found=True, recursive=recursive)
-        return list(with_retries(f"list {self}", lambda: self.filesystem.get_file_info(selector)))
+        def request() -> list[FileInfo]:
+            selector = FileSelector(self.arrow_path, allow_not_found=True, recursive=recursive)
+            return list(self.filesystem.get_file_info(selector))
+
+        found, base = with_retries(f"list {self}", request), self.arrow_path
+        if base == self.path:
+            return found
+        paths = (f"{self.path}/{info.path.removeprefix(base).lstrip('/')}" for info in found)
+        return [
+            FileInfo(path, info.type, mtime_ns=info.mtime_ns, size=info.size)
+            for path, info in zip(paths, found, strict=True)
+        ]
 
     def open(self) -> BinaryIO:
         """The file, seekable, for reading."""
         if self.local:
             return open(self.path, "rb")
-        file = RemoteFile(str(self), lambda: self.filesystem.open_input_file(self.path))
+        file = RemoteFile(
+            str(self),
+            lambda: self.filesystem.open_input_file(self.arrow_path),
+            self.parent._look,
+            self.on_s3,
+        )
         return cast(BinaryIO, file)
 
     def read_bytes(self) -> bytes:
@@ -177,13 +217,21 @@ class Location:
 
     def _delete(self) -> None:
         if self.is_dir():
-            self.filesystem.delete_dir(self.path)
+            self.filesystem.delete_dir(self.arrow_path)
         elif self.exists():
-            self.filesystem.delete_file(self.path)
+            self.filesystem.delete_file(self.arrow_path)
 
     def _upload(self, content: bytes) -> None:
-        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+        on_gcs = self.scheme in ("gs", "gcs")
+        if on_gcs and (last := _gcs_written_at.get(self.path)):
+            time.sleep(max(0.0, last + _GCS_SECONDS_BETWEEN_WRITES - time.monotonic()))
+        with self.filesystem.open_output_stream(self.arrow_path, compression=None) as stream:
             stream.write(content)
+        if on_gcs:
+            _gcs_written_at[self.path] = time.monotonic()
+
+    def _look(self) -> pyarrow.fs.FileInfo:
+        return self.filesystem.get_file_info(self.arrow_path)
 
     def _kind(self) -> str:
         kind: str = self.info().type.name
@@ -194,24 +242,38 @@ Where: TypeAlias = str | os.PathLike[str] | Location
 
 
 @functools.cache
-def _filesystem(scheme: str, user: str, bucket: str, query: str) -> pyarrow.fs.FileSystem:
+def _filesystem(
+    scheme: str, user: str, bucket: str, query: str
+) -> tuple[pyarrow.fs.FileSystem, str]:
+    """The filesystem, and what `bucket` is called on it."""
     import pyarrow.fs
 
     if not scheme:
-        return pyarrow.fs.LocalFileSystem()
+        return pyarrow.fs.LocalFileSystem(), ""
     if scheme not in _ARROW_SCHEMES:
         raise InputError(
             f"{scheme}:// locations are not supported. Use a local path, or one of "
             f"{', '.join(f'{name}://' for name in sorted(_ARROW_SCHEMES))}."
         )
-    login = quote(unquote(user), safe=":") + "@" if user else ""
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    if scheme == "s3" and region and "region=" not in query:
-        # Without a region, Arrow asks AWS where the bucket is.
-        query = f"{query}&region={region}".lstrip("&")
     try:
-        return pyarrow.fs.FileSystem.from_uri(f"{scheme}://{login}{bucket}?{query}".rstrip("?"))[0]
+        filesystem, root = pyarrow.fs.FileSystem.from_uri(arrow_uri(scheme, user, bucket, query))
     except (OSError, ValueError) as error:
         if scheme == "s3" and isinstance(error, OSError) and "not found" not in str(error):
             raise  # Asking where the bucket is failed, as any request may.
         raise InputError(f"Cannot open {scheme}://{bucket}: {redact(str(error))}") from None
+    return filesystem, root
+
+
+def arrow_uri(scheme: str, user: str, bucket: str, query: str) -> str:
+    """With no region in it, Arrow asks AWS where the bucket is.
+
+    AWS_REGION says where the caller is, and a bucket may be elsewhere. It stands for the bucket's
+    only on a server that is not AWS.
+    """
+    login = quote(unquote(user), safe=":") + "@" if user else ""
+    if scheme == "s3" and "region=" not in query:
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        if endpoint or "endpoint_override=" in query:
+            region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+            query = f"{query}&region={region or 'us-east-1'}".lstrip("&")
+    return f"{scheme}://{login}{bucket}?{query}".rstrip("?")

@@ -116,6 +116,26 @@ def test_a_missing_object_is_still_a_rejected_image(store):
         ImageReader(Location.of(store.uri("data"))).stored({"path": "gone.png"})
 
 
+@pytest.mark.parametrize("pixels", [b"tiny", bytes(5000)], ids=["shorter than the error", "longer"])
+@pytest.mark.parametrize("kind", ["forbidden", "archived"])
+def test_one_refused_object_is_a_rejected_image_but_refused_credentials_are_an_outage(
+    store, tmp_path, kind, pixels
+):
+    (tmp_path / "data").mkdir()
+    for name in ("cold.png", "fine.png"):
+        (tmp_path / "data" / name).write_bytes(pixels)
+    getattr(store, kind).add("data/cold.png")
+    folder = Location.of(store.uri("data"))
+    with pytest.raises(PermissionError, match=r"s3://bucket/data/cold\.png"):
+        (folder / "cold.png").read_bytes()
+    with pytest.raises(RejectedImage, match="forbidden or archived"):
+        ImageReader(folder).stored({"path": "cold.png"})
+    assert (folder / "fine.png").read_bytes() == pixels
+    store.expired = True
+    with pytest.raises(StoreUnavailable):
+        (folder / "fine.png").read_bytes()
+
+
 @pytest.mark.slow
 def test_embedding_stops_at_an_outage_and_then_goes_on(store, tmp_path, tiny_clip, ray_instance):
     layouts.class_folders(tmp_path / "data")
