@@ -23,8 +23,10 @@ _PAUSES = (1.0, 4.0)  # seconds before each further attempt, on top of Arrow's o
 # How S3, Google and Azure say that an object is forbidden or archived. Arrow passes on only text.
 _REFUSED = re.compile(
     r"ACCESS_DENIED|status 403|PERMISSION_DENIED|Permission denied|AuthorizationPermissionMismatch"
-    r"|AccessDenied|INVALID_OBJECT_STATE|InvalidObjectState|BlobArchived"
+    r"|AccessDenied|InvalidObjectState|BlobArchived"
 )
+# Arrow has no name for some of S3's errors, and loses any that is longer than the bytes asked for.
+_NO_CAUSE = re.compile(r"AWS Error \[code \d+\]|Failed to flush response stream")
 
 
 class StoreUnavailable(CCRError):
@@ -120,7 +122,7 @@ class RemoteFile(io.RawIOBase):
         try:
             content: bytes = self._file.read_at(length, self._position)
         except OSError as error:
-            if self._s3 and "Failed to flush response stream" in str(error):
+            if self._s3 and _NO_CAUSE.search(str(error)):
                 return self._s3.read_at(length, self._position)
             raise
         return content

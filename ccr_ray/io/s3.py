@@ -39,7 +39,7 @@ class S3Object:
         return True
 
     def read_at(self, length: int, position: int) -> bytes:
-        """Arrow loses an error's cause when the error is longer than the bytes asked for."""
+        """For a read that failed in Arrow with no cause given."""
         with self._connected() as client:
             span = f"bytes={position}-{position + length - 1}"
             return bytes(

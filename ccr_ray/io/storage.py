@@ -100,7 +100,8 @@ class Location:
         host, _, rest = self.path.partition("/")
         if self.scheme == "hdfs":
             return f"/{rest}"
-        return f"{_filesystem(self.scheme, self.user, host, self.query)[1]}/{rest}".strip("/")
+        root = _filesystem(self.scheme, self.user, host, self.query)[1]
+        return f"{root.rstrip('/')}/{rest}".strip("/")
 
     @property
     def on_s3(self) -> S3Object | None:
