@@ -34,7 +34,10 @@ def embed(
 
 def fetch_encoder(
     spec: Annotated[
-        str, Argument(metavar="SPEC", help="An open_clip MODEL:TAG, hf-hub:REPO or lite.")
+        str,
+        Argument(
+            metavar="SPEC", help="siglip, hf:REPO, an open_clip MODEL:TAG, hf-hub:REPO or lite."
+        ),
     ],
     as_json: flags.Json = False,
 ) -> None:

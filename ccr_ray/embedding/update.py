@@ -89,7 +89,7 @@ def update_store(
             if len(missing):
                 log.info("Embedding %s with %s.", counted(len(missing), "image"), encoder.id.spec)
                 with (
-                    progress("Embedding", len(missing)) as advance,
+                    progress("Embedding", len(missing), unit="images") as advance,
                     closing(embed(missing)) as batches,
                 ):
                     for batch in batches:

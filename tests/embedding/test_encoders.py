@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DEFAULT_ENCODER
 from ccr_ray.embedding.encoders.lite import TEXT_MODEL, joining_map, lite_folder
-from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.encoders.load import DEFAULT_REPO, load_encoder
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from tests.embedding.pictures import assert_same_vectors, picture, plain_open_clip
 from tests.processes import output_of
@@ -131,7 +132,13 @@ def test_weights_that_cannot_be_had_say_how_to_get_them(tmp_path):
     empty = dict.fromkeys(("HF_HOME", "HF_HUB_CACHE", "HF_ASSETS_CACHE"), str(tmp_path))
     clip, lite = output_of(program, HF_HUB_OFFLINE="1", **empty).splitlines()
     assert "`ccr fetch-encoder ViT-B-16-quickgelu:openai`" in clip
+    assert "--encoder siglip" in clip
     assert "`ccr fetch-encoder lite`" in lite
+
+
+def test_the_default_encoder_is_looked_for_where_open_clip_looks():
+    trained = open_clip.get_pretrained_cfg(*DEFAULT_ENCODER.split(":"))
+    assert trained["hf_hub"] == f"{DEFAULT_REPO}/"
 
 
 def test_the_joining_map_is_the_ridge_regression_of_classifier_rows_on_texts():

@@ -6,6 +6,7 @@ import copy
 import hashlib
 import json
 import logging
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -18,13 +19,15 @@ from torch import Tensor, nn
 
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.core.progress import progress
+from ccr_ray.embedding.encoders.phrase_cache import EmbeddedPhrase, read_phrases, save_phrases
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
 
 # Images in one forward pass. A CPU is fastest while the activations fit its cache.
 _CPU_BATCH, _GPU_BATCH = 16, 256
-_TEXT_BATCH = 128
+_TEXT_BATCH = 16
+_SECONDS_BETWEEN_SAVES = 10.0
 
 
 class ImageTower(nn.Module):
@@ -89,23 +92,43 @@ class Encoder:
             return np.empty((0, self.dim), np.float32)
         return self.image_tower.encode(np.stack([self.preprocessing.pixels(i) for i in images]))
 
-    @torch.inference_mode()
     def encode_texts(self, phrases: Sequence[str]) -> NDArray[np.float32]:
-        """phrases x dim, unit rows. Warns of phrases whose end the encoder never sees."""
-        if cut := [phrase for phrase in phrases if self.text_tower.too_long(phrase)]:
+        """phrases x dim, unit rows. Warns of phrases whose end the encoder never sees.
+
+        Embeddings are cached on disk, so only new phrases take time.
+        """
+        distinct = dict.fromkeys(phrases)
+        known = read_phrases(str(self.id.fingerprint), distinct)
+        known |= self._embed_phrases([phrase for phrase in distinct if phrase not in known])
+        if cut := [phrase for phrase in distinct if known[phrase].cut]:
             log.warning(
                 "The tokenizer of %s cuts the end off %d of the phrases. Shorten them: %s",
                 self.id.spec,
                 len(cut),
                 ", ".join(f"{phrase[:60]!r}..." for phrase in cut[:5]),
             )
-        vectors = np.empty((len(phrases), self.dim), np.float32)
-        with progress("Embedding phrases", len(phrases)) as advance:
+        vectors = [known[phrase].vector for phrase in phrases]
+        return np.array(vectors, np.float32).reshape(len(phrases), self.dim)
+
+    @torch.inference_mode()
+    def _embed_phrases(self, phrases: list[str]) -> dict[str, EmbeddedPhrase]:
+        """Saves as it goes, so that an interrupted run loses seconds at most."""
+        embedded: dict[str, EmbeddedPhrase] = {}
+        unsaved: dict[str, EmbeddedPhrase] = {}
+        saved_at = time.monotonic()
+        with progress("Embedding phrases", len(phrases), unit="phrases") as advance:
             for at in range(0, len(phrases), _TEXT_BATCH):
-                batch = self.text_tower.encode(list(phrases[at : at + _TEXT_BATCH]))
-                vectors[at : at + len(batch)] = nn.functional.normalize(batch).cpu().numpy()
+                batch = phrases[at : at + _TEXT_BATCH]
+                vectors = nn.functional.normalize(self.text_tower.encode(batch)).numpy()
+                rows = map(EmbeddedPhrase, vectors, map(self.text_tower.too_long, batch))
+                unsaved.update(zip(batch, rows, strict=True))
+                last = at + len(batch) == len(phrases)
+                if last or time.monotonic() - saved_at >= _SECONDS_BETWEEN_SAVES:
+                    save_phrases(str(self.id.fingerprint), unsaved)
+                    embedded |= unsaved
+                    unsaved, saved_at = {}, time.monotonic()
                 advance(len(batch))
-        return vectors
+        return embedded
 
 
 def fingerprint(settings: Mapping[str, Any], weights: Mapping[str, Tensor]) -> str:

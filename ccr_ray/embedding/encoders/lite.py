@@ -40,13 +40,13 @@ def lite_folder() -> Path:
     return Path(hub.HF_ASSETS_CACHE, "ccr-ray", f"lite-{_RECIPE}")
 
 
-def load_lite() -> Encoder:
+def load_lite(spec: str = LITE) -> Encoder:
     folder = lite_folder()
     if not all((folder / name).is_file() for name in (_IMAGE_FILE, *_TEXT_FILES)):
         _build(folder)
     try:
         with safetensors.safe_open(folder / _IMAGE_FILE, "pt") as file:
-            identity = EncoderId(LITE, file.metadata()["fingerprint"])
+            identity = EncoderId(spec, file.metadata()["fingerprint"])
             weights = file.get_tensors()
     except safetensors.SafetensorError as error:
         raise InputError(

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-import torch
+from typing import TYPE_CHECKING
 
-from ccr_ray.embedding.encoders.encoder import Encoder
-from ccr_ray.embedding.encoders.specs import LITE, canonical
-from ccr_ray.method.devices import best_device
+from ccr_ray.core.options import DEFAULT_ENCODER
+from ccr_ray.embedding.encoders import hub
+from ccr_ray.embedding.encoders.specs import LITE, TRANSFORMERS, canonical
+
+if TYPE_CHECKING:
+    import torch
+
+    from ccr_ray.embedding.encoders.encoder import Encoder
+
+DEFAULT_REPO = "timm/vit_base_patch16_clip_224.openai"  # where open_clip finds DEFAULT_ENCODER
 
 
 def load_encoder(spec: str, device: str | torch.device | None = None) -> Encoder:
@@ -15,13 +22,16 @@ def load_encoder(spec: str, device: str | torch.device | None = None) -> Encoder
     Images are encoded on `device`, by default CUDA where there is one, and phrases on the CPU.
     """
     spec = canonical(spec)
+    if spec == DEFAULT_ENCODER:  # Asked before the imports below, which take seconds.
+        hub.check_available(spec, DEFAULT_REPO, hub.OPEN_CLIP_WEIGHTS)
     if spec == LITE:
-        from ccr_ray.embedding.encoders.lite import load_lite
-
-        encoder = load_lite()
+        from ccr_ray.embedding.encoders.lite import load_lite as load
+    elif spec.startswith(TRANSFORMERS):
+        from ccr_ray.embedding.encoders.transformers_models import load_transformers_model as load
     else:
-        from ccr_ray.embedding.encoders.open_clip_models import load_clip
+        from ccr_ray.embedding.encoders.open_clip_models import load_clip as load
+    from ccr_ray.method.devices import best_device
 
-        encoder = load_clip(spec)
+    encoder = load(spec)
     encoder.image_tower.to(device or best_device())
     return encoder

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.core.problem import EncoderId
+from ccr_ray.embedding.encoders import hub
 from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower, fingerprint
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.encoders.specs import HUB, LOCAL
@@ -32,7 +33,7 @@ def load_clip(spec: str) -> Encoder:
         tokenizer = open_clip.get_tokenizer(name)
         architecture = _architecture(name)
     except Exception as error:  # open_clip, the hub and safetensors each have their own types.
-        raise InputError(_how_to_get(spec, error)) from None
+        raise _unloadable(spec, error) from None
     if not hasattr(model, "visual") or open_clip.get_model_traits(model).requires_naflex_data:
         raise InputError(
             f"{spec} does not take images of one fixed size. Choose another encoder, such as a ViT."
@@ -76,14 +77,17 @@ class _ImageSide(nn.Module):
 
 
 def _name_and_tag(spec: str) -> tuple[str, str | None]:
+    if spec.startswith(HUB):
+        hub.check_available(spec, spec.removeprefix(HUB), [_CONFIG])
     if spec.startswith((LOCAL, HUB)):
         return spec, None
     name, _, tag = spec.partition(":")
     config = open_clip.get_model_config(name)
     if config is None:
+        known = [*open_clip.list_models(), "siglip", "lite"]
         raise InputError(
-            f"There is no encoder {name!r}. {suggest(name, [*open_clip.list_models(), 'lite'])} "
-            "An encoder is an open_clip MODEL:TAG, hf-hub:REPO, local-dir:PATH or lite."
+            f"There is no encoder {spec!r}. {suggest(name, known)} An encoder is siglip, hf:REPO, "
+            "hf:FOLDER, an open_clip MODEL:TAG, hf-hub:REPO, local-dir:PATH or lite."
         )
     if Path(tag).is_file():
         return name, tag
@@ -97,6 +101,9 @@ def _name_and_tag(spec: str) -> tuple[str, str | None]:
             f"The {tag} weights were trained with QuickGELU, and {name} would compute something "
             f"else from them. Use {name}-quickgelu:{tag}."
         )
+    repo, _, file = trained.get("hf_hub", "").rpartition("/")
+    if repo and not file:
+        hub.check_available(spec, repo, hub.OPEN_CLIP_WEIGHTS)
     return name, tag
 
 
@@ -129,17 +136,10 @@ def _preprocessing(config: dict[str, Any]) -> Preprocessing:
     )
 
 
-def _how_to_get(spec: str, error: Exception) -> str:
-    cause = " ".join(str(error).split())[:300].rstrip(".")
-    folder = f"{_CONFIG} and open_clip_model.safetensors"
-    if spec.startswith(LOCAL):
-        return (
-            f"Cannot load the encoder {spec}: {cause}. The folder must hold {folder}. If it has "
-            "moved, pass --encoder local-dir:PATH."
-        )
-    return (
-        f"Cannot get the weights of {spec}: {cause}. Run `ccr fetch-encoder {spec}` on a machine "
-        "that reaches Hugging Face and copy its cache (HF_HOME) here, or pass --encoder "
-        f"local-dir:PATH for a folder with {folder}. --encoder lite is a small stand-in that is "
-        "not CLIP."
+def _unloadable(spec: str, error: Exception) -> InputError:
+    if not spec.startswith(LOCAL):
+        return hub.unavailable(spec, error)
+    return InputError(
+        f"Cannot load the encoder {spec}: {hub.one_line(error)}. The folder must hold {_CONFIG} "
+        "and open_clip_model.safetensors. If it has moved, pass --encoder local-dir:PATH."
     )

@@ -19,7 +19,7 @@ class Preprocessing:
     width: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    interpolation: str = "bicubic"  # or bilinear
+    interpolation: str = "bicubic"  # one of Pillow's filters
     resize_mode: str = "shortest"  # crops; `longest` pads, and `squash` distorts
     fill_color: int = 0
 
@@ -27,26 +27,36 @@ class Preprocessing:
         """height x width x 3."""
         if image.mode != "RGB":
             image = image.convert("RGB")
-        bilinear = self.interpolation == "bilinear"
-        resample = Image.Resampling.BILINEAR if bilinear else Image.Resampling.BICUBIC
+        resample = getattr(Image.Resampling, self.interpolation.upper(), Image.Resampling.BICUBIC)
         width, height = self._scaled(*image.size)
+        left, top = self._corner(width, height)
         if self.resize_mode == "longest":
-            left, top = (self.width - width) // 2, (self.height - height) // 2
-            border = (left, top, self.width - width - left, self.height - height - top)
+            border = (-left, -top, self.width - width + left, self.height - height + top)
             within = image.resize((width, height), resample)
             return np.asarray(ImageOps.expand(within, border, (self.fill_color,) * 3))
-        left, top = round((width - self.width) / 2), round((height - self.height) / 2)
         if width * height <= _WIDEST * self.width * self.height:
             scaled = np.asarray(image.resize((width, height), resample))
             return scaled[top : top + self.height, left : left + self.width]
         # A thin strip would scale to gigabytes, so only the part that the crop keeps is resampled.
-        box = (
-            left * image.width / width,
-            top * image.height / height,
-            (left + self.width) * image.width / width,
-            (top + self.height) * image.height / height,
-        )
+        box = self.window(*image.size)
         return np.asarray(image.resize((self.width, self.height), resample, box))
+
+    def window(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom of what the encoder sees, in an image's own pixels."""
+        scaled_width, scaled_height = self._scaled(width, height)
+        left, top = self._corner(scaled_width, scaled_height)
+        return (
+            left * width / scaled_width,
+            top * height / scaled_height,
+            (left + self.width) * width / scaled_width,
+            (top + self.height) * height / scaled_height,
+        )
+
+    def _corner(self, width: int, height: int) -> tuple[int, int]:
+        """Where the encoder's input begins in the scaled image. Negative where that is padded."""
+        if self.resize_mode == "longest":
+            return -((self.width - width) // 2), -((self.height - height) // 2)
+        return round((width - self.width) / 2), round((height - self.height) / 2)
 
     def _scaled(self, width: int, height: int) -> tuple[int, int]:
         if self.resize_mode == "squash":
@@ -58,3 +68,19 @@ class Preprocessing:
         pick = max if self.resize_mode == "longest" else min
         ratio = pick(width / self.width, height / self.height)
         return max(1, round(width / ratio)), max(1, round(height / ratio))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformersPreprocessing(Preprocessing):
+    """A `transformers` image processor, which may resize to more than it crops."""
+
+    resized: tuple[int, int]  # width and height, or twice the shortest side
+
+    def _corner(self, width: int, height: int) -> tuple[int, int]:
+        return (width - self.width) // 2, (height - self.height) // 2
+
+    def _scaled(self, width: int, height: int) -> tuple[int, int]:
+        if self.resize_mode == "squash":
+            return self.resized
+        short = min(width, height)
+        return self.resized[0] * width // short, self.resized[1] * height // short

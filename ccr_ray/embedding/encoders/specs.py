@@ -10,11 +10,19 @@ from ccr_ray.core.problem import EncoderId
 LITE = "lite"
 LOCAL = "local-dir:"
 HUB = "hf-hub:"
+TRANSFORMERS = "hf:"
+SIGLIP = "hf:google/siglip-base-patch16-224"
 
 
 def canonical(spec: str) -> str:
     """`spec` as it is recorded: the same from any working directory."""
     spec = spec.strip()
+    if spec == "siglip":
+        return SIGLIP
+    if spec.startswith(TRANSFORMERS):
+        name = os.path.expanduser(spec.removeprefix(TRANSFORMERS))
+        is_folder = os.path.isdir(name) or name.startswith((".", os.sep))
+        return TRANSFORMERS + (os.path.abspath(name) if is_folder else name)
     if spec.startswith(LOCAL):
         return LOCAL + os.path.abspath(os.path.expanduser(spec.removeprefix(LOCAL)))
     if spec == LITE or spec.startswith(HUB):
@@ -31,10 +39,8 @@ def differ(one: EncoderId, other: EncoderId) -> bool:
         return one.fingerprint != other.fingerprint
     if one.spec and other.spec:
         # Files name OpenAI's models with and without the suffix that open_clip needs.
-        return (
-            len({canonical(spec).replace("-quickgelu:", ":") for spec in (one.spec, other.spec)})
-            > 1
-        )
+        names = {canonical(spec).replace("-quickgelu:", ":") for spec in (one.spec, other.spec)}
+        return len(names) > 1
     return False
 
 

@@ -1,0 +1,268 @@
+"""CLIP and SigLIP models in the `transformers` format, from a repository or a folder."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import functools
+import hashlib
+import json
+import logging
+import pickle
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import safetensors.torch
+import torch
+from PIL.Image import Resampling
+from torch import Tensor
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.home import ccr_home
+from ccr_ray.core.problem import EncoderId
+from ccr_ray.embedding.encoders import hub, networks
+from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower, fingerprint
+from ccr_ray.embedding.encoders.preprocessing import TransformersPreprocessing
+from ccr_ray.embedding.encoders.specs import TRANSFORMERS
+from ccr_ray.io.storage import Location
+
+log = logging.getLogger(__name__)
+
+_CONFIG = "config.json"
+_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
+_VOCABULARIES = ("tokenizer.json", "spiece.model", "tokenizer.model", "vocab.json")
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
+
+# A saved config leaves out whatever equals its class's default in `transformers`.
+_CLIP = {"num_attention_heads": 12, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
+_SIGLIP = {"num_attention_heads": 12, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6}
+_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
+    "clip": {
+        "vision": _CLIP,
+        "text": _CLIP | {"num_attention_heads": 8},
+        "processor": {
+            "size": 224,
+            "do_center_crop": True,
+            "image_mean": (0.48145466, 0.4578275, 0.40821073),
+            "image_std": (0.26862954, 0.26130258, 0.27577711),
+        },
+    },
+    "siglip": {
+        "vision": _SIGLIP,
+        "text": _SIGLIP,
+        "processor": {"size": {"height": 224, "width": 224}, "image_mean": 0.5, "image_std": 0.5},
+    },
+}
+
+
+def load_transformers_model(spec: str) -> Encoder:
+    name = spec.removeprefix(TRANSFORMERS)
+    folder = Path(name) if Path(name).is_absolute() else _snapshot(spec, name)
+    try:
+        return _load(spec, folder)
+    except KeyError as error:
+        cause = f"it lacks {error}"
+    except (
+        OSError,
+        ValueError,
+        RuntimeError,
+        pickle.UnpicklingError,
+        safetensors.SafetensorError,
+    ) as error:
+        cause = hub.one_line(error)
+    raise InputError(
+        f"Cannot load the encoder {spec}: {cause}. {folder} must hold what `save_pretrained` "
+        "writes for the model and for its processor. If it has moved, pass --encoder hf:FOLDER."
+    )
+
+
+def _load(spec: str, folder: Path) -> Encoder:
+    config = _read_config(spec, folder / _CONFIG)
+    family = config["model_type"]
+    vision, text = (_architecture(config, tower) for tower in ("vision", "text"))
+    preprocessing = _preprocessing(folder, family)
+    files = _weight_files(folder)
+    if not files:
+        raise KeyError("model.safetensors")
+    if not any((folder / name).is_file() for name in _VOCABULARIES):
+        raise KeyError(_VOCABULARIES[0])
+    weights = {name: tensor.float() for file in files for name, tensor in _read(file).items()}
+    clip = family == "clip"
+    image_network = (networks.ClipImage if clip else networks.SiglipImage)(weights, vision)
+    text_network = (networks.ClipText if clip else networks.SiglipText)(weights, text)
+    size = image_network.patch_size
+    patches = (preprocessing.height // size) * (preprocessing.width // size)
+    if patches + clip != len(image_network.positions):
+        raise ValueError("its processor makes images of another size than its model takes")
+    settings = {
+        "architecture": {"vision": asdict(vision), "text": asdict(text)},
+        "preprocessing": asdict(preprocessing),
+    }
+    return Encoder(
+        EncoderId(spec, _remembered_fingerprint(settings, weights, files)),
+        len(text_network.projection.weight),
+        preprocessing,
+        ImageTower(image_network, preprocessing),
+        _Text(folder, text_network),
+    )
+
+
+@dataclass(frozen=True)
+class _Text:
+    folder: Path
+    network: networks.ClipText | networks.SiglipText
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        """Loads on first use: images and cached phrases do not need the slow import."""
+        from transformers import AutoTokenizer
+
+        try:
+            return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        except Exception as error:  # Each tokenizer library has its own types.
+            raise InputError(
+                f"Cannot load the tokenizer in {self.folder}: {hub.one_line(error)}."
+            ) from None
+
+    def too_long(self, phrase: str) -> bool:
+        return len(self._tokenizer(phrase, verbose=False).input_ids) > len(self.network.positions)
+
+    def encode(self, phrases: list[str]) -> Tensor:
+        clip = isinstance(self.network, networks.ClipText)
+        tokens = self._tokenizer(
+            phrases,
+            padding="longest" if clip else "max_length",
+            truncation=True,
+            max_length=len(self.network.positions),
+            return_tensors="pt",
+        )
+        if clip:
+            ends = (tokens.input_ids == self._tokenizer.eos_token_id).int().argmax(1)
+            vectors: Tensor = self.network(tokens.input_ids, ends)
+        else:
+            vectors = self.network(tokens.input_ids, tokens.get("attention_mask"))
+        return vectors
+
+
+def _snapshot(spec: str, repo: str) -> Path:
+    """The repository's folder in the cache. One that is complete costs no request."""
+    hub.check_available(spec, repo, [_CONFIG])
+    config = hub.cached(repo, [_CONFIG])
+    if config and _is_complete(config.parent):
+        return config.parent
+    try:
+        _read_config(spec, Path(huggingface_hub.hf_hub_download(repo, _CONFIG)))
+        names = huggingface_hub.list_repo_files(repo)
+        log.info("Downloading %s.", repo)
+        # The weights come last, so that a folder which has them has everything.
+        weights = next((p for p in _WEIGHTS if fnmatch.filter(names, p)), _WEIGHTS[0])
+        for patterns in (["*.json", "*.model", "merges.txt"], [weights]):
+            folder = huggingface_hub.snapshot_download(
+                repo, allow_patterns=patterns, ignore_patterns=["*/*", "model.*.*"]
+            )
+    except InputError:
+        raise
+    except Exception as error:  # The hub passes on the errors of its HTTP client.
+        raise hub.unavailable(spec, error) from None
+    return Path(folder)
+
+
+def _is_complete(folder: Path) -> bool:
+    groups = (_PROCESSORS, _VOCABULARIES)
+    small = all(any((folder / name).is_file() for name in names) for names in groups)
+    files = _weight_files(folder)
+    return small and bool(files) and all(file.is_file() for file in files)
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    for name in (pattern.replace("*", "") for pattern in _WEIGHTS):
+        if (folder / name).is_file():
+            return [folder / name]
+        if (index := folder / f"{name}.index.json").is_file():
+            shards = set(json.loads(index.read_bytes())["weight_map"].values())
+            return [folder / shard for shard in sorted(shards)]
+    return []
+
+
+def _read(file: Path) -> Mapping[str, Tensor]:
+    """Mapped into memory, so that a tower which is never run is never read."""
+    if file.suffix == ".safetensors":
+        return safetensors.torch.load_file(file)
+    weights: Mapping[str, Tensor] = torch.load(file, "cpu", weights_only=True, mmap=True)
+    return weights
+
+
+def _read_config(spec: str, file: Path) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads(file.read_bytes())
+    if config.get("model_type") not in _DEFAULTS:
+        raise InputError(
+            f"{spec} is a model of type {config.get('model_type')!r}, and hf: takes the types "
+            "'clip' and 'siglip'. For a model in open_clip's format, use hf-hub:REPO."
+        )
+    return config
+
+
+def _architecture(config: dict[str, Any], tower: str) -> networks.Architecture:
+    given = config.get(f"{tower}_config_dict") or config.get(f"{tower}_config") or {}
+    values = _DEFAULTS[config["model_type"]][tower] | given
+    if values["hidden_act"] not in networks.ACTIVATIONS:
+        raise ValueError(f"its activation {values['hidden_act']!r} is not supported")
+    return networks.Architecture(
+        layers=values.get("num_hidden_layers", 12),
+        heads=values["num_attention_heads"],
+        activation=values["hidden_act"],
+        norm_eps=values["layer_norm_eps"],
+    )
+
+
+def _preprocessing(folder: Path, family: str) -> TransformersPreprocessing:
+    alone, nested = (folder / name for name in _PROCESSORS)
+    given = json.loads(nested.read_bytes()).get("image_processor") if nested.is_file() else None
+    given = given or json.loads(alone.read_bytes())
+    config = _DEFAULTS[family]["processor"] | {k: v for k, v in given.items() if v is not None}
+    size, crop = config["size"], config.get("crop_size", 224)
+    size = {"shortest_edge": size} if isinstance(size, int) else size
+    crop = {"height": crop, "width": crop} if isinstance(crop, int) else crop
+    final = crop if config.get("do_center_crop") else size
+    resized = (size.get("shortest_edge"),) * 2 if "height" not in size else None
+    width, height = resized or (size["width"], size["height"])
+    fits = "height" in final and width >= final["width"] and height >= final["height"]
+    if not (fits and config.get("do_resize", True)):
+        raise ValueError("its processor does not bring images to one size by resizing and cropping")
+    scale = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
+
+    def channels(key: str, neutral: float) -> tuple[float, ...]:
+        value = config[key] if config.get("do_normalize", True) else neutral
+        values = value if isinstance(value, list | tuple) else [value] * 3
+        return tuple(round(one / scale, 8) for one in values)
+
+    return TransformersPreprocessing(
+        height=final["height"],
+        width=final["width"],
+        mean=channels("image_mean", 0),
+        std=channels("image_std", 1),
+        interpolation=Resampling(config.get("resample", Resampling.BICUBIC)).name.lower(),
+        resize_mode="shortest" if resized else "squash",
+        resized=(width, height),
+    )
+
+
+def _remembered_fingerprint(
+    settings: Mapping[str, Any], weights: Mapping[str, Tensor], files: list[Path]
+) -> str:
+    """Hashing the weights takes seconds, so it is done again only when their files change."""
+    stats = [(str(file.resolve()), file.stat()) for file in files]
+    state = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    key = hashlib.sha256(json.dumps([settings, state]).encode()).hexdigest()[:32]
+    note = ccr_home() / "fingerprints" / key
+    with contextlib.suppress(OSError, ValueError):
+        if len(known := bytes.fromhex(note.read_text())) == 16:
+            return known.hex()
+    # Older files hold their `position_ids`, which are no weights.
+    found = fingerprint(settings, {k: v for k, v in weights.items() if "position_ids" not in k})
+    with contextlib.suppress(OSError, InputError):
+        Location.of(note).write_text(found)
+    return found
