@@ -46,6 +46,17 @@ def restates_class(phrase: str, classes: Sequence[str]) -> str | None:
     return next((index[key] for key in _keys(phrase) if key in index), None)
 
 
+def match_class(name: str, classes: Sequence[str]) -> str | None:
+    """The class that a concept list means by `name`, whatever its case, underscores or plural.
+
+    >>> match_class("Aquarium Fishes", ["apple", "aquarium_fish"])
+    'aquarium_fish'
+    """
+    if name in classes:
+        return name
+    return restates_class(readable_class_name(name), classes) or restates_class(name, classes)
+
+
 @functools.lru_cache(maxsize=4)
 def _index(classes: tuple[str, ...]) -> dict[str, str]:
     index: dict[str, str] = {}

@@ -4,40 +4,36 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import dropwhile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data import arrays
 from ccr_ray.data.class_names import readable_class_name as readable_class_name
 from ccr_ray.data.class_names import restates_class as restates_class
 from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES, MAX_CONCEPTS, MAX_PHRASE_CHARACTERS
 from ccr_ray.data.names import counted, some
+from ccr_ray.data.phrase_lists import Phrase, text_phrases
 from ccr_ray.data.ready import read_encoder
 from ccr_ray.data.tables import TABLE_SUFFIXES, match_headers, read_table
-from ccr_ray.data.text import parse_json, read_text
-from ccr_ray.data.tokens import CLIP_TOKENS, is_cut
+from ccr_ray.data.text import parse_json, read_text, unfenced
 from ccr_ray.io.storage import Location, Where
 
 _HEADERS = {
     "concept": (
         *("concept", "concepts", "concept_name", "phrase", "phrases", "text", "attribute"),
         *("attributes", "name", "names", "description"),
-    )
+    ),
+    "class": ("class", "class_name", "classes", "label", "category"),
 }
 _OTHER_HEADERS = {"class", "classes", "label", "labels", "category", "id"}
-_COMMENT = re.compile(r"#(?:[#\s]|$)")
-# A line that introduces those below it, or the header of a saved column.
-_HEADING = re.compile(r".*:[*\s]*$|concepts?\s*$", re.IGNORECASE)
-_BULLET = re.compile(r"(?:[-*•–]|[0-9]+[.)])\s+")
+_JSON_START = re.compile(r'\s*[\[{]\s*["{]')
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\u00ad\u200e\u200f"))
-
-_Phrase = tuple[str, str]  # Where in its file it stands, and its text.
 
 
 @dataclass(frozen=True)
@@ -46,10 +42,13 @@ class ConceptList:
     vectors: NDArray[np.float32] | None = None  # concepts x dim, unit rows; from an .npz only
     encoder: str | None = None
     warnings: tuple[str, ...] = ()
+    # Each phrase's classes, as the file spells them, where the file lists phrases by class.
+    written_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-def read_concepts(where: Where) -> ConceptList:
+def read_concepts(where: Where, options: DataOptions | None = None) -> ConceptList:
     """The distinct phrases of a file, in its order."""
+    encoding = options.encoding if options else None
     file = Location.of(where)
     if file.suffix == ".npz":
         return _read_npz(file)
@@ -59,19 +58,18 @@ def read_concepts(where: Where) -> ConceptList:
             "in an .npz as `embeddings` and `names`."
         )
     if file.suffix in TABLE_SUFFIXES:
-        phrases = _table_phrases(file)
-    elif file.suffix == ".json":
-        text = read_text(file, max_bytes=MAX_CONCEPT_FILE_BYTES)
-        phrases = _json_phrases(parse_json(text, file, object_pairs_hook=tuple), file, "", 0)
-    else:
-        phrases = _text_phrases(read_text(file, max_bytes=MAX_CONCEPT_FILE_BYTES))
-    kept, warnings = _distinct(file, phrases)
-    if cut := [f"{name[:40]!r}…" for name in kept if is_cut(name)]:
-        warnings.append(
-            f"CLIP's tokenizer cuts a phrase after {CLIP_TOKENS} tokens. Too long in {file.name}: "
-            f"{some(cut)}. Shorten or split them."
-        )
-    return ConceptList(tuple(kept), warnings=tuple(warnings))
+        return _distinct(file, _table_phrases(file, encoding))[0]
+    text = read_text(file, encoding=encoding, max_bytes=MAX_CONCEPT_FILE_BYTES)
+    if file.suffix == ".json" or _JSON_START.match(unfenced(text)):
+        value = parse_json(unfenced(text), file, pairs=True)
+        return _distinct(file, _json_phrases(value, file))[0]
+    skipped: list[str] = []
+    concepts = _distinct(file, text_phrases(text, skipped))[0]
+    if not skipped:
+        return concepts
+    lines = some((repr(line[:60]) for line in skipped), 3)
+    warning = f"Left out of {file.name}, being prose around the list: {lines}."
+    return replace(concepts, warnings=(*concepts.warnings, warning))
 
 
 def drop_class_names(concepts: ConceptList, classes: Sequence[str]) -> ConceptList:
@@ -95,6 +93,7 @@ def drop_class_names(concepts: ConceptList, classes: Sequence[str]) -> ConceptLi
         None if concepts.vectors is None else concepts.vectors[keep],
         concepts.encoder,
         (*concepts.warnings, warning),
+        {name: held for name, held in concepts.written_for.items() if name not in dropped},
     )
 
 
@@ -118,55 +117,46 @@ def _read_npz(file: Location) -> ConceptList:
         names = arrays.read_strings(stored["names"])
         if blank := [row for row, name in enumerate(names) if not _clean(name)]:
             raise InputError(f"{file}: names, row {blank[0]} is empty. Name every concept.")
-        kept, warnings = _distinct(file, ((f"row {row}", n) for row, n in enumerate(names)))
-        vectors = arrays.read_unit_rows(stored["embeddings"], np.float32)[list(kept.values())]
-        return ConceptList(tuple(kept), vectors, read_encoder(stored), tuple(warnings))
+        concepts, rows = _distinct(file, (Phrase(f"row {at}", n) for at, n in enumerate(names)))
+        vectors = arrays.read_unit_rows(stored["embeddings"], np.float32)[rows]
+        return replace(concepts, vectors=vectors, encoder=read_encoder(stored))
 
 
-def _text_phrases(text: str) -> Iterator[_Phrase]:
-    def lines() -> Iterator[_Phrase]:
-        number, at = 1, 0
-        for line in re.finditer(r"\S[^\n]*", text):
-            number, at = number + text.count("\n", at, line.start()), line.start()
-            if not _COMMENT.match(line[0]):
-                yield f"line {number}", line[0]
-
-    # A chat model numbers its lists. A mark that only some lines have is part of their phrases.
-    if all(_BULLET.match(line) or _HEADING.match(line) for _, line in lines()):
-        return ((at, line[mark.end() :]) for at, line in lines() if (mark := _BULLET.match(line)))
-    # Further down a plain list, a colon proves nothing: two of the paper's phrases end in one.
-    return dropwhile(lambda phrase: _HEADING.match(phrase[1]), lines())
-
-
-def _table_phrases(file: Location) -> Iterator[_Phrase]:
+def _table_phrases(file: Location, encoding: str | None) -> Iterator[Phrase]:
     table = read_table(
         file,
         _HEADERS,
         required=["concept"],
         unnamed=_bare_list,
+        encoding=encoding,
         max_bytes=MAX_CONCEPT_FILE_BYTES,
     )
-    for line, phrase in zip(table.lines, table.columns["concept"], strict=True):
-        yield f"{table.unit} {line}", phrase.as_py()
+    classes = table.values("class") if "class" in table.columns else [""] * len(table)
+    for line, phrase, name in zip(table.lines, table.values("concept"), classes, strict=True):
+        yield Phrase(f"{table.unit} {line}", phrase, (name,) if name else ())
 
 
 def _bare_list(cells: Sequence[str]) -> list[str] | None:
     return ["concept"] if len(cells) == 1 and cells[0].lower() not in _OTHER_HEADERS else None
 
 
-def _json_phrases(value: Any, file: Location, key: str, depth: int) -> Iterator[_Phrase]:
-    """The strings of a list, or of lists by class. Objects arrive as pairs, so no key is lost."""
+def _json_phrases(
+    value: Any, file: Location, key: str = "", depth: int = 0, classes: tuple[str, ...] = ()
+) -> Iterator[Phrase]:
+    """The strings of a list, or of lists by class. Objects arrive as tuples of pairs."""
     if isinstance(value, str) and depth:
-        yield key, value.encode(errors="backslashreplace").decode()
+        yield Phrase(key, value, classes)
     elif isinstance(value, list) and depth < 4:
         for index, item in enumerate(value):
+            place, under = f"{key}[{index}]", classes
             if isinstance(item, tuple):
-                item = _phrase_of_record(item, file, f"{key}[{index}]")
-            yield from _json_phrases(item, file, f"{key}[{index}]", depth + 1)
+                item, under = _record(item, file, place, classes)
+            yield from _json_phrases(item, file, place, depth + 1, under)
     elif isinstance(value, tuple) and depth < 4:
         listed = [pair for pair in value if pair[0].strip().lower() == "concepts"]
         for name, item in listed or value:
-            yield from _json_phrases(item, file, f"{key}[{name!r}]", depth + 1)
+            under = classes if listed else (*classes, name.strip())
+            yield from _json_phrases(item, file, f"{key}[{name!r}]", depth + 1, under)
     elif value is not None or not depth:
         raise InputError(
             f"{file}{f', at {key}' if key else ''}: expected phrases in double quotes, as in "
@@ -174,40 +164,51 @@ def _json_phrases(value: Any, file: Location, key: str, depth: int) -> Iterator[
         )
 
 
-def _phrase_of_record(pairs: tuple[tuple[str, Any], ...], file: Location, key: str) -> Any:
+def _record(
+    pairs: tuple[tuple[str, Any], ...], file: Location, key: str, classes: tuple[str, ...]
+) -> tuple[Any, tuple[str, ...]]:
+    """The phrases and the classes of an object such as {"class": "cat", "concept": "fur"}."""
     found = match_headers([name for name, _ in pairs], _HEADERS)
-    if not found:
+    if "concept" not in found:
         raise InputError(f'{file}, at {key}: the object has no "concept" key. Add one.')
-    return pairs[found["concept"]][1]
+    named = pairs[found["class"]][1] if "class" in found else []
+    names = named if isinstance(named, list) else [named]
+    return pairs[found["concept"]][1], (*classes, *(str(n) for n in names if n is not None))
 
 
-def _distinct(file: Location, phrases: Iterable[_Phrase]) -> tuple[dict[str, int], list[str]]:
-    """Each distinct phrase with its index. Encoders see no difference in case or spacing."""
-    kept: dict[str, int] = {}
-    seen: set[str] = set()
-    repeated: dict[str, int] = {}
-    for index, (place, written) in enumerate(phrases):
+def _distinct(file: Location, phrases: Iterable[Phrase]) -> tuple[ConceptList, list[int]]:
+    """The distinct phrases and their indices. Encoders see no difference in case or spacing."""
+    kept: dict[str, tuple[str, int]] = {}
+    written_for: dict[str, dict[str, None]] = {}
+    repeated: list[str] = []
+    for index, (place, written, classes) in enumerate(phrases):
         if len(written) > MAX_PHRASE_CHARACTERS:
             raise InputError(
                 f"{file}, {place}: the phrase has {len(written):,} characters, and the limit is "
                 f"{MAX_PHRASE_CHARACTERS:,}. Give each concept a line of its own."
             )
-        phrase = _clean(written)
-        if phrase.lower() in seen:
-            repeated[phrase] = repeated.get(phrase, 0) + 1
-        elif phrase:
-            seen.add(phrase.lower())
-            kept[phrase] = index
+        if not (phrase := _clean(written)):
+            continue
+        first, first_index = kept.setdefault(phrase.lower(), (phrase, index))
+        held = written_for.setdefault(first, {})
+        # Classes share features, so a phrase under a further class is no mistake.
+        if first_index != index and all(name in held for name in classes):
+            repeated.append(phrase)
+        held.update(dict.fromkeys(classes))
         if len(kept) > MAX_CONCEPTS:
             raise _too_many(file)
     if not kept:
         raise InputError(
             f"{file} holds no concepts. Write one phrase a line, such as `a red beak`."
         )
-    if not repeated:
-        return kept, []
-    dropped = counted(sum(repeated.values()), "duplicate concept")
-    return kept, [f"Dropped {dropped} from {file.name}: {some(map(repr, repeated))}."]
+    dropped, examples = counted(len(repeated), "duplicate concept"), dict.fromkeys(repeated)
+    warning = f"Dropped {dropped} from {file.name}: {some(map(repr, examples))}."
+    concepts = ConceptList(
+        tuple(phrase for phrase, _ in kept.values()),
+        warnings=(warning,) if repeated else (),
+        written_for={phrase: tuple(held) for phrase, held in written_for.items() if held},
+    )
+    return concepts, [index for _, index in kept.values()]
 
 
 def _clean(phrase: str) -> str:

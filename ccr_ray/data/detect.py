@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data import listing
 from ccr_ray.data.layouts.cifar import read_cifar
 from ccr_ray.data.layouts.class_folders import read_folders
@@ -37,7 +38,7 @@ _RESULT_MARKS = r"/(index-[0-9a-f]{32}\.parquet|trials\.csv|weights\.safetensors
 _ARCHIVES = (".zip", ".7z", ".rar", ".bz2", ".xz", ".zst")
 
 
-def read_manifest(data: Where) -> Manifest:
+def read_manifest(data: Where, options: DataOptions | None = None) -> Manifest:
     """List the images of a folder, a table, a container or one image file."""
     location = Location.of(data)
     if location.is_dir():

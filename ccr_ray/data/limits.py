@@ -15,7 +15,7 @@ MAX_TABLE_BYTES = 1024 * MB  # The train list of Places365-Challenge has 8 milli
 MAX_CLASSES = 100_000  # ImageNet-21k has 21,841.
 MAX_CONCEPTS = 100_000  # The paper's longest list has 4,523.
 MAX_CONCEPT_FILE_BYTES = 16 * MB
-MAX_PHRASE_CHARACTERS = 2_000  # CLIP reads 75 tokens, which is about 350 characters.
+MAX_PHRASE_CHARACTERS = 2_000  # Encoders read about 350.
 MAX_EMBEDDING_WIDTH = 16_384
 MAX_EMBEDDING_ROWS = 100_000_000
 

@@ -28,6 +28,7 @@ def make_splits(
     val_fraction: float = 0.1,
     train_fraction: float = 1.0,
     seed: int = 0,
+    group_duplicates: bool = False,
 ) -> tuple[Rows, Rows, Rows | None]:
     """The labelled rows as train, val and test. Each keeps its order, and is copied at most once.
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import MAX_TABLE_BYTES, check_size
 from ccr_ray.data.names import some, words_of
-from ccr_ray.data.text import parse_json
+from ccr_ray.data.text import parse_json, unfenced
 from ccr_ray.data.text import read_text as read_text
 from ccr_ray.io.storage import Location, Where
 
@@ -63,6 +63,7 @@ def read_table(
     *,
     required: Sequence[str],
     unnamed: Callable[[Sequence[str]], Sequence[str] | None] | None = None,
+    encoding: str | None = None,
     max_bytes: int = MAX_TABLE_BYTES,
 ) -> Table:
     """The columns that `headers` asks for. No cell is interpreted: "NA" and "007" stay as written.
@@ -74,7 +75,7 @@ def read_table(
     if file.suffix == ".parquet":
         check_size(file, max_bytes)
         return _from_parquet(file, headers, required)
-    text = read_text(file, max_bytes=max_bytes)
+    text = unfenced(read_text(file, encoding=encoding, max_bytes=max_bytes))
     if file.suffix in _JSON_SUFFIXES:
         return _from_json(file, text, headers, required)
     return _from_delimited(file, text, headers, required, unnamed)
@@ -85,7 +86,7 @@ def column_names(file: Location, headers: Headers, required: Sequence[str]) -> l
     if file.suffix == ".parquet":
         with open_parquet(file) as parquet:
             return list(parquet.schema_arrow.names)
-    text = read_text(file, max_bytes=MAX_TABLE_BYTES)
+    text = unfenced(read_text(file))
     if file.suffix in _JSON_SUFFIXES:
         return list({key: None for _, record in _json_records(file, text) for key in record})
     return list(_find_header(text, headers, required, None)[2])

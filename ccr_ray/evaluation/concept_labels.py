@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Images, Problem, Rows
 from ccr_ray.data.names import some, words_of
 from ccr_ray.data.tables import Table, column_names, match_headers, read_table
@@ -98,12 +99,16 @@ class LabelTable:
         return ConceptLabels(positions[used], self.concepts, marks == _SHOWN, known)
 
 
-def read_concept_labels(where: Where, problem: Problem) -> ConceptLabels:
-    table = read_label_table(where, problem.concepts.names)
+def read_concept_labels(
+    where: Where, problem: Problem, options: DataOptions | None = None
+) -> ConceptLabels:
+    table = read_label_table(where, problem.concepts.names, options)
     return table.on(problem.val, (problem.train, problem.test), problem.images)
 
 
-def read_label_table(where: Where, names: Sequence[str]) -> LabelTable:
+def read_label_table(
+    where: Where, names: Sequence[str], options: DataOptions | None = None
+) -> LabelTable:
     """All that can be read and checked before any image is embedded."""
     file = Location.of(where)
     table = read_table(file, _LONG, required=["image"])

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Rows
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
@@ -104,18 +105,18 @@ def fingerprint_of(names: object, *arrays: NDArray[Any]) -> str:
     return digest.hexdigest()[:32]
 
 
-def open_data(data: Where) -> Source:
+def open_data(data: Where, options: DataOptions | None = None) -> Source:
     if is_store(data):
         return open_store(data)
-    return read_ready(data) if is_ready(data) else list_images(data)
+    return read_ready(data) if is_ready(data) else list_images(data, options)
 
 
 def classes_of(source: Source) -> tuple[str, ...]:
     return source.manifest.classes if isinstance(source, Store) else source.classes
 
 
-def list_images(data: Where) -> Manifest:
-    manifest = read_manifest(data)
+def list_images(data: Where, options: DataOptions | None = None) -> Manifest:
+    manifest = read_manifest(data, options)
     for warning in manifest.warnings:
         log.warning("%s", warning)
     return manifest

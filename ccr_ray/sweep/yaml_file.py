@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.data.text import read_text
+from ccr_ray.core.options import DataOptions
+from ccr_ray.data.text import read_text, unfenced
 from ccr_ray.io.storage import Location
 
 MAX_BYTES = 1_000_000
@@ -15,9 +16,10 @@ MAX_DEPTH = 20
 MAX_ALIASES = 30  # Aliases of aliases multiply, and a small file would stand for a vast one.
 
 
-def read_yaml(file: Location) -> Any:
+def read_yaml(file: Location, options: DataOptions | None = None) -> Any:
+    text = read_text(file, encoding=options.encoding if options else None, max_bytes=MAX_BYTES)
     # Word processors and web pages put these where a space or a plain quote was typed.
-    text = read_text(file, max_bytes=MAX_BYTES).translate(str.maketrans("\xa0“”‘’", " \"\"''"))
+    text = unfenced(text).translate(str.maketrans("\xa0“”‘’", " \"\"''"))
     try:
         _check_size(text, file)
         documents = [d for d in yaml.load_all(text.expandtabs(2), _Loader) if d]

@@ -21,6 +21,8 @@ from ccr_ray.embedding.store import REJECTED, Store, is_store, open_store
 from ccr_ray.inputs.sources import labels_by_split, with_vectors
 from ccr_ray.io.storage import Location, Where
 
+LONG_PHRASE = 40  # words; encoders read about 60 to 75 tokens
+
 
 @dataclass(frozen=True)
 class CheckResult:
@@ -45,7 +47,7 @@ def check(
     if drop_class_names and concepts is None:
         raise InputError("--drop-class-names has nothing to drop from. Give --concepts too.")
     # The concepts come first: they read quickly, so a mistake in them shows at once.
-    listed = None if concepts is None else concept_lists.read_concepts(concepts)
+    listed = None if concepts is None else concept_lists.read_concepts(concepts, options)
     location = Location.of(data)
     encoder, width = EncoderId(), None
     if is_store(location):
@@ -56,7 +58,7 @@ def check(
         result, encoder = _check_embeddings(ready), EncoderId(ready.encoder)
         width = next(iter(ready.splits.values())).x.shape[1]
     else:
-        manifest = read_manifest(location)
+        manifest = read_manifest(location, options)
         result = _check_manifest(manifest, inspection.image_warnings(manifest))
     result = replace(result, notice=encoder.notice)
     if concepts is None or listed is None:
@@ -70,6 +72,11 @@ def check(
             f"{listed.vectors.shape[1]}. Embed images and concepts with one encoder."
         )
     warnings = []
+    if long := [f"{name[:40]!r}…" for name in listed.names if len(name.split()) > LONG_PHRASE]:
+        warnings.append(
+            f"Phrases of more than {LONG_PHRASE} words, which an encoder may cut: {some(long)}. "
+            "Shorten or split them."
+        )
     if drop_class_names:
         listed = concept_lists.drop_class_names(listed, result.classes)
     elif same := [n for n in listed.names if concept_lists.restates_class(n, result.classes)]:

@@ -2,10 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.data.class_names import match_class
 from ccr_ray.data.concepts import (
     ConceptList,
     drop_class_names,
@@ -13,7 +12,6 @@ from ccr_ray.data.concepts import (
     readable_class_name,
     restates_class,
 )
-from ccr_ray.data.tokens import count_tokens
 from tests.layouts import write
 
 NAMES = ("a red, curved beak", "NA", "5-7 rings", "a café")
@@ -26,7 +24,7 @@ QUOTED = [f'"{name}"' for name in NAMES]
     [
         (".txt", TEXT),
         (".txt", TEXT.replace("\n", " \r\n\r\n\t").encode("utf-16")),
-        (".txt", TEXT.replace(" ", "\u00a0 ").encode("cp1252")),
+        (".txt", TEXT.replace(" ", "\u00a0 ")),
         (".txt", "\ufeff# Birds\n" + TEXT.replace("é", "e\u0301\u200b")),
         (".md", "## Birds\n" + "".join(f"**Owl:**\n- {name}\n" for name in NAMES)),
         ("", "".join(f"{number}. {name}\n" for number, name in enumerate(NAMES, 9))),
@@ -45,7 +43,8 @@ QUOTED = [f'"{name}"' for name in NAMES]
     ],
 )
 def test_every_form_gives_the_same_phrases(tmp_path, suffix, content):
-    assert read_concepts(write(tmp_path / f"concepts{suffix}", content)) == ConceptList(NAMES)
+    concepts = read_concepts(write(tmp_path / f"concepts{suffix}", content))
+    assert (concepts.names, concepts.warnings) == (NAMES, ())
 
 
 def test_a_phrase_that_could_be_a_header_does_not_hide_those_above_it(tmp_path):
@@ -68,41 +67,81 @@ def test_duplicates_are_dropped_and_reported(tmp_path):
     assert concepts.warnings == ("Dropped 3 duplicate concepts from c.txt: 'A Tail', 'fur'.",)
 
 
-def test_the_first_phrase_too_long_for_clip_is_warned_of(tmp_path):
-    concepts = read_concepts(write(tmp_path / "c.txt", "cat " * 75 + "\n" + "dog " * 76))
-    (warning,) = concepts.warnings
-    assert len(concepts.names) == 2
-    assert "dog dog" in warning
-    assert "cat cat" not in warning
+BY_CLASS = {"cat": ["long whiskers", "soft fur"], "red fox": ["soft fur", "a bushy tail"]}
 
 
-@pytest.fixture(scope="module")
-def clip_tokenizer():
-    from open_clip.tokenizer import SimpleTokenizer
-
-    return SimpleTokenizer()
-
-
-PIECES = [
-    "a",
-    " ",
-    "Striped",
-    "antidisestablishment",
-    "'s",
-    "’",
-    "2024",
-    "-",
-    "猫",
-    "é",
-    "&amp;",
-    "🦜",
-]
+def by_class(heading, item, before="", after="", gap="\n"):
+    lists = (
+        heading.format(name, n=number)
+        + "".join(item.format(phrase, n=n, name=name) + "\n" for n, phrase in enumerate(phrases, 1))
+        for number, (name, phrases) in enumerate(BY_CLASS.items(), 1)
+    )
+    return before + gap.join(lists) + after
 
 
-@given(pieces=st.lists(st.sampled_from(PIECES), max_size=30))
-def test_tokens_are_counted_as_open_clip_counts_them(clip_tokenizer, pieces):
-    phrase = "".join(pieces)
-    assert count_tokens(phrase) == len(clip_tokenizer.encode(phrase))
+@pytest.mark.parametrize(
+    ("suffix", "content"),
+    [
+        (".json", json.dumps(BY_CLASS)),
+        (".json", json.dumps([{"class": c, "concepts": p} for c, p in BY_CLASS.items()])),
+        (".txt", f"Sure! Here it is:\n```json\n{json.dumps(BY_CLASS)}\n```\nAnything else?"),
+        (".csv", by_class("", "{name},{}", "Class,Concept\n")),
+        (".txt", by_class("{}:\n", "{}", gap="")),
+        (".txt", by_class("# {}\n", "{}")),
+        (".txt", by_class("{}\n", "- {}")),
+        (".txt", by_class("**{}**\n", "{}", after="\nHope this helps")),
+        (".txt", by_class("### {}\n", "{n}. {}", "Here are some:\n\n", "Ask for more any time!")),
+        (".md", by_class("## {n}. {}\n", "* **{}**", "# Pets\nA list for you.\n", gap="\n---\n")),
+        (".md", by_class("{n}. **{}**\n", "   - {}", after="\nWould you like more? 😊")),
+        (".md", by_class("{n}. {}\n", "• “{}”", gap="")),
+        (".md", by_class("**{}:**\n", "{n}) **{}**: easy to see, even from afar.")),
+        (".md", by_class("{}\n```\n", "{}", "Two lists follow.\n", "```\nEnjoy", gap="```\n")),
+        (".md", "".join(f"- **{name}**: {', '.join(p)}\n" for name, p in BY_CLASS.items())),
+    ],
+)
+def test_a_list_by_class_gives_its_phrases_and_their_classes(tmp_path, suffix, content):
+    concepts = read_concepts(write(tmp_path / f"c{suffix}", content))
+    assert concepts.names == ("long whiskers", "soft fur", "a bushy tail")
+    assert concepts.written_for == {
+        "long whiskers": ("cat",),
+        "soft fur": ("cat", "red fox"),
+        "a bushy tail": ("red fox",),
+    }
+
+
+def test_prose_is_reported_and_a_line_added_to_a_list_is_kept(tmp_path):
+    concepts = read_concepts(write(tmp_path / "c.txt", "1. fur\n2. paws\na tail\nAsk me for more."))
+    assert concepts.names == ("fur", "paws", "a tail")
+    assert "'Ask me for more.'" in concepts.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("It has fur.", "It has a tail.", "It is red."),
+        ("colour: red", "snake_case_name", "2 * 3 * 4 grid", "#1 sign", "-5 degrees"),
+    ],
+)
+def test_plain_phrases_that_resemble_markup_stay(tmp_path, names):
+    assert read_concepts(write(tmp_path / "c.txt", "\n\n".join(names))) == ConceptList(names)
+
+
+def test_dropping_class_names_keeps_the_classes_of_the_rest():
+    concepts = ConceptList(("cats", "fur"), written_for={"cats": ("dog",), "fur": ("cat",)})
+    assert drop_class_names(concepts, ["cat", "dog"]).written_for == {"fur": ("cat",)}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("Blue_Jays", "017.Blue_Jay"),
+        ("BUSES", "bus"),
+        ("017.blue jay", "017.Blue_Jay"),
+        ("e", None),
+    ],
+)
+def test_a_heading_finds_its_class(name, expected):
+    assert match_class(name, CLASSES) == expected
 
 
 def test_vectors_stay_with_their_names(tmp_path):

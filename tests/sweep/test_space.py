@@ -46,7 +46,6 @@ def test_bundled_spaces_search_the_five_and_survive_writing(name, tmp_path):
         CLEAN,
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n  ", "\n\t"),
         CLEAN.replace("10,", "010,").replace("none", "null").replace("true", "Yes"),

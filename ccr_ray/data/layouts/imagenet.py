@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import io
 import posixpath
 import re
@@ -9,6 +10,7 @@ import runpy
 import tarfile
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +23,6 @@ from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import distinct_classes, some, split_within
 from ccr_ray.data.streams import open_stream
 from ccr_ray.data.tables import read_table, read_text
-from ccr_ray.data.tokens import open_clip_file
 from ccr_ray.io.storage import Location
 
 _WNID = r"n[0-9]{8}"
@@ -104,7 +105,12 @@ def _standard_names(wnids: Sequence[str]) -> dict[str, str]:
     """open_clip's names, which are in WordNet id order, if these are ImageNet's 1,000 classes."""
     if len(wnids) != 1000 or (wnids[0], wnids[-1]) != ("n01440764", "n15075141"):
         return {}
-    names = runpy.run_path(str(open_clip_file("zero_shot_metadata.py")))["IMAGENET_CLASSNAMES"]
+    # Importing open_clip itself would import PyTorch.
+    package = importlib.util.find_spec("open_clip")
+    if package is None or package.origin is None:
+        return {}
+    metadata = Path(package.origin).with_name("zero_shot_metadata.py")
+    names = runpy.run_path(str(metadata))["IMAGENET_CLASSNAMES"]
     return dict(zip(wnids, names, strict=True))
 
 
