@@ -9,8 +9,8 @@ from benchmarks.real_data import SETS, clip_folder
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Problem
 from ccr_ray.inputs.loading import load_problem
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig, recipe
-from ccr_ray.method.model import assess
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 

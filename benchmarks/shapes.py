@@ -12,7 +12,7 @@ import torch
 from torch.nn.functional import normalize
 
 from ccr_ray.core.problem import Concepts, Rows
-from ccr_ray.method.model import chunks
+from ccr_ray.method.tensors import chunks
 
 
 class Shape(NamedTuple):

@@ -13,7 +13,7 @@ from torch import Tensor
 from ccr_ray.baselines.head import Head
 from ccr_ray.core.problem import Rows
 from ccr_ray.method.metrics import Outcome
-from ccr_ray.method.model import as_tensor, chunks
+from ccr_ray.method.tensors import as_tensor, chunks
 
 Settings = Mapping[str, float | None]
 

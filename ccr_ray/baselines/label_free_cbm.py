@@ -14,7 +14,7 @@ from torch import Tensor
 from ccr_ray.baselines.classifier import Classifier, Settings, log_grid
 from ccr_ray.baselines.head import Head, fit_head
 from ccr_ray.core.problem import Concepts
-from ccr_ray.method.model import as_tensor, chunks
+from ccr_ray.method.tensors import as_tensor, chunks
 from ccr_ray.method.training_set import TrainingSet
 
 CUTOFF = 0.25  # on the mean cosine of a concept's best images; it suits OpenAI's CLIP only

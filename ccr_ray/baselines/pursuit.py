@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ccr_ray.method.model import chunks
+from ccr_ray.method.tensors import chunks
 
 # A unit vector with less squared length than this left lies in the span of the chosen concepts.
 _SPANNED = 1e-10

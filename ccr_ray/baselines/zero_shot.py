@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ccr_ray.baselines.classifier import Classifier, Settings
 from ccr_ray.baselines.head import Head
-from ccr_ray.method.model import as_tensor
+from ccr_ray.method.tensors import as_tensor
 
 
 class ZeroShot:

@@ -22,36 +22,50 @@ if TYPE_CHECKING:
 _MOST_CLASSES = 15
 
 
-def metrics(rows: Mapping[str, Metrics | None]) -> str:
-    return table(
-        ("", "accuracy", "balanced", "concepts/image", "aced", "text drift", "unexplained"),
-        (
-            (
-                *(name, f"{m.accuracy:.1%}", f"{m.balanced_accuracy:.1%}", f"{m.ael:.1f}"),
-                *(f"{m.aced:.3f}", f"{m.text_drift:.3f}", f"{m.empty_rate:.1%}"),
-            )
-            for name, m in rows.items()
-            if m
-        ),
-    )
+_COLUMNS = {
+    **{"accuracy": "{:.1%}", "balanced_accuracy": "{:.1%}", "ael": "{:.1f}"},
+    **{"effective_concepts": "{:.1f}", "text_drift": "{:.3f}", "empty_rate": "{:.1%}"},
+    **{"relevance": "{:.1%}", "readability": "{:.1%}", "calibration_error": "{:.3f}"},
+}
+
+
+def metrics(splits: Mapping[str, Metrics | None]) -> str:
+    """A column for each split, and a line for each metric that was measured."""
+    from ccr_ray.sweep.objectives import OBJECTIVES
+
+    shown = {name: m for name, m in splits.items() if m}
+    rows = []
+    for name, form in _COLUMNS.items():
+        values = [getattr(m, name) for m in shown.values()]
+        if any(value is not None for value in values):
+            cells = ("" if value is None else form.format(value) for value in values)
+            rows.append((OBJECTIVES[name].label, *cells))
+    notes = [
+        f"{name}: {m.absent_classes} of the classes have no image here, so these figures, "
+        "balanced accuracy too, say nothing of them."
+        for name, m in shown.items()
+        if m.absent_classes
+    ]
+    if any(m.key_was_prior for m in shown.values()):
+        notes.append("The model had the relevance key as its prior, which flatters its relevance.")
+    return "\n".join([table(("", *shown), rows), *notes])
 
 
 def front(result: TuneResult | Status, chosen: int | None = None) -> str:
-    accuracy, _, deviation = result.objectives
-    counts = ", ".join(f"{count} {state}" for state, count in result.states.items() if count)
+    from ccr_ray.sweep.objectives import named
+
     if not result.front:
         return f"{result.trials} trials, and no front yet."
+    objectives = named(result.objectives)
+    counts = ", ".join(f"{count} {state}" for state, count in result.states.items() if count)
     rows = (
-        (
-            *(member.trial, f"{getattr(member.val, accuracy):.1%}", f"{member.val.ael:.1f}"),
-            *(f"{getattr(member.val, deviation):.3f}", "<- chosen" * (member.trial == chosen)),
-        )
-        for member in result.front
+        (m.trial, *(o.shown(m.val) for o in objectives), "<- chosen" * (m.trial == chosen))
+        for m in result.front
     )
     return (
-        f"The front of {result.trials} trials ({counts}), on validation. "
-        f"Hypervolume {result.hypervolume:.3f}.\n"
-        + table(("trial", accuracy, "concepts/image", deviation, ""), rows)
+        f"The front of {result.trials} trials ({counts}): those that no other beats on every "
+        f"column, on held-out images. Hypervolume {result.hypervolume:.3f}.\n"
+        + table(("trial", *(objective.label for objective in objectives), ""), rows)
     )
 
 

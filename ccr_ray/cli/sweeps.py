@@ -55,6 +55,14 @@ def tune(
     sampler: Annotated[
         str, Option("--sampler", help="tpe, or random: plain random search with no pruning.")
     ] = "tpe",
+    folds: Annotated[
+        int | None,
+        Option(
+            "--folds",
+            help="Also judge trials by cross-validation on train, with this many folds, or 0 for "
+            "none. Default: 4 when validation has under 100 images.",
+        ),
+    ] = None,
     study_storage: StudyStorage = None,
     register: Annotated[
         str | None, Option("--register", metavar="NAME", help="Register the model in MLflow.")
@@ -77,6 +85,7 @@ def tune(
         concurrency=concurrency,
         gpus_per_trial=gpus_per_trial,
         sampler=sampler,
+        folds=folds,
         study_storage=study_storage,
         tracking_uri=tracking_uri,
     )

@@ -27,6 +27,7 @@ class DataOptions:
     split_column: str | None = None
     group_column: str | None = None
     encoding: str | None = None  # of text files; None: Unicode
+    group_duplicates: bool = True  # keep copies of one picture on one side of a carved split
     relevance_key: str | None = None  # a concept list by class, against which reasons are scored
 
     def __post_init__(self) -> None:
@@ -48,6 +49,9 @@ class SweepOptions:
     concurrency: int | None = None  # None: what fits, up to a quarter of the trials
     gpus_per_trial: float | None = None  # None: 0.25 where the cluster has GPUs
     sampler: str = "tpe"  # or "random": plain random search, with no starting points or pruning
+    # Folds of cross-validation, or 0 for none. None: 4 if validation has under 100 images. A
+    # resumed sweep keeps its own.
+    folds: int | None = None
     study_storage: str | None = field(default=None, repr=False)  # None: in the sweep's folder
     tracking_uri: str | None = field(default=None, repr=False)
 
@@ -57,6 +61,7 @@ class SweepOptions:
             ("time_budget", self.time_budget is None or self.time_budget > 0, "above 0"),
             ("concurrency", self.concurrency is None or self.concurrency >= 1, "1 or more"),
             ("gpus_per_trial", 0 <= gpus <= 1 or (gpus > 1 and gpus % 1 == 0), "0 to 1, or whole"),
+            ("folds", self.folds in (None, 0, *range(2, 21)), "0, or from 2 to 20"),
             ("sampler", self.sampler in ("tpe", "random"), "tpe or random"),
         ):
             if not valid:

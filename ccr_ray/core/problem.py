@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -41,9 +42,19 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class RuleHints:
+    """What a person has said of the rules. Each maps a class to some phrases."""
+
+    written_for: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the concept list
+    fixed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the class's whole rule
+    forbidden: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Concepts:
     names: tuple[str, ...]
     vectors: NDArray[np.float32]  # concepts x dim, unit rows
+    hints: RuleHints = field(default_factory=RuleHints)
 
 
 @dataclass(frozen=True)
@@ -67,10 +78,21 @@ class SplitConfig:
     val_fraction: float = 0.1
     train_fraction: float = 1.0
     val_digest: str | None = None  # `Rows.digest` of the validation images that this gave
+    group_duplicates: bool = False  # whether copies of one picture were kept in one split
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("seed", "val_fraction", "train_fraction")}
+        """The fields of `DataOptions` that give these splits."""
+        return {name: value for name, value in vars(self).items() if name != "val_digest"}
+
+
+@dataclass(frozen=True)
+class MeaningJudges:
+    """What `relevance` and `readability` are measured with, for these concepts and classes."""
+
+    key: NDArray[np.bool_] | None = None  # concepts x classes: the relevance key lists this pair
+    reader_phrases: NDArray[np.float32] | None = None  # concepts x dim, less their mean
+    reader_classes: NDArray[np.float32] | None = None  # classes x dim
 
 
 class Images(Protocol):
@@ -96,3 +118,5 @@ class Problem:
     concepts_fingerprint: str
     class_vectors: NDArray[np.float32] | None = None  # classes x dim: the class names, embedded
     split_config: SplitConfig = SplitConfig()
+    judges: MeaningJudges = MeaningJudges()
+    train_groups: NDArray[Any] | None = None  # of each training row, where DATA has groups

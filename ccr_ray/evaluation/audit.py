@@ -18,7 +18,8 @@ from ccr_ray.evaluation.detection import detection
 from ccr_ray.io.storage import Location
 from ccr_ray.io.writing import write_table
 from ccr_ray.method.metrics import distances
-from ccr_ray.method.model import Model, as_tensor, chunks
+from ccr_ray.method.model import Model
+from ccr_ray.method.tensors import as_tensor, chunks
 
 if TYPE_CHECKING:
     from ccr_ray.evaluation.concept_labels import ConceptLabels
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 TOP_IMAGES = 10
 # Directions this close are 0.2 apart, so refinement at ρ = 0.1 can make them one.
 DUPLICATE_COSINE = 0.98
+_FEWEST_IMAGES, _FEWEST_CHANCES = 100, 5  # before a concept may be called dead
 _TIE = 1e-6
 _CONCEPT_CHUNK = 512
 
@@ -41,7 +43,8 @@ class ConceptAudit:
     nearest_phrase: str
     top_images_changed: float  # the share of its TOP_IMAGES highest-scoring images that are new
     firing_rate: float  # the share of images in whose code it is active
-    dead: bool  # active for none of the images
+    dead: bool  # in use, yet active for none of the images, where they are enough to say so
+    in_use: bool  # whether any class weighs it
     duplicate_of: str | None  # the nearest other concept, if within DUPLICATE_COSINE
     class_name: str | None  # the class that its phrase only restates
     # From concept labels, for a concept that some of the images show and some do not:
@@ -57,10 +60,11 @@ class ConceptAudit:
 class AuditSummary:
     concepts: int
     lost_phrase: int
+    in_use: int
     dead: int
     near_duplicates: int
     class_names: int
-    top_images_changed: float | None  # the mean over the concepts that are not dead
+    top_images_changed: float | None  # the mean over the concepts that are ever active
     scored: int  # the concepts over which the means below are taken
     auroc_before: float | None
     auroc_after: float | None
@@ -78,7 +82,9 @@ def audit_concepts(
     keeps = ((refined * texts).sum(dim=1) >= phrase_cosines - _TIE).tolist()
     twin_cosines, twins = _nearest_other(refined, refined)
     deviations, drifts = (distances(refined, start).tolist() for start in (model.anchors, texts))
-    classes = tuple(model.classes)
+    classes, in_use = tuple(model.classes), model.in_use.tolist()
+    # A concept that is active as often as the average one must have had the chance to show it.
+    enough = len(rows) >= _FEWEST_IMAGES and sum(firings) >= _FEWEST_CHANCES * sum(in_use)
     audits = [
         ConceptAudit(
             concept=name,
@@ -88,7 +94,8 @@ def audit_concepts(
             nearest_phrase=name if keeps[i] else names[phrases[i]],
             top_images_changed=changed[i],
             firing_rate=firings[i] / len(rows),
-            dead=firings[i] == 0,
+            dead=firings[i] == 0 and in_use[i] and enough,
+            in_use=in_use[i],
             duplicate_of=names[twins[i]] if twin_cosines[i] >= DUPLICATE_COSINE else None,
             class_name=restates_class(name, classes),
         )
@@ -105,10 +112,11 @@ def summarise(audits: Sequence[ConceptAudit]) -> AuditSummary:
     return AuditSummary(
         concepts=len(audits),
         lost_phrase=sum(not audit.keeps_phrase for audit in audits),
+        in_use=sum(audit.in_use for audit in audits),
         dead=sum(audit.dead for audit in audits),
         near_duplicates=sum(audit.duplicate_of is not None for audit in audits),
         class_names=sum(audit.class_name is not None for audit in audits),
-        top_images_changed=mean("top_images_changed", [a for a in audits if not a.dead]),
+        top_images_changed=mean("top_images_changed", [a for a in audits if a.firing_rate]),
         scored=len(scored),
         auroc_before=mean("auroc_before", scored),
         auroc_after=mean("auroc_after", scored),
@@ -131,11 +139,13 @@ def _behaviour(model: Model, rows: Rows) -> tuple[Tensor, Tensor]:
     firings = torch.zeros_like(model.scales, dtype=torch.int64)
     before, after = _TopImages(model, count), _TopImages(model, count)
     for part in chunks(len(rows)):
-        centred = _unit(rows.x[part], model) - model.mean
+        centred = model.centred(rows.x[part])
         scores = centred @ model.concept_vectors.T
         before.add(centred @ model.text_vectors.T, part.start)
         after.add(scores, part.start)
-        firings += (model.coder(scores.mul_(model.scales)) != 0).sum(dim=0, dtype=torch.int32)
+        firings += (model.coder(scores.mul_(model.scales), model.cuts) != 0).sum(
+            dim=0, dtype=torch.int32
+        )
     kept = (after.rows[:, :, None] == before.rows[:, None, :]).sum(dim=(1, 2))
     return firings, (count - kept).double() / count
 

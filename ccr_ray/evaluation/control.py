@@ -11,6 +11,7 @@ from ccr_ray.core.problem import Concepts
 from ccr_ray.evaluation.bootstrap import mean_accuracy, paired_difference
 from ccr_ray.method.metrics import Outcome
 
+_WORTH_KNOWING = 0.05  # A lead in accuracy that the sample must be able to rule out.
 _STREAM = 0xC0  # keeps these draws apart from any others that the same seed makes
 
 
@@ -27,11 +28,10 @@ class Verdict:
 
 
 def random_concepts(concepts: Concepts, seed: int) -> Concepts:
-    """As many directions as there are concepts, drawn uniformly from the sphere."""
+    """A direction drawn uniformly from the sphere in the place of each phrase, and no hints."""
     rng = np.random.default_rng([_STREAM, seed])
     vectors = rng.standard_normal(concepts.vectors.shape, dtype=np.float32)
-    names = tuple(f"random direction {number + 1}" for number in range(len(vectors)))
-    return Concepts(names, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    return Concepts(concepts.names, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
 def judge(
@@ -55,6 +55,16 @@ def judge(
         words = f"The concepts beat random directions: {figures}."
     elif gap.high < 0:
         words = f"The concepts do worse than random directions: {figures}. {advice}"
+    elif gap.high > _WORTH_KNOWING:
+        words = (
+            f"There are too few images to tell whether the concepts beat random directions: "
+            f"{figures}. More images would narrow that interval."
+        )
+    elif theirs > 1 - _WORTH_KNOWING:
+        words = (
+            f"These classes are so easy that random directions tell them apart too: {figures}. "
+            "Accuracy cannot judge the concepts here, so look at the explanations."
+        )
     else:
         words = f"The concepts do not clearly beat random directions: {figures}. {advice}"
     return Verdict(ours, theirs, gap.mean, (gap.low, gap.high), gap.low > 0, metric, split, words)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import Concepts, EncoderId, Images, Problem, Rows, SplitConfig
+from ccr_ray.core.problem import Concepts, EncoderId, Images, Problem, Rows, RuleHints, SplitConfig
 from ccr_ray.data.concepts import ConceptList, drop_class_names, read_concepts, readable_class_name
 from ccr_ray.data.detect import manifest_of_files
 from ccr_ray.data.manifest import Manifest
@@ -19,13 +19,11 @@ from ccr_ray.data.ready import ReadyEmbeddings
 from ccr_ray.embedding.maintenance import check_claimable
 from ccr_ray.embedding.store import Store
 from ccr_ray.inputs import sources
+from ccr_ray.inputs.judges import load_judges, phrases_by_class
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
 from ccr_ray.inputs.splitting import check_learnable, one_class_error, split_data
 from ccr_ray.inputs.stores import cached_store, embed_files, fill_store
 from ccr_ray.io.storage import Location, Where
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +54,7 @@ def load_problem(
     Images go through `store`, by default one in the shared cache. If some need embedding,
     `connect` is called and must leave Ray initialised; without it, Ray is up only meanwhile.
     """
-    listed = read_concepts(concepts)
+    listed = read_concepts(concepts, options)
     return build_problem(
         data, listed, _concept_source(listed, concepts), options, store=store, connect=connect
     )
@@ -72,7 +70,7 @@ def build_problem(
     connect: Callable[[], object] | None = None,
 ) -> Problem:
     """`load_problem` for concepts that are already read. `side` says whose vectors they are."""
-    source = sources.open_data(data)
+    source = sources.open_data(data, options)
     classes = sources.classes_of(source)
     if options.drop_class_names:
         listed = drop_class_names(listed, classes)
@@ -89,7 +87,8 @@ def build_problem(
         vectors = encoder.encode_texts(listed.names) if vectors is None else vectors
         prompts = [f"a photo of a {readable_class_name(name)}" for name in classes]
         class_vectors = encoder.encode_texts(prompts)
-    assert vectors is not None  # `pair` loads an encoder for whatever has no vectors.
+    assert vectors is not None  # `shared_encoder` loads an encoder for whatever has no vectors.
+    judges = load_judges(listed.names, classes, options)
     if isinstance(source, Manifest):
         assert encoder is not None
         place = Location.of(store or cached_store(str(Location.of(data)), encoder))
@@ -98,21 +97,28 @@ def build_problem(
     splits, images, fingerprint = split_data(source, options)
     if len(np.unique(splits["train"].y)) < 2:
         raise one_class_error(data)
+    groups = sources.groups_of(source.manifest) if isinstance(source, Store) else None
     given = [] if listed.vectors is None else [listed.vectors.astype(np.float16)]
     return Problem(
         classes=classes,
         train=splits["train"],
         val=splits["val"],
         test=splits.get("test"),
-        concepts=Concepts(listed.names, vectors),
+        concepts=Concepts(listed.names, vectors, RuleHints(phrases_by_class(listed, classes))),
         encoder=identity,
         images=images,
         data_fingerprint=fingerprint,
         concepts_fingerprint=sources.fingerprint_of(listed.names, *given),
         class_vectors=class_vectors,
         split_config=SplitConfig(
-            options.seed, options.val_fraction, options.train_fraction, splits["val"].digest()
+            options.seed,
+            options.val_fraction,
+            options.train_fraction,
+            splits["val"].digest(),
+            options.group_duplicates,
         ),
+        judges=judges,
+        train_groups=None if groups is None else groups[splits["train"].positions],
     )
 
 
@@ -126,7 +132,7 @@ def load_rows(
         name = sources.fingerprint_of([str(Location.of(file)) for file in data])
         side = VectorSource("the images", "images")
     else:
-        source, name = sources.open_data(data), str(Location.of(data))
+        source, name = sources.open_data(data, options), str(Location.of(data))
         side = _data_source(source, data)
     identity, loaded = shared_encoder(
         side, VectorSource("the model", "model", encoder, dim), options.encoder

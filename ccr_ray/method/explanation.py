@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.method.model import Model
+from ccr_ray.method.novelty import familiarity
 
 
 @dataclass(frozen=True)
@@ -42,17 +43,33 @@ class Without:
     logit: float  # of the original prediction
 
 
+@dataclass(frozen=True)
+class Assuming:
+    """The same image with some concepts present, as clearly as in a typical image that has them."""
+
+    concepts: list[str]
+    already_active: list[str]  # those of them that keep their own scores
+    prediction: str
+    probability: float
+    logit: float  # of the original prediction
+
+
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
     image: str
     label: str | None = None
-    prediction: str
-    probability: float
+    prediction: str | None  # None: withheld, as its probability is too low
+    probability: float  # calibrated
     logit: float  # the contributions plus the bias
     bias: float
     concepts: list[Contribution]  # every active one, the most supporting first
     versus: Versus | None = None
     without: Without | None = None
+    assuming: Assuming | None = None
+    likeliest: str = ""  # the class that the contributions are for, even if it is withheld
+    bias_decides: bool = False  # the concepts alone would give another class, or none
+    novelty: float | None = None  # higher is less like the training set
+    unfamiliar: bool = False
 
 
 def explain_embeddings(
@@ -63,19 +80,31 @@ def explain_embeddings(
     *,
     versus: str | None = None,
     without: Sequence[str] = (),
+    assume: Sequence[str] = (),
+    abstain_below: float = 0.0,
 ) -> list[Explanation]:
+    if not 0 <= abstain_below <= 1:
+        raise InputError(f"--abstain-below is a probability from 0 to 1, not {abstain_below}.")
+    assumed = [index_of(name, model.concepts, "concept") for name in assume]
     other = None if versus is None else index_of(versus, model.classes, "class")
     removed = [index_of(name, model.concepts, "concept") for name in without]
     codes = model.codes(embeddings)
+    novelties, unfamiliar = familiarity(model, embeddings)
     explanations = []
     for row, (code, logits) in enumerate(zip(codes, model.head(codes), strict=True)):
         chosen = int(logits.argmax())
+        probability, support = model.probabilities(logits)[chosen].item(), logits - model.bias
         explanations.append(
             Explanation(
                 image=names[row],
                 label=labels[row] if labels else None,
-                prediction=model.classes[chosen],
-                probability=logits.softmax(dim=0)[chosen].item(),
+                prediction=model.classes[chosen] if probability >= abstain_below else None,
+                likeliest=model.classes[chosen],
+                probability=probability,
+                bias_decides=not code.any() or bool(support[chosen] < support.max()),
+                novelty=novelties[row],
+                unfamiliar=unfamiliar[row],
+                assuming=_assuming(model, code, chosen, assumed) if assumed else None,
                 logit=logits[chosen].item(),
                 bias=model.bias[chosen].item(),
                 concepts=_contributions(model, code, model.weights[:, chosen]),
@@ -121,6 +150,30 @@ def _without(model: Model, code: Tensor, chosen: int, removed: list[int]) -> Wit
         concepts=[model.concepts[i] for i in removed],
         inactive=[model.concepts[i] for i in removed if code[i] == 0],
         prediction=model.classes[int(logits.argmax())],
-        probability=logits.softmax(dim=0).max().item(),
+        probability=model.probabilities(logits).max().item(),
         logit=logits[chosen].item(),
     )
+
+
+def _assuming(model: Model, code: Tensor, chosen: int, assumed: list[int]) -> Assuming:
+    extended = code.clone()
+    for concept in assumed:
+        if code[concept] == 0:
+            extended[concept] = _typical_score(model, code, concept)
+    logits = model.head(extended[None])[0]
+    return Assuming(
+        concepts=[model.concepts[i] for i in assumed],
+        already_active=[model.concepts[i] for i in assumed if code[i] != 0],
+        prediction=model.classes[int(logits.argmax())],
+        probability=model.probabilities(logits).max().item(),
+        logit=logits[chosen].item(),
+    )
+
+
+def _typical_score(model: Model, code: Tensor, concept: int) -> float:
+    """From training where the model knows it, or else as high as this image's active concepts."""
+    if model.typical_scores is not None:
+        return model.typical_scores[concept].item()
+    if code.any():
+        return code[code != 0].abs().mean().item()
+    return 0.0 if model.coder.code == "topk" else model.coder.cut

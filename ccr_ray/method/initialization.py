@@ -43,9 +43,7 @@ def first_parameters(
 ) -> tuple[Parameters, Coder, float]:
     """The parameters before any step, the coder, and the mean spread of a concept's scores."""
     scores = (data.sample - mean) @ anchors.T
-    spreads = scores.std(dim=0, correction=0)
-    # A concept that hardly varies must not have its rounding errors blown up.
-    spreads = spreads.clamp_min(max(spreads.mean().item() / 10, 1e-6))
+    spreads = score_spreads(scores)
     scales = 1 / spreads if config.scale_scores else torch.ones_like(spreads)
     spread = (spreads * scales).mean().item()
 
@@ -65,3 +63,9 @@ def first_parameters(
         weights = ((2 * uniform - 1) / math.sqrt(len(anchors))).to(data.device)
     bias = torch.zeros(len(data.classes), device=data.device)
     return Parameters(anchors.clone(), weights.contiguous(), bias, scales.log()), coder, spread
+
+
+def score_spreads(scores: Tensor) -> Tensor:
+    """Each concept's standard deviation, with a floor that keeps rounding errors small."""
+    spreads = scores.std(dim=0, correction=0)
+    return spreads.clamp_min(max(spreads.mean().item() / 10, 1e-6))

@@ -2,23 +2,53 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
+REASONS = 3  # an image's reasons are at most this many of its largest positive contributions
+_CALIBRATION_BINS = 10
+
+
+def _goal(label: str, resolution: float, *, optional: bool = False, **goal: Any) -> Any:
+    """A metric that a search space may name. The keywords are those of `sweep.Objective`."""
+    metadata = {"label": label, "resolution": resolution, **goal}
+    default: dict[str, Any] = {"default": None, "kw_only": True} if optional else {}
+    return field(metadata=metadata, **default)
+
 
 @dataclass(frozen=True)
 class Metrics:
-    accuracy: float  # 0..1
-    ael: float  # average explanation length: non-zero code entries per image
+    """Shares are in 0..1. A metric that cannot be computed is None."""
+
+    accuracy: float = _goal("accuracy", 0.001, maximise=True)
+    # Average explanation length: non-zero code entries per image.
+    ael: float = _goal("concepts per image", 0.1, limit="max_concepts", reference=128)
     asr: float  # ael / number of concepts
-    aced: float  # mean distance of a concept from its anchor
-    max_deviation: float  # the largest such distance
-    text_drift: float  # mean distance of a concept from its phrase, weighted by how often it fires
-    empty_rate: float  # share of images with no active concept
-    balanced_accuracy: float  # mean recall over the classes that are present
+    # The mean distance of a concept from its anchor, and the largest.
+    aced: float = _goal("deviation", 0.001, limit="max_drift")
+    max_deviation: float
+    # The mean distance of a concept from its phrase, weighted by how often it is active.
+    text_drift: float = _goal("drift", 0.001, limit="max_drift")
+    empty_rate: float = _goal("share of images with no concept", 0.001)
+    # The mean recall of the classes that are present.
+    balanced_accuracy: float = _goal("balanced accuracy", 0.001, maximise=True)
     top5_accuracy: float
+    # Non-zero weights per class.
+    effective_concepts: float | None = _goal(
+        "concepts per class", 0.1, reference=4096, optional=True
+    )
+    # The share of reasons that the relevance key lists for the predicted class.
+    relevance: float | None = _goal("relevance", 0.001, maximise=True, optional=True)
+    # The share of images whose predicted class a text model names from the reasons alone.
+    readability: float | None = _goal("readability", 0.001, maximise=True, optional=True)
+    calibration_error: float | None = _goal("calibration error", 0.001, optional=True)
+    # Whether the model was trained with the key as its prior, which flatters `relevance`.
+    key_was_prior: bool | None = field(default=None, kw_only=True)
+    # Classes with no image here, which every figure above leaves out.
+    absent_classes: int | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -28,19 +58,35 @@ class Outcome:
     labels: Tensor
     predictions: Tensor
     in_top5: Tensor
+    confidences: Tensor | None = None  # the probability of each prediction
+    reasons: Tensor | None = None  # images x REASONS concepts, and −1 past an image's last
 
     @classmethod
-    def of(cls, logits: Tensor, labels: Tensor) -> Outcome:
+    def of(cls, logits: Tensor, labels: Tensor, contributions: Tensor | None = None) -> Outcome:
+        """`contributions` are those to the predicted class, images x concepts."""
         top = logits.topk(min(5, logits.shape[1]), dim=1).indices
-        return cls(labels, logits.argmax(dim=1), (top == labels[:, None]).any(dim=1))
+        return cls(
+            labels,
+            logits.argmax(dim=1),
+            (top == labels[:, None]).any(dim=1),
+            logits.softmax(dim=1).amax(dim=1),
+            None if contributions is None else reasons_of(contributions),
+        )
 
     @classmethod
     def joined(cls, parts: list[Outcome]) -> Outcome:
-        return cls(
-            torch.cat([part.labels for part in parts]).cpu(),
-            torch.cat([part.predictions for part in parts]).cpu(),
-            torch.cat([part.in_top5 for part in parts]).cpu(),
-        )
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        joined: list[Any] = [None if c[0] is None else torch.cat(c).cpu() for c in columns]
+        return cls(*joined)
+
+    @property
+    def calibration_error(self) -> float | None:
+        """The expected gap between confidence and accuracy, over bins of equal count."""
+        if self.confidences is None:
+            return None
+        gaps = (self.confidences.double() - self.correct.double())[self.confidences.argsort()]
+        bins = gaps.tensor_split(_CALIBRATION_BINS)
+        return sum(abs(gap.sum().item()) for gap in bins) / len(gaps)
 
     @property
     def correct(self) -> Tensor:
@@ -62,6 +108,11 @@ class Outcome:
         """Each class's share of right answers, and NaN for a class with no images."""
         right = torch.bincount(self.labels, self.correct.double(), minlength=classes)
         return right / torch.bincount(self.labels, minlength=classes)
+
+
+def reasons_of(contributions: Tensor) -> Tensor:
+    top = contributions.topk(min(REASONS, contributions.shape[1]), dim=1)
+    return torch.where(top.values > 0, top.indices, -1)
 
 
 def weighted_drift(concepts: Tensor, texts: Tensor, firings: Tensor) -> float:

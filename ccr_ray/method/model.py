@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import EncoderId, Rows, SplitConfig
+from ccr_ray.core.problem import EncoderId, RuleHints, SplitConfig
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.metrics import Metrics, Outcome, distances, weighted_drift
-
-_CHUNK = 2048  # images scored at once, so that memory does not grow with a split
+from ccr_ray.method.tensors import as_tensor
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -39,7 +34,20 @@ class Model:
     params: TrainConfig  # with every `auto` settled
     seed: int
     encoder: EncoderId
-    carving: SplitConfig = dataclasses.field(default_factory=SplitConfig)
+    carving: SplitConfig = dataclasses.field(default_factory=SplitConfig)  # how DATA was split
+    cuts: Tensor | None = None  # concepts: the score above which each is present, with `rule_size`
+    typical_scores: Tensor | None = None  # concepts: its mean score in its class, with `rule_size`
+    hints: RuleHints = dataclasses.field(default_factory=RuleHints)
+    temperature: float = 1.0  # divides the logits for probabilities; fitted on held-out images
+    # For `novelty`, in models that were calibrated: see `method.novelty`.
+    training_mean: Tensor | None = None  # dim, with or without `center`
+    class_directions: Tensor | None = None  # classes x dim
+    damped_axes: Tensor | None = None  # axes x dim
+    novelty_limit: float | None = None  # an image above it is unfamiliar
+    # Before scoring, x − mean loses ⟨x − mean, erased_readers[j]⟩·erased_patterns[j] for each j.
+    erased: list[str] = dataclasses.field(default_factory=list)  # the phrases
+    erased_readers: Tensor | None = None
+    erased_patterns: Tensor | None = None
 
     def __repr__(self) -> str:
         return f"Model({len(self.concepts)} concepts, {len(self.classes)} classes, {self.coder})"
@@ -48,8 +56,8 @@ class Model:
     def dim(self) -> int:
         return len(self.mean)
 
-    def scores(self, embeddings: ArrayLike | Tensor) -> Tensor:
-        """Every concept's score (images x concepts). The embeddings are normalised first."""
+    def centred(self, embeddings: ArrayLike | Tensor) -> Tensor:
+        """What the concepts are scored on: unit embeddings, less the mean and what is erased."""
         x = as_tensor(embeddings).to(self.mean)
         if x.ndim != 2 or x.shape[1] != self.dim:
             raise InputError(
@@ -60,11 +68,18 @@ class Model:
         if (bad := (~torch.isfinite(lengths) | (lengths == 0))).any():
             row = bad.nonzero()[0, 0].item()
             raise InputError(f"Embedding row {row} is zero or not finite. Embed that image again.")
-        return ((x / lengths - self.mean) @ self.concept_vectors.T).mul_(self.scales)
+        x = x / lengths - self.mean
+        if self.erased_readers is not None and self.erased_patterns is not None:
+            x -= x @ self.erased_readers.T @ self.erased_patterns
+        return x
+
+    def scores(self, embeddings: ArrayLike | Tensor) -> Tensor:
+        """Every concept's score (images x concepts). The embeddings are normalised first."""
+        return (self.centred(embeddings) @ self.concept_vectors.T).mul_(self.scales)
 
     def codes(self, embeddings: ArrayLike | Tensor) -> Tensor:
         """The kept scores, and zero elsewhere (images x concepts)."""
-        return self.coder(self.scores(embeddings))
+        return self.coder(self.scores(embeddings), self.cuts)
 
     def logits(self, embeddings: ArrayLike | Tensor) -> Tensor:
         """Images x classes."""
@@ -73,6 +88,22 @@ class Model:
     def head(self, codes: Tensor) -> Tensor:
         return torch.addmm(self.bias, codes, self.weights)
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return (logits / self.temperature).softmax(dim=-1)
+
+    def rules(self) -> dict[str, list[tuple[str, float]]]:
+        """Each class's concepts with their weights, the heaviest first."""
+        rules = {}
+        for name, weights in zip(self.classes, self.weights.T.tolist(), strict=True):
+            weighed = (pair for pair in zip(self.concepts, weights, strict=True) if pair[1])
+            rules[name] = sorted(weighed, key=lambda pair: -pair[1])
+        return rules
+
+    @property
+    def in_use(self) -> Tensor:
+        """Which concepts some class weighs."""
+        return self.weights.any(dim=1)
+
     def tensors(self) -> dict[str, Tensor]:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
@@ -80,47 +111,3 @@ class Model:
     def to(self, device: torch.device | str) -> Model:
         moved: dict[str, Any] = {name: value.to(device) for name, value in self.tensors().items()}
         return dataclasses.replace(self, **moved)
-
-
-def assess(model: Model, rows: Rows) -> tuple[Metrics, Outcome]:
-    """The model's metrics on labelled rows, and what it did with each."""
-    device = model.mean.device
-    firings = torch.zeros(len(model.concepts), dtype=torch.int64, device=device)
-    empty, parts = 0, []
-    for part in chunks(len(rows)):
-        codes = model.codes(rows.x[part])
-        active = codes != 0
-        firings += active.sum(dim=0, dtype=torch.int32)
-        empty += int((~active.any(dim=1)).sum())
-        parts.append(Outcome.of(model.head(codes), as_tensor(rows.y[part]).to(device)))
-    outcome = Outcome.joined(parts)
-    deviations = distances(model.concept_vectors, model.anchors)
-    ael = firings.sum().item() / len(rows)
-    metrics = Metrics(
-        accuracy=outcome.accuracy,
-        ael=ael,
-        asr=ael / len(model.concepts),
-        aced=deviations.mean().item(),
-        max_deviation=deviations.max().item(),
-        text_drift=weighted_drift(model.concept_vectors, model.text_vectors, firings),
-        empty_rate=empty / len(rows),
-        balanced_accuracy=outcome.balanced_accuracy,
-        top5_accuracy=outcome.top5_accuracy,
-    )
-    return metrics, outcome
-
-
-def chunks(count: int, size: int = _CHUNK) -> Iterator[slice]:
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
-
-
-def as_tensor(values: ArrayLike | Tensor | NDArray[Any]) -> Tensor:
-    """`values` without a copy. The result may be read-only shared memory: never write to it."""
-    if isinstance(values, Tensor):
-        return values.detach()
-    array = np.asarray(values)
-    if any(stride < 0 for stride in array.strides):
-        array = array.copy()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array)

@@ -11,14 +11,14 @@ import safetensors.torch
 from safetensors import SafetensorError
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import EncoderId, SplitConfig
+from ccr_ray.core.problem import EncoderId, RuleHints, SplitConfig
 from ccr_ray.io.formats import read_versioned, to_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has no cuts, calibration, hints or erasure.
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
 
@@ -52,6 +52,10 @@ def pack(model: Model) -> Packed:
         "params": model.params,
         "seed": model.seed,
         "carving": model.carving,
+        "temperature": model.temperature,
+        "novelty_limit": model.novelty_limit,
+        "erased": model.erased,
+        "hints": model.hints,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
         "classes": model.classes,
         "concepts": model.concepts,
@@ -97,6 +101,8 @@ def _build(config: dict[str, Any], weights: bytes) -> Model:
         seed=config["seed"],
         carving=SplitConfig(**config["carving"]),
         encoder=EncoderId(config["encoder"], config["encoder_fingerprint"]),
+        hints=RuleHints(**config.get("hints", {})),
+        **{key: config[key] for key in ("temperature", "novelty_limit", "erased") if key in config},
         **safetensors.torch.load(weights),
     )
     if model.weights.shape != (len(model.concepts), len(model.classes)):

@@ -5,16 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ccr_ray.core.problem import EncoderId, Problem, Rows, SplitConfig
 from ccr_ray.method.devices import best_device
-from ccr_ray.method.model import as_tensor, chunks
+from ccr_ray.method.novelty import damping_axes
+from ccr_ray.method.tensors import as_tensor, chunks
 
 _SCORE_SAMPLE = 2048  # images from which λ and the scales are estimated
 _COVARIANCE_SAMPLE = 20_000
 _NOISE_BANK = 16_384
+_WIDE = 1024  # dimensions, up to which a covariance matrix is cheap however few the rows
 _SHRINKAGE = 0.3  # of the covariance towards a sphere, before it is inverted
 
 
@@ -41,6 +45,7 @@ class TrainingSet:
         *,
         encoder: EncoderId | None = None,
         split_config: SplitConfig | None = None,
+        class_vectors: NDArray[np.float32] | None = None,
         device: torch.device | str | None = None,
     ) -> None:
         self.device = torch.device(device or best_device())
@@ -49,6 +54,7 @@ class TrainingSet:
         self.split_config = split_config or SplitConfig()
         self.x = as_tensor(rows.x).to(self.device)
         self.y = as_tensor(rows.y).to(self.device)
+        self.class_vectors = class_vectors  # the class names, embedded
         self.counts = torch.bincount(self.y, minlength=len(classes))
 
     @classmethod
@@ -58,6 +64,7 @@ class TrainingSet:
             problem.classes,
             encoder=problem.encoder,
             split_config=problem.split_config,
+            class_vectors=problem.class_vectors,
             device=device,
         )
 
@@ -80,19 +87,26 @@ class TrainingSet:
         return self.x[self._some(_SCORE_SAMPLE)].float()
 
     @cached_property
+    def residual_sample(self) -> Tensor:
+        """`sample`, with each image's class mean taken out."""
+        return self.sample - self.mean - self.class_offsets[self.y[self._some(_SCORE_SAMPLE)]]
+
+    @cached_property
+    def damped_axes(self) -> Tensor:
+        return damping_axes(self.residual_sample)
+
+    @cached_property
     def gaussians(self) -> Gaussians:
         rows = self._some(_COVARIANCE_SAMPLE)
         centred = self.x[rows].float() - self.mean
         residuals = centred - self.class_offsets[self.y[rows]]
-        sphere = torch.eye(self.x.shape[1], dtype=torch.float64, device=self.device)
         # One imagined image keeps the covariance invertible, even with one image a class.
-        imagined = sphere * (centred.square().mean().item() / 2 + 1e-8)
+        imagined = centred.square().mean().item() / 2 + 1e-8
         freedom = max(len(rows) - int((self.counts > 0).sum()), 0) + 1
-        covariance = (residuals.double().T @ residuals.double() + imagined) / freedom
-        shrunk = torch.lerp(covariance, sphere * covariance.diagonal().mean(), _SHRINKAGE)
-        weights = torch.linalg.solve(shrunk, self.class_offsets.double().T).float()
-        draws = torch.randn(_NOISE_BANK, len(sphere), generator=torch.Generator().manual_seed(0))
-        noise = draws.to(self.device) @ torch.linalg.cholesky(covariance).float().T
+        is_wide = residuals.shape[1] > max(len(rows), _WIDE)
+        weights, noise = (_through_rows if is_wide else _through_covariance)(
+            residuals.double() / freedom**0.5, imagined / freedom, self.class_offsets.double().T
+        )
         return Gaussians(
             noise=noise,
             weights=weights.contiguous(),
@@ -110,3 +124,25 @@ class TrainingSet:
     def _some(self, most: int) -> Tensor:
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
         return order[:most].to(self.device)
+
+
+def _through_covariance(rows: Tensor, floor: float, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """For the covariance rowsᵀ·rows + floor·I: its shrunk inverse times `offsets`, and draws."""
+    sphere = torch.eye(rows.shape[1], dtype=rows.dtype, device=rows.device)
+    covariance = rows.T @ rows + floor * sphere
+    shrunk = torch.lerp(covariance, sphere * covariance.diagonal().mean(), _SHRINKAGE)
+    draws = torch.randn(_NOISE_BANK, len(sphere), generator=torch.Generator().manual_seed(0))
+    noise = draws.to(rows.device) @ torch.linalg.cholesky(covariance).float().T
+    return torch.linalg.solve(shrunk, offsets).float(), noise
+
+
+def _through_rows(rows: Tensor, floor: float, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """The same with no width x width matrix, by the Woodbury identity."""
+    width = rows.shape[1]
+    ridge = floor + _SHRINKAGE * rows.square().sum() / width
+    gram = rows @ rows.T
+    gram.diagonal().add_(ridge / (1 - _SHRINKAGE))
+    weights = (offsets - rows.T @ torch.linalg.solve(gram, rows @ offsets)) / ridge
+    generator, bank = torch.Generator().manual_seed(0), _NOISE_BANK * _WIDE // width
+    mixed, alone = (torch.randn(bank, n, generator=generator).to(rows.device) for n in rows.shape)
+    return weights.float(), alone.mul_(floor**0.5).addmm_(mixed, rows.float())

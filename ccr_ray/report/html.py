@@ -22,7 +22,7 @@ from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.model import Model
 from ccr_ray.report.portrait import Portrait
 from ccr_ray.report.style import RAMP
-from ccr_ray.sweep.front import Point, hypervolumes, is_candidate, pareto_front
+from ccr_ray.sweep.front import excess, hypervolumes, is_candidate, pareto_front, weakly_dominates
 from ccr_ray.sweep.importance import importances
 from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.trial_record import TrialRecord
@@ -45,13 +45,13 @@ class Report:
 
 def render(report: Report) -> str:
     header, records, model = report.header, report.records, report.model
-    objectives = header.space.objectives
+    objectives = header.objectives
     front = pareto_front(records, objectives)
     limits = header.limits.over(header.space.choose)
     concepts = {name: index for index, name in enumerate(model.concepts)}
     classes = {name: index for index, name in enumerate(model.classes)}
     data = {
-        "objectives": objectives,
+        "objectives": header.space.objectives,
         "limits": limits,
         "chosen": report.chosen.number,
         "searched": [name.removesuffix("_share") for name in header.space.search],
@@ -83,7 +83,7 @@ def render(report: Report) -> str:
         report=report,
         header=header,
         front=front,
-        within_limits=Point.of(report.chosen.val, objectives).excess(limits) == 0,
+        within_limits=excess(report.chosen.val, objectives, limits) == 0,
         audit=summarise(report.audits),
         data=_rounded(plain(data)),
     )
@@ -95,11 +95,10 @@ def write_report(report: Report, file: Location) -> None:
 
 def _trial(record: TrialRecord, front: list[TrialRecord], header: SweepInfo) -> dict[str, Any]:
     """`stand_in` is the most accurate front member that is as good in every way, or itself."""
-    objectives, stand_in = header.space.objectives, None
+    objectives, stand_in = header.objectives, None
     if is_candidate(record):
-        point = Point.of(record.val, objectives)
-        covering = [t for t in front if Point.of(t.val, objectives).covers(point)]
-        stand_in = max(covering, key=lambda t: getattr(t.val, objectives[0])).number
+        covering = [t for t in front if weakly_dominates(t.val, record.val, objectives)]
+        stand_in = min(covering, key=lambda t: objectives[0].cost(t.val)).number
     return {
         "number": record.number,
         "state": record.state,

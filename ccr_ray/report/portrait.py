@@ -14,7 +14,8 @@ from PIL.Image import Image
 from ccr_ray.core.problem import Images, Rows
 from ccr_ray.method.explanation import Explanation, explain_embeddings
 from ccr_ray.method.metrics import Outcome
-from ccr_ray.method.model import Model, as_tensor, chunks
+from ccr_ray.method.model import Model
+from ccr_ray.method.tensors import as_tensor, chunks
 
 _CONCEPTS_A_CLASS = 5
 _CONFUSIONS = 15

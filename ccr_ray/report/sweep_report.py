@@ -7,7 +7,8 @@ from ccr_ray.evaluation.audit import audit_concepts, write_audit
 from ccr_ray.evaluation.concept_labels import ConceptLabels
 from ccr_ray.evaluation.control import Verdict
 from ccr_ray.io.storage import Location
-from ccr_ray.method.model import Model, assess
+from ccr_ray.method.assessment import assess
+from ccr_ray.method.model import Model
 from ccr_ray.report import plots
 from ccr_ray.report.html import Report, write_report
 from ccr_ray.report.portrait import portray

@@ -6,13 +6,15 @@ import logging
 from dataclasses import dataclass
 
 from ccr_ray.core.errors import CCRError, InputError
-from ccr_ray.core.problem import Rows
+from ccr_ray.core.problem import Problem
 from ccr_ray.io.storage import Location
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.metrics import Metrics
-from ccr_ray.method.model import Model, assess
+from ccr_ray.method.model import Model
 from ccr_ray.sweep.folder import note_test_score
-from ccr_ray.sweep.front import Objectives, Point, choose, is_candidate, pareto_front
+from ccr_ray.sweep.front import choose, excess, is_candidate, pareto_front, weakly_dominates
+from ccr_ray.sweep.objectives import Objectives, bounded_by
 from ccr_ray.sweep.space import Limits
 from ccr_ray.sweep.trial_record import TrialRecord
 
@@ -60,28 +62,28 @@ def pick(
     if not front:
         raise CCRError(
             f"None of the {len(records)} finished trials made a model with an active concept, so "
-            "there is no front. Search `length`, or lower `threshold`."
+            "there is no front. Search `length`, or give phrases that the images show."
         )
     trial = choose(front, objectives, limits)
-    point = Point.of(trial.val, objectives)
-    if point.excess(limits) == 0:
+    if excess(trial.val, objectives, limits) == 0:
         return trial, True
     given = limits.model_dump(exclude_none=True)
+    bounded = [bounded_by(limit, objectives) for limit in given]
     log.warning(
-        "No model is within the limits (%s). The nearest is trial %d, with %.1f concepts an image "
-        "and %s %.3f.",
+        "No model is within the limits (%s). The nearest is trial %d, with %s.",
         ", ".join(f"--{name.replace('_', '-')} {most:g}" for name, most in given.items()),
-        *(trial.number, point.ael, objectives[2], point.deviation),
+        trial.number,
+        " and ".join(f"{objective.label} {objective.shown(trial.val)}" for objective in bounded),
     )
     return trial, False
 
 
 def score_on_test(
-    model: Model, test: Rows | None, sweep: Location, trial: int, command: str
+    model: Model, problem: Problem | None, sweep: Location, trial: int, command: str
 ) -> Metrics | None:
-    if test is None:
+    if problem is None or problem.test is None:
         return None
-    metrics = assess(model, test)[0]
+    metrics = assess(model, problem.test, problem.judges)[0]
     if (tested := note_test_score(sweep, command, trial, metrics)) > 1:
         log.info("%d models of this sweep have met the test set. Choose on validation.", tested)
     return metrics
@@ -95,8 +97,9 @@ def front_member(records: list[TrialRecord], objectives: Objectives, number: int
     if record is None:
         reason = "is not among this sweep's finished trials"
     elif is_candidate(record):
-        point = Point.of(record.val, objectives)
-        better = next(n for n, t in front.items() if Point.of(t.val, objectives).covers(point))
+        better = next(
+            n for n, t in front.items() if weakly_dominates(t.val, record.val, objectives)
+        )
         reason = f"is dominated by trial {better}, so its model was not kept"
     else:
         reason = "has no active concept" if record.state == "complete" else f"is {record.state}"

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import json
+import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from ccr_ray.io.formats import write_csv, write_json
 from ccr_ray.io.storage import Location
@@ -16,11 +18,14 @@ from ccr_ray.sweep.front import pareto_front
 from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.trial_record import TrialRecord
 
+log = logging.getLogger(__name__)
+
 SUMMARY, TRIALS, FRONT = "summary.json", "trials.csv", "front.csv"
 MODEL, AUDIT, REPORT, PLOTS = "model", "audit.csv", "report.html", "plots"
 TEST_SCORES, CONTROL = "test_scores.json", "control.json"
 OUTPUTS = (SUMMARY, TRIALS, FRONT, MODEL, AUDIT, REPORT, PLOTS, TEST_SCORES, CONTROL)
 
+_TEST_SCORES = TypeAdapter(list[dict[str, Any]])
 _METRICS = [field.name for field in dataclasses.fields(Metrics)]
 
 
@@ -43,7 +48,7 @@ def trial_table(
 
 
 def write_tables(folder: Location, info: SweepInfo, records: Sequence[TrialRecord]) -> None:
-    front = pareto_front(records, info.space.objectives)
+    front = pareto_front(records, info.objectives)
     for name, trials in ((TRIALS, sorted(records, key=lambda r: r.number)), (FRONT, front)):
         write_csv(folder / name, *trial_table(trials, front))
 
@@ -51,8 +56,14 @@ def write_tables(folder: Location, info: SweepInfo, records: Sequence[TrialRecor
 def note_test_score(folder: Location, command: str, trial: int, metrics: Metrics) -> int:
     """Record that a model met the test set. Returns how many different models now have."""
     file = folder / TEST_SCORES
-    scores = json.loads(file.read_bytes()) if file.is_file() else []
+    try:
+        scores = _TEST_SCORES.validate_json(file.read_bytes()) if file.is_file() else []
+    except ValidationError:
+        damaged = folder / f"{TEST_SCORES}.damaged"
+        damaged.write_bytes(file.read_bytes())
+        log.warning("%s is damaged, so its record starts again. %s has the old.", file, damaged)
+        scores = []
     when = datetime.now(UTC).isoformat(timespec="seconds")
     scores.append({"time": when, "command": command, "trial": trial, "test": metrics})
     write_json(file, scores)
-    return len({score["trial"] for score in scores})
+    return len({score.get("trial") for score in scores})

@@ -9,6 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.sweep.front import is_candidate
+from ccr_ray.sweep.objectives import OBJECTIVES
 from ccr_ray.sweep.space import SHARE, Space
 from ccr_ray.sweep.trial_record import TrialRecord
 
@@ -34,13 +35,13 @@ def importances(space: Space, records: list[TrialRecord]) -> dict[str, dict[str,
     evaluator = optuna.importance.PedAnovaImportanceEvaluator
     shares: dict[str, dict[str, float]] = {}
     for objective in space.objectives:
-        higher_is_better = objective == space.objectives[0]
+        higher_is_better = OBJECTIVES[objective].maximise
         study = optuna.create_study(direction="maximize" if higher_is_better else "minimize")
         study.add_trials(
             optuna.trial.create_trial(
                 params={name: getattr(trial.params, name) for name in distributions},
                 distributions=distributions,
-                value=getattr(trial.val, objective),
+                value=OBJECTIVES[objective].of(trial.val),
             )
             for trial in trials
         )

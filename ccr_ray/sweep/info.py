@@ -13,9 +13,10 @@ from ccr_ray.embedding.encoders.specs import differ
 from ccr_ray.io.formats import plain, read_versioned, write_json
 from ccr_ray.io.storage import Location
 from ccr_ray.method.config import TrainConfig
+from ccr_ray.sweep.objectives import Objectives, named
 from ccr_ray.sweep.space import Limits, Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "sweep.json"
 
 
@@ -35,6 +36,14 @@ class SweepInfo:
     trials: int  # this and the rest are those of the latest command
     limits: Limits
     tracking_uri: str
+    # A sweep of format 1 has neither. It keeps the models of its own front only, so it goes on
+    # comparing objectives exactly.
+    folds: int = 0  # of cross-validation
+    rounded: bool = False  # whether objectives are compared at their resolutions
+
+    @property
+    def objectives(self) -> Objectives:
+        return named(self.space.objectives, rounded=self.rounded)
 
     def write(self, folder: Location) -> None:
         content = plain(self) | {"space": self.space.written(), "notice": self.encoder.notice}
@@ -44,7 +53,10 @@ class SweepInfo:
     def read(cls, folder: Location) -> SweepInfo:
         content = read_versioned(folder / HEADER, kind="sweep", newest=FORMAT_VERSION)
         try:
-            values: dict[str, Any] = {f.name: content[f.name] for f in dataclasses.fields(cls)}
+            values: dict[str, Any] = {
+                f.name: content[f.name] for f in dataclasses.fields(cls) if f.name in content
+            }
+            values["options"] = {"group_duplicates": False} | values["options"]
             for name, kind in _NESTED.items():
                 values[name] = kind(**values[name])
             return cls(**values)
@@ -78,7 +90,8 @@ class SweepInfo:
                 if old[section].get(n, ...) != new[section].get(n, ...)
             ]
         changes = [f"the search space ({', '.join(keys)})"] if keys else []
-        for name in ("seed", "val_fraction", "train_fraction", "drop_class_names"):
+        keyed = ["relevance_key"] if "relevance" in space.objectives else []
+        for name in ("seed", "val_fraction", "train_fraction", "drop_class_names", *keyed):
             if (was := getattr(self.options, name)) != getattr(options, name):
                 changes.append(f"--{name.replace('_', '-')} (it was {was})")
         return changes

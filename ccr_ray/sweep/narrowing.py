@@ -19,7 +19,8 @@ from ccr_ray.core.problem import Concepts
 from ccr_ray.method.config import TrainConfig, is_whole
 from ccr_ray.method.dispersion import auto_factor, disperse, factor_of_share, folding_factor
 from ccr_ray.method.metrics import distances
-from ccr_ray.method.model import as_tensor
+from ccr_ray.method.tensors import as_tensor
+from ccr_ray.sweep.objectives import bounded_by, named
 from ccr_ray.sweep.space import SHARE, Limits, Range, Space
 
 # Dispersion and refinement move a concept at nearly a right angle, so their squares add. The
@@ -38,7 +39,8 @@ class NarrowedSpace:
         self.original, self.limits = space, limits or Limits()
         self._base, self._texts = base or space.base, as_tensor(concepts.vectors)
         self._auto, self._folding = auto_factor(self._texts), folding_factor(self._texts)
-        self._drift_limit = self.limits.max_drift if space.objectives[2] == "text_drift" else None
+        self._bounds_drift = bounded_by("max_drift", named(space.objectives)).name == "text_drift"
+        self._drift_limit = self.limits.max_drift if self._bounds_drift else None
         ceilings = {
             "length": min(self.limits.max_concepts or math.inf, len(self._texts)),
             "radius": self.limits.max_drift,
@@ -108,7 +110,7 @@ class NarrowedSpace:
             wanted["length"] = math.floor(limits.max_concepts / growth)
         if limits.max_drift is not None:
             wanted["radius"] = limits.max_drift
-            if self.original.objectives[2] == "text_drift":
+            if self._bounds_drift:
                 wanted |= {SHARE: 0.0, "dispersion": 1.0}
         return {
             n: self._nearest(n, value) for n, value in wanted.items() if n in self.distributions

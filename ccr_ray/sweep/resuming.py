@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import math
 import time
 import uuid
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions, SweepOptions
 from ccr_ray.core.problem import Problem
+from ccr_ray.evaluation.validation import default_folds
 from ccr_ray.io.redaction import without_password
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.sweep.folder import OUTPUTS
@@ -23,6 +25,9 @@ from ccr_ray.sweep.study import Study, open_database, storage_name
 
 if TYPE_CHECKING:
     pass
+
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,6 +49,12 @@ class SweepRequest:
             raise InputError(f"--trials must be 1 or more, not {self.trials}.")
 
 
+def options_for(request: SweepRequest, earlier: SweepInfo | None) -> DataOptions:
+    """The request's, but a resumed sweep's data is split the way that it first was."""
+    grouped = (earlier or request).options.group_duplicates
+    return dataclasses.replace(request.options, group_duplicates=grouped)
+
+
 def begin_search(
     request: SweepRequest,
     earlier: SweepInfo | None,
@@ -54,6 +65,11 @@ def begin_search(
     folder, sweep = request.folder, request.sweep
     if earlier:
         _refuse(folder, earlier.changed_inputs(problem))
+    for name, judge in (("relevance", "key"), ("readability", "reader_phrases")):
+        if name in request.space.objectives and getattr(problem.judges, judge) is None:
+            need = "--relevance-key FILE" if judge == "key" else "`ccr fetch-encoder lite`"
+            raise InputError(f"The objective `{name}` cannot be measured without {need}.")
+    folds = default_folds(problem) if sweep.folds is None else sweep.folds
     stored = earlier.study_storage if earlier else None
     info = SweepInfo(
         id=earlier.id if earlier else uuid.uuid4().hex,
@@ -63,14 +79,22 @@ def begin_search(
         data_fingerprint=problem.data_fingerprint,
         concepts_fingerprint=problem.concepts_fingerprint,
         encoder=problem.encoder,
-        options=dataclasses.replace(request.options, address=None),
+        options=dataclasses.replace(options_for(request, earlier), address=None),
         space=request.space,
         base=earlier.base if earlier else request.space.base,
         study_storage=storage_name(sweep.study_storage) if sweep.study_storage else stored,
         trials=request.trials,
         limits=request.limits,
         tracking_uri=without_password(request.tracking_uri),
+        folds=earlier.folds if earlier else folds,
+        rounded=earlier.rounded if earlier else True,
     )
+    if info.folds:
+        log.info(
+            "Validation has %d images, so trials are also judged by %d-fold cross-validation on "
+            "the %d training images.",
+            *(len(problem.val), info.folds, len(problem.train)),
+        )
     # The study comes first, so `sweep.json` never stands for one that was not made.
     study = Study(folder, info, sweep.study_storage, create=earlier is None)
     info.write(folder)
@@ -79,6 +103,7 @@ def begin_search(
         study=study,
         space=NarrowedSpace(request.space, problem.concepts, request.limits, info.base),
         trials=request.trials,
+        folds=info.folds,
         seed=request.options.seed,
         random=sweep.sampler == "random",
         time_budget=sweep.time_budget or math.inf,
@@ -102,6 +127,8 @@ def earlier_sweep(request: SweepRequest) -> SweepInfo | None:
         return None
     info = SweepInfo.read(folder)
     changes = info.changed_settings(request.space, request.options)
+    if sweep.folds not in (None, info.folds):
+        changes.append(f"--folds (it was {info.folds})")
     if sweep.study_storage and not info.study_storage:
         changes.append("--study-storage (the study is in the sweep's folder)")
     _refuse(folder, changes)

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from ccr_ray.core.errors import CCRError
 from ccr_ray.io.storage import Location
-from ccr_ray.sweep.front import Point, is_candidate, pareto_front
+from ccr_ray.sweep.front import excess, is_candidate, pareto_front
 from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.sampling import sampler_for
 from ccr_ray.sweep.study import Study
@@ -38,6 +38,7 @@ class Search:
     space: NarrowedSpace
     trials: int
     seed: int
+    folds: int = 0
     random: bool = False  # plain random search with no pruning, as a baseline
     time_budget: float = math.inf
     check_lock: Callable[[], None] = lambda: None
@@ -52,7 +53,7 @@ class Search:
 
     @property
     def front(self) -> list[TrialRecord]:
-        return pareto_front(self.study.records, self.space.original.objectives)
+        return pareto_front(self.study.records, self.study.objectives)
 
     @property
     def wants_more(self) -> bool:
@@ -65,18 +66,17 @@ class Search:
         """An interrupted trial if there is one, and otherwise a new one."""
         self.check_lock()
         self._deadline = min(self._deadline, time.monotonic() + self.time_budget)
-        study, objectives = self.study, self.space.original.objectives
+        study, objectives = self.study, self.study.objectives
         number = next((n for n in study.unfinished if n not in self.running), study.started)
         sampler = sampler_for(number, self.space, study.records, self.seed, random=self.random)
-        front_curves = [] if self.random else self.front
+        front_curves = [] if self.random or self.folds else self.front
         self.running[number] = TrialRequest(
             number=number,
             config=study.begin(number, self.space, sampler),
             seed=self.seed,
             objectives=objectives,
-            front_curves=tuple(
-                tuple(Point.of(e.val, objectives) for e in r.curve) for r in front_curves
-            ),
+            folds=self.folds,
+            front_curves=tuple(tuple(epoch.val for epoch in r.curve) for r in front_curves),
         )
         return self.running[number]
 
@@ -104,7 +104,7 @@ class Search:
     def finish(self, finished: Finished) -> None:
         """Save the model before the result, so that every trial on the front has its model."""
         self.check_lock()
-        records, objectives = self.study.records, self.space.original.objectives
+        records, objectives = self.study.records, self.study.objectives
         ended = max(time.time(), records[-1].ended + 1e-3 if records else 0)
         record = dataclasses.replace(finished.record, ended=ended)
         joins = any(r is record for r in pareto_front([*records, record], objectives))
@@ -146,4 +146,4 @@ class Search:
     def _excess(self, record: TrialRecord) -> float:
         if record.state == "failed" or (record.state == "complete" and not is_candidate(record)):
             return 1.0
-        return Point.of(record.val, self.space.original.objectives).excess(self.space.limits)
+        return excess(record.val, self.study.objectives, self.space.limits)

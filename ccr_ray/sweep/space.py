@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 from pydantic import Field
 
 from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.options import DataOptions
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.config import PARAMETERS, TrainConfig, is_whole, parse, recipe
+from ccr_ray.sweep.objectives import FEWEST, MOST, OBJECTIVES, in_order
 from ccr_ray.sweep.yaml_file import read_yaml
 
 SHARE = "dispersion_share"
@@ -76,25 +78,20 @@ class Range(_Section, frozen=True):
 
 class Space(_Section, frozen=True):
     recipe: str = "default"
-    objectives: tuple[
-        Literal["accuracy", "balanced_accuracy"], Literal["ael"], Literal["text_drift", "aced"]
-    ] = ("accuracy", "ael", "text_drift")
+    objectives: tuple[str, ...] = ("accuracy", "ael", "text_drift")
     choose: Limits = Limits()
     fixed: dict[str, Any] = {}
     search: Annotated[dict[str, Range], Field(min_length=1)]
 
-    @pydantic.field_validator("objectives", mode="before")
+    @pydantic.field_validator("objectives")
     @classmethod
-    def _in_any_order(cls, names: Any) -> Any:
-        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
-            return names
-        kinds = {"accuracy": 0, "balanced_accuracy": 0, "ael": 1, "text_drift": 2, "aced": 2}
+    def _known_objectives(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
-            if name not in kinds:
-                raise ValueError(f"there is no objective {name!r}. {suggest(name, kinds)}")
-        if sorted(map(kinds.__getitem__, names)) != [0, 1, 2]:
-            raise ValueError("name accuracy or balanced_accuracy, ael, and text_drift or aced.")
-        return sorted(names, key=kinds.__getitem__)
+            if name not in OBJECTIVES:
+                raise ValueError(f"there is no objective {name!r}. {suggest(name, OBJECTIVES)}")
+        if not FEWEST <= len(set(names)) == len(names) <= MOST:
+            raise ValueError(f"name {FEWEST} to {MOST} different metrics.")
+        return tuple(in_order(names))
 
     @pydantic.field_validator("fixed")
     @classmethod
@@ -159,14 +156,14 @@ def bundled_spaces() -> dict[str, Path]:
     return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
 
 
-def load_space(space: Where) -> Space:
+def load_space(space: Where, options: DataOptions | None = None) -> Space:
     """A bundled space by its name, or a YAML file."""
     bundled = bundled_spaces()
     file = Location.of(bundled.get(space, space) if isinstance(space, str) else space)
     if not file.is_file():
         hint = suggest(os.path.basename(str(space)), bundled)
         raise InputError(f"{file.name!r} is no bundled search space, and {file} no file. {hint}")
-    content = read_yaml(file)
+    content = read_yaml(file, options)
     if not isinstance(content, dict):
         raise InputError(f"{file} is not a search space: it needs at least the key `search`.")
     return _validate(content, str(file))

@@ -16,7 +16,6 @@ from ccr_ray.io.formats import plain
 from ccr_ray.io.redaction import redact
 from ccr_ray.io.storage import Location
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.sweep.front import Point
 from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.journal import AtomicJournal
 from ccr_ray.sweep.narrowing import NarrowedSpace
@@ -33,7 +32,7 @@ class Study:
         self, folder: Location, info: SweepInfo, url: str | None = None, *, create: bool = False
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._objectives, self._name = info.space.objectives, f"ccr-{info.id}"
+        self.objectives, self._name = info.objectives, f"ccr-{info.id}"
         self._journal: AtomicJournal | None = None
         self._storage: BaseStorage
         if info.study_storage:
@@ -50,7 +49,7 @@ class Study:
             self.optuna = optuna.create_study(
                 storage=self._storage,
                 study_name=self._name,
-                directions=["maximize", "minimize", "minimize"],
+                directions=["maximize" if o.maximise else "minimize" for o in self.objectives],
                 load_if_exists=True,
             )
             trials = self.optuna.get_trials(deepcopy=False)
@@ -82,7 +81,7 @@ class Study:
             if not trial.constraints:
                 trial.set_constraint("limits", excess)
             complete = record.state == "complete"
-            values = list(Point.of(record.val, self._objectives)) if complete else None
+            values = [o.of(record.val) for o in self.objectives] if complete else None
             self.optuna.tell(trial, values, _STATES[record.state])
         self.unfinished.remove(record.number)
         self.records.append(record)

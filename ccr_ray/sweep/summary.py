@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ccr_ray.evaluation.control import Verdict
 from ccr_ray.io.storage import Location
 from ccr_ray.sweep.choice import Choice, FrontMember, front_members
-from ccr_ray.sweep.front import Objectives, hypervolume
+from ccr_ray.sweep.front import hypervolume
 from ccr_ray.sweep.info import FORMAT_VERSION, SweepInfo
 from ccr_ray.sweep.trial_record import TrialRecord, count_states
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class TuneResult:
     trials: int  # complete, pruned and failed
     states: dict[str, int]
-    objectives: Objectives
+    objectives: tuple[str, ...]
     front: list[FrontMember]
     hypervolume: float
     best: Choice
@@ -33,17 +33,18 @@ class TuneResult:
     tracking_uri: str
     mlflow_run_id: str | None = None  # None if MLflow could not be reached
     registered: str | None = None  # models:/NAME/VERSION
+    folds: int = 0  # of the cross-validation that `val` includes
     format_version: int = FORMAT_VERSION
 
 
 def summarise_sweep(
     folder: Location, info: SweepInfo, records: list[TrialRecord], best: Choice, verdict: Verdict
 ) -> TuneResult:
-    objectives = info.space.objectives
+    objectives = info.objectives
     return TuneResult(
         trials=len(records),
         states=count_states(records),
-        objectives=objectives,
+        objectives=info.space.objectives,
         front=front_members(records, objectives),
         hypervolume=hypervolume(records, objectives),
         best=best,
@@ -51,6 +52,7 @@ def summarise_sweep(
         encoder=info.encoder.spec,
         notice=info.encoder.notice,
         out=str(folder),
+        folds=info.folds,
         finished=time.time(),
         tracking_uri=info.tracking_uri,
     )

@@ -1,4 +1,4 @@
-"""One trial's work: train, watch validation, and stop early if it is hopeless."""
+"""One trial's work: train, watch validation, and stop early if the front is clearly ahead."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ import torch
 
 from ccr_ray.core.errors import CCRError
 from ccr_ray.core.problem import Problem
+from ccr_ray.evaluation.validation import validate
 from ccr_ray.io.formats import plain
 from ccr_ray.io.redaction import redact
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.model import assess
+from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.saved import Packed, pack
 from ccr_ray.method.training import DivergedError, Epoch, Training
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.sweep.front import Objectives, Point
+from ccr_ray.sweep.objectives import Objectives
 from ccr_ray.sweep.pruning import should_prune
 from ccr_ray.sweep.trial_record import EndState, TrialRecord, curve_of
 
@@ -32,7 +34,8 @@ class TrialRequest:
     config: TrainConfig
     seed: int
     objectives: Objectives
-    front_curves: tuple[tuple[Point, ...], ...] = ()  # the curves of the front so far
+    folds: int = 0  # of cross-validation
+    front_curves: tuple[tuple[Metrics, ...], ...] = ()  # the curves of the front so far
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,11 @@ class Trial:
         try:
             state = self._train(started + seconds)
             if state == "complete" and self._training:
-                model = pack(self._training.model())
+                judged = validate(
+                    self._training.model(), self._data, self._problem, self._request.folds
+                )
+                self._curve[-1] = Epoch(self._curve[-1].loss, judged.metrics)
+                model = pack(judged.model)
         except (torch.AcceleratorError, torch.OutOfMemoryError):
             raise  # The device may stay broken for this process, so the trial gets another.
         except Exception as cause:
@@ -96,11 +103,15 @@ class Trial:
                 self._restore(self._training, self._checkpoint)
         while True:
             loss = self._training.run_epoch()
-            self._curve.append(Epoch(loss, assess(self._training.model(), val)[0]))
+            self._curve.append(
+                Epoch(loss, assess(self._training.model(), val, self._problem.judges)[0])
+            )
             if self._training.finished:
                 return "complete"
-            points = [Point.of(epoch.val, request.objectives) for epoch in self._curve]
-            if should_prune(points, request.config.epochs, request.front_curves, len(val)):
+            points = [epoch.val for epoch in self._curve]
+            if should_prune(
+                points, request.config.epochs, request.front_curves, request.objectives, len(val)
+            ):
                 return "pruned"
             if time.perf_counter() >= until:
                 return None

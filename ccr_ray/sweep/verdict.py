@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import json
+import functools
 import logging
+from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, ValidationError
 
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.control import Verdict, judge, random_concepts
+from ccr_ray.evaluation.validation import validate
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.metrics import Outcome
-from ccr_ray.method.model import Model, assess
+from ccr_ray.method.model import Model
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.sweep.folder import CONTROL
@@ -25,6 +29,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+class _Kept(BaseModel):
+    trial: int
+    verdict: Verdict
+
+
 def against_control(
     folder: Location,
     info: SweepInfo,
@@ -35,17 +44,20 @@ def against_control(
 ) -> Verdict:
     """It costs a training, so it is kept for as long as the same trial is chosen."""
     file = folder / CONTROL
-    if file.is_file() and (kept := json.loads(file.read_bytes()))["trial"] == trial.number:
-        return Verdict(**kept["verdict"] | {"interval": tuple(kept["verdict"]["interval"])})
+    with suppress(FileNotFoundError, ValidationError):  # A damaged file is made again.
+        if (kept := _Kept.model_validate_json(file.read_bytes())).trial == trial.number:
+            return kept.verdict
     log.info("Training the chosen settings on random directions, as a control.")
     job = control_job(model, trial.val.ael)
+    both = functools.partial(outcomes, model=model, folds=info.folds)
     if cluster and cluster.is_remote:
-        control = cluster.run(control_outcome, [job])[0]
+        real, control = cluster.run(both, [job])[0]
     else:
-        control = control_outcome(TrainingSet.of(problem), problem, job)
-    balanced = info.space.objectives[0] == "balanced_accuracy"
-    verdict = judge([assess(model, problem.val)[1]], [control], balanced=balanced, split="val")
-    write_json(file, {"trial": trial.number, "verdict": verdict})
+        real, control = both(TrainingSet.of(problem), problem, job)
+    balanced = info.objectives[0].name == "balanced_accuracy"
+    split = "cross-validated" if info.folds else "val"
+    verdict = judge([real], [control], balanced=balanced, split=split)
+    write_json(file, _Kept(trial=trial.number, verdict=verdict))
     return verdict
 
 
@@ -59,7 +71,11 @@ def control_job(model: Model, ael: float) -> tuple[TrainConfig, int]:
     return model.params.updated({"dispersion": 1.0, "length": length}), model.seed
 
 
-def control_outcome(data: TrainingSet, problem: Problem, job: tuple[TrainConfig, int]) -> Outcome:
+def outcomes(
+    data: TrainingSet, problem: Problem, job: tuple[TrainConfig, int], *, model: Model, folds: int
+) -> tuple[Outcome, Outcome]:
+    """What `model` and its control do with the same held-out images."""
     config, seed = job
-    model = fit(data, random_concepts(problem.concepts, seed), config, seed=seed)
-    return assess(model, problem.val)[1]
+    control = fit(data, random_concepts(problem.concepts, seed), config, seed=seed)
+    real, random = (validate(m.to(data.device), data, problem, folds) for m in (model, control))
+    return real.outcome, random.outcome

@@ -54,7 +54,7 @@ class SweepRuns:
 
     def update(self, records: Sequence[TrialRecord]) -> Iterator[None]:
         """Yields after each trial's calls, to show a waiting caller that MLflow is answering."""
-        objectives = self._info.space.objectives
+        objectives = self._info.objectives
         front = {trial.number for trial in pareto_front(records, objectives)}
         for record in records:
             # A parent that was deleted and made again takes its children back.
@@ -85,7 +85,7 @@ class SweepRuns:
         from ccr_ray.tracking.pyfunc import export_model
 
         summary = json.loads((self._folder / files.SUMMARY).read_bytes())
-        best, front = summary["best"], pareto_front(records, self._info.space.objectives)
+        best, front = summary["best"], pareto_front(records, self._info.objectives)
         for record in records:
             self._tag(record.number, {"chosen": str(record.number == best["trial"]).lower()})
         values = {f"{s}_{name}": v for s in ("val", "test") for name, v in (best[s] or {}).items()}

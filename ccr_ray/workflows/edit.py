@@ -19,9 +19,10 @@ from ccr_ray.inputs.for_model import in_model_classes, model_source, problem_of,
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.explanation import index_of
 from ccr_ray.method.metrics import Metrics, Outcome
-from ccr_ray.method.model import Model, assess
+from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model, model_folder
 from ccr_ray.method.training import Training, run_to_end
 from ccr_ray.method.training_set import TrainingSet

@@ -20,8 +20,9 @@ from ccr_ray.inputs.loading import EmbeddedData
 from ccr_ray.io.formats import write_csv
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.devices import best_device
-from ccr_ray.method.model import Model, chunks
+from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
+from ccr_ray.method.tensors import chunks
 
 _COLUMNS = ("image", "split", "label", "prediction", "probability", "concepts")
 _FORMATS = (".csv", ".jsonl", ".parquet")

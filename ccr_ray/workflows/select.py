@@ -40,7 +40,7 @@ def select(
     if trial is not None and given != Limits():
         raise InputError("Give --trial, or limits to choose by, but not both.")
     info = SweepInfo.read(sweep)
-    records, objectives = Study(sweep, info, study_storage).records, info.space.objectives
+    records, objectives = Study(sweep, info, study_storage).records, info.objectives
     if trial is None:
         chosen, within = pick(records, objectives, given.over(info.limits.over(info.space.choose)))
     else:
@@ -53,7 +53,7 @@ def select(
         save_with_audit(model, None, target)  # Reading the data may take long, or fail.
     problem = _sweeps_problem(info, data, model)
     save_with_audit(model, problem.val if problem else None, target)
-    test = score_on_test(model, problem.test if problem else None, sweep, chosen.number, "select")
+    test = score_on_test(model, problem, sweep, chosen.number, "select")
     return Choice.of(target, chosen, test, within, info.encoder.notice)
 
 

@@ -8,7 +8,7 @@ from ccr_ray.io.lock import is_locked
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.sweep.choice import FrontMember, front_members
 from ccr_ray.sweep.folder import SUMMARY
-from ccr_ray.sweep.front import Objectives, hypervolume
+from ccr_ray.sweep.front import hypervolume
 from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.study import Study
 from ccr_ray.sweep.trial_record import count_states
@@ -21,7 +21,7 @@ class Status:
     wanted: int
     states: dict[str, int]
     unfinished: list[int]  # running now, or interrupted and due to run again
-    objectives: Objectives
+    objectives: tuple[str, ...]
     front: list[FrontMember]
     hypervolume: float
     tracking_uri: str
@@ -32,7 +32,7 @@ def status(folder: Where, *, study_storage: str | None = None) -> Status:
     """A sweep's progress and its front so far. It only reads, so it is safe beside a driver."""
     sweep = Location.of(folder)
     info = SweepInfo.read(sweep)
-    study, objectives = Study(sweep, info, study_storage), info.space.objectives
+    study, objectives = Study(sweep, info, study_storage), info.objectives
     idle = "finished" if (sweep / SUMMARY).is_file() else "stopped"
     return Status(
         state="running" if is_locked(sweep) else idle,
@@ -40,7 +40,7 @@ def status(folder: Where, *, study_storage: str | None = None) -> Status:
         wanted=info.trials,
         states=count_states(study.records),
         unfinished=study.unfinished,
-        objectives=objectives,
+        objectives=info.space.objectives,
         front=front_members(study.records, objectives),
         hypervolume=hypervolume(study.records, objectives),
         tracking_uri=info.tracking_uri,

@@ -9,12 +9,13 @@ from typing import Any
 
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
+from ccr_ray.evaluation.validation import validate
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Where
 from ccr_ray.method import config as configs
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.metrics import Metrics
-from ccr_ray.method.model import assess
 from ccr_ray.method.training import Training, run_to_end
 from ccr_ray.method.training_set import TrainingSet
 
@@ -47,17 +48,19 @@ def train(
     config = configs.recipe(recipe).updated(settings or {})
     folder = new_model_folder(out, overwrite=overwrite)
     problem = load_problem(data, concepts, options)
-    training = Training(TrainingSet.of(problem), problem.concepts, config, seed=options.seed)
-    model = run_to_end(training)
-    val = assess(model, problem.val)[0]
+    images = TrainingSet.of(problem)
+    training = Training(images, problem.concepts, config, seed=options.seed)
+    validated = validate(run_to_end(training), images, problem)
+    model, val = validated.model, validated.metrics
     if val.ael == 0:
-        log.warning("No concept is active on any validation image. Lower `threshold`.")
+        fix = "Give phrases that the images show" if config.length else "Lower `threshold`"
+        log.warning("No concept is active on any validation image. %s.", fix)
     save_with_audit(model, problem.val, folder)
     return TrainResult(
         model=str(folder),
         params=model.params,
         val=val,
-        test=assess(model, problem.test)[0] if problem.test else None,
+        test=assess(model, problem.test, problem.judges)[0] if problem.test else None,
         train_images_per_second=training.images_per_second,
         encoder=problem.encoder.spec,
         notice=problem.encoder.notice,

@@ -16,7 +16,7 @@ from ccr_ray.report.sweep_report import report_sweep
 from ccr_ray.sweep.choice import Choice, pick, score_on_test
 from ccr_ray.sweep.driver import check_gpus, run_trials, share
 from ccr_ray.sweep.folder import MODEL
-from ccr_ray.sweep.resuming import SweepRequest, begin_search, earlier_sweep
+from ccr_ray.sweep.resuming import SweepRequest, begin_search, earlier_sweep, options_for
 from ccr_ray.sweep.search import model_folder
 from ccr_ray.sweep.space import Limits, load_space
 from ccr_ray.sweep.summary import TuneResult, summarise_sweep
@@ -50,7 +50,7 @@ def tune(
         folder=folder,
         data=data,
         concepts=concepts,
-        space=load_space(space).with_fixed(dict(settings or {})),
+        space=load_space(space, options).with_fixed(dict(settings or {})),
         trials=trials,
         limits=Limits.of(max_concepts, max_drift),
         options=options,
@@ -60,20 +60,19 @@ def tune(
     with sweep_lock(folder) as check_lock, ray_on_demand(options.address) as start_ray:
         earlier = earlier_sweep(request)
         check_gpus(sweep, start_ray)
+        options = options_for(request, earlier)
         problem = load_problem(data, concepts, options, connect=start_ray)  # read, embed, split
-        labels = read_concept_labels(concept_labels, problem) if concept_labels else None
+        labels = read_concept_labels(concept_labels, problem, options) if concept_labels else None
         info, search = begin_search(request, earlier, problem, check_lock)
         cluster, problem = share(search, problem, sweep, start_ray)
 
         with tracked(request.tracking_uri, folder, info, search.study.records) as tracker:
             records = run_trials(search, info, cluster, tracker.update)
-            trial, within = pick(
-                records, info.space.objectives, info.limits.over(info.space.choose)
-            )
+            trial, within = pick(records, info.objectives, info.limits.over(info.space.choose))
             model = load_model(model_folder(folder, trial.number))
             save_model(model, folder / MODEL)
             verdict = against_control(folder, info, trial, model, problem, cluster)
-            test = score_on_test(model, problem.test, folder, trial.number, "tune")
+            test = score_on_test(model, problem, folder, trial.number, "tune")
 
             best = Choice.of(folder / MODEL, trial, test, within, info.encoder.notice)
             report_sweep(folder, info, records, best, model, verdict, problem, labels)

@@ -4,8 +4,8 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from ccr_ray.core.problem import Rows
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
-from ccr_ray.method.model import assess
 from ccr_ray.method.training import Training, fit
 from ccr_ray.method.training_set import TrainingSet
 from tests.synthetic import task

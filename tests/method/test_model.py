@@ -11,10 +11,11 @@ import torch
 import ccr_ray
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId, Rows
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import recipe
 from ccr_ray.method.explanation import explain_embeddings
-from ccr_ray.method.model import Model, assess
+from ccr_ray.method.model import Model
 from ccr_ray.method.saved import save_model
 from ccr_ray.method.training import fit
 from tests.processes import output_of

@@ -10,8 +10,8 @@ from ccr_ray.core.problem import EncoderId
 from ccr_ray.evaluation.audit import audit_concepts
 from ccr_ray.evaluation.control import judge
 from ccr_ray.io.storage import Location
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
-from ccr_ray.method.model import assess
 from ccr_ray.method.training import Training
 from ccr_ray.report.html import Report, write_report
 from ccr_ray.report.portrait import portray

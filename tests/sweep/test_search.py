@@ -13,8 +13,8 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.lock import is_locked, sweep_lock
 from ccr_ray.io.storage import Location
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
-from ccr_ray.method.model import assess
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.sweep.front import Point

@@ -4,7 +4,7 @@ import yaml
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.method.dispersion import auto_factor, disperse
-from ccr_ray.method.model import as_tensor
+from ccr_ray.method.tensors import as_tensor
 from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.sampling import sampler_for
 from ccr_ray.sweep.space import Limits, bundled_spaces, load_space

@@ -17,9 +17,10 @@ from ccr_ray.evaluation.control import random_concepts
 from ccr_ray.experiments.comparison.results import Attempt, Scores
 from ccr_ray.experiments.timing import timed
 from ccr_ray.io.formats import plain
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.metrics import Outcome
-from ccr_ray.method.model import Model, assess
+from ccr_ray.method.model import Model
 from ccr_ray.method.training import DivergedError, fit
 from ccr_ray.method.training_set import TrainingSet
 

@@ -16,7 +16,8 @@ from ccr_ray.experiments.findings import Claim, Findings
 from ccr_ray.experiments.paper.runs import PaperRuns
 from ccr_ray.io.writing import Row
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.model import Model, as_tensor, chunks
+from ccr_ray.method.model import Model
+from ccr_ray.method.tensors import as_tensor, chunks
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.report import style

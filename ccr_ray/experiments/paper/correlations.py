@@ -12,7 +12,7 @@ from ccr_ray.experiments.paper.runs import PaperRuns
 from ccr_ray.io.writing import Row
 from ccr_ray.method.dispersion import auto_factor, disperse
 from ccr_ray.method.metrics import distances
-from ccr_ray.method.model import as_tensor
+from ccr_ray.method.tensors import as_tensor
 from ccr_ray.report import style
 
 _SAMPLE = 1000  # concepts whose pairs are measured and drawn

@@ -17,9 +17,9 @@ from ccr_ray.evaluation.bootstrap import Difference, paired_difference
 from ccr_ray.experiments.comparison.fits import perform
 from ccr_ray.experiments.findings import Claim
 from ccr_ray.io.writing import Row
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.method.metrics import Metrics, Outcome
-from ccr_ray.method.model import assess
 from ccr_ray.method.training import DivergedError, Training
 from ccr_ray.method.training_set import TrainingSet
 

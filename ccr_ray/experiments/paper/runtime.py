@@ -15,9 +15,10 @@ from ccr_ray.experiments.paper.accuracy import TRIALS
 from ccr_ray.experiments.paper.runs import PaperRuns
 from ccr_ray.experiments.timing import timed
 from ccr_ray.io.writing import Row
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.metrics import Outcome
-from ccr_ray.method.model import as_tensor, assess
+from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.training import Training, fit
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.report import style

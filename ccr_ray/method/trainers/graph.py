@@ -1,16 +1,18 @@
 """The GPU trainer: one step of fixed shapes, captured as a CUDA graph and replayed.
 
-A step finds its own draw and pace through a counter on the device, so the host only launches
+A step finds its own draw and schedule through a counter on the device, so the host only launches
 replays and never waits within an epoch. Off CUDA the same step runs eagerly.
 """
 
 from __future__ import annotations
 
+import functools
+
 import torch
 from torch import Tensor
 
 from ccr_ray.method.batches import DRAWN
-from ccr_ray.method.codes import RUNNERS_UP, cut_shares
+from ccr_ray.method.codes import RUNNERS_UP, cut_shares, soft_cut
 from ccr_ray.method.projection import project
 from ccr_ray.method.trainers.state import EPSILON, MOMENTUM, SQUARE_DECAY, Parameters, Setup, State
 
@@ -37,13 +39,13 @@ class GraphTrainer:
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         with self._state.undone():  # cuBLAS must have run once on a side stream before a capture.
-            side = torch.cuda.Stream()
+            side = _side_stream(torch.cuda.current_device())
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
                 self._step()
             torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, stream=side):
             self._step()
         return graph
 
@@ -58,7 +60,7 @@ class GraphTrainer:
         x, head = batch.x.to(self._dtype), weights.to(self._dtype)
         scores = x @ (concepts * scales).to(self._dtype).T
         if setup.coder.code == "topk":
-            kept, values, gates = self._top(scores, width)
+            kept, values, gates, shared = self._top(scores, width)
             slopes = gates * setup.batches.dropout[batch.windows[:, None] + kept]
             codes = scores.zero_().scatter_(1, kept, (values * slopes).to(self._dtype))
         else:
@@ -75,7 +77,7 @@ class GraphTrainer:
             passed = to_scores.gather(1, kept) * slopes
             if setup.soft:
                 to_gates = passed * values * (1 - gates) / width
-                passed += to_gates - cut_shares(gates) * to_gates.sum(dim=1, keepdim=True)
+                passed += to_gates - shared * cut_shares(gates) * to_gates.sum(dim=1, keepdim=True)
             to_scores = codes.scatter_(1, kept, passed.to(self._dtype))  # zero everywhere else
         else:
             to_scores.mul_(slopes)
@@ -87,16 +89,17 @@ class GraphTrainer:
         if setup.rates[0]:
             concepts.copy_(project(concepts, setup.anchors, setup.config.radius))
 
-    def _top(self, scores: Tensor, width: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The concepts in each image's code, their scores, and how far each is let through."""
-        k = int(self._setup.coder.cut)
+    def _top(self, scores: Tensor, width: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | bool]:
+        """Each image's kept concepts, their scores and gates, and whether they compete."""
+        k, rules = int(self._setup.coder.cut), self._state.rules
+        margins = scores - rules.cuts if rules else scores
         if not self._setup.soft:
-            values, kept = scores.topk(k, dim=1, sorted=False)
-            return kept, values.float(), torch.ones_like(values, dtype=torch.float32)
-        values, kept = scores.topk(min(k + RUNNERS_UP, scores.shape[1]), dim=1)
-        values = values.float()
-        gates = ((values - values[:, k - 1 : k + 1].mean(dim=1, keepdim=True)) / width).sigmoid()
-        return kept, values, gates
+            margins, kept = margins.topk(k, dim=1, sorted=False)
+            gates = margins > 0 if rules else torch.ones_like(margins)
+            return kept, scores.gather(1, kept).float(), gates.float(), False
+        margins, kept = margins.topk(min(k + RUNNERS_UP, scores.shape[1]), dim=1)
+        cut, shared = soft_cut(margins.float(), k, own_cuts=rules is not None)
+        return kept, scores.gather(1, kept).float(), ((margins - cut) / width).sigmoid(), shared
 
     def _descend(self, gradients: Parameters, number: Tensor, factor: Tensor) -> None:
         state, adam = self._state, self._setup.config.optimizer == "adam"
@@ -118,4 +121,14 @@ class GraphTrainer:
                 direction = momentum / (square / bias_correction).sqrt_().add_(EPSILON)
             else:
                 direction = momentum.mul_(MOMENTUM).add_(gradient)
-            parameter.addcmul_(direction, factor, value=-rate)
+            if state.rules and parameter is state.parameters.weights:
+                direction = direction * state.rules.step_sizes
+                parameter.addcmul_(direction, factor, value=-rate).clamp_min_(0)
+            else:
+                parameter.addcmul_(direction, factor, value=-rate)
+
+
+@functools.cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """One for all trainings: cuBLAS keeps a workspace for every stream that it has run on."""
+    return torch.cuda.Stream(device)

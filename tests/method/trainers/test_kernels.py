@@ -82,6 +82,6 @@ def test_kernels_are_compiled_once_and_again_when_any_of_their_sources_changes(t
     shutil.copytree(Path(ccr_ray.__file__).parent, tmp_path / "ccr_ray")
     (tmp_path / "double.py").write_text("def double(x):\n    return 2 * x\n")
     outputs = [output_of(program, tmp_path) for _ in range(2)]
-    with open(tmp_path / "ccr_ray/method/trainers/sparse/rows.py", "a") as source:
+    with open(tmp_path / "ccr_ray/method/trainers/sparse/row_math.py", "a") as source:
         source.write("# changed\n")
     assert [*outputs, output_of(program, tmp_path)] == ["4 0\n", "4 1\n", "4 0\n"]

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
-from ccr_ray.method.model import assess
 from ccr_ray.method.training import DivergedError, Training, fit
 from tests.synthetic import task
 

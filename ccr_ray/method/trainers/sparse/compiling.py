@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numba
 from numpy.typing import NDArray
 
+from ccr_ray.method.trainers.sparse.numba_internals import BARE, ONLY_PRANGE
+
 Array: TypeAlias = NDArray[Any]
 
 # Sums may be reordered, which lets them vectorise. NaN keeps its meaning, so divergence shows.
@@ -37,20 +39,8 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 def inner_kernel(function: Callable[..., Any]) -> Any:
     """It allocates nothing, and so counts no references. It is cached within its callers."""
-    bare: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(**_OPTIONS, **bare)(function)
+    return numba.njit(**_OPTIONS, **BARE)(function)
 
 
 def threaded_kernel(function: Callable[..., Any]) -> Any:
-    """Only `prange` loops are shared out: numba would otherwise fork for every array expression."""
-    others = (
-        "comprehension",
-        "reduction",
-        "inplace_binop",
-        "setitem",
-        "numpy",
-        "stencil",
-        "fusion",
-    )
-    only_loops = numba.core.cpu_options.ParallelOptions(dict.fromkeys(others, False))
-    return kernel(function, parallel=only_loops)
+    return kernel(function, parallel=ONLY_PRANGE)

@@ -10,8 +10,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
 from numba.extending import models, overload, register_model
+
+from ccr_ray.method.trainers.sparse.numba_internals import get_or_insert_function
 
 # Callers leave out an intrinsic's first parameter, which a type checker would not allow.
 intrinsic: Any = extending.intrinsic
@@ -40,7 +41,7 @@ _VECTOR = _Vector()
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
+    function = get_or_insert_function(builder.module, kind, f"llvm.{name}")
     return builder.call(function, arguments, **options)
 
 

@@ -14,6 +14,7 @@ from ccr_ray.method.codes import RUNNERS_UP
 from ccr_ray.method.projection import inner_radius, rim
 from ccr_ray.method.trainers.sparse import forward
 from ccr_ray.method.trainers.sparse.backward import update
+from ccr_ray.method.trainers.sparse.torch_internals import float32_product
 from ccr_ray.method.trainers.state import EPSILON, MOMENTUM, SQUARE_DECAY, Setup, State
 
 _CODES = {
@@ -22,20 +23,13 @@ _CODES = {
     "topk": forward.TOPK,
 }
 _MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
 
 
 def score(x: Tensor, concepts: Tensor, precision: str) -> Tensor:
     """x·conceptsᵀ: the one dense product of a step."""
     if precision == "bfloat16":
         return x.bfloat16() @ concepts.bfloat16().T
-    if _HAS_ONEDNN:
-        # PyTorch's own float32 product goes to MKL, which is slower on AMD processors.
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(x, concepts, None, "none", [], "")
-        return product
-    return x @ concepts.T
+    return float32_product(x, concepts)
 
 
 class SparseTrainer:
@@ -53,6 +47,11 @@ class SparseTrainer:
             np.zeros(images, np.int32),
             np.zeros((images, room), np.int32),
             *np.zeros((3, images, room), np.float32),
+        )
+        self._cuts, self._step_sizes = (
+            (tensor.numpy() for tensor in state.rules)
+            if state.rules
+            else (np.zeros(concepts, np.float32), np.zeros((0, classes), np.float32))
         )
         self._errors = np.empty((images, classes), np.float32)
         self._losses = np.empty(images, np.float32)
@@ -86,7 +85,8 @@ class SparseTrainer:
         forward.forward(
             (products.view(torch.uint16) if products.dtype == torch.bfloat16 else products).numpy(),
             scales,
-            _CODES[setup.coder.code],
+            self._cuts,
+            forward.OWN_CUTS if self._state.rules else _CODES[setup.coder.code],
             float(setup.coder.cut),
             width if setup.soft else 0.0,
             setup.batches.dropout.numpy(),
@@ -109,6 +109,7 @@ class SparseTrainer:
             self.codes,
             *self._groups,
             scales,
+            self._step_sizes,
             torch.tensor(setup.rates).mul_(step).numpy(),
             np.float32(1 - config.lr_head * factor * config.weight_decay),
             (adam, *map(np.float32, (MOMENTUM, SQUARE_DECAY, bias_correction, EPSILON))),

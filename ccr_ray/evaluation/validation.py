@@ -1,0 +1,82 @@
+"""Judging a trained model on images that it did not learn from, and calibrating it there."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccr_ray.core.problem import Concepts, Problem, Rows
+from ccr_ray.method.assessment import assess_held_out
+from ccr_ray.method.calibration import calibrate, with_class_statistics
+from ccr_ray.method.metrics import Metrics, Outcome
+from ccr_ray.method.model import Model
+from ccr_ray.method.training import fit
+from ccr_ray.method.training_set import TrainingSet
+
+FEW_IMAGES = 100  # With fewer, one validation image is worth more than a point of accuracy.
+_FOLDS = 4
+
+
+@dataclass(frozen=True)
+class Validated:
+    model: Model  # calibrated
+    metrics: Metrics
+    outcome: Outcome
+
+
+def validate(model: Model, data: TrainingSet, problem: Problem, folds: int = 0) -> Validated:
+    """On the validation images and, with `folds`, on each fold of train by a model of the rest."""
+    held_out = [(with_class_statistics(model, data), problem.val)]
+    concepts = Concepts(tuple(model.concepts), model.text_vectors.cpu().numpy(), model.hints)
+    for rest, fold in _folds(data, _ByIdentity(problem), folds, model.seed) if folds else ():
+        other = fit(rest, concepts, model.params, seed=model.seed)
+        held_out.append((with_class_statistics(other, rest), fold))
+    model = calibrate(held_out)
+    return Validated(model, *assess_held_out([(model, problem.val), *held_out[1:]], problem.judges))
+
+
+def default_folds(problem: Problem) -> int:
+    """Cross-validate where validation is small, and train is not so large that it would be slow."""
+    return _FOLDS if len(problem.val) < FEW_IMAGES and len(problem.train) < 50 * FEW_IMAGES else 0
+
+
+def fold_numbers(
+    y: NDArray[np.int64], groups: NDArray[np.object_] | None, folds: int, seed: int
+) -> NDArray[np.int64]:
+    """Each row's fold. Every class is dealt evenly among the folds, and a group stays whole."""
+    names = [f"row {n}" for n in range(len(y))]
+    if groups is not None:
+        names = [f"group {g}" if g else row for g, row in zip(groups, names, strict=True)]
+    _, firsts, units = np.unique(names, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), y[firsts]))
+    return (np.argsort(order) % folds)[units]
+
+
+@dataclass(frozen=True)
+class _ByIdentity:
+    """A problem as a key of the cache below, for which its training set already stands."""
+
+    problem: Problem = dataclasses.field(compare=False)
+
+
+@functools.lru_cache(maxsize=1)
+def _folds(
+    data: TrainingSet, key: _ByIdentity, folds: int, seed: int
+) -> list[tuple[TrainingSet, Rows]]:
+    """Every trial of a worker shares these training sets, and so their statistics."""
+    problem = key.problem
+    numbers = fold_numbers(problem.train.y, problem.train_groups, folds, seed)
+    pairs = []
+    for number in np.unique(numbers):
+        rest, fold = (
+            problem.train.take(np.flatnonzero(m)) for m in (numbers != number, numbers == number)
+        )
+        if len(rest):
+            pairs.append(
+                (TrainingSet.of(dataclasses.replace(problem, train=rest), data.device), fold)
+            )
+    return pairs

@@ -1,0 +1,49 @@
+"""How unlike the training set an image is.
+
+Novelty is one less the largest cosine between the centred image and a class's mean, after the
+directions in which images of one class vary most are damped: those say least about the class.
+"""
+
+from __future__ import annotations
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ccr_ray.method.model import Model
+from ccr_ray.method.tensors import as_tensor
+
+_AXES = 64
+
+
+def novelty(model: Model, embeddings: ArrayLike | Tensor) -> Tensor | None:
+    """From 0 to 2 for each image. None for a model that was saved without these statistics."""
+    if model.training_mean is None or model.class_directions is None or model.damped_axes is None:
+        return None
+    x = damped(model.centred(embeddings) + model.mean - model.training_mean, model.damped_axes)
+    return 1 - (normalize(x) @ model.class_directions.T).amax(dim=1)
+
+
+def familiarity(
+    model: Model, embeddings: ArrayLike | Tensor
+) -> tuple[list[float | None], list[bool]]:
+    """Each image's novelty, and whether it is unfamiliar."""
+    values = novelty(model, embeddings)
+    if values is None or model.novelty_limit is None:
+        count = len(as_tensor(embeddings))
+        return [None] * count, [False] * count
+    return values.tolist(), (values > model.novelty_limit).tolist()
+
+
+def damping_axes(residuals: Tensor) -> Tensor:
+    """Orthogonal rows A such that x − x·AᵀA partly whitens the main axes of `residuals`."""
+    with torch.random.fork_rng(devices=[residuals.device] * residuals.is_cuda):
+        torch.manual_seed(0)
+        _, spreads, axes = torch.svd_lowrank(residuals, min(_AXES, *residuals.shape), niter=3)
+    floor = residuals.square().sum() / residuals.shape[1] + 1e-12
+    return (axes * (1 - (floor / (spreads.square() + floor)).sqrt()).sqrt()).T.contiguous()
+
+
+def damped(x: Tensor, axes: Tensor) -> Tensor:
+    return x - x @ axes.T @ axes
