@@ -70,7 +70,9 @@ class Pursuit:
             useful = (merit > 0) & (unexplained > _SPANNED)
             length = torch.where(useful, left.gather(1, best).sqrt(), 1)
             earlier = basis[:, :step].gather(2, best[:, None].expand(-1, step, 1))
-            row = self._gram_rows(best[:, 0]).sub_((earlier.mT @ basis[:, :step])[:, 0])
+            # On CUDA, a product over one term goes to Triton, which needs a C compiler.
+            known = earlier * basis[:, :1] if step == 1 else earlier.mT @ basis[:, :step]
+            row = self._gram_rows(best[:, 0]).sub_(known[:, 0])
             basis[:, step] = row.mul_(useful / length)
             along[:, step] = part = correlations.gather(1, best) * useful / length
             chosen[:, step] = best[:, 0]

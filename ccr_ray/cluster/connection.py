@@ -13,17 +13,21 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from ccr_ray.cluster import ray_internals
 from ccr_ray.core.errors import InputError
 from ccr_ray.io.redaction import redact
 
 log = logging.getLogger(__name__)
 
 LAUNCHER_CONFIG = "ray_bootstrap_config.yaml"
+
+# Set while `connect` runs an instance of its own, which no other node will join.
+embedded = threading.Event()
 
 
 @contextmanager
@@ -49,13 +53,9 @@ def connect(address: str | None = None) -> Iterator[None]:
 
 def _init(stack: ExitStack, **options: Any) -> None:
     import ray
-    from ray._private import ray_constants, utils
 
-    # Under `uv run`, each worker would otherwise build the environment again.
-    stack.enter_context(replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-    # The cluster keeps this command line, and its dashboard shows it.
-    command = redact(utils.get_entrypoint_name())
-    stack.enter_context(replaced(utils, "get_entrypoint_name", lambda: command))
+    stack.enter_context(ray_internals.workers_share_this_environment())
+    stack.enter_context(ray_internals.redacted_entrypoint())
     stack.callback(ray.shutdown, wait_for_processes=True)
     # Ray installs a SIGTERM handler of its own, which would skip the caller's clean-up.
     on_sigterm = signal.getsignal(signal.SIGTERM)
@@ -67,8 +67,6 @@ def _init(stack: ExitStack, **options: Any) -> None:
 
 
 def _start_embedded(stack: ExitStack) -> None:
-    from ray._private import ray_constants
-
     log.info("Starting Ray on this machine.")
     # The head asks cloud metadata addresses who hosts it, unless its HOME holds the launcher's
     # file. It looks some time after starting, so the folder has to outlive it.
@@ -82,11 +80,15 @@ def _start_embedded(stack: ExitStack) -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         # Workers started ahead have the wrong HOME, and would never be used.
         "RAY_enable_worker_prestart": "0",
+        # No dashboard shows the node's statistics.
+        "REPORTER_UPDATE_INTERVAL_MS": "60000",
         # A process that renames itself would overwrite the HOME by which the watchdog knows it.
         "SPT_NOENV": "1",
         **_token_variables(home),
     }
-    stack.enter_context(replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    stack.enter_context(ray_internals.loopback_only())
+    embedded.set()
+    stack.callback(embedded.clear)
     _guard_agents(stack, private)
     with environment(variables):
         _init(
@@ -115,16 +117,24 @@ def _guard_agents(stack: ExitStack, folder: Path) -> None:
 
 def _token_variables(home: Path) -> dict[str, str]:
     """Make the user's Ray token if there is none, and say where it is to another HOME."""
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-
-    try:
-        ensure_token_if_auth_enabled()
-    except RuntimeError:
-        # HOME is read-only. Ray reads its token once in a process, so this one has to stay.
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
         return {}
-    return {"RAY_AUTH_TOKEN_PATH": str(home / ".ray" / "auth_token")}
+    file, token = home / ".ray" / "auth_token", secrets.token_hex(32)
+    try:
+        if not file.exists():
+            file.parent.mkdir(mode=0o700, exist_ok=True)
+            # Only its owner can read a temporary file. Of two commands, the first one's stays.
+            with (
+                tempfile.NamedTemporaryFile("w", dir=file.parent) as new,
+                suppress(FileExistsError),
+            ):
+                print(token, end="", file=new, flush=True)
+                os.link(new.name, file)
+    except OSError:
+        # HOME is read-only. Ray reads its token once in a process, so this one has to stay.
+        os.environ["RAY_AUTH_TOKEN"] = token
+        return {}
+    return {"RAY_AUTH_TOKEN_PATH": str(file)}
 
 
 def _join(stack: ExitStack, address: str) -> None:
@@ -150,17 +160,6 @@ def _join(stack: ExitStack, address: str) -> None:
             f"Cannot join the Ray cluster at {shown}: {redact(str(error)).rstrip('.')}. Check "
             "--address or RAY_ADDRESS, or pass --address local to use this machine alone."
         ) from None
-
-
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """Change what Ray has no option for, or reads from the environment only when imported."""
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ccr_ray.cluster.connection import LAUNCHER_CONFIG
+from ccr_ray.cluster.connection import LAUNCHER_CONFIG, embedded
 from ccr_ray.core.errors import CCRError, InputError
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def capacity() -> Capacity:
     alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     nodes = tuple(NodeGroup(has.get("CPU", 0.0), has.get("GPU", 0.0)) for has in alive)
     heads = [n for n, has in zip(nodes, alive, strict=True) if "node:__internal_head__" in has]
-    can_add = () if _is_one_machine() else _worker_groups()
+    can_add = () if embedded.is_set() else _worker_groups()
     grown = (*heads, *can_add)
     return Capacity(
         cpus=max(sum(n.cpus * n.max_nodes for n in groups) for groups in (nodes, grown)),
@@ -73,7 +73,7 @@ def require(cpus: float, gpus: float, what: str) -> None:
     if fits(now.nodes):
         return
     need = f"{what[:1].upper()}{what[1:]} needs {cpus:g} CPUs and {gpus:g} GPUs on one node"
-    if _is_one_machine() or (now.can_add and not fits(now.can_add)):
+    if embedded.is_set() or (now.can_add and not fits(now.can_add)):
         raise InputError(
             f"{need}, and no node of this cluster can have that: the most on a node is "
             f"{now.largest_node_cpus:g} CPUs and {now.largest_node_gpus:g} GPUs. Ask for less, "
@@ -100,8 +100,8 @@ def require(cpus: float, gpus: float, what: str) -> None:
 def warn_of_unused_gpu(work: str) -> None:
     """Say it on the driver, because what workers print is not shown."""
     log.warning(
-        "%s run on a CPU: Ray gave a worker a GPU, but PyTorch cannot use CUDA there. Check that "
-        "node's NVIDIA driver, and that its PyTorch is a CUDA build.",
+        "%s run on a CPU: Ray gave a worker a GPU, but PyTorch cannot compute on it. Check "
+        "that it is an NVIDIA GPU which that node's driver and build of PyTorch support.",
         work,
     )
 
@@ -115,13 +115,6 @@ def _node_timeout(default: float) -> float:
     if not seconds >= 0:
         raise InputError(f"CCR_NODE_WAIT must be a number of seconds, not {text!r}.")
     return seconds
-
-
-def _is_one_machine() -> bool:
-    """Whether this process started the cluster, so that no other node will join."""
-    from ray._private import worker
-
-    return worker._global_node is not None and bool(worker._global_node.is_head())
 
 
 def _worker_groups() -> tuple[NodeGroup, ...]:

@@ -14,9 +14,11 @@ import ray
 import torch
 
 from ccr_ray.cluster import capacity, require
+from ccr_ray.cluster.resources import warn_of_unused_gpu
 from ccr_ray.core.errors import CCRError
 from ccr_ray.core.problem import Problem
 from ccr_ray.core.progress import progress
+from ccr_ray.method.devices import best_device
 from ccr_ray.method.training_set import TrainingSet
 
 Job = TypeVar("Job")
@@ -34,6 +36,7 @@ class Slots:
     count: int
     cpus: int
     gpus: float
+    threads_without_gpu: int = 1  # its share of a node's cores, should its GPU prove unusable
 
 
 def plan_slots(most: int, gpus_each: float | None = None) -> Slots:
@@ -44,12 +47,19 @@ def plan_slots(most: int, gpus_each: float | None = None) -> Slots:
     cluster = capacity()
     count = min(most, int(cluster.cpus))
     if gpus_each:
-        fitting = int(1 / gpus_each) * cluster.gpus if gpus_each < 1 else cluster.gpus // gpus_each
-        return Slots(max(1, min(count, int(fitting))), 1, gpus_each)
+        count = max(1, min(count, _sharing(cluster.gpus, gpus_each)))
+        nodes = (node for node in cluster.nodes if node.holds(1, gpus_each))
+        cores = min(node.cpus // min(count, _sharing(node.gpus, gpus_each)) for node in nodes)
+        return Slots(count, 1, gpus_each, max(1, min(int(cores), _MOST_THREADS)))
     # Threads are sized for the smallest node, so that any node can take a trial.
     sizes = [node.cpus for node in cluster.nodes if node.cpus >= 1]
     per_node = math.ceil(count * min(sizes) / cluster.cpus)
     return Slots(count, max(1, min(int(min(sizes) // per_node), _MOST_THREADS)), 0.0)
+
+
+def _sharing(gpus: float, gpus_each: float) -> int:
+    """How many trainings `gpus` hold. A fraction never spans two GPUs."""
+    return int(int(1 / gpus_each) * gpus if gpus_each < 1 else gpus // gpus_each)
 
 
 @dataclass(frozen=True)
@@ -69,16 +79,18 @@ class Shared:
         test = copy.deepcopy(problem.test)
         return dataclasses.replace(problem, train=held.train, val=held.val, test=test)
 
-    def open(self, threads: int) -> tuple[TrainingSet, Problem]:
+    def open(self, slots: Slots) -> tuple[TrainingSet, Problem]:
         """On a worker: the problem, and its training set on the device that Ray gave."""
-        torch.set_num_threads(threads)
-        return _resident(self.reference)
+        data, problem = _resident(self.reference)
+        unusable = slots.gpus and data.device.type == "cpu"
+        torch.set_num_threads(slots.threads_without_gpu if unusable else slots.cpus)
+        return data, problem
 
 
 @functools.lru_cache(maxsize=1)
 def _resident(reference: Any) -> tuple[TrainingSet, Problem]:
     problem = ray.get(reference)
-    device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+    device = best_device() if ray.get_gpu_ids() else "cpu"
     return TrainingSet.of(problem, device), problem
 
 
@@ -111,9 +123,11 @@ class Cluster:
         task: str = "Training",
     ) -> list[Result]:
         cpus, gpus = self.slots.cpus, self.slots.gpus
-        # max_calls=0 keeps a GPU worker, and so its copy of the data, from one job to the next.
-        remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0)(_run_job)
-        pending = references = [remote.remote(function, job, self.shared, cpus) for job in jobs]
+        # A process keeps its first GPU, whichever Ray assigns next, so it runs one job.
+        remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1 if gpus else 0)(_run_job)
+        pending = references = [
+            remote.remote(function, job, self.shared, self.slots) for job in jobs
+        ]
         try:
             with progress(task, len(jobs)) as advance:
                 while pending:
@@ -122,7 +136,10 @@ class Cluster:
                         require(cpus, gpus, "a training")
                     ray.get(done)
                     advance(len(done))
-            return list(ray.get(references))
+            results = ray.get(references)
+            if gpus and not all(on_gpu for _, on_gpu in results):
+                warn_of_unused_gpu("Trainings")
+            return [result for result, _ in results]
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, CCRError):
                 raise error.cause from None
@@ -147,6 +164,7 @@ def run_jobs(
 
 
 def _run_job(
-    function: Callable[[TrainingSet, Problem, Job], Result], job: Job, shared: Shared, threads: int
-) -> Result:
-    return function(*shared.open(threads), job)
+    function: Callable[[TrainingSet, Problem, Job], Result], job: Job, shared: Shared, slots: Slots
+) -> tuple[Result, bool]:
+    data, problem = shared.open(slots)
+    return function(data, problem, job), data.device.type != "cpu"

@@ -13,9 +13,10 @@ from typing import Any
 import ray
 from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from ccr_ray.cluster import require
+from ccr_ray.cluster import ray_internals, require
 from ccr_ray.cluster.connection import environment
 from ccr_ray.cluster.resources import warn_of_unused_gpu
 from ccr_ray.cluster.trainings import Cluster, Slots
@@ -24,7 +25,8 @@ from ccr_ray.io.redaction import redact
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.trainable import Assignment, TrialActor
 from ccr_ray.sweep.trial import Finished
-from ccr_ray.sweep.tune_repairs import SparesStartingActors, kills_as_deaths
+
+log = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 60.0
 _IDLE_SECONDS = 30.0  # with no trial running, before asking whether any node could run one
@@ -34,7 +36,7 @@ def run_search(search: Search, cluster: Cluster) -> None:
     shared, slots = cluster.shared, cluster.slots
     state = _SharedState(search, slots)
     resources = {"cpu": slots.cpus, "gpu": slots.gpus}
-    actor = tune.with_parameters(TrialActor, shared=shared, threads=slots.cpus)
+    actor = tune.with_parameters(TrialActor, shared=shared, slots=slots)
     # The study is the record, so Tune's own logs, snapshots and Ctrl-C handling are turned off.
     settings = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -44,17 +46,18 @@ def run_search(search: Search, cluster: Cluster) -> None:
         "RAY_AIR_NEW_OUTPUT": "0",
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
     }
+    log.info("Starting the workers. On a new install they first compile the trainer, for a minute.")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         environment(settings),
-        kills_as_deaths(),
+        ray_internals.lost_workers_fail_only_their_trials(),
         tempfile.TemporaryDirectory(prefix="ccr-tune-") as scratch,
     ):
         tune.Tuner(
             tune.with_resources(actor, resources),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(state),
-                scheduler=SparesStartingActors(),
+                scheduler=_Scheduler(),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -72,7 +75,7 @@ def run_search(search: Search, cluster: Cluster) -> None:
 
 
 class _SharedState:
-    """The state that Tune's three hooks share."""
+    """The state that Tune's searcher, callback and stopper share."""
 
     def __init__(self, search: Search, slots: Slots) -> None:
         self.search, self.slots = search, slots
@@ -131,6 +134,17 @@ class _Searcher(Searcher):
         """The study holds all the state."""
 
 
+class _Scheduler(FIFOScheduler):
+    """Gives a freed actor to the oldest trial that has none on its way.
+
+    Tune would give it to the oldest of all, and discard that trial's own half-started actor. With
+    short trials, a new node would never get to run one.
+    """
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        return ray_internals.first_trial_without_actor(tune_controller)
+
+
 class _Callback(tune.Callback):
     def __init__(self, state: _SharedState) -> None:
         self._state, self._busy_at = state, time.monotonic()
@@ -143,9 +157,8 @@ class _Callback(tune.Callback):
         if self._state.slots.gpus and not result["on_gpu"] and not self._warned:
             self._warned = True
             warn_of_unused_gpu("Trials")
-        actor: Any = trial.temporary_state.ray_actor
         try:
-            outcome: Any = ray.get(actor.outcome.remote())
+            outcome: Any = ray.get(result["actor"].outcome.remote())
         except ray.exceptions.RayError:
             if result["done"]:  # Otherwise its next step reports the death.
                 self._crashed(trial, "its result was lost")
@@ -173,7 +186,7 @@ class _Callback(tune.Callback):
         elif time.monotonic() - self._busy_at > _IDLE_SECONDS:
             slots = self._state.slots
             self._state.guarded(lambda: require(slots.cpus, slots.gpus, "a trial"))
-            logging.getLogger(__name__).info("Waiting for the cluster to have room for a trial.")
+            log.info("Waiting for the cluster to have room for a trial.")
             self._busy_at = time.monotonic()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from ccr_ray.cluster.trainings import Shared
+from ccr_ray.cluster.trainings import Shared, Slots
 from ccr_ray.sweep.trial import Finished, Trial, TrialRequest
 
 
@@ -22,8 +22,8 @@ class Assignment:
 class TrialActor(tune.Trainable):
     """Results and checkpoints go back to the driver, so workers need no disk or credentials."""
 
-    def setup(self, config: dict[str, Any], shared: Shared, threads: int) -> None:  # type: ignore[override]
-        self._data, self._problem = shared.open(threads)
+    def setup(self, config: dict[str, Any], shared: Shared, slots: Slots) -> None:  # type: ignore[override]
+        self._data, self._problem = shared.open(slots)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -37,10 +37,12 @@ class TrialActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         self._outcome = self._trial.advance(self._seconds)
+        context = ray.get_runtime_context()
         return {
+            "actor": context.current_actor,
             "done": isinstance(self._outcome, Finished),
-            "node": ray.get_runtime_context().get_node_id(),
-            "on_gpu": self._data.device.type == "cuda",
+            "node": context.get_node_id(),
+            "on_gpu": self._data.device.type != "cpu",
         }
 
     def outcome(self) -> Finished | bytes:

@@ -66,3 +66,18 @@ def test_they_choose_alike_on_real_embeddings(test_data, row):
     concepts = torch.tensor(read_concepts(test_data / "clip-b32/concepts.npz").vectors)
     x = torch.tensor(np.load(test_data / "clip-b32/sun397.npz")["train_x"][row])
     assert Pursuit(concepts, 10)(x[None]).chosen[0].tolist() == direct_pursuit(concepts, x, 10)[0]
+
+
+def test_no_batched_product_has_a_single_term():
+    """PyTorch sends those to Triton on CUDA, which fails where there is no C compiler."""
+    terms = set()
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__.strip("_") in ("matmul", "bmm") and args[0].dim() == 3:
+                terms.add(args[0].shape[2])
+            return function(*args, **kwargs or {})
+
+    with Watching():
+        Pursuit(cone(10, 8, 0), 4)(cone(5, 8, 1))
+    assert terms - {0} == {2, 3}
