@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ccr_ray.tracking.uri import artifact_folder, resolve, sqlite_file
+from ccr_ray.tracking.uri import artifact_folder, resolve, sqlite_file, sqlite_uri
 
 # MLflow's own retries hold each call for minutes. These must be set before it is imported.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
@@ -54,19 +54,13 @@ def experiment_id(client: MlflowClient) -> str:
 
 def _create_database(file: Path) -> None:
     """Build it aside and rename it: a race, or a kill, during MLflow's migrations ruins one."""
-    import sqlalchemy
-    from mlflow.store.db.utils import _initialize_tables
-
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_name(f".{file.name}.lock")):
         if file.exists():
             return
         partial = file.with_name(f".{uuid.uuid4().hex}.partial")
-        engine = sqlalchemy.create_engine(sqlalchemy.URL.create("sqlite", database=str(partial)))
-        sqlalchemy.event.listen(engine, "connect", lambda c, _: c.execute("PRAGMA synchronous=OFF"))
         try:
-            _initialize_tables(engine)
-            engine.dispose()
+            MlflowClient(sqlite_uri(partial)).search_experiments()
             partial.replace(file)
         finally:
             partial.unlink(missing_ok=True)

@@ -6,37 +6,38 @@ import hashlib
 import sys
 import tempfile
 import warnings
-from importlib.metadata import version
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import mlflow.pyfunc
 import numpy as np
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ParamSchema, ParamSpec
 
 from ccr_ray.core.errors import CCRError
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import pack
-
-_PACKAGE = Path(__file__).parents[1]
-# ccr-ray itself travels inside the model, so a server needs only these.
-_NEEDS = (
-    *("mlflow", "numpy", "torch", "torchvision", "safetensors", "pillow", "pyarrow"),
-    *("open_clip_torch", "transformers", "platformdirs", "filelock", "rich"),
-    *("lazy_loader", "pydantic"),
-)
+from ccr_ray.tracking.bundle import write_bundle
 
 
 def export_model(model_folder: Path, target: Path) -> None:
-    # It has no signature, as it takes images or embeddings. MLflow would warn of that.
-    with warnings.catch_warnings(record=True):
+    # The signature has no inputs, as the model takes images or embeddings. MLflow warns of that.
+    signature = ModelSignature(params=ParamSchema([ParamSpec("abstain_below", "double", 0.0)]))
+    with (
+        tempfile.TemporaryDirectory(prefix="ccr-code-") as code,
+        warnings.catch_warnings(record=True),
+    ):
+        bundle = write_bundle(Path(code))
         mlflow.pyfunc.save_model(
             str(target),
-            python_model=str(_PACKAGE / "tracking" / "served.py"),
+            python_model=str(bundle.script),
             artifacts={"model": str(model_folder)},
-            code_paths=[str(_PACKAGE)],
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _NEEDS],
-            signature=False,
+            code_paths=[str(bundle.package)],
+            pip_requirements=bundle.requirements,
+            signature=signature,
         )
 
 
@@ -57,13 +58,23 @@ def register(client: MlflowClient, run_id: str, name: str, model: Model) -> int:
         copy = client.download_artifacts(run_id, "model", scratch)
         client.log_artifacts(run_id, copy, lasting)
         # MLflow registers a broken model with only a warning, so it has to answer first.
-        probe, paths = model.text_vectors[:1].numpy(), list(sys.path)
-        try:
+        probe = model.text_vectors[:1].numpy()
+        with _imports_forgotten(scratch):
             answer = mlflow.pyfunc.load_model(copy).predict(probe)[0]
-        finally:
-            sys.path[:] = paths  # Loading puts the model's own copy of ccr-ray first.
     if not np.isclose(answer["logit"], model.logits(probe).max().item(), atol=1e-4):
         raise CCRError(f"The model in run {run_id} is not the chosen one. Run `ccr sync`.")
     source = f"{client.get_run(run_id).info.artifact_uri}/{lasting}"
     created = client.create_model_version(name, source, run_id, {"weights_sha256": digest})
     return int(created.version)
+
+
+@contextmanager
+def _imports_forgotten(folder: str) -> Iterator[None]:
+    """Loading a model imports its code from `folder`, which is about to be deleted."""
+    try:
+        yield
+    finally:
+        sys.path[:] = [path for path in sys.path if not path.startswith(folder)]
+        for name, module in list(sys.modules.items()):
+            if name.startswith("ccr_ray_") and str(module.__file__).startswith(folder):
+                del sys.modules[name]

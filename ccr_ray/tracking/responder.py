@@ -36,7 +36,7 @@ class Responder:
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    def answer(self, request: Any) -> list[dict[str, Any]]:
+    def answer(self, request: Any, abstain_below: float = 0.0) -> list[dict[str, Any]]:
         try:
             x = self._embed(_items(request))
             explanations = explain_embeddings(self._model, x, [""] * len(x))

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
-from ccr_ray.method.saved import load_model
-from ccr_ray.tracking.responder import Responder
-
 
 class ServedModel(PythonModel):
-    # MLflow can validate one type of input, and this takes several. `Responder` checks them.
-    _skip_type_hint_validation = True
-
     def load_context(self, context: PythonModelContext) -> None:
+        # MLflow also runs this file to save the model, before the model's own code can be imported.
+        from ccr_ray.method.saved import load_model
+        from ccr_ray.tracking.responder import Responder
+
         self._responder = Responder(load_model(context.artifacts["model"]))
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
-        return self._responder.answer(model_input)
+    def predict(self, context: Any, model_input: np.ndarray, params: Any = None) -> Any:
+        # MLflow checks no input against that hint. `Responder` takes several types.
+        return self._responder.answer(model_input, **params or {})
 
 
 set_model(ServedModel())

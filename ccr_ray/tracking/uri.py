@@ -18,7 +18,7 @@ def resolve(tracking_uri: str | None = None) -> str:
     uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
     file = sqlite_file(uri) if uri else ccr_home() / "mlflow.db"
     if file:
-        return _SQLITE + quote(str(file), safe="/ :\\")
+        return sqlite_uri(file)
     assert uri
     if uri.startswith("file:") or ("://" not in uri and not uri.startswith("databricks")):
         raise InputError(
@@ -26,6 +26,10 @@ def resolve(tracking_uri: str | None = None) -> str:
             "Give a server (http://HOST:5000) or a database (sqlite:///PATH/mlflow.db)."
         )
     return uri
+
+
+def sqlite_uri(file: Path) -> str:
+    return _SQLITE + quote(str(file), safe="/ :\\")
 
 
 def sqlite_file(uri: str) -> Path | None:
