@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import io
 import logging
 import os
+import re
 import signal
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +22,13 @@ from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.io.formats import to_json
 from ccr_ray.io.redaction import redact
 
+log = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
+
+# Control characters but for tab and newline, and those that reverse the text after them.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LONGEST_SILENCE = 20.0  # seconds
 
 
 def present(work: Callable[[], Result], describe: Callable[[Result], str], as_json: bool) -> None:
@@ -25,27 +36,44 @@ def present(work: Callable[[], Result], describe: Callable[[Result], str], as_js
 
     A result with a `notice`, such as that the encoder is not CLIP, shows it in both forms.
     """
-    with _stdout_to_stderr():
+    with _stdout_to_stderr(), _signs_of_life():
         result = work()
     if as_json:
         print(to_json(result))
         return
-    print(describe(result))
+    print(printable(describe(result)))
     if notice := getattr(result, "notice", None):
-        print(f"\nNote: {notice}")
+        print(printable(f"\nNote: {notice}"))
+
+
+def printable(text: str) -> str:
+    r"""`text` with each character that a terminal would obey written out.
+
+    >>> print(printable("cat\x1b[2J"))
+    cat\x1b[2J
+    """
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Aligned plain text, in which no cell is read as markup."""
-    lines = [list(columns), *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    from rich.cells import cell_len, set_cell_size  # A Chinese character is two cells wide.
+
+    lines = [
+        [re.sub(r"[\t\n]", " ", printable(str(cell))) for cell in row] for row in (columns, *rows)
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)
 
 
 def run(command: Callable[[], object]) -> None:
     """Run a command as the whole process, and turn its failure into a message and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not fail a command in any locale.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # The libraries make millions of lasting objects, which Python would search again and again for
+    # garbage: while they load, and once more at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     handler = _Stderr()
     logger = logging.getLogger("ccr_ray")
     logger.handlers, logger.propagate = [handler], False
@@ -73,16 +101,37 @@ def run(command: Callable[[], object]) -> None:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    print(f"Error: {redact(message)}", file=sys.stderr)
+    print(printable(f"Error: {redact(message)}"), file=sys.stderr)
     sys.exit(code)
 
 
 class _Stderr(logging.Handler):
     """Looks `sys.stderr` up for each line, since a progress bar replaces it."""
 
+    last_line_at = time.monotonic()
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + redact(record.getMessage()), file=sys.stderr, flush=True)
+        print(prefix + printable(redact(record.getMessage())), file=sys.stderr, flush=True)
+        _Stderr.last_line_at = time.monotonic()
+
+
+@contextmanager
+def _signs_of_life() -> Iterator[None]:
+    """Break any long silence with a line, unless a progress bar has taken over stderr."""
+    started, stream, done = time.monotonic(), sys.stderr, threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_LONGEST_SILENCE / 10):
+            now = time.monotonic()
+            if sys.stderr is stream and now - _Stderr.last_line_at > _LONGEST_SILENCE:
+                log.info("Still working, after %d s.", now - started)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 @contextmanager

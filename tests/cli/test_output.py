@@ -1,0 +1,66 @@
+import logging
+import threading
+import unicodedata
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ccr_ray.cli import output
+from ccr_ray.core.errors import InputError
+
+HOSTILE = "cat\x1b]0;title\x07\x1b[2J\x9b1m\r\u202e"
+SHOWN = r"cat\x1b]0;title\x07\x1b[2J\x9b1m\r\u202e"
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """`output.run`, which leaves this process as it was."""
+    logger = logging.getLogger("ccr_ray")
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+    monkeypatch.setattr(output.signal, "signal", lambda *handler: None)
+    level = logger.level
+    yield output.run
+    logger.setLevel(level)
+
+
+@given(st.text())
+def test_no_control_character_is_left_but_tab_and_newline(text):
+    controls = {c for c in output.printable(text) if unicodedata.category(c) == "Cc"}
+    assert controls <= {"\t", "\n"}
+
+
+def test_escape_codes_reach_neither_stream(run, capfd):
+    def work():
+        logging.getLogger("ccr_ray.data").warning("The class %s is empty.", HOSTILE)
+        return SimpleNamespace(notice=HOSTILE)
+
+    def command():
+        output.present(work, lambda result: HOSTILE + output.table(["name"], [[HOSTILE]]), False)
+        raise InputError(HOSTILE)
+
+    with pytest.raises(SystemExit):
+        run(command)
+    out, err = capfd.readouterr()
+    assert (out.count(SHOWN), err.count(SHOWN)) == (3, 2)
+    assert "\x1b" not in out + err
+
+
+def test_a_table_lines_up_wide_and_escaped_names():
+    lines = output.table(["name", "n"], [["猫咪", 1], ["\x1b", 2], ["a\nb", 3]]).splitlines()
+    assert lines == ["name  n", "猫咪  1", r"\x1b  2", "a b   3"]
+
+
+def test_work_that_says_nothing_is_not_silent(run, monkeypatch):
+    monkeypatch.setattr(output, "_LONGEST_SILENCE", 0.01)
+    heard = threading.Event()
+
+    def work():
+        listener = logging.Handler()
+        listener.emit = lambda record: "Still working" in record.getMessage() and heard.set()
+        logging.getLogger("ccr_ray").addHandler(listener)
+        assert heard.wait(60)
+
+    run(lambda: output.present(work, str, False))
