@@ -1,27 +1,47 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
-# The demo's encoder. If its weights cannot be had, the demo uses `lite`.
-ENCODER ?= ViT-B-16-quickgelu:openai
+# The demo uses siglip, and the tests use both.
+ENCODERS ?= lite siglip
 BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut
 PYTEST_ARGS ?=
 
 BIN := $(VENV)/bin
 CLUSTER := .cluster
-export PATH := $(abspath $(BIN)):$(abspath $(CLUSTER))/bin:$(PATH)
+LOWEST := $(VENV)/lowest
+# The tests that reach the dependencies whose lowest version is not the pinned one.
+LOWEST_TESTS ?= tests/cli tests/io/test_files.py tests/io/test_storage.py tests/method/test_config.py \
+	tests/method/test_model.py tests/sweep/test_front.py tests/sweep/test_search.py \
+	tests/sweep/test_space.py tests/report/test_html.py tests/tracking
+# A third of the installed source, which ccr-ray never imports.
+UNUSED := /tests/|/ray/(rllib|serve|llm)/|/torch/testing/_internal/|/transformers/models/(?!auto|bert|clip|siglip)[^/]+/
+SITE_PACKAGES := import site; print(site.getsitepackages()[0])
 
-.PHONY: setup demo lint test test-slow setup-cluster test-cluster bench
+export PATH := $(abspath $(BIN)):$(abspath $(CLUSTER))/bin:$(PATH)
+# Each of a sweep's many processes would compile again whatever has no bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: setup encoders kernels demo lint test test-slow test-newest setup-lowest test-lowest \
+	setup-cluster test-cluster bench
 
 setup: $(VENV)/.ready
 
+# pip would compile every file, on one core.
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(UNUSED)' ccr_ray $(VENV)/lib || true
 	touch $@
 
 $(VENV)/.ready: $(VENV)/.installed
-	$(BIN)/ccr fetch-encoder lite
-	test '$(ENCODER)' = lite || $(BIN)/ccr fetch-encoder '$(ENCODER)' || echo 'The demo will use the lite encoder.'
+	$(MAKE) --no-print-directory --jobs 2 encoders kernels
 	touch $@
+
+encoders: $(VENV)/.installed
+	for spec in $(ENCODERS); do $(BIN)/ccr fetch-encoder "$$spec" || exit; done
+
+kernels: $(VENV)/.installed
+	$(BIN)/python -m tests.warm_up
 
 demo: setup
 	$(BIN)/ccr demo
@@ -39,14 +59,32 @@ test: setup
 test-slow: setup
 	$(BIN)/pytest -m 'slow and not cluster' $(PYTEST_ARGS)
 
-setup-cluster: setup $(CLUSTER)/.ready
+test-newest:
+	$(MAKE) test PYTHON='$(NEWEST_PYTHON)' VENV='$(VENV)/newest'
+
+setup-lowest: $(LOWEST)/.ready
+
+# An environment of only the lowest versions, which takes every other package from the main one.
+$(LOWEST)/.ready: $(VENV)/.installed
+	$(BIN)/python -m venv --clear --without-pip $(LOWEST)
+	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE_PACKAGES)')')" \
+		> "$$($(LOWEST)/bin/python -c '$(SITE_PACKAGES)')/main.pth"
+	$(BIN)/python -m tests.floors > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/python -m pip install --quiet --only-binary :all: --requirement $(LOWEST)/floors.txt
+	$(LOWEST)/bin/python -m pip check
+	touch $@
+
+test-lowest: setup setup-lowest
+	$(LOWEST)/bin/python -m pytest -m 'not slow' $(LOWEST_TESTS) $(PYTEST_ARGS)
+
+setup-cluster: $(CLUSTER)/.ready
 
 $(CLUSTER)/.ready: tests/kubernetes/programs.txt
 	@command -v micromamba >/dev/null || { echo 'This needs micromamba: https://mamba.readthedocs.io' >&2; exit 2; }
 	micromamba create --yes --quiet --prefix '$(abspath $(CLUSTER))' --override-channels --channel conda-forge --file $<
 	touch $@
 
-test-cluster: setup-cluster
+test-cluster: setup setup-cluster
 	$(BIN)/pytest -m cluster $(PYTEST_ARGS)
 
 bench: setup

@@ -1,11 +1,17 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+gc.set_threshold(100_000)  # As `ccr` does: importing the libraries takes a fifth less.
 settings.register_profile("quick", max_examples=50, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: measures the whole machine, so runs beside no other")
 
 
 @pytest.fixture(scope="session")

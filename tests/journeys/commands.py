@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import multiprocessing.forkserver
 import os
+import runpy
 import secrets
 import signal
 import subprocess
@@ -29,9 +31,37 @@ def run(*command, cwd=ROOT, expect=0, **environment):
     return done
 
 
-class Started(subprocess.Popen):
+class _Background:
     """A background command, whose output so far is in `said`. It and its children end with it."""
 
+    @property
+    def said(self):
+        return Path(self._log.name).read_text()
+
+    def until(self, condition, what):
+        def still_running():
+            assert self.poll() is None or condition(), f"It ended before {what}:\n{self.said}"
+
+        return until(condition, what, unless=still_running, every=0.1)
+
+    def end(self):
+        if self.poll() is None:
+            family = [psutil.Process(self.pid), *descendants(self)]
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            survivors(family)
+        self.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *details):
+        self.end()
+        self._log.close()
+
+
+class Started(_Background, subprocess.Popen):
     def __init__(self, *command, cwd=ROOT, **environment):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115  Closed in __exit__.
         super().__init__(
@@ -45,28 +75,54 @@ class Started(subprocess.Popen):
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
-    @property
-    def said(self):
-        return Path(self._log.name).read_text()
 
-    def until(self, condition, what):
-        def still_running():
-            assert self.poll() is None or condition(), f"It ended before {what}:\n{self.said}"
+class Forked(_Background):
+    """`python -m MODULE` in a process of its own, forked from one that has done the imports.
 
-        return until(condition, what, unless=still_running)
+    Importing is much of what a short sweep does. A test of how a process starts or exits needs
+    `Started`.
+    """
 
-    def end(self):
-        if self.poll() is None:
-            family = [psutil.Process(self.pid), *descendants(self)]
-            for process in family:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-            survivors(family)
-        self.wait()
+    def __init__(self, module, *arguments, cwd=ROOT, **environment):
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115  Closed in __exit__.
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["tests.journeys.preloaded"])
+        with contextlib.chdir(ROOT):  # The server finds `tests` in its working directory.
+            multiprocessing.forkserver.ensure_running()
+        variables = os.environ | ACTIVATED | environment
+        job = module, list(map(str, arguments)), variables, cwd, self._log.name
+        self._process = context.Process(target=_run_module, args=job)
+        self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+        self.terminate = self._process.terminate
 
-    def __exit__(self, *details):
-        self.end()
-        self._log.close()
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=900):
+        self._process.join(timeout)
+        assert self.poll() is not None, f"It did not end:\n{self.said}"
+        return self.poll()
+
+
+def _run_module(module, arguments, environment, cwd, log):
+    """In the fork: become `python -m MODULE ARGUMENTS`, started in a session of its own."""
+    os.setsid()
+    with open(log, "ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    os.chdir(cwd)
+    os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.argv[1:] = arguments
+    runpy.run_module(module, run_name="__main__")
+
+
+def run_forked(module, *arguments, expect=0, **environment):
+    """All that it printed, on either stream."""
+    with Forked(module, *arguments, **environment) as command:
+        assert command.wait() == expect, command.said
+        return command.said
 
 
 def trial_workers(process):

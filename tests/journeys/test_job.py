@@ -10,6 +10,8 @@ from tests.kubernetes.waiting import until
 from tests.processes import survivors
 from tests.sweeps import assert_all_agree, mlflow_runs
 
+pytestmark = pytest.mark.slow
+
 SUBMIT = ["ray", "job", "submit"]
 JOB = "jobs/tune_places365.py"
 
@@ -25,7 +27,7 @@ def home(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cluster(home, tiny_clip):
     options = {"CCR_CONCEPTS": f"{home}/concepts.txt", "CCR_ENCODER": tiny_clip, "CCR_TRIALS": "4"}
-    with ray_head(home, **options) as started:
+    with ray_head(home, **options, CCR_CONCURRENCY="1", CCR_FOLDS="0") as started:
         yield started
 
 
@@ -40,7 +42,6 @@ def test_the_job_as_written_puts_a_front_in_mlflow(home, cluster):
     assert parent.data.metrics["test_accuracy"] > 0.5
 
 
-@pytest.mark.slow
 def test_a_stopped_job_leaves_no_worker_and_resumes(home, cluster):
     (head, client), out = cluster, home / "stopped"
     run(

@@ -57,6 +57,7 @@ def story(services, tmp_path_factory, stack):
     sizes = {
         # Long enough that the node whose actors start first cannot run every trial.
         "CCR_SET": "epochs=2 min_batches=1500 trainer=plain",
+        "CCR_FOLDS": 0,
         "CCR_TRIALS": TRIALS,
         "CCR_CONCURRENCY": WORKERS * WORKER_CPUS,
         "CCR_REGISTER": None,

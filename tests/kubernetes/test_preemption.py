@@ -38,6 +38,7 @@ def story(services, test_data, tiny_clip, tmp_path_factory, stack):
     sizes = {
         "CCR_ENCODER": f"local-dir:{ENCODER}",
         "CCR_SET": f"epochs={EPOCHS} {CHEAP}",
+        "CCR_FOLDS": 0,
         "CCR_CHECKPOINT_SECONDS": 0,
         "CCR_CONCURRENCY": WORKERS * WORKER_CPUS,
     }

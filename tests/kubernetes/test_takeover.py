@@ -2,11 +2,14 @@
 
 import pytest
 
+from ccr_ray.core.errors import InputError
+from ccr_ray.io import lock, s3
+from ccr_ray.io.conditional import replace_if
+from ccr_ray.io.storage import Location
 from ccr_ray.tracking.client import open_client
 from tests import synthetic
-from tests.journeys.commands import Started
+from tests.journeys.commands import Forked
 from tests.kubernetes.sweeps import CHEAP, Sweep
-from tests.sweeps import CCR
 
 pytestmark = pytest.mark.cluster
 
@@ -16,21 +19,38 @@ OUT = "s3://ccr/sweeps/takeover"
 def test_a_deposed_driver_leaves_the_sweep_and_its_runs_alone(services, tmp_path):
     data, concepts = synthetic.write(tmp_path)
     sweep, out = Sweep(services, OUT), services.reachable(OUT)
-    command = [*CCR, "tune", data, "--concepts", concepts, "--out", out, "--trials", "500"]
+    command = ["ccr_ray", "tune", data, "--concepts", concepts, "--out", out, "--trials", "500"]
     command += ["--tracking-uri", services.tracking_uri, "--concurrency", "1"]
     command += [word for setting in CHEAP.split() for word in ("--set", setting)]
     client = open_client(services.tracking_uri)
 
-    def deposed():
-        """Repeated, because a renewal under way may write over the new lease."""
-        services.s3.put_object(Bucket="ccr", Key="sweeps/takeover/.lock", Body=b"other")
-        return driver.poll() is not None
-
-    with Started(*command) as driver:
+    with Forked(*command) as driver:
         driver.until(lambda: sweep.file("trials.csv") and sweep.runs(client), "a finished trial")
-        driver.until(deposed, "it noticed")
-        assert driver.returncode == 1
+        services.s3.put_object(Bucket="ccr", Key="sweeps/takeover/.lock", Body=b"other")
+        assert driver.wait() == 1
         assert "Another driver took over" in driver.said
     assert sweep.file(".lock") == b"other"
     (parent,) = [run for run in sweep.runs(client) if run.data.tags["kind"] == "sweep"]
     assert parent.info.status == "RUNNING"
+
+
+@pytest.mark.parametrize("before", [None, b"a dead driver"])
+def test_a_rival_that_writes_between_the_look_and_the_write_wins(services, before, monkeypatch):
+    key = f"sweeps/race-{bool(before)}/.lock"
+    file = Location.of(services.reachable(f"s3://ccr/{key}"))
+    if before:
+        services.s3.put_object(Bucket="ccr", Key=key, Body=before)
+    monkeypatch.setattr(lock, "_EXPIRY", 0)
+
+    def rival(**request):
+        services.s3.put_object(Bucket="ccr", Key=key, Body=b"rival")
+
+    events = s3._client(file.user, file.query, "us-east-1").meta.events
+    events.register("before-call.s3.PutObject", rival)
+    try:
+        with pytest.raises(InputError, match="Another driver"), lock.sweep_lock(file.parent):
+            pass
+    finally:
+        events.unregister("before-call.s3.PutObject", rival)
+    assert file.read_bytes() == b"rival"
+    assert replace_if(file, "rival", "next")

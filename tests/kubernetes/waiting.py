@@ -23,13 +23,13 @@ def free_port():
             return port
 
 
-def until(condition, what, *, unless=lambda: None):
+def until(condition, what, *, unless=lambda: None, every=0.5):
     """The first true value of `condition`. `unless` raises when there is no point in waiting."""
     deadline = time.monotonic() + _PATIENCE
     while not (value := condition()):
         unless()
         assert time.monotonic() < deadline, f"Gave up waiting for {what}."
-        time.sleep(0.5)
+        time.sleep(every)
     return value
 
 

@@ -1,20 +1,23 @@
-"""A search on real nodes that come and go at exact moments. It prints what `test_runner.py` checks.
+"""A search on real nodes that come and go at exact moments. `test_runner.py` checks what it saw.
 
-python -m tests.sweep.two_nodes STORY DATA CONCEPTS OUT
+python -m tests.sweep.two_nodes SCENARIO DATA CONCEPTS OUT
 """
 
 import dataclasses
 import json
+import os
 import sys
 import time
+from pathlib import Path
 
+import torch
 from ray._common.utils import get_system_memory
 from ray._private.utils import get_used_memory
 from ray.cluster_utils import Cluster as Nodes
 
 from ccr_ray.cluster import connect
 from ccr_ray.cluster.connection import environment
-from ccr_ray.cluster.trainings import Cluster, Shared, Slots
+from ccr_ray.cluster.trainings import Cluster, Shared, Slots, plan_slots
 from ccr_ray.core.options import DataOptions
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location
@@ -81,19 +84,34 @@ def memory_runs_low(search, nodes):
     return Slots(1, 1, 0)
 
 
-def main(story, data, concepts, out):
+def gpu_in_name_only(search, nodes):
+    nodes.add_node(num_cpus=3, num_gpus=1)
+
+
+def on_the_gpu(problem):
+    def look(*arguments):
+        return {"process": os.getpid(), "threads": torch.get_num_threads()}
+
+    return Cluster(Shared.of(problem), plan_slots(2, 1.0)).run(look, [0, 1])
+
+
+def main(scenario, data, concepts, out):
     problem, folder = load_problem(data, concepts, DataOptions()), Location.of(out)
-    epochs = 400 if story == "memory_runs_low" else 2
+    epochs = 400 if scenario == "memory_runs_low" else 2
     settings = {"epochs": epochs, "min_batches": 2, "trainer": "plain"}
     space = load_space("default").with_fixed(settings)
     study, plan = Study(folder, header(), create=True), NarrowedSpace(space, problem.concepts)
     search = Search(folder=folder, study=study, space=plan, trials=3, seed=0, random=True)
     nodes = Nodes(True, head_node_args={"num_cpus": 0, "include_dashboard": False})
-    slots = globals()[story](search, nodes)
+    slots = globals()[scenario](search, nodes)
     with connect(nodes.address):
-        runner.run_search(search, Cluster(Shared.of(problem), slots))
+        if slots:
+            runner.run_search(search, Cluster(Shared.of(problem), slots))
+        seen = (
+            [(r.number, r.state, r.node) for r in study.records] if slots else on_the_gpu(problem)
+        )
     nodes.shutdown()
-    print(json.dumps([(r.number, r.state, r.node) for r in study.records]))
+    Path(out).with_name("seen.json").write_text(json.dumps(seen))
 
 
 if __name__ == "__main__":
