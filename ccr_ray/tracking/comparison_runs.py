@@ -53,7 +53,7 @@ def _create(client: MlflowClient, experiment: str, values: RunValues, tags: dict
     now = int(time.time() * 1000)
     client.log_batch(
         run,
-        metrics=[Metric(key, float(value), now, 0) for key, value in values.metrics.items()],
+        metrics=[Metric(k, float(v), now, 0) for k, v in values.metrics.items() if v is not None],
         params=[Param(key, str(value)) for key, value in values.params.items()],
     )
     return str(run)

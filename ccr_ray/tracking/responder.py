@@ -23,7 +23,17 @@ from ccr_ray.method.model import Model
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
 
-_KEYS = ("prediction", "probability", "logit", "bias", "concepts")
+_KEYS = (
+    "prediction",
+    "probability",
+    "logit",
+    "bias",
+    "concepts",
+    "likeliest",
+    "bias_decides",
+    "novelty",
+    "unfamiliar",
+)
 _FORMS = (
     "Send rows of embeddings, or images as base64, either bare or in a column named `embedding` "
     "or `image`."
@@ -37,9 +47,12 @@ class Responder:
         self._model = model
 
     def answer(self, request: Any, abstain_below: float = 0.0) -> list[dict[str, Any]]:
+        """A prediction whose probability is under `abstain_below` is None."""
         try:
             x = self._embed(_items(request))
-            explanations = explain_embeddings(self._model, x, [""] * len(x))
+            explanations = explain_embeddings(
+                self._model, x, [""] * len(x), abstain_below=abstain_below
+            )
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         notice = {"notice": self._model.encoder.notice} if self._model.encoder.notice else {}

@@ -95,7 +95,9 @@ class SweepRuns:
         stamp = int(summary["finished"] * 1000)
         self._log(
             self.parent_id,
-            metrics=[Metric(name, value, stamp, len(records)) for name, value in values.items()],
+            metrics=[
+                Metric(name, _number(value), stamp, len(records)) for name, value in values.items()
+            ],
             tags={"chosen_trial": best["trial"], "verdict": summary["verdict"]["words"]},
         )
         with tempfile.TemporaryDirectory(prefix="ccr-artifacts-") as scratch:
@@ -168,7 +170,9 @@ class SweepRuns:
             run = self._client.create_run(self._experiment, started, tags, f"trial-{number}")
             self._ids[number], self._tags[number] = run.info.run_id, tags
         metrics = [
-            Metric(name, value, started + (ended - started) * step // len(record.curve), step)
+            Metric(
+                name, _number(value), started + (ended - started) * step // len(record.curve), step
+            )
             for step, epoch in enumerate(record.curve, 1)
             for name, value in (plain(epoch.val) | {"loss": epoch.loss}).items()
         ]
@@ -195,7 +199,7 @@ class SweepRuns:
     ) -> None:
         self._client.log_batch(
             run_id,
-            metrics=list(metrics),
+            metrics=[metric for metric in metrics if metric.value is not None],
             params=[Param(k, str(v)[:_LONGEST_VALUE]) for k, v in (params or {}).items()],
             tags=[RunTag(k, str(v)[:_LONGEST_VALUE]) for k, v in (tags or {}).items()],
         )
@@ -207,6 +211,11 @@ class SweepRuns:
             yield from page
             if not (token := page.token):
                 return
+
+
+def _number(value: float | None) -> float | None:
+    """MLflow refuses True and False. None is a metric that was not measured, and is left out."""
+    return None if value is None else float(value)
 
 
 def _copy(source: Location, names: Sequence[str], target: Path) -> None:

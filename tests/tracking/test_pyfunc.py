@@ -69,6 +69,16 @@ def test_it_serves_images_and_embeddings(served, model, encoder):
         assert answer["prediction"] == model.classes[model.logits(x).argmax()]
 
 
+def test_it_abstains_below_the_probability_that_is_asked_for(served, model):
+    x = synthetic.arrays(dim=16)[0]["val_x"][:9]
+    answers = served(x)
+    assert answers[0].keys() >= {"unfamiliar", "novelty", "bias_decides"}
+    middle = sorted(answer["probability"] for answer in answers)[4]
+    expected = [a["prediction"] if a["probability"] >= middle else None for a in answers]
+    assert [a["prediction"] for a in served(x, abstain_below=middle)] == expected
+    assert expected.count(None) == 4
+
+
 def test_it_holds_only_what_inference_needs(logged):
     files = [str(file) for file in logged.glob("code/**/*.py")]
     assert len(files) < 50
