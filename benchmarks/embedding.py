@@ -24,8 +24,9 @@ from torchvision import datasets, transforms
 from benchmarks.footprint import peak_bytes
 from ccr_ray.cli.output import table
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.embedding.encoders.encoder import Encoder, best_device
+from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.method.devices import best_device
 from ccr_ray.workflows.embed import embed
 
 _DISTINCT = 200
@@ -58,7 +59,7 @@ def plain_loop(folder: Path, encoder: Encoder, *, workers: int, batch: int) -> f
             transforms.Normalize(steps.mean, steps.std),
         ]
     )
-    network = encoder.image_tower.on(device).network
+    network = encoder.image_tower.converted("float32", device).network
     loader = DataLoader(datasets.ImageFolder(folder, transform), batch, num_workers=workers)
     vectors, times = [], []
     for images, _ in loader:

@@ -24,7 +24,7 @@ def embed(
     *,
     options: DataOptions,
 ) -> None:
-    """Embed images with Ray Data. The same command again embeds only what is missing."""
+    """Embed images into a store. The same command again embeds only what is missing."""
     present(
         lambda: ccr_ray.embed(data, out=out, options=options),
         _describe_store,
@@ -48,12 +48,12 @@ def fetch_encoder(
 def _describe_store(result: EmbedResult) -> str:
     lines = [
         f"Embedded {result.embedded:,}, reused {result.reused:,} and rejected "
-        f"{result.rejected:,} images, with {result.encoder}."
+        f"{result.rejected:,} images, with {result.encoder} in {result.precision}."
     ]
     if result.images_per_second is not None:
         took = result.seconds
         lines += [
-            f"{result.images_per_second:,.0f} images/s after {took.startup:.1f} s of start-up.",
+            f"{result.images_per_second:,.1f} images/s after {took.startup:.1f} s of start-up.",
             f"Summed over the workers: decoding {took.decoding:.1f} s, encoding "
             f"{took.encoding:.1f} s, writing {took.writing:.1f} s.",
         ]

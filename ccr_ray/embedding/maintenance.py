@@ -69,7 +69,7 @@ def prune(store: Store, shards: Sequence[Shard], files: Sequence[Location]) -> N
     """
     needed = KeyIndex(store.keys[store.embedded])
     for shard in shards:
-        if shard.encoder == store.contents.encoder_fingerprint:
+        if store.uses(shard):
             try:
                 used, _ = needed.match(shard.read("keys")[0])
                 if used.all():

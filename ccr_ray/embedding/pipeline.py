@@ -24,8 +24,9 @@ from ccr_ray.data.names import counted
 from ccr_ray.embedding import steps
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.placement import Placement, nodes_that_see, plan
+from ccr_ray.embedding.precision import Precision, choose, report
 from ccr_ray.embedding.steps import EmbeddedBatches, Positions
-from ccr_ray.embedding.workers import DecodeAndEncode, Encode, decodes
+from ccr_ray.embedding.workers import DecodeAndEncode, Encode, decodes, measure_precisions
 
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
@@ -44,18 +45,24 @@ class _Job:
     tower: ray.ObjectRef[Any]
     plan: Placement
     readers: dict[str, str] | None  # selects the nodes that can read the images
+    precision: Precision
 
 
-def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> EmbeddedBatches:
+def embed_on_ray(
+    manifest: Manifest, positions: Positions, encoder: Encoder, precision: Precision
+) -> EmbeddedBatches:
     """Each of these rows once, in any order: embedded, or rejected with a reason."""
     has = capacity()
     chosen = plan(has, len(positions))
     readers = _readers(manifest, positions, chosen)
-    job = _Job(manifest, encoder.preprocessing, ray.put(encoder.image_tower), chosen, readers)
+    tower = ray.put(encoder.image_tower)
+    job = _Job(manifest, encoder.preprocessing, tower, chosen, readers, precision)
     scarce = "GPU" if chosen.gpus else "CPU"
     log.info("Running up to %s on %ss.", counted(chosen.actors, "encoder"), scarce)
     if ray.available_resources().get(scarce, 0) < 1:
         log.warning("Every %s of the cluster is busy. Embedding starts when one is free.", scarce)
+    if precision.needs_measuring(encoder.image_tower, len(positions)):
+        job = replace(job, precision=_measured(job, positions))
     waiting = np.zeros(len(manifest), bool)
     waiting[positions] = True
     stalled_rounds, warned = 0, False
@@ -90,6 +97,23 @@ def embed_on_ray(manifest: Manifest, positions: Positions, encoder: Encoder) -> 
                 raise _failure("The workers keep dying, and no image is to blame", error) from error
 
 
+def _measured(job: _Job, positions: Positions) -> Precision:
+    """One worker chooses for all, so that a store is not a mixture."""
+    decode = ray.remote(steps.decode).options(max_retries=_RETRIES, label_selector=job.readers)
+    measure = ray.remote(max_calls=1)(measure_precisions).options(
+        num_cpus=job.plan.cpus, num_gpus=job.plan.gpus, max_retries=_RETRIES
+    )
+    rows = steps.sample_rows(job.manifest, positions)
+    sample = decode.remote(rows, ImageReader(job.manifest.root), job.preprocessing)
+    try:
+        measurements = ray.get(measure.remote([job.tower], job.plan.cpus, sample))
+    except RayError as error:  # The run itself meets the cause again, and deals with it.
+        log.warning("Could not compare the precisions (%s).", type(error).__name__)
+        return job.precision
+    report(measurements)
+    return Precision(choose(measurements)) if measurements else job.precision
+
+
 def _readers(manifest: Manifest, positions: Positions, chosen: Placement) -> dict[str, str] | None:
     """Selects the nodes that can read the images, once the cluster has those that it needs."""
     require(max(chosen.cpus, 1), 0, "decoding images")
@@ -120,6 +144,7 @@ def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
         "compute": ray.data.ActorPoolStrategy(
             min_size=1, max_size=job.plan.actors, initial_size=job.plan.actors
         ),
+        "fn_constructor_args": ([job.tower], job.plan.cpus, job.precision),
         "num_cpus": job.plan.cpus,
         "num_gpus": job.plan.gpus,
         # A dead actor ends the round, and the next one starts from what is missing.
@@ -134,11 +159,10 @@ def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
             num_cpus=1,
             max_retries=_RETRIES,
             **reading,
-        ).map_batches(Encode, batch_size=size, fn_constructor_args=([job.tower], 1), **actors)
+        ).map_batches(Encode, batch_size=size, **actors)
     else:
         dataset = dataset.map_batches(
             DecodeAndEncode,
-            fn_constructor_args=([job.tower], job.plan.cpus),
             fn_constructor_kwargs=decoding,
             **actors,
             **reading,

@@ -10,7 +10,6 @@ import io
 import re
 import uuid
 import zipfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +21,7 @@ from ccr_ray.io.storage import Location
 KEY = np.dtype("S16")
 Keys = NDArray[np.bytes_]
 
-_NAME = re.compile(r"(?P<encoder>[0-9a-f]{32})-(?P<precision>float\d\d)-[0-9a-f]{32}\.npz")
+_NAME = re.compile(r"(?P<encoder>[0-9a-f]{32})-(?P<precision>b?float\d\d|int8)-[0-9a-f]{32}\.npz")
 
 
 class DamagedShard(Exception):
@@ -80,5 +79,7 @@ class KeyIndex:
         return known, self._order[at[known]]
 
 
-def shards_of(store: Location, encoder: str | None) -> Iterator[Shard]:
-    return (shard for shard in list_shards(store) if shard.encoder == encoder)
+def shards_of(store: Location, encoder: str | None, precision: str | None = None) -> list[Shard]:
+    """This encoder's shards: all of them, or those of one precision."""
+    shards = (shard for shard in list_shards(store) if shard.encoder == encoder)
+    return [shard for shard in shards if precision in (None, shard.precision)]

@@ -16,13 +16,14 @@ from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+from ccr_ray.embedding.precision import SAMPLE, Precision, measure, report
 
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower
 
 DIGEST_BYTES = 16
 KILLER = "decoding it keeps killing the worker"
-_BATCH = 64
+_BATCH, _SLOW_BATCH = 64, 16  # The second is for a large encoder on a CPU.
 
 Positions: TypeAlias = NDArray[np.int64]
 
@@ -43,7 +44,7 @@ class Embedded(TypedDict):
     digest: NDArray[np.uint8]
     decoding: NDArray[np.float64]
     encoding: NDArray[np.float64]
-    half: NDArray[np.bool_]  # whether it was computed in half precision
+    precision: NDArray[np.object_]  # of the computation
     vector: NDArray[np.float16]
     on_gpu: NotRequired[NDArray[np.bool_]]  # from a worker, for the driver
 
@@ -59,7 +60,7 @@ def rejection(positions: Positions, reason: str, dim: int) -> Embedded:
         digest=np.zeros((count, DIGEST_BYTES), np.uint8),
         decoding=np.zeros(count),
         encoding=np.zeros(count),
-        half=np.zeros(count, bool),
+        precision=np.full(count, "", object),
         vector=np.zeros((count, dim), np.float16),
     )
 
@@ -108,19 +109,37 @@ def encode(batch: Decoded, tower: ImageTower) -> Embedded:
         digest=batch["digest"],
         decoding=batch["decoding"],
         encoding=np.full(count, (time.perf_counter() - began) / count),
-        half=np.full(count, tower.precision == "float16"),
+        precision=np.full(count, tower.precision, object),
         vector=vectors.astype(np.float16),
     )
 
 
-def embed_here(manifest: Manifest, positions: Positions, encoder: Encoder) -> EmbeddedBatches:
-    """Without Ray, for a few images."""
+def sample_rows(manifest: Manifest, positions: Positions) -> pa.Table:
+    """A few rows from all over the data set, on which precisions are compared."""
+    return rows_to_embed(manifest, positions[:: max(1, len(positions) // SAMPLE)][:SAMPLE])
+
+
+def readable_pixels(batch: Decoded) -> NDArray[np.uint8]:
+    return np.asarray(batch["pixels"][batch["rejected"] == ""])
+
+
+def embed_here(
+    manifest: Manifest, positions: Positions, encoder: Encoder, precision: Precision | None = None
+) -> EmbeddedBatches:
+    """Without Ray. By default in float32, or float16 on a GPU, with nothing measured."""
     from ccr_ray.method.devices import best_device
 
-    reader, tower = ImageReader(manifest.root), encoder.image_tower.on(best_device())
+    reader, device = ImageReader(manifest.root), best_device()
+    if precision and precision.needs_measuring(encoder.image_tower, len(positions)):
+        sample = decode(sample_rows(manifest, positions), reader, encoder.preprocessing)
+        tower, measurements = measure(encoder.image_tower, device, readable_pixels(sample))
+        report(measurements)
+    else:
+        tower = (precision or Precision()).apply(encoder.image_tower, device)
+    size = _SLOW_BATCH if tower.is_large and device.type == "cpu" else _BATCH
     order = rows_to_embed(manifest, positions)
-    for at in range(0, len(order), _BATCH):
-        yield encode(decode(order.slice(at, _BATCH), reader, encoder.preprocessing), tower)
+    for at in range(0, len(order), size):
+        yield encode(decode(order.slice(at, size), reader, encoder.preprocessing), tower)
 
 
 def _digest(stored: bytes | NDArray[np.uint8]) -> bytes:

@@ -21,11 +21,11 @@ from pydantic import BaseModel, Field, ValidationError
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.data.manifest import SCHEMA, Manifest
-from ccr_ray.embedding.shards import KEY, DamagedShard, KeyIndex, Keys, shards_of
+from ccr_ray.embedding.shards import KEY, DamagedShard, KeyIndex, Keys, Shard, list_shards
 from ccr_ray.io.formats import read_versioned
 from ccr_ray.io.storage import Location, Where
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 adds bfloat16 and int8 shards. A store without them is still written as 1.
 HEADER = "store.json"
 REJECTED = "rejected.csv"
 INDEX_NAME = re.compile(r"index-[0-9a-f]{32}\.parquet")
@@ -51,7 +51,7 @@ class Contents(BaseModel, frozen=True):
 
 
 class StoreInfo(BaseModel, frozen=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     kind: Literal["ccr-ray embedding store"] = "ccr-ray embedding store"
     root: str  # where the images lie
     salt: str  # of the keys: where the images lay when they were embedded
@@ -76,6 +76,11 @@ class Store:
         """Which rows of the manifest have a vector."""
         return np.asarray(self.manifest.table["rejected"].is_null())
 
+    def uses(self, shard: Shard) -> bool:
+        """An unfinished run may have left shards of another encoder or precision."""
+        same = shard.encoder == self.contents.encoder_fingerprint
+        return same and shard.precision in self.contents.precision.get("computed", ())
+
     def vectors(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
         """The vectors of these distinct rows, holding one shard at a time beside them."""
         index = KeyIndex(self.keys[positions])
@@ -84,7 +89,7 @@ class Store:
         damaged: dict[Location, str] = {}
         # A second look finds the rows that another run has just moved to a new shard.
         for _ in range(2):
-            for shard in shards_of(self.location, self.contents.encoder_fingerprint):
+            for shard in filter(self.uses, list_shards(self.location)):
                 try:
                     keys, held = shard.read("keys", "vectors")
                 except DamagedShard as error:

@@ -63,8 +63,12 @@ def update_store(
     embed: Callable[[Positions], EmbeddedBatches],
     *,
     max_rejected: float,
+    precision: str | None = None,
 ) -> Update:
-    """`embed` is given the manifest's rows that need it, and is not called if there are none."""
+    """`embed` is given the manifest's rows that need it, and is not called if there are none.
+
+    Given a `precision`, vectors that were computed in another are replaced.
+    """
     with claimed(location, manifest.root) as header:
         if header.contents and header.contents.encoder_fingerprint != encoder.id.fingerprint:
             log.warning(
@@ -73,9 +77,12 @@ def update_store(
                 header.contents.encoder,
             )
         earlier = list_shards(location), location.children()
-        stock = _stored_rows(location, manifest, encoder, header.salt)
+        shards = shards_of(location, encoder.id.fingerprint)
+        if precision and (others := sorted({shard.precision for shard in shards} - {precision})):
+            log.warning("Replacing the %s vectors in %s with %s.", others[0], location, precision)
+        stock = _stored_rows(location, manifest, encoder, header.salt, precision)
         if header.root != str(manifest.root) and not _same_images(manifest, stock):
-            stock = _stored_rows(location, manifest, encoder, str(manifest.root))
+            stock = _stored_rows(location, manifest, encoder, str(manifest.root), precision)
         reused = int(stock.held.sum())
         rejected = _known_rejections(location, manifest, encoder, stock)
         missing = np.setdiff1d(np.flatnonzero(~stock.held), list(rejected)).astype(np.int64)
@@ -100,7 +107,7 @@ def update_store(
                         advance(len(at))
                         stop_if_too_many()
         began = time.perf_counter()
-        store = _commit(location, manifest, encoder, stock, rejected)
+        store = _commit(location, manifest, encoder, stock, rejected, precision)
         prune(store, *earlier)
         seconds = writer.seconds()
         seconds = replace(seconds, writing=seconds.writing + time.perf_counter() - began)
@@ -114,12 +121,12 @@ def update_store(
 
 
 def _stored_rows(
-    location: Location, manifest: Manifest, encoder: Encoder, salt: str
+    location: Location, manifest: Manifest, encoder: Encoder, salt: str, precision: str | None
 ) -> _StoredRows:
     keys = stores.keys_of(manifest, salt)
     held, digests = np.zeros(len(keys), bool), np.zeros((len(keys), DIGEST_BYTES), np.uint8)
     index = KeyIndex(keys)
-    for shard in shards_of(location, encoder.id.fingerprint):
+    for shard in shards_of(location, encoder.id.fingerprint, precision):
         try:
             # Reading the vectors checks them, so that a damaged shard is embedded again.
             shard_keys, shard_digests, _ = shard.read("keys", "digests", "vectors")
@@ -204,6 +211,7 @@ def _commit(
     encoder: Encoder,
     stock: _StoredRows,
     rejected: dict[int, str],
+    precision: str | None,
 ) -> Store:
     _write_rejected(location, manifest, rejected)
     if not stock.held.any():
@@ -213,7 +221,8 @@ def _commit(
     reasons = np.full(len(manifest), None, object)
     reasons[list(rejected)] = list(rejected.values())
     rows = manifest.table.append_column("rejected", pa.array(reasons, pa.string()))
-    computed = sorted({shard.precision for shard in shards_of(location, encoder.id.fingerprint)})
+    shards = shards_of(location, encoder.id.fingerprint, precision)
+    computed = sorted({shard.precision for shard in shards})
     contents = Contents(
         index=stores.write_index(location, rows, stock.keys),
         encoder=str(encoder.id.spec),
@@ -228,6 +237,9 @@ def _commit(
         rejected=len(rejected),
         data_fingerprint=stores.data_fingerprint(manifest, stock.held, stock.digests),
     )
-    header = StoreInfo(root=str(manifest.root), salt=stock.salt, contents=contents)
+    version = 1 if set(computed) <= {"float16", "float32"} else stores.FORMAT_VERSION
+    header = StoreInfo(
+        format_version=version, root=str(manifest.root), salt=stock.salt, contents=contents
+    )
     write_json(location / stores.HEADER, header)
     return Store(location, contents, replace(manifest, table=rows), stock.keys)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +10,42 @@ import ray
 
 from ccr_ray.data.images import ImageReader
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from ccr_ray.embedding.steps import Decoded, Embedded, decode, encode
+from ccr_ray.embedding.precision import Measurement, Precision, measure
+from ccr_ray.embedding.steps import Decoded, Embedded, decode, encode, readable_pixels
+
+if TYPE_CHECKING:
+    import torch
+
+
+def _take_device(cpus: int) -> torch.device:
+    """The GPU that Ray gave this worker, or else as many cores as are its share."""
+    import torch
+
+    from ccr_ray.method.devices import best_device
+
+    device = best_device() if ray.get_gpu_ids() else torch.device("cpu")
+    if not cpus:  # It was placed by its GPU, which PyTorch may be unable to use.
+        here = ray.get_runtime_context().get_node_id()
+        has = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
+        cpus = max(1, int(has.get("CPU", 1) // has.get("GPU", 1)))
+    torch.set_num_threads(cpus)
+    return device
+
+
+def measure_precisions(
+    tower: list[ray.ObjectRef[Any]], cpus: int, sample: Decoded
+) -> list[Measurement]:
+    """On a worker, whose hardware may differ from the driver's."""
+    return measure(ray.get(tower[0]), _take_device(cpus), readable_pixels(sample))[1]
 
 
 class Encode:
     """Takes the driver's own weights from the object store, so it needs no disk and no hub."""
 
-    def __init__(self, tower: list[ray.ObjectRef[Any]], threads: int) -> None:
-        import torch
-
-        torch.set_num_threads(threads)
-        # A GPU may be only a number that the cluster was started with.
-        self._on_gpu = bool(ray.get_gpu_ids()) and torch.cuda.is_available()
-        self._tower = ray.get(tower[0]).to("cuda" if self._on_gpu else "cpu")
+    def __init__(self, tower: list[ray.ObjectRef[Any]], cpus: int, precision: Precision) -> None:
+        device = _take_device(cpus)
+        self._on_gpu = device.type == "cuda"
+        self._tower = precision.apply(ray.get(tower[0]), device)
 
     def __call__(self, batch: Decoded) -> Embedded:
         embedded = encode(batch, self._tower)
@@ -34,12 +57,13 @@ class DecodeAndEncode:
     def __init__(
         self,
         tower: list[ray.ObjectRef[Any]],
-        threads: int,
+        cpus: int,
+        precision: Precision,
         *,
         reader: ImageReader,
         preprocessing: Preprocessing,
     ) -> None:
-        self._encode = Encode(tower, threads)
+        self._encode = Encode(tower, cpus, precision)
         self._reader, self._preprocessing = reader, preprocessing
 
     def __call__(self, rows: pa.Table) -> Embedded:

@@ -71,13 +71,13 @@ class ShardWriter:
             return
         began = time.perf_counter()
         good = np.concatenate([batch["rejected"] == "" for batch in batches])
-        half = np.concatenate([batch["half"] for batch in batches])
+        precisions = np.concatenate([batch["precision"] for batch in batches])
         keys = self._keys[np.concatenate([batch["position"] for batch in batches])]
         digests = np.concatenate([batch["digest"] for batch in batches])
         vectors = np.concatenate([batch["vector"] for batch in batches])
-        for precision, rows in (("float16", good & half), ("float32", good & ~half)):
-            if rows.any():
-                arrays = {"keys": keys[rows], "digests": digests[rows], "vectors": vectors[rows]}
-                write_shard(self._store, self._encoder, precision, **arrays)
+        for precision in set(precisions[good]):
+            rows = good & (precisions == precision)
+            arrays = {"keys": keys[rows], "digests": digests[rows], "vectors": vectors[rows]}
+            write_shard(self._store, self._encoder, precision, **arrays)
         self._written = time.perf_counter()
         self._writing += self._written - began

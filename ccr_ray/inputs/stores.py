@@ -8,11 +8,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ccr_ray import cluster
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.home import ccr_home
 from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.data.manifest import Manifest
+from ccr_ray.embedding.precision import Precision
+from ccr_ray.embedding.shards import shards_of
 from ccr_ray.embedding.steps import EmbeddedBatches, Positions, embed_here
 from ccr_ray.embedding.update import Update, update_store
 from ccr_ray.io.storage import Location
@@ -20,9 +25,8 @@ from ccr_ray.io.storage import Location
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
 
-import numpy as np
-
-from ccr_ray.core.problem import UNLABELLED, Rows
+# Below these, what Ray gains on one machine does not repay the time that it takes to start.
+_FEW_FOR_A_LARGE_ENCODER, _FEW_FOR_A_SMALL_ONE = 1_000, 5_000
 
 
 def cached_store(source: str, encoder: Encoder) -> Location:
@@ -41,21 +45,36 @@ def fill_store(
     connect: Callable[[], object] | None = None,
     without_ray_below: int = 0,
 ) -> Update:
-    """Update a store. Ray is imported, and `connect` called, only if there is work for it."""
+    """Update a store. Ray is imported, and `connect` called, only if there is work for it.
+
+    A cluster that the user names gets the work from `without_ray_below` images up.
+    """
+    asked, tower = Precision.of(options.precision), encoder.image_tower
+    few = _FEW_FOR_A_LARGE_ENCODER if tower.is_large else _FEW_FOR_A_SMALL_ONE
+    named = options.address or os.environ.get("RAY_ADDRESS")
 
     def run(positions: Positions) -> EmbeddedBatches:
-        if len(positions) < without_ray_below:
-            return embed_here(manifest, positions, encoder)
+        stored = {shard.precision for shard in shards_of(location, encoder.id.fingerprint)}
+        precision = Precision.of(options.precision, stored)
+        if len(positions) < (without_ray_below if named else few):
+            return embed_here(manifest, positions, encoder, precision)
         if connect is None:
             stack.enter_context(cluster.connect(options.address))
         else:
             connect()
         from ccr_ray.embedding.pipeline import embed_on_ray
 
-        return embed_on_ray(manifest, positions, encoder)
+        return embed_on_ray(manifest, positions, encoder, precision)
 
     with ExitStack() as stack:
-        return update_store(location, manifest, encoder, run, max_rejected=options.max_rejected)
+        return update_store(
+            location,
+            manifest,
+            encoder,
+            run,
+            max_rejected=options.max_rejected,
+            precision=asked.name if asked.required else None,
+        )
 
 
 def embed_files(manifest: Manifest, encoder: Encoder) -> Rows:

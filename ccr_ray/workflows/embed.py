@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DEFAULT_ENCODER, DataOptions
 from ccr_ray.data.ready import is_ready
 from ccr_ray.embedding.maintenance import check_claimable
+from ccr_ray.embedding.precision import Precision
 from ccr_ray.embedding.store import is_store, read_header
 from ccr_ray.embedding.writer import Seconds
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.inputs.sources import list_images
 from ccr_ray.inputs.stores import fill_store
 from ccr_ray.io.storage import Location, Where
-
-if TYPE_CHECKING:
-    pass
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,6 +27,7 @@ class EmbedResult:
     notice: str | None
     seconds: Seconds
     images_per_second: float | None  # after start-up; None when nothing was embedded
+    precision: str = "float32"  # that the vectors were computed in; several are joined by " and "
 
 
 def embed(
@@ -57,8 +52,9 @@ def embed(
             f"{Location.of(data)} holds embeddings already. Give it to `ccr train` or `ccr tune` "
             "as it is, or give a data set of images here."
         )
+    Precision.of(options.precision)  # Refuses a misspelling before the slow steps.
     check_claimable(location)
-    manifest = list_images(data)
+    manifest = list_images(data, options)
     if encoder is None and is_store(location) and (contents := read_header(location).contents):
         encoder = contents.encoder
     update = fill_store(location, manifest, cpu_encoder(encoder or DEFAULT_ENCODER), options)
@@ -72,4 +68,5 @@ def embed(
         notice=contents.notice,
         seconds=update.seconds,
         images_per_second=update.embedded / update.seconds.streaming if update.embedded else None,
+        precision=" and ".join(contents.precision["computed"]),
     )

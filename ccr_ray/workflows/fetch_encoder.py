@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
 
 from ccr_ray.inputs.pairing import cpu_encoder
 
@@ -22,7 +18,7 @@ class FetchedEncoder:
 def fetch_encoder(spec: str) -> FetchedEncoder:
     """Download or build an encoder, so that it loads offline from now on."""
     encoder = cpu_encoder(spec)
-    encoder.encode_texts(["a photo"])  # Some fetch their tokenizer or text model on first use.
+    encoder.text_tower.encode(["a photo"])  # Some fetch their tokenizer on first use.
     return FetchedEncoder(
         str(encoder.id.spec), str(encoder.id.fingerprint), encoder.dim, encoder.id.notice
     )

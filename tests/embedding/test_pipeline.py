@@ -62,7 +62,12 @@ def test_an_image_that_kills_its_worker_is_rejected_and_stays_so(ray_instance, t
     Image.new("RGB", (13, 13)).save(tmp_path / "data/dog/0020.bmp")
     encoder = without_open_clip(tiny_clip, pooling())
     encoder = replace(encoder, preprocessing=Fragile(**asdict(encoder.preprocessing)))
-    job = Location.of(tmp_path / "store"), read_manifest(tmp_path / "data"), encoder, DataOptions()
+    job = (
+        Location.of(tmp_path / "store"),
+        read_manifest(tmp_path / "data"),
+        encoder,
+        DataOptions(address="local"),
+    )
     assert fill_store(*job).embedded == 99
     assert f"dog/0020.bmp,train,{KILLER}" in (tmp_path / "store/rejected.csv").read_text()
     assert fill_store(*job, connect=pytest.fail).reused == 99
@@ -85,7 +90,7 @@ def test_an_encoder_that_cannot_work_ends_in_a_clear_failure(
     write_pictures(tmp_path / "data", {"cat": 5, "dog": 5})
     job = Location.of(tmp_path / "store"), read_manifest(tmp_path / "data")
     with pytest.raises(CCRError, match=message):
-        fill_store(*job, without_open_clip(tiny_clip, Broken()), DataOptions())
+        fill_store(*job, without_open_clip(tiny_clip, Broken()), DataOptions(address="local"))
 
 
 @pytest.mark.slow
@@ -96,6 +101,7 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(
         import sys, time
         from dataclasses import asdict, replace
         from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+        from ccr_ray.data.detect import read_manifest
         from ccr_ray.workflows.embed import *
 
         class Slow(Preprocessing):
@@ -106,7 +112,7 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(
         data, out, spec = sys.argv[1:]
         encoder = cpu_encoder(spec)
         encoder = replace(encoder, preprocessing=Slow(**asdict(encoder.preprocessing)))
-        fill_store(Location.of(out), read_manifest(data), encoder, DataOptions())
+        fill_store(Location.of(out), read_manifest(data), encoder, DataOptions(address="local"))
     """
     data, out = tmp_path / "data", tmp_path / "store"
     write_pictures(data, {"cat": 300, "dog": 300})
@@ -131,6 +137,7 @@ def test_each_gpu_of_a_cluster_gets_one_actor(tiny_clip, tmp_path):
         import json, shutil, sys, time
         import ray, torch
         from ray.cluster_utils import Cluster
+        from ccr_ray.data.detect import read_manifest
         from ccr_ray.workflows.embed import *
 
         class Telling(torch.nn.Module):

@@ -219,9 +219,9 @@ def test_other_peoples_files_are_never_touched(data, out, encoder):
 def test_a_newer_format_is_neither_read_nor_written(data, out, encoder):
     update(data, out, encoder)
     header = out / "store.json"
-    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 2}))
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 3}))
     for attempt in lambda: open_store(out), lambda: update(data, out, encoder):
-        with pytest.raises(InputError, match="format_version 2"):
+        with pytest.raises(InputError, match="format_version 3"):
             attempt()
 
 

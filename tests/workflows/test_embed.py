@@ -18,7 +18,7 @@ def embedded(ray_instance, tiny_clip, tmp_path_factory):
     data, out = folder / "data", folder / "store"
     write_pictures(data, {"cat": 100, "dog": 100})
     (data / "dog/0050.bmp").write_bytes((data / "dog/0050.bmp").read_bytes()[:900])
-    return data, out, embed(data, out=out, encoder=tiny_clip)
+    return data, out, embed(data, out=out, encoder=tiny_clip, address="local")
 
 
 def test_ray_data_gives_every_readable_image_its_own_vector(embedded, tiny_clip):

@@ -19,13 +19,15 @@ from torch import Tensor, nn
 
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.core.progress import progress
+from ccr_ray.embedding.encoders import int8
 from ccr_ray.embedding.encoders.phrase_cache import EmbeddedPhrase, read_phrases, save_phrases
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
 
-# Images in one forward pass. A CPU is fastest while the activations fit its cache.
-_CPU_BATCH, _GPU_BATCH = 16, 256
+# What one forward pass takes. A CPU is fastest while the activations fit its cache.
+_CPU_PIXELS, _GPU_IMAGES = 4 * 224 * 224, 256
+_LARGE = 20_000_000  # weights: every ViT-B, and not lite
 _TEXT_BATCH = 16
 _SECONDS_BETWEEN_SAVES = 10.0
 
@@ -41,33 +43,54 @@ class ImageTower(nn.Module):
         self.network = network
         for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
             self.register_buffer(name, 255 * torch.tensor(values).view(1, -1, 1, 1))
+        self.precision = "float32"
         self.eval().requires_grad_(False)
 
     @property
-    def precision(self) -> str:
-        return "float16" if self.mean.is_cuda else "float32"
+    def is_large(self) -> bool:
+        """Whether the network, rather than decoding or start-up, is where the time goes."""
+        return sum(tensor.numel() for tensor in self.network.state_dict().values()) >= _LARGE
 
-    def on(self, device: torch.device) -> ImageTower:
-        """This tower if it is on such a device, and otherwise a copy there."""
-        return self if self.mean.device.type == device.type else copy.deepcopy(self).to(device)
+    @property
+    def has_int8(self) -> bool:
+        return int8.can_convert(self.network)
+
+    def converted(self, precision: str, device: torch.device) -> ImageTower:
+        """This float32 tower in `precision` on `device`, leaving it as it is."""
+        target = torch.device("cpu") if precision == "int8" else device
+        there = self.mean.device.type == target.type
+        network = self.network if there else copy.deepcopy(self.network).to(target)
+        if precision == "int8":
+            network = int8.to_int8(network)
+        elif precision == "bfloat16":
+            network = copy.deepcopy(network).to(torch.bfloat16)
+        tower = copy.deepcopy(self, {id(self.network): network}).to(target)
+        tower.precision = precision
+        return tower
 
     @torch.inference_mode()
     def encode(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         """images x height x width x 3, to images x dim."""
-        size = _GPU_BATCH if self.mean.is_cuda else _CPU_BATCH
+        on_cpu = max(_CPU_PIXELS // (pixels.shape[1] * pixels.shape[2]), torch.get_num_threads())
+        size = _GPU_IMAGES if self.mean.is_cuda else on_cpu
         parts = [self._encode(pixels[at : at + size]) for at in range(0, len(pixels), size)]
         return torch.cat(parts).cpu().numpy()
 
-    def _encode(self, pixels: NDArray[np.uint8]) -> Tensor:
+    def normalized(self, pixels: NDArray[np.uint8]) -> Tensor:
+        """The network's input: images x 3 x height x width."""
         x = torch.tensor(pixels, device=self.mean.device).permute(0, 3, 1, 2)
-        x = (x.float() - self.mean) / self.std
-        if x.is_cuda:
+        return (x.float() - self.mean) / self.std
+
+    def _encode(self, pixels: NDArray[np.uint8]) -> Tensor:
+        x = self.normalized(pixels)
+        if self.precision == "float16":
             with torch.autocast("cuda", torch.float16):
                 vectors = self.network(x).float()
             # Some models overflow half precision on some images.
             if vectors.isfinite().all():
                 return nn.functional.normalize(vectors)
-        return nn.functional.normalize(self.network(x))
+        vectors = self.network(x.bfloat16() if self.precision == "bfloat16" else x)
+        return nn.functional.normalize(vectors.float())
 
 
 class TextTower(Protocol):

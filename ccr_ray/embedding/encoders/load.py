@@ -33,5 +33,6 @@ def load_encoder(spec: str, device: str | torch.device | None = None) -> Encoder
     from ccr_ray.method.devices import best_device
 
     encoder = load(spec)
-    encoder.image_tower.to(device or best_device())
+    tower = encoder.image_tower.to(device or best_device())
+    tower.precision = "float16" if tower.mean.is_cuda else "float32"
     return encoder

@@ -120,6 +120,8 @@ class _Text:
         """Loads on first use: images and cached phrases do not need the slow import."""
         from transformers import AutoTokenizer
 
+        # It warns of the token numbers in SigLIP's own config, which nothing reads.
+        logging.getLogger("transformers.configuration_utils").setLevel(logging.ERROR)
         try:
             return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
         except Exception as error:  # Each tokenizer library has its own types.

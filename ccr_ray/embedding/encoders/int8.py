@@ -1,0 +1,143 @@
+"""A vision transformer's layers with 8-bit products, converted in seconds and with no sample data.
+
+A few channels and tokens of such a network are far larger than the rest, and one scale for all
+would round the rest away. So the tokens are rotated, which spreads each large channel over all of
+them, and whatever does not come straight from a layer norm gets a scale for each token. No scale
+depends on another image, so an image's vector does not depend on its batch.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ccr_ray.embedding.encoders.networks import Affine, ClipImage, Layer, SiglipImage, attend
+from ccr_ray.embedding.encoders.onednn import Int8Matrix, is_available
+from ccr_ray.embedding.encoders.open_clip_layers import plain_layers
+
+_STEPS_A_DEVIATION = 32  # A normed, rotated channel is near Gaussian: this keeps 4 deviations.
+_MIDDLE = 128  # the byte that stands for zero
+_ACTIVATION_ZERO = 16  # the same after an activation, which is never far below zero
+_LOWEST_ACTIVATION = {"silu": 0.28}  # the others stay above -0.17
+
+
+class Rotation(nn.Module):
+    """A seeded rotation that keeps (1, ..., 1) in place, and so commutes with a layer norm.
+
+    It is the Kronecker product of two small ones, which makes it cheap to apply.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        rows = max(size for size in range(1, math.isqrt(width) + 1) if width % size == 0)
+        generator = torch.Generator().manual_seed(0)
+        self.left = nn.Buffer(_keeping_ones(rows, generator))
+        self.right = nn.Buffer(_keeping_ones(width // rows, generator))
+
+    def forward(self, x: Tensor, *, back: bool = False) -> Tensor:
+        """Rotates the last axis."""
+        left, right = (self.left.T, self.right.T) if back else (self.left, self.right)
+        return (left @ (x.unflatten(-1, (len(left), -1)) @ right)).flatten(-2)
+
+
+def _keeping_ones(size: int, generator: torch.Generator) -> Tensor:
+    def basis() -> Tensor:
+        columns = torch.randn(size, size, generator=generator, dtype=torch.float64)
+        columns[:, 0] = 1
+        orthogonal: Tensor = torch.linalg.qr(columns).Q
+        return orthogonal
+
+    return (basis() @ basis().T).float()
+
+
+class _AfterNorm(nn.Module):
+    """Linear layers that read a layer norm, with its gain and bias folded into their weights."""
+
+    def __init__(self, norm: nn.LayerNorm, parts: Sequence[Affine], rotation: Rotation) -> None:
+        super().__init__()
+        weight = torch.cat([part.weight for part in parts])
+        bias = torch.cat([part.bias for part in parts]) + weight @ norm.bias
+        weight *= norm.weight
+        weight -= weight.mean(1, keepdim=True)  # The norm's output has no part along the ones.
+        self.matrix = Int8Matrix(rotation(weight) / _STEPS_A_DEVIATION, bias, _MIDDLE)
+        self.eps = norm.eps
+        self.gain = nn.Buffer(torch.full_like(norm.weight, _STEPS_A_DEVIATION))
+        self.shift = nn.Buffer(torch.full_like(norm.weight, _MIDDLE + 0.5))  # The cast rounds down.
+
+    def forward(self, x: Tensor, activation: str | None = None) -> Tensor:
+        steps = functional.layer_norm(x, self.gain.shape, self.gain, self.shift, self.eps)
+        result: Tensor = self.matrix(steps.clamp_(0, 255).to(torch.uint8), activation)
+        return result
+
+
+class _IntoTokens(nn.Module):
+    """A linear layer that adds to the rotated tokens. Each row of its input has its own scale."""
+
+    def __init__(self, linear: Affine, rotation: Rotation, zero: int) -> None:
+        super().__init__()
+        self.matrix = Int8Matrix(rotation(linear.weight.T.contiguous()).T, None, zero)
+        self.bias = nn.Buffer(rotation(linear.bias))
+        self.shift = nn.Buffer(torch.tensor(zero + 0.5))
+
+    def forward(self, tokens: Tensor, x: Tensor, step: Tensor) -> None:
+        """Adds to `tokens` in place, and overwrites `x`."""
+        steps = torch.addcmul(self.shift, x, step.reciprocal(), out=x).to(torch.uint8)
+        tokens.addcmul_(self.matrix(steps), step).add_(self.bias)
+
+
+class _Int8Layer(nn.Module):
+    def __init__(self, layer: Layer, rotation: Rotation) -> None:
+        super().__init__()
+        mlp = layer.feed_forward
+        self.heads, self.activation = layer.heads, mlp.activation
+        self.attention = _AfterNorm(layer.norm, [layer.query, layer.key, layer.value], rotation)
+        self.out = _IntoTokens(layer.out, rotation, _MIDDLE)
+        self.up = _AfterNorm(mlp.norm, [mlp.up], rotation)
+        self.down = _IntoTokens(mlp.down, rotation, _ACTIVATION_ZERO)
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.attention(x).chunk(3, -1)
+        mixed = attend(query, key, value, self.heads, None)
+        self.out(x, mixed, mixed.abs().amax(-1, keepdim=True).clamp_(min=1e-12) / (_MIDDLE - 1))
+        hidden = self.up(x, self.activation)
+        least = _LOWEST_ACTIVATION.get(self.activation, 0.171) / _ACTIVATION_ZERO
+        step = hidden.amax(-1, keepdim=True) / (255 - _ACTIVATION_ZERO)
+        self.down(x, hidden, step.clamp_(min=least))
+        return x
+
+
+class Int8Layers(nn.Module):
+    """Stands in for these layers, run one after another."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        super().__init__()
+        self.rotation = Rotation(len(layers[0].norm.weight))
+        self.layers = nn.Sequential(*(_Int8Layer(layer, self.rotation) for layer in layers))
+
+    def forward(self, x: Tensor) -> Tensor:
+        result: Tensor = self.rotation(self.layers(self.rotation(x)), back=True)
+        return result
+
+
+def can_convert(network: nn.Module) -> bool:
+    return is_available() and _layers_of(network) is not None
+
+
+@torch.no_grad()
+def to_int8(network: nn.Module) -> nn.Module:
+    """A copy of a network that `can_convert`. What lies outside its layers stays in float32."""
+    found = _layers_of(network)
+    assert found is not None
+    path, layers = found
+    return copy.deepcopy(network, {id(network.get_submodule(path)): Int8Layers(layers)})
+
+
+def _layers_of(network: nn.Module) -> tuple[str, list[Layer]] | None:
+    own = isinstance(network, ClipImage | SiglipImage)
+    found = ("layers", list(network.layers)) if own else plain_layers(network)  # type: ignore[arg-type]
+    return found if found and found[1] else None

@@ -1,0 +1,182 @@
+import json
+import logging
+import pickle
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+
+from ccr_ray import embed
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.embedding import precision
+from ccr_ray.embedding.encoders import encoder as encoder_module
+from ccr_ray.embedding.encoders import onednn
+from ccr_ray.embedding.encoders.encoder import ImageTower
+from ccr_ray.embedding.encoders.int8 import Rotation
+from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+from ccr_ray.embedding.precision import Measurement, Precision, choose
+from ccr_ray.embedding.store import open_store
+from tests.embedding.pictures import assert_holds, picture, write_pictures
+from tests.tiny_transformers import write_tiny_model
+
+CPU = torch.device("cpu")
+PIXELS = np.stack([np.asarray(picture(seed, (32, 32))) for seed in range(12)])
+needs_int8 = pytest.mark.skipif(
+    not torch.cpu.get_capabilities().get("avx2"), reason="needs an x86 CPU with AVX2"
+)
+
+
+def open_clip_tower(**vision):
+    text = {"vocab_size": 8, "width": 8, "heads": 1, "layers": 1}
+    quick_gelu = vision.pop("quick_gelu", False)
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(0)
+        network = open_clip.CLIP(32, {"image_size": 32, **vision}, text, quick_gelu).visual
+        for parameter in network.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    return ImageTower(network, Preprocessing(height=32, width=32, mean=(0.5,) * 3, std=(0.5,) * 3))
+
+
+@pytest.fixture(scope="module", params=["siglip", "clip", "open_clip", "quick_gelu", "timm"])
+def tower(request, tmp_path_factory):
+    if request.param in ("siglip", "clip"):
+        spec = write_tiny_model(tmp_path_factory.mktemp("model"), request.param)
+        return load_encoder(spec, "cpu").image_tower
+    if request.param == "timm":
+        sizes = {"image_size": 32, "timm_pool": "token"}
+        return open_clip_tower(timm_model_name="test_vit", **sizes)
+    sizes = {"patch_size": 8, "width": 48, "head_width": 16, "layers": 2}
+    return open_clip_tower(quick_gelu=request.param == "quick_gelu", **sizes)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", pytest.param("int8", marks=needs_int8)])
+def test_a_fast_precision_stays_close_to_float32(tower, name):
+    exact = tower.encode(PIXELS)
+    fast = Precision(name, required=True).apply(tower, CPU)
+    vectors = fast.encode(PIXELS)
+    # Against the spread between pictures, since a random network gives all of them much the same.
+    error = np.linalg.norm(vectors - exact) / np.linalg.norm(exact - exact.mean(0))
+    assert 1e-4 < error < 0.1
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fast)).encode(PIXELS), vectors)
+    np.testing.assert_array_equal(tower.encode(PIXELS), exact)
+
+
+@needs_int8
+def test_an_int8_vector_does_not_depend_on_its_batch(tower):
+    fast = tower.converted("int8", CPU)
+    beside_white = np.concatenate([PIXELS[:1], np.full_like(PIXELS[1:], 255)])
+    np.testing.assert_allclose(fast.encode(beside_white)[0], fast.encode(PIXELS)[0], atol=1e-6)
+
+
+@needs_int8
+def test_onednn_multiplies_the_largest_values_without_saturating():
+    """This fails too if PyTorch moves the operators."""
+    assert onednn.is_available()
+    weight = torch.tensor([[1.0] * 64, [-2.0] * 64])
+    product = onednn.Int8Matrix(weight, torch.tensor([0.5, 0]), zero=16)
+    found = product(torch.full((1, 3, 64), 255, dtype=torch.uint8))
+    np.testing.assert_allclose(found[0], [[64 * 239 + 0.5, -128 * 239]] * 3, rtol=1e-6)
+
+
+@pytest.mark.parametrize("width", [48, 37, 768])
+def test_the_rotation_is_one_and_commutes_with_a_layer_norm(width):
+    rotation = Rotation(width)
+    x = torch.randn(5, width, generator=torch.Generator().manual_seed(1)) + 2
+    torch.testing.assert_close(rotation(rotation(x), back=True), x)
+    norm = torch.nn.LayerNorm(width, elementwise_affine=False)
+    torch.testing.assert_close(rotation(norm(x)), norm(rotation(x)))
+
+
+def test_int8_is_refused_for_a_network_that_it_does_not_fit_unless_it_is_only_preferred():
+    scaled = open_clip_tower(patch_size=8, width=32, head_width=16, layers=1, ls_init_value=0.1)
+    with pytest.raises(InputError, match="int8 needs a ViT"):
+        Precision.of("int8").apply(scaled, CPU)
+    assert Precision.of("auto", {"int8"}).apply(scaled, CPU).precision == "float32"
+
+
+@pytest.mark.parametrize(
+    ("bfloat16", "int8", "expected"),
+    [
+        ((4.0, 0.9999), (4.2, 0.995), "bfloat16"),
+        ((2.0, 0.9999), (4.0, 0.995), "int8"),
+        ((0.5, 0.9999), (1.6, 0.995), "int8"),
+        ((0.5, 0.9999), (1.6, 0.98), "float32"),
+        ((0.5, 0.9999), (1.6, float("nan")), "float32"),
+        ((1.1, 0.9999), (1.0, 0.995), "float32"),
+    ],
+)
+def test_the_choice_is_the_fastest_that_stays_close(bfloat16, int8, expected):
+    assert choose([Measurement("bfloat16", *bfloat16), Measurement("int8", *int8)]) == expected
+
+
+def test_a_misspelt_precision_is_refused_before_anything_is_read(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'float32'"):
+        embed(tmp_path, out=tmp_path / "store", options=DataOptions(precision="float23"))
+
+
+@pytest.fixture
+def run(tmp_path, tiny_clip):
+    """Embeds 70 pictures into one store, and gives the result and the precisions of its shards."""
+    write_pictures(tmp_path / "data", {"cat": 35, "dog": 35})
+
+    def run(**options):
+        options = DataOptions(encoder=tiny_clip, **options)
+        result = embed(tmp_path / "data", out=tmp_path / "store", options=options)
+        return result, {file.name.split("-")[1] for file in tmp_path.glob("store/shards/*")}
+
+    return run
+
+
+@pytest.fixture
+def int8_wins(monkeypatch):
+    """The tiny encoder counts as large, and any speed as a gain."""
+    monkeypatch.setattr(encoder_module, "_LARGE", 0)
+    monkeypatch.setattr(precision, "_LEAST_SPEED_UP", 0)
+
+
+@needs_int8
+def test_a_measured_choice_is_recorded_kept_and_replaced_on_request(
+    run, int8_wins, tmp_path, tiny_clip, caplog
+):
+    caplog.set_level(logging.INFO, "ccr_ray")
+    result, shards = run()
+    assert (result.precision, shards) == ("int8", {"int8"})
+    assert "Computing in int8" in caplog.text
+    header = json.loads((tmp_path / "store/store.json").read_text())
+    assert (header["format_version"], header["contents"]["precision"]["computed"]) == (2, ["int8"])
+
+    picture(1).save(tmp_path / "data/cat/new.png")
+    result, shards = run()
+    assert (result.embedded, shards) == (1, {"int8"})
+
+    result, shards = run(precision="float32")
+    assert (result.embedded, result.reused, shards) == (71, 0, {"float32"})
+    assert_holds(open_store(tmp_path / "store"), tmp_path / "data", tiny_clip)
+
+
+def test_a_store_begun_in_float32_is_finished_so(run, int8_wins, tmp_path):
+    run(precision="float32")
+    write_pictures(tmp_path / "data", {"fox": 70})
+    result, shards = run()
+    assert (result.embedded, shards) == (70, {"float32"})
+
+
+def test_few_images_need_neither_measuring_nor_ray(run, int8_wins, tmp_path, monkeypatch):
+    monkeypatch.setattr("ccr_ray.cluster.connect", pytest.fail)
+    for file in tmp_path.glob("data/*/002*"):
+        file.unlink()
+    assert run()[1] == {"float32"}
+
+
+@needs_int8
+@pytest.mark.slow
+def test_on_ray_a_worker_measures_and_the_actors_convert(ray_instance, run, int8_wins, caplog):
+    caplog.set_level(logging.INFO, "ccr_ray")
+    result, shards = run(address="local")
+    assert f"Computing in {result.precision}. Against float32" in caplog.text
+    assert shards == {result.precision}
+    assert run(address="local", precision="bfloat16")[1] == {"bfloat16"}
+    assert run(address="local", precision="int8")[1] == {"int8"}
