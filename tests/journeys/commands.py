@@ -20,6 +20,7 @@ from tests.processes import descendants, survivors
 ROOT = Path(__file__).parents[2]
 # As after `source .venv/bin/activate`.
 ACTIVATED = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+WITHOUT_MODELS = {"HF_HOME": os.devnull, "HF_HUB_OFFLINE": "1"}
 
 
 def run(*command, cwd=ROOT, expect=0, **environment):

@@ -4,13 +4,17 @@ import gc
 import importlib
 import os
 
+from tests.journeys.commands import WITHOUT_MODELS
+
 # Ray reads this when imported. Its nodes then stay on loopback, and look up no outward address.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+# No fault concerns `readability`, so its text model is out of reach and never loaded.
+os.environ |= WITHOUT_MODELS
 
 gc.disable()
 for name in (
     *("ccr_ray.cli", "ccr_ray.workflows.tune", "ccr_ray.sweep.runner"),
-    *("ccr_ray.tracking.background", "ccr_ray.tracking.pyfunc", "tests.journeys.commands"),
+    *("ccr_ray.tracking.background", "ccr_ray.tracking.pyfunc", "ccr_ray.embedding.encoders.lite"),
     *("mlflow.store.tracking.sqlalchemy_store", "ray.dashboard.optional_deps", "pytest"),
 ):
     importlib.import_module(name)

@@ -18,6 +18,7 @@ import pytest
 from ccr_ray.tracking.client import open_client
 from tests import synthetic
 from tests.journeys.commands import (
+    WITHOUT_MODELS,
     Forked,
     Started,
     finished_trials,
@@ -133,7 +134,7 @@ def test_it_stops_on_a_signal_refuses_a_second_driver_and_resumes(tune, out):
     # The first is the real command, down to the interpreter's exit.
     for start, program, stop in ((Started, "ccr", ctrl_c), (Forked, CCR, lambda d: d.terminate())):
         known = len(finished_trials(out))
-        with start(program, *tune(10_000)) as driver:
+        with start(program, *tune(10_000), **WITHOUT_MODELS) as driver:
             driver.until(lambda known=known: len(finished_trials(out)) > known + 1, "two trials")
             family = descendants(driver)
             stop(driver)

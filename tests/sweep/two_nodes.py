@@ -6,6 +6,7 @@ python -m tests.sweep.two_nodes SCENARIO DATA CONCEPTS OUT
 import dataclasses
 import json
 import os
+import pickle
 import sys
 import time
 from pathlib import Path
@@ -22,12 +23,11 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location
 from ccr_ray.sweep import runner
-from ccr_ray.sweep.front import Point
 from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study
-from tests.trials import header
+from tests.trials import header, record
 
 
 def node_dies(search, nodes):
@@ -47,7 +47,8 @@ def node_dies(search, nodes):
 def node_dies_holding_tunes_result(search, nodes):
     """A large front takes that result past 100 kB, so Ray leaves it on the node."""
     plain_order = search.next_request
-    front_curves = tuple((Point(0.0, 1e3 + n, 2.0),) * 2 for n in range(5000))
+    front_curves = tuple((record(n, 0.0, 1e3 + n, 2.0).val,) * 2 for n in range(1500))
+    assert len(pickle.dumps(front_curves)) > 100_000
     search.next_request = lambda: dataclasses.replace(plain_order(), front_curves=front_curves)
     return node_dies(search, nodes)
 
