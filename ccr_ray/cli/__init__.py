@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import typer
 
-from ccr_ray.cli import check, embed, evaluation, models, sweeps
+from ccr_ray.cli import check, embed, evaluation, explain, models, sweeps
 from ccr_ray.cli.output import run
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
 for command in (
     *(sweeps.demo, check.check, embed.fetch_encoder, embed.embed, models.train),
     *(sweeps.tune, sweeps.status, sweeps.sync, sweeps.select, sweeps.ui),
-    *(models.predict, models.evaluate, models.explain, models.edit),
+    *(models.predict, models.evaluate, explain.explain, models.edit),
     *(evaluation.compare, evaluation.audit, evaluation.reproduce),
 ):
     app.command()(command)

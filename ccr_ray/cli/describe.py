@@ -11,12 +11,10 @@ from ccr_ray.io.redaction import without_password
 from ccr_ray.tracking.uri import resolve
 
 if TYPE_CHECKING:
-    from ccr_ray.method.explanation import Contribution, Explanation
     from ccr_ray.method.metrics import Metrics
     from ccr_ray.sweep.choice import Choice
     from ccr_ray.sweep.summary import TuneResult
     from ccr_ray.workflows.edit import EditResult
-    from ccr_ray.workflows.explain import Explanations
     from ccr_ray.workflows.status import Status
 
 _MOST_CLASSES = 15
@@ -95,42 +93,6 @@ def status(result: Status) -> str:
     waiting = f", {len(result.unfinished)} {under_way}" if result.unfinished else ""
     headline = f"{result.state.title()}: {result.trials} of {result.wanted} trials{waiting}."
     return f"{headline}\n\n{front(result)}"
-
-
-def explanations(result: Explanations) -> str:
-    plotted = [f"Plot: {result.plot}"] if result.plot else []
-    return "\n\n".join([*map(_explanation, result.images), *plotted])
-
-
-def _explanation(why: Explanation) -> str:
-    label = f", labelled {why.label}" if why.label is not None else ""
-    lines = [f"{why.image}: {why.prediction} ({why.probability:.1%}){label}"]
-    if not why.concepts:
-        lines.append("No concept is active for this image, so the bias alone decides.")
-    lines.append(_account(why.concepts, why.bias, "logit", why.logit))
-    if (versus := why.versus) and versus.other == why.prediction:
-        lines.append(f"\n{versus.other} is the prediction itself.")
-    elif versus:
-        lines.append(f"\nWhy {why.prediction} and not {versus.other}:")
-        lines.append(_account(versus.concepts, versus.bias, "margin", versus.margin))
-    if (without := why.without) and without.inactive == without.concepts:
-        lines.append(f"\nNothing changes without {', '.join(without.inactive)}: not active here.")
-    elif without:
-        verb = "stays" if without.prediction == why.prediction else "becomes"
-        lines.append(
-            f"\nWithout {', '.join(without.concepts)}, the logit of {why.prediction} goes from "
-            f"{why.logit:.3f} to {without.logit:.3f}, and the prediction {verb} "
-            f"{without.prediction} ({without.probability:.1%})."
-        )
-    return "\n".join(lines)
-
-
-def _account(parts: list[Contribution], bias: float, name: str, total: float) -> str:
-    rows = [
-        (p.name, f"{p.score: .3f}", f"{p.weight:+.3f}", f"{p.contribution:+.3f}") for p in parts
-    ]
-    rows += [("(bias)", "", "", f"{bias:+.3f}"), (f"({name})", "", "", f"{total:+.3f}")]
-    return table(("concept", " score", "weight", "contribution"), rows)
 
 
 def edit(result: EditResult) -> str:

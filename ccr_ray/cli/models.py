@@ -86,54 +86,6 @@ def evaluate(
     )
 
 
-@flags.with_data_flags(*flags.EMBEDDING)
-def explain(
-    model: Model,
-    images: Annotated[list[str] | None, Argument(metavar="[IMAGE]...", help="Files.")] = None,
-    data: Annotated[
-        str | None, Option("--data", metavar="DATA", help="Explain rows of this, not files.")
-    ] = None,
-    split: Split = None,
-    rows: Annotated[
-        list[int] | None, Option("--row", metavar="N...", help="Rows of the split, from 0.")
-    ] = None,
-    versus: Annotated[
-        str | None, Option("--versus", metavar="CLASS", help="Say why not this class.")
-    ] = None,
-    without: Annotated[
-        list[str] | None,
-        Option("--without", metavar="CONCEPT", help="Show what changes without it. Repeatable."),
-    ] = None,
-    plot: Annotated[
-        str | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg or .pdf.")
-    ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file.")] = False,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
-) -> None:
-    """Say why the model decides as it does."""
-    files, numbers = images or [], rows or []
-    if numbers and all(word.isdecimal() for word in files):  # --row 1 2 3
-        files, numbers = [], [*numbers, *map(int, files)]
-    present(
-        lambda: ccr_ray.explain(
-            model,
-            files,
-            data=data,
-            split=split,
-            rows=numbers,
-            versus=versus,
-            without=without or (),
-            plot=plot,
-            overwrite=overwrite,
-            options=options,
-        ),
-        describe.explanations,
-        as_json,
-    )
-
-
 @flags.with_data_flags(*flags.JUDGING)
 def edit(
     model: Model,

@@ -78,35 +78,6 @@ def test_one_unlabelled_image(trained, image, tmp_path):
         ccr_ray.evaluate(trained.model, image)
 
 
-def test_a_file_and_its_row_have_one_explanation(base, trained, image, tmp_path):
-    plot = tmp_path / "why.png"
-    (by_file,) = ccr_ray.explain(trained.model, image, versus="=cat", plot=plot).images
-    (by_row,) = ccr_ray.explain(trained.model, data=base / "store", rows=[3]).images
-    assert (by_row.image, by_row.label) == (f"test/dog/{image.name}", "dog")
-    assert by_file.logit == pytest.approx(by_row.logit, abs=0.05)
-    assert len(by_file.concepts) == 4
-    total = sum(part.contribution for part in by_file.concepts) + by_file.bias
-    assert total == pytest.approx(by_file.logit, abs=1e-5)
-    assert Image.open(plot).format == "PNG"
-    with pytest.raises(InputError, match="--overwrite"):
-        ccr_ray.explain(trained.model, image, plot=image)
-
-
-@pytest.mark.parametrize(
-    ("given", "message"),
-    [
-        ({"rows": [9]}, "rows are 0 to 8"),
-        ({"rows": [0], "versus": "dgo"}, "no class 'dgo'"),
-        ({"rows": [0], "without": ["red fir"]}, "Did you mean 'red fur'"),
-        ({"rows": [0], "split": "tst"}, "Did you mean 'test'"),
-        ({}, "--row"),
-    ],
-)
-def test_explain_names_a_mistake(given, message, base, trained):
-    with pytest.raises(InputError, match=message):
-        ccr_ray.explain(trained.model, data=base / "store", **given)
-
-
 def test_an_edit_equals_training_on_the_edited_list(base, trained, tmp_path):
     original = (base / "model/weights.safetensors").read_bytes()
     edits = {"remove": ["red fur"], "add": ["a tail"], "reword": ["a = b=c = d"]}
