@@ -74,8 +74,9 @@ $(LOWEST)/.ready: $(VENV)/.installed
 	$(LOWEST)/bin/python -m pip check
 	touch $@
 
+# The newer platformdirs behind it declares a pytest plugin that the lowest lacks.
 test-lowest: setup setup-lowest
-	$(LOWEST)/bin/python -m pytest -m 'not slow' $(LOWEST_TESTS) $(PYTEST_ARGS)
+	$(LOWEST)/bin/python -m pytest -p no:platformdirs -m 'not slow' $(LOWEST_TESTS) $(PYTEST_ARGS)
 
 setup-cluster: $(CLUSTER)/.ready
 
