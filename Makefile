@@ -14,7 +14,7 @@ LOWEST_TESTS ?= tests/cli tests/io/test_files.py tests/io/test_storage.py tests/
 	tests/method/test_model.py tests/sweep/test_front.py tests/sweep/test_search.py \
 	tests/sweep/test_space.py tests/report/test_html.py tests/tracking
 # A third of the installed source, which ccr-ray never imports.
-UNUSED := /tests/|/ray/(rllib|serve|llm)/|/torch/testing/_internal/|/transformers/models/(?!auto|bert|clip|siglip)[^/]+/
+UNUSED := /tests/|/ray/(rllib|llm)/|/torch/testing/_internal/|/transformers/models/(?!auto|bert|clip|siglip)[^/]+/
 SITE_PACKAGES := import site; print(site.getsitepackages()[0])
 
 export PATH := $(abspath $(BIN)):$(abspath $(CLUSTER))/bin:$(PATH)
