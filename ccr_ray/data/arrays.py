@@ -93,7 +93,9 @@ def read_strings(array: StoredArray) -> list[str]:
 def read_unit_rows(array: StoredArray, dtype: type[np.floating[Any]]) -> NDArray[Any]:
     """A matrix with each row scaled to length 1. Beside the result it holds one chunk."""
     with _reading(array) as (header, stream):
-        _check_matrix(array, header)
+        check_matrix_shape(array, header.shape)
+        if header.dtype.kind not in "fiu":
+            raise InputError(f"{array.place} holds {header.dtype}. Save embeddings as floats.")
         count, width = header.shape
         rows = np.empty((count, width), dtype)
         if header.by_columns:
@@ -133,16 +135,14 @@ def _lengths(squares: NDArray[np.float64], array: StoredArray, first: int) -> ND
     return np.sqrt(squares)
 
 
-def _check_matrix(array: StoredArray, header: _Header) -> None:
-    if len(header.shape) != 2 or header.shape[1] == 0:
+def check_matrix_shape(array: StoredArray, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or shape[1] == 0:
         raise InputError(
-            f"{array.place} has the shape {header.shape}. Save a matrix with one embedding a row."
+            f"{array.place} has the shape {shape}. Save a matrix with one embedding a row."
         )
-    if header.dtype.kind not in "fiu":
-        raise InputError(f"{array.place} holds {header.dtype}. Save embeddings as floats.")
-    if header.shape[0] > MAX_EMBEDDING_ROWS or header.shape[1] > MAX_EMBEDDING_WIDTH:
+    if shape[0] > MAX_EMBEDDING_ROWS or shape[1] > MAX_EMBEDDING_WIDTH:
         raise InputError(
-            f"{array.place} has the shape {header.shape}, and the limit is "
+            f"{array.place} has the shape {shape}, and the limit is "
             f"{MAX_EMBEDDING_ROWS:,} rows of width {MAX_EMBEDDING_WIDTH:,}. "
             "Check that each row is one embedding."
         )

@@ -31,7 +31,7 @@ _HEADERS = {
     ),
     "class": ("class", "class_name", "classes", "label", "category"),
 }
-_OTHER_HEADERS = {"class", "classes", "label", "labels", "category", "id"}
+_OTHER_HEADERS = {"labels", "id"}
 _JSON_START = re.compile(r'\s*[\[{]\s*["{]')
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\u00ad\u200e\u200f"))
 
@@ -137,7 +137,8 @@ def _table_phrases(file: Location, encoding: str | None) -> Iterator[Phrase]:
 
 
 def _bare_list(cells: Sequence[str]) -> list[str] | None:
-    return ["concept"] if len(cells) == 1 and cells[0].lower() not in _OTHER_HEADERS else None
+    is_header = match_headers(cells, _HEADERS) or cells[0].lower() in _OTHER_HEADERS
+    return ["concept"] if len(cells) == 1 and not is_header else None
 
 
 def _json_phrases(

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
+import functools
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,37 +13,34 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data import listing
 from ccr_ray.data.layouts.cifar import read_cifar
-from ccr_ray.data.layouts.class_folders import read_folders
 from ccr_ray.data.layouts.cub import read_cub
+from ccr_ray.data.layouts.folder_tables import read_pictures
 from ccr_ray.data.layouts.idx import IDX_IMAGES, read_idx
 from ccr_ray.data.layouts.imagenet import read_imagenet
-from ccr_ray.data.layouts.label_table import manifest_of_tables, read_label_table
+from ccr_ray.data.layouts.label_table import manifest_of_tables
 from ccr_ray.data.layouts.parquet import holds_images, read_parquet
 from ccr_ray.data.layouts.places365 import read_places365
+from ccr_ray.data.layouts.table_columns import check_named_columns, read_image_tables
+from ccr_ray.data.layouts.table_paths import images_near, stems_of
 from ccr_ray.data.layouts.webdataset import SHARD_SUFFIXES, read_webdataset
 from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
-from ccr_ray.data.names import some, split_named, split_within, words_of
-from ccr_ray.data.tables import TABLE_SUFFIXES, ColumnsNotFound, Table
+from ccr_ray.data.names import some, split_named
 from ccr_ray.io.storage import Location, Where
 
-log = logging.getLogger(__name__)
-
-_NAMED_LAYOUTS = (read_cifar, read_cub, read_places365, read_imagenet, read_idx)
 _WRAPPERS = 3  # Unpacking adds a folder or two around a data set, as torchvision does.
 _MOST_SIBLINGS = 4  # A folder with more subfolders than this is not such a wrapper.
 _MOST_ENTRIES = 25_000  # ImageNet-21k has the most. Past it, asking each layout only costs time.
-_LABEL_TABLE_WORDS = {"label", "labels", "metadata", "annotations"}
 _RESULT_MARKS = r"/(index-[0-9a-f]{32}\.parquet|trials\.csv|weights\.safetensors)$"
 _ARCHIVES = (".zip", ".7z", ".rar", ".bz2", ".xz", ".zst")
 
 
 def read_manifest(data: Where, options: DataOptions | None = None) -> Manifest:
     """List the images of a folder, a table, a container or one image file."""
-    location = Location.of(data)
+    location, options = Location.of(data), options or DataOptions()
     if location.is_dir():
-        manifest = _read_folder(location)
+        manifest = _read_folder(location, options)
     elif location.is_file():
-        manifest = _read_file(location)
+        manifest = _read_file(location, options)
     else:
         raise InputError(f"{location} does not exist. Check the path.")
     if not len(manifest):
@@ -77,13 +73,13 @@ def manifest_of_files(paths: Iterable[Where]) -> Manifest:
     return make_manifest(root, "files", (), [rows])
 
 
-def _read_file(file: Location) -> Manifest:
+def _read_file(file: Location, options: DataOptions) -> Manifest:
     root, name = file.parent, listing.escaped(file.name)
     if file.suffix == ".parquet" and holds_images(file):
-        return read_parquet(root, [name])
+        return read_parquet(root, [name], options)
     if name.lower().endswith(SHARD_SUFFIXES):
-        return read_webdataset(root, [name])
-    if IDX_IMAGES.fullmatch(name) and (manifest := read_idx(root, only=file)):
+        return read_webdataset(root, [name], options.encoding)
+    if IDX_IMAGES.fullmatch(name) and (manifest := read_idx(root, file, options.encoding)):
         return manifest
     if file.suffix in listing.IMAGE_SUFFIXES or listing.begins_as_image(file):
         rows = manifest_rows(1, path=name, stamp=listing.stamp_of(file))
@@ -92,36 +88,27 @@ def _read_file(file: Location) -> Manifest:
         raise InputError(f"{file} is an archive. Unpack it, and give the folder.")
     if file.suffix in (".npz", ".npy"):
         raise InputError(f"{file} holds arrays, not images. Give a data set of images here.")
-    return manifest_of_tables(root, [read_label_table(file)])
+    stems = functools.cache(lambda: stems_of(images_near(root, root)["path"]))
+    tables = read_image_tables(root, file, stems, options)
+    check_named_columns(tables, options)
+    return manifest_of_tables(root, tables)
 
 
-def _read_folder(root: Location) -> Manifest:
-    if manifest := _named_layout(root, _WRAPPERS):
+def _read_folder(root: Location, options: DataOptions) -> Manifest:
+    if manifest := _named_layout(root, _WRAPPERS, options):
         return manifest
     files = _without_results(listing.list_files(root))
     images = listing.images_among(root, files)
     parquets = listing.with_suffix(files, ".parquet")["path"].to_pylist()
     if containers := [path for path in parquets if holds_images(listing.locate(root, path))]:
-        return read_parquet(root, containers)
+        return read_parquet(root, containers, options)
     shards = listing.with_suffix(files, *SHARD_SUFFIXES)["path"].to_pylist()
     # Archives lie beside the many images unpacked from them, and a preview beside shards.
     if shards and len(images) <= len(shards):
-        return read_webdataset(root, shards)
-    by_folders = read_folders(root, images) if len(images) else None
-    tables = _label_tables(root, files)
-    conventional = [table for table in tables if _is_conventional(root, table.file)]
-    if by_folders and len(by_folders.classes) > 1 and not conventional:
-        unused = [
-            f"The labels are the folders' names. To use {table.file} instead, give that file."
-            for table in tables
-        ]
-        return replace(by_folders, warnings=(*by_folders.warnings, *unused))
-    if tables := _one_set(root, conventional or tables):
-        log.info("Labels come from %s.", some(table.file for table in tables))
-        return manifest_of_tables(root, tables)
-    if by_folders is None:
+        return read_webdataset(root, shards, options.encoding)
+    if (manifest := read_pictures(root, files, images, options)) is None:
         raise _nothing_found(root, files)
-    return by_folders
+    return manifest
 
 
 def _without_results(files: pa.Table) -> pa.Table:
@@ -134,58 +121,24 @@ def _without_results(files: pa.Table) -> pa.Table:
     return files
 
 
-def _named_layout(folder: Location, depth: int) -> Manifest | None:
+def _named_layout(folder: Location, depth: int, options: DataOptions) -> Manifest | None:
     held = listing.entries(folder)
     if len(held) > _MOST_ENTRIES:
         return None
-    for read in _NAMED_LAYOUTS:
+    idx = functools.partial(read_idx, encoding=options.encoding)
+    for read in (read_cifar, read_cub, read_places365, read_imagenet, idx):
         if (manifest := read(folder)) is not None:
             return manifest
     inside = [child for child in held if child.is_dir()] if depth and len(held) <= 20 else []
     if len(inside) > _MOST_SIBLINGS:
         return None
     inside = [child for child in inside if not split_named(child.name)]
-    found = [m for child in inside if (m := _named_layout(child, depth - 1)) is not None]
+    found = [m for child in inside if (m := _named_layout(child, depth - 1, options)) is not None]
     if len(found) > 1:
         raise InputError(
             f"{folder} holds several data sets: {some(m.root for m in found)}. Give one of them."
         )
     return found[0] if found else None
-
-
-def _label_tables(root: Location, files: pa.Table) -> list[Table]:
-    """The tables that label images, at the top or at the top of a split's folder."""
-    tables = []
-    for path in listing.with_suffix(files, *TABLE_SUFFIXES)["path"].to_pylist():
-        folder = path.rpartition("/")[0]
-        if "/" in folder or (folder and not split_named(folder)) or "submission" in path.lower():
-            continue
-        try:
-            table = read_label_table(listing.locate(root, path))
-        except ColumnsNotFound:
-            continue
-        # What `ccr predict` wrote is not the truth.
-        if len(table) and "prediction" not in table.columns:
-            tables.append(table)
-    if not any("label" in table.columns for table in tables):
-        return []
-    return [
-        t for t in tables if "label" in t.columns or split_within(listing.relative(root, t.file))
-    ]
-
-
-def _is_conventional(root: Location, file: Location) -> bool:
-    path = listing.relative(root, file)
-    return bool(split_within(path) or _LABEL_TABLE_WORDS.intersection(words_of(file.name)))
-
-
-def _one_set(root: Location, tables: list[Table]) -> list[Table]:
-    """One table, or one a split. Anything else leaves open which labels are meant."""
-    splits = [split_within(listing.relative(root, table.file)) for table in tables]
-    if len(tables) > 1 and (None in splits or len(set(splits)) < len(splits)):
-        names = some(listing.relative(root, table.file) for table in tables)
-        raise InputError(f"{root} holds several label tables: {names}. Give the one that you mean.")
-    return tables
 
 
 def _nothing_found(root: Location, files: pa.Table) -> InputError:

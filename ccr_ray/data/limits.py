@@ -12,6 +12,7 @@ MAX_ASPECT_RATIO = 1_000  # Encoders scale the short side up, so a thin strip gr
 MAX_IMAGE_BYTES = 512 * MB
 MAX_CIFAR_BATCH_BYTES = 512 * MB  # CIFAR-100's train file has 148 MB.
 MAX_TABLE_BYTES = 1024 * MB  # The train list of Places365-Challenge has 8 million lines.
+MAX_TABLE_COLUMNS = 25_000  # One a class of ImageNet-21k.
 MAX_CLASSES = 100_000  # ImageNet-21k has 21,841.
 MAX_CONCEPTS = 100_000  # The paper's longest list has 4,523.
 MAX_CONCEPT_FILE_BYTES = 16 * MB

@@ -40,6 +40,8 @@ class Manifest:
     classes: tuple[str, ...]
     table: pa.Table
     warnings: tuple[str, ...] = ()
+    # Why it has no labels, where several columns could hold them. Predicting needs no answer.
+    open_question: str | None = None
 
     def __len__(self) -> int:
         return len(self.table)

@@ -38,10 +38,14 @@ def split_named(name: str) -> str | None:
     return SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
 
 
+def splits_within(path: str) -> list[str]:
+    words = re.findall(r"t10k|[^\W\d_]+", path.casefold())
+    return [SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS]
+
+
 def split_within(path: str) -> str | None:
     """The last split that a path mentions, as in "data/validation-00000-of-00002.parquet"."""
-    words = re.findall(r"t10k|[^\W\d_]+", path.casefold())
-    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
+    return next(reversed(splits_within(path)), None)
 
 
 def class_name(text: str) -> str:

@@ -62,7 +62,7 @@ def is_ready(where: Where) -> bool:
     )
 
 
-def read_ready(where: Where) -> ReadyEmbeddings:
+def read_ready(where: Where, encoding: str | None = None) -> ReadyEmbeddings:
     location = Location.of(where)
     if location.suffix == ".npz" and not location.is_dir():
         with arrays.npz_arrays(location) as stored:
@@ -77,7 +77,7 @@ def read_ready(where: Where) -> ReadyEmbeddings:
         return _read(location, {"train_x": arrays.npy_array(location)}, ())
     stored = {f.name[:-4]: arrays.npy_array(f) for f in entries(folder) if f.suffix == ".npy"}
     prefix, chosen = _choose(location, stored, key[0] if key else None)
-    ready = _read(location, chosen, read_class_names([folder], f"{prefix}_"))
+    ready = _read(location, chosen, read_class_names([folder], f"{prefix}_", encoding=encoding))
     if ready.encoder is None and (file := find([folder], "encoder.txt")):
         return replace(ready, encoder=read_text(file, max_bytes=4096).strip() or None)
     return ready
@@ -178,10 +178,7 @@ def _count_rows(location: Location, stored: Mapping[str, StoredArray]) -> dict[s
         shape = arrays.shape_of(array)
         if shape[:1] == (0,):
             continue
-        if len(shape) != 2:
-            raise InputError(
-                f"{array.place} has the shape {shape}. Save a matrix with one embedding a row."
-            )
+        arrays.check_matrix_shape(array, shape)
         for other, (_, width) in shapes.items():
             if shape[1] != width:
                 raise InputError(

@@ -1,13 +1,13 @@
-"""Tables as people save them: CSV with any delimiter, JSON Lines, JSON and Parquet."""
+"""Tables as people save them: CSV with any delimiter, Excel, JSON Lines, JSON and Parquet."""
 
 from __future__ import annotations
 
-import csv
+import contextlib
+import functools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -16,23 +16,23 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.data.limits import MAX_TABLE_BYTES, check_size
+from ccr_ray.data.delimited import Row, find_header, rows_below
+from ccr_ray.data.json_records import flattened, json_records
+from ccr_ray.data.limits import MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, check_size
 from ccr_ray.data.names import some, words_of
-from ccr_ray.data.text import parse_json, unfenced
-from ccr_ray.data.text import read_text as read_text
+from ccr_ray.data.text import read_text, unfenced
+from ccr_ray.data.workbooks import WORKBOOK_SUFFIXES, sheets_as_csv
 from ccr_ray.io.storage import Location, Where
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet", *WORKBOOK_SUFFIXES)
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\x1f"
-_HEADER_LINES = 50  # How far down a header may stand.
-_CHUNK = 65_536
+_CELLS_AT_ONCE = 262_144
 
 # Each wanted column, with the headers that it goes by, the likeliest first.
 Headers = Mapping[str, Sequence[str]]
-_Row = tuple[int, list[str]]  # A line number and its cells.
+# Given a table's first row, a header for it if that row is data, and otherwise None.
+Unnamed = Callable[[Sequence[str]], Sequence[str] | None]
 
 
 class ColumnsNotFound(InputError):
@@ -57,39 +57,99 @@ class Table:
         return f"{self.file}, {self.unit} {self.lines[row]}"
 
 
+@dataclass(frozen=True)
+class Sheet:
+    """Every column of a file, or of one sheet of a workbook, before any is given a meaning."""
+
+    file: Location
+    header: tuple[str, ...]
+    cells: tuple[pa.ChunkedArray, ...]  # one column a header, as text
+    lines: NDArray[np.int64]
+    unit: str = "line"
+    header_line: int = 0
+    title: str = ""  # of a workbook's sheet
+    several: Mapping[int, int] = field(default_factory=dict)  # column -> a line with a list in it
+
+    def table(self, found: Mapping[str, int]) -> Table:
+        """The columns at these places, under these names, less the rows that they leave empty."""
+        keys = [_key(name) for name in self.header]
+        for column, at in found.items():
+            if keys.count(keys[at]) > 1 and keys[at]:
+                raise InputError(
+                    f"{self.file}, {self.unit} {self.header_line}: two columns are named "
+                    f"{self.header[at]!r}. Rename one."
+                )
+            if at in self.several:
+                raise InputError(
+                    f"{self.file}, {self.unit} {self.several[at]}: the {column} holds several "
+                    "values. Give one text or number."
+                )
+        columns = {column: self.cells[at] for column, at in found.items()}
+        filled = np.any([pc.not_equal(cells, "").to_numpy() for cells in columns.values()], axis=0)
+        if not filled.all():
+            columns = {column: cells.filter(filled) for column, cells in columns.items()}
+        return Table(self.file, columns, self.lines[filled], self.unit)
+
+    def lacks(self, what: str, advice: str) -> ColumnsNotFound:
+        seen = some((repr(name[:40]) for name in self.header), 20)
+        holds = f": its header reads {seen}" if self.header else ", and no rows"
+        return ColumnsNotFound(f"{self.file} has no {what}{holds}. {advice}")
+
+
 def read_table(
     where: Where,
     headers: Headers,
     *,
     required: Sequence[str],
-    unnamed: Callable[[Sequence[str]], Sequence[str] | None] | None = None,
+    unnamed: Unnamed | None = None,
     encoding: str | None = None,
     max_bytes: int = MAX_TABLE_BYTES,
 ) -> Table:
-    """The columns that `headers` asks for. No cell is interpreted: "NA" and "007" stay as written.
+    """The columns that `headers` asks for, whatever their case, padding and punctuation."""
+    sheets = read_sheets(where, headers, unnamed=unnamed, encoding=encoding, max_bytes=max_bytes)
+    sheet = sheet_with(sheets, headers, required)
+    return sheet.table(match_headers(sheet.header, headers))
 
-    Headers match whatever their case, padding and punctuation. Where a file has no header,
-    `unnamed` may supply one from the cells of its first row.
+
+def sheet_with(sheets: Sequence[Sheet], headers: Headers, required: Sequence[str]) -> Sheet:
+    """The one sheet that has the `required` columns."""
+    fitting = [s for s in sheets if set(required) <= set(match_headers(s.header, headers))]
+    if len(fitting) > 1:
+        titles = some(repr(sheet.title) for sheet in fitting)
+        raise InputError(f"{sheets[0].file} has several such sheets: {titles}. Keep one.")
+    if not fitting:
+        column = next(c for c in required if c not in match_headers(sheets[0].header, headers))
+        advice = f"Name that column one of: {', '.join(headers[column])}."
+        raise sheets[0].lacks(f"{column} column", advice)
+    return fitting[0]
+
+
+def read_sheets(
+    where: Where,
+    headers: Headers,
+    *,
+    unnamed: Unnamed | None = None,
+    encoding: str | None = None,
+    max_bytes: int = MAX_TABLE_BYTES,
+) -> list[Sheet]:
+    """A file's tables, at least one. No cell is interpreted: "NA" and "007" stay as written.
+
+    `headers` only helps to tell the header from a title above it.
     """
     file = Location.of(where)
     if file.suffix == ".parquet":
         check_size(file, max_bytes)
-        return _from_parquet(file, headers, required)
+        return [_from_parquet(file)]
+    if file.suffix in WORKBOOK_SUFFIXES:
+        texts = {t: text for t, text in sheets_as_csv(file, max_bytes).items() if text.strip()}
+        return [
+            replace(_from_csv(file, text, headers, unnamed), unit=f"sheet {t!r}, row", title=t)
+            for t, text in (texts or {"": ""}).items()
+        ]
     text = unfenced(read_text(file, encoding=encoding, max_bytes=max_bytes))
     if file.suffix in _JSON_SUFFIXES:
-        return _from_json(file, text, headers, required)
-    return _from_delimited(file, text, headers, required, unnamed)
-
-
-def column_names(file: Location, headers: Headers, required: Sequence[str]) -> list[str]:
-    """Every column of a table that `read_table` has accepted with the same arguments."""
-    if file.suffix == ".parquet":
-        with open_parquet(file) as parquet:
-            return list(parquet.schema_arrow.names)
-    text = unfenced(read_text(file))
-    if file.suffix in _JSON_SUFFIXES:
-        return list({key: None for _, record in _json_records(file, text) for key in record})
-    return list(_find_header(text, headers, required, None)[2])
+        return [_from_json(file, text)]
+    return [_from_csv(file, text, headers, unnamed)]
 
 
 def match_headers(names: Sequence[str], headers: Headers) -> dict[str, int]:
@@ -123,194 +183,83 @@ def as_text(column: pa.ChunkedArray, name: str, file: Location) -> pa.ChunkedArr
         ) from None
 
 
+@functools.lru_cache(maxsize=4096)
 def _key(header: str) -> str:
     return "".join(words_of(header))
 
 
-def _require(
-    file: Location, names: Sequence[str], headers: Headers, required: Sequence[str]
-) -> dict[str, int]:
-    found = match_headers(names, headers)
-    for column in required:
-        if column not in found:
-            seen = some((repr(name[:40]) for name in names), 10)
-            raise ColumnsNotFound(
-                f"{file} has no {column} column"
-                + (f": its header reads {seen}. " if names else ", and no rows. ")
-                + f"Name that column one of: {', '.join(headers[column])}."
-            )
-    return found
-
-
-def _from_parquet(file: Location, headers: Headers, required: Sequence[str]) -> Table:
+def _from_parquet(file: Location) -> Sheet:
     with open_parquet(file) as parquet:
-        names = parquet.schema_arrow.names
-        found = {c: names[at] for c, at in _require(file, names, headers, required).items()}
-        read = parquet.read(list(found.values()))
-    columns = {column: as_text(read[name], name, file) for column, name in found.items()}
-    return Table(file, columns, np.arange(1, len(read) + 1), "row")
+        read = parquet.read()
+    cells, several = [], {}
+    for at, (name, column) in enumerate(zip(read.column_names, read.columns, strict=True)):
+        cells.append(pa.chunked_array([pa.repeat("", len(read))]))
+        several[at] = 1
+        with contextlib.suppress(InputError):
+            cells[at] = as_text(column, name, file)
+            del several[at]
+    lines = np.arange(1, len(read) + 1)
+    return Sheet(file, tuple(read.column_names), tuple(cells), lines, "row", several=several)
 
 
-def _from_json(file: Location, text: str, headers: Headers, required: Sequence[str]) -> Table:
-    unit = "item" if text.lstrip().startswith("[") else "line"
-    names: dict[str, None] = {}
-    matches: dict[tuple[str, ...], dict[str, int]] = {}
+def _from_json(file: Location, text: str) -> Sheet:
+    unit, records = json_records(file, text)
+    places: dict[str, int] = {}
+    header: list[str] = []
+    several: dict[int, int] = {}
 
-    def rows() -> Iterator[_Row]:
-        for number, record in _json_records(file, text):
-            place = f"{file}, {unit} {number}"
+    def rows() -> Iterable[Row]:
+        for number, record in records:
             if not isinstance(record, dict):
-                example = json.dumps(dict.fromkeys(required, "..."))
-                raise ColumnsNotFound(f"{place}: expected an object such as {example}.")
-            keys, values = tuple(record), list(record.values())
-            if keys not in matches:
-                matches[keys] = match_headers(keys, headers)
-                names.update(record.fromkeys(keys))
-            at = matches[keys]
-            cells = [_json_cell(values[at[c]], c, place) if c in at else "" for c in headers]
-            if any(cells):
-                yield number, cells
-
-    table = _collect(file, list(headers), rows(), unit)
-    found = _require(file, list(names), headers, required)
-    return Table(file, {column: table.columns[column] for column in found}, table.lines, unit)
-
-
-def _json_records(file: Location, text: str) -> Iterator[tuple[int, Any]]:
-    if text.lstrip().startswith("["):
-        yield from enumerate(parse_json(text, file), 1)
-        return
-    for number, line in enumerate(_lines(text), 1):
-        if line.strip() and not line.lstrip().startswith("//"):
-            yield number, parse_json(line.rstrip(), file, first_line=number)
-
-
-def _json_cell(value: Any, column: str, place: str) -> str:
-    if isinstance(value, str):
-        return value.strip().encode(errors="backslashreplace").decode()
-    if isinstance(value, list | dict):
-        raise InputError(f"{place}: the {column} holds several values. Give one text or number.")
-    if value is None or value != value:
-        return ""
-    # Data frames write the whole numbers of a column with gaps as 3.0.
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else json.dumps(value)
-
-
-def _from_delimited(
-    file: Location,
-    text: str,
-    headers: Headers,
-    required: Sequence[str],
-    unnamed: Callable[[Sequence[str]], Sequence[str] | None] | None,
-) -> Table:
-    delimiter, skipped, names = _find_header(text, headers, required, unnamed)
-    found = _require(file, names, headers, required)
-    if len(names) == 1:
-        # A spreadsheet quotes only its own delimiter, and one column does not show which that is.
-        delimiter = _NO_DELIMITER
-    keys = [_key(name) for name in names]
-    for at in found.values():
-        if keys.count(keys[at]) > 1:
-            raise InputError(
-                f"{file}, line {skipped}: two columns are named {names[at]!r}. Rename one."
-            )
-    wanted = list(found.values())
-    header = [names[at] for at in wanted]
-
-    def rows() -> Iterator[_Row]:
-        for number, cells in _split_rows(file, text, delimiter, skipped):
-            if any(cell.strip() for cell in cells[len(names) :]):
-                raise InputError(
-                    f"{file}, line {number}: {len(cells)} cells under a header of {len(names)}. "
-                    f"Put double quotes around a value that contains {delimiter!r}."
-                )
-            picked = [cells[at].strip() if at < len(cells) else "" for at in wanted]
-            # Files that were joined end to end repeat their header.
-            if any(picked) and picked != header:
-                yield number, picked
-
-    return _collect(file, list(found), rows(), "line")
-
-
-def _find_header(
-    text: str,
-    headers: Headers,
-    required: Sequence[str],
-    unnamed: Callable[[Sequence[str]], Sequence[str] | None] | None,
-) -> tuple[str, int, Sequence[str]]:
-    """The delimiter, the header's line number and its cells. Failing that, the widest line."""
-    start = list(islice(_lines(text), _HEADER_LINES))
-    readings = [
-        (delimiter, number, [cell.strip() for cell in _cells(line[:100_000], delimiter)])
-        for number, line in enumerate(start, 1)
-        if line.strip()
-        for delimiter in _DELIMITERS
-    ]
-
-    def merit(reading: tuple[str, int, list[str]]) -> tuple[bool, int, int]:
-        _, number, cells = reading
-        found, width = match_headers(cells, headers), sum(map(bool, cells))
-        # Far down a bare list, a word such as "text" is an entry, not a header below a title.
-        if (
-            width == 1
-            and number > readings[0][1]
-            and not _key("".join(cells)).startswith((*found,))
-        ):
-            found = {}
-        return all(column in found for column in required), len(found), width
-
-    best = max(readings, key=merit, default=(",", 0, []))
-    if unnamed and readings and not merit(best)[0]:
-        delimiter, number, cells = max(readings[: len(_DELIMITERS)], key=merit)
-        if names := unnamed(cells):
-            return delimiter, number - 1, names
-    return best
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-
-
-def _split_rows(file: Location, text: str, delimiter: str, skipped: int) -> Iterator[_Row]:
-    spanned: list[str] = []
-
-    def lines() -> Iterator[str]:
-        for line in islice(_lines(text), skipped, None):
-            spanned.append(line)
-            yield line
-
-    number = skipped + 1
-    try:
-        for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True):
-            if len(spanned) > 1 or spanned[0].count('"') % 2:
-                # The lenient reader lets a quote that never closes swallow the rows below it.
-                list(csv.reader(spanned, delimiter=delimiter, skipinitialspace=True, strict=True))
+                example = json.dumps({"path": "...", "label": "..."})
+                raise ColumnsNotFound(f"{file}, {unit} {number}: expected an object, as {example}.")
+            cells = [""] * len(header)
+            for name, values in flattened(record).items():
+                if (at := places.setdefault(_key(name), len(header))) == len(header):
+                    header.append(name)
+                    cells.append("")
+                    _check_width(file, len(header))
+                cells[at] = values[0]
+                if len(set(values)) > 1:
+                    several.setdefault(at, number)
             yield number, cells
-            number += len(spanned)
-            spanned.clear()
-    except csv.Error:
-        raise InputError(
-            f"{file}, line {number}: a double quote opens a value and does not close it, or the "
-            "value is longer than any should be. Close the quote, or remove it."
-        ) from None
+
+    cells, lines = _collect(rows(), 64)
+    return Sheet(file, tuple(header), cells, lines, unit, several=several)
 
 
-def _lines(text: str) -> Iterator[str]:
-    """Each line with its end, without holding them all."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start) + 1 or len(text)
-        yield text[start:end]
-        start = end
+def _from_csv(file: Location, text: str, headers: Headers, unnamed: Unnamed | None) -> Sheet:
+    header = find_header(text, lambda row: [row[at] for at in match_headers(row, headers).values()])
+    if unnamed and header.cells and (names := unnamed(header.cells)):
+        # What was taken for the header is a row, and the table begins with the first that is.
+        first = find_header(text, lambda row: [])
+        header = replace(header, number=min(first.number, header.number) - 1, cells=list(names))
+    width = len(header.cells)
+    _check_width(file, width)
+    cells, lines = _collect(rows_below(file, text, header), width)
+    cells = cells or (pa.chunked_array([], pa.string()),) * width
+    return Sheet(file, tuple(header.cells), cells, lines, header_line=header.number)
 
 
-def _collect(file: Location, names: Sequence[str], rows: Iterable[_Row], unit: str) -> Table:
-    chunks: list[list[pa.Array]] = [[] for _ in names]
+def _check_width(file: Location, width: int) -> None:
+    if width > MAX_TABLE_COLUMNS:
+        raise ColumnsNotFound(
+            f"{file} has more than {MAX_TABLE_COLUMNS:,} columns, the limit. Is it the right file?"
+        )
+
+
+def _collect(
+    rows: Iterable[Row], width: int
+) -> tuple[tuple[pa.ChunkedArray, ...], NDArray[np.int64]]:
+    """Rows of about `width` cells as columns, with their lines. A row may outgrow those above."""
+    columns: list[list[pa.Array]] = []
     lines = [np.empty(0, np.int64)]
     remaining = iter(rows)
-    while chunk := list(islice(remaining, _CHUNK)):
+    while chunk := list(islice(remaining, _CELLS_AT_ONCE // max(width, 1))):
+        above = pa.repeat("", sum(map(len, lines)) if len(chunk[-1][1]) > len(columns) else 0)
+        columns += [[above] for _ in range(len(columns), len(chunk[-1][1]))]
         lines.append(np.array([number for number, _ in chunk], np.int64))
-        for at, column in enumerate(chunks):
-            column.append(pa.array([cells[at] for _, cells in chunk], pa.string()))
-    columns = {n: pa.chunked_array(c, pa.string()) for n, c in zip(names, chunks, strict=True)}
-    return Table(file, columns, np.concatenate(lines), unit)
+        transposed = zip_longest(*(cells for _, cells in chunk), fillvalue="")
+        for column, cells in zip(columns, transposed, strict=True):
+            column.append(pa.array(cells, pa.string()))
+    return tuple(pa.chunked_array(c, pa.string()) for c in columns), np.concatenate(lines)

@@ -31,7 +31,7 @@ def read_text(
     file = Location.of(where)
     check_size(file, max_bytes)
     if file.suffix in _WORKBOOKS:
-        raise InputError(f"{file} is a workbook. Save the sheet as CSV, and give that file.")
+        raise InputError(f"{file} is a workbook that is not read. Save the sheet as CSV.")
     try:
         content = file.read_bytes()
     except PermissionError:

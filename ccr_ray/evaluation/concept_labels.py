@@ -18,7 +18,7 @@ from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Images, Problem, Rows
 from ccr_ray.data.names import some, words_of
-from ccr_ray.data.tables import Table, column_names, match_headers, read_table
+from ccr_ray.data.tables import Sheet, Table, match_headers, read_sheets, sheet_with
 from ccr_ray.io.storage import Location, Where
 
 log = logging.getLogger(__name__)
@@ -111,14 +111,15 @@ def read_label_table(
 ) -> LabelTable:
     """All that can be read and checked before any image is embedded."""
     file = Location.of(where)
-    table = read_table(file, _LONG, required=["image"])
-    header = column_names(file, _LONG, ["image"])
+    sheets = read_sheets(file, _LONG, encoding=options.encoding if options else None)
+    sheet = sheet_with(sheets, _LONG, ["image"])
+    table = sheet.table(match_headers(sheet.header, _LONG))
     # A wide table may have a concept that is itself called "concept" or "attribute".
-    strangers = [name for name in header if not match_headers([name], _LONG)]
+    strangers = [name for name in sheet.header if not match_headers([name], _LONG)]
     if "concept" in table.columns and not set(map(_key, strangers)) & set(map(_key, names)):
         columns = list(_long_cells(table, names))
     else:
-        table, columns = _wide_cells(file, header, names)
+        table, columns = _wide_cells(sheet, names)
     if not columns:
         raise InputError(
             f"{file} labels no concept. Beside the image column, give a `concept` column, or "
@@ -153,17 +154,13 @@ def _long_cells(table: Table, names: Sequence[str]) -> Iterator[_Cells]:
         yield int(concept), rows, marks[rows]
 
 
-def _wide_cells(
-    file: Location, header: Sequence[str], names: Sequence[str]
-) -> tuple[Table, list[_Cells]]:
-    image, ours = match_headers(header, _IMAGE)["image"], set(map(_key, names))
-    others = set(map(_key, _OTHER_COLUMNS)) - ours
-    written = [
-        name for at, name in enumerate(header) if at != image and _key(name) not in {"", *others}
-    ]
-    concepts = _concepts(written, names, [f"{file}, header"] * len(written))
-    headers = _IMAGE | {f"column {name!r}": (name,) for name in written}
-    table = read_table(file, headers, required=["image"])
+def _wide_cells(sheet: Sheet, names: Sequence[str]) -> tuple[Table, list[_Cells]]:
+    image, ours = match_headers(sheet.header, _IMAGE)["image"], set(map(_key, names))
+    others = {"", *map(_key, _OTHER_COLUMNS)} - ours
+    places = {n: at for at, n in enumerate(sheet.header) if at != image and _key(n) not in others}
+    written = list(places)
+    concepts = _concepts(written, names, [f"{sheet.file}, header"] * len(written))
+    table = sheet.table({"image": image} | {f"column {n!r}": at for n, at in places.items()})
     rows = np.arange(len(table))
     return table, [
         (concept, rows, _marks(table, f"column {name!r}"))

@@ -108,7 +108,9 @@ def fingerprint_of(names: object, *arrays: NDArray[Any]) -> str:
 def open_data(data: Where, options: DataOptions | None = None) -> Source:
     if is_store(data):
         return open_store(data)
-    return read_ready(data) if is_ready(data) else list_images(data, options)
+    if is_ready(data):
+        return read_ready(data, options.encoding if options else None)
+    return list_images(data, options)
 
 
 def classes_of(source: Source) -> tuple[str, ...]:
@@ -117,6 +119,6 @@ def classes_of(source: Source) -> tuple[str, ...]:
 
 def list_images(data: Where, options: DataOptions | None = None) -> Manifest:
     manifest = read_manifest(data, options)
-    for warning in manifest.warnings:
+    for warning in filter(None, (manifest.open_question, *manifest.warnings)):
         log.warning("%s", warning)
     return manifest

@@ -36,6 +36,13 @@ def read(root, *paths):
         {"train/1.png": ("train", None), "test/1.png": ("test", None)},
         {"test/cat/1.png": ("test", "cat")},
         {"cat/1.png": ("train", "cat")},
+        {"cat/train/1.png": ("train", "cat"), "dog/Test/x/1.png": ("test", "dog")},
+        {
+            "train/test/1.png": ("test", "train"),
+            "bus/train/1.png": ("train", "bus"),
+            "bus/val/1.png": ("val", "bus"),
+        },
+        {"pets_train/a/1.png": ("train", "a"), "pets_test/a/1.png": ("test", "a")},
         {"images/1.png": ("train", None)},
         {"NA/a b [1].PNG": ("train", "NA"), "007/猫 (2) 100%.JPEG": ("train", "007")},
         {"a/no extension": ("train", "a"), "b/1.jpg_large": ("train", "b")},

@@ -53,7 +53,10 @@ def bucket(tmp_path, monkeypatch):
     """s3://bucket, served from a local folder through Arrow's filesystem interface."""
     served = pyarrow.fs.SubTreeFileSystem(str(tmp_path), pyarrow.fs.LocalFileSystem())
     local = pyarrow.fs.LocalFileSystem()
-    monkeypatch.setattr(storage, "_filesystem", lambda scheme, *_: served if scheme else local)
+    monkeypatch.setattr(
+        storage, "_filesystem", lambda scheme, _, name, __: (served if scheme else local, name)
+    )
+    monkeypatch.setattr(storage.Location, "on_s3", None)
     return tmp_path / "bucket"
 
 
@@ -168,7 +171,8 @@ def test_named_files_keep_their_order_and_names(tmp_path, bucket, monkeypatch):
         ("notes.txt", "", "holds no images"),
         ("photos.zip", "", "photos.zip. Unpack"),
         ("photos.zip", "photos.zip", "is an archive. Unpack"),
-        ("labels.xlsx", "labels.xlsx", "Save the sheet as CSV"),
+        ("labels.ods", "labels.ods", "Save the sheet as CSV"),
+        ("labels.xlsx", "labels.xlsx", "not a whole Excel workbook"),
         ("train.parquet", "", "train.parquet is not whole Parquet"),
         ("train.tar", "", "train.tar is not a whole tar file"),
         ("train-images-idx3-ubyte", "", "not an IDX file"),

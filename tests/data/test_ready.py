@@ -145,3 +145,14 @@ def test_real_clip_embeddings(test_data):
     for split, rows in ready.splits.items():
         assert np.array_equal(rows.y, raw[f"{split}_y"])
         np.testing.assert_allclose(rows.x, normalize(raw[f"{split}_x"].astype(float)), atol=2**-11)
+
+
+def test_too_many_rows_are_refused_from_the_header_alone(tmp_path):
+    with (tmp_path / "train_x.npy").open("wb") as file:
+        header = {"descr": "<f2", "fortran_order": False, "shape": (100_000_001, 1)}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.truncate(2**28)
+    # Labels of another length would be the first complaint, if they were looked at first.
+    np.save(tmp_path / "train_y.npy", [0, 1])
+    with pytest.raises(InputError, match="the limit is 100,000,000 rows"):
+        read_ready(tmp_path)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.data.tables import read_table, read_text
+from ccr_ray.data.tables import read_table
+from ccr_ray.data.text import read_text
 from tests.layouts import encoded, picture, write
 
 PNG = encoded(picture(0, 0))
@@ -149,6 +150,11 @@ def test_which_of_class_folders_and_a_table_gives_the_labels(tmp_path):
     table = "path,label\na/1.png,x\nb/1.png,y\n"
     write(tmp_path / "old.csv", table)
     write(tmp_path / "test.csv", "path,label,prediction\na/1.png,a,b\n")
+    by_table = read_manifest(tmp_path)
+    assert by_table.classes == ("x", "y")
+    assert "old.csv, not from the folders a, b" in by_table.warnings[0]
+
+    write(tmp_path / "old.csv", "path,label\na/1.png,x\n")
     by_folders = read_manifest(tmp_path)
     assert by_folders.classes == ("a", "b")
     assert "old.csv instead" in by_folders.warnings[0]

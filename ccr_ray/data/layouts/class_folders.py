@@ -1,4 +1,4 @@
-"""Class folders, with or without train, val and test above them; or images with no labels."""
+"""Class folders, with train, val and test above or below them; or unlabelled images."""
 
 from __future__ import annotations
 
@@ -8,6 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.data.layouts.path_splits import (
+    splits_below_classes,
+    splits_of_siblings,
+    unused_split_names,
+)
 from ccr_ray.data.listing import entries, escaped, locate
 from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
 from ccr_ray.data.names import class_name, counted, some, split_named
@@ -23,7 +28,8 @@ def read_folders(root: Location, images: pa.Table) -> Manifest:
     while len(tops := _tops(images, base)) == 1 and _is_wrapper(images, base, tops[0]):
         base += f"{tops[0]}/"
     warnings: list[str] = []
-    splits = _split_folders(root, images, base, warnings)
+    below = splits_below_classes(images["path"], base, warnings)
+    splits = _split_folders(root, images, base, warnings) if below is None else {base: "train"}
 
     parts, names, folders = [], [], set()
     for prefix, split in splits.items():
@@ -44,7 +50,14 @@ def read_folders(root: Location, images: pa.Table) -> Manifest:
                     f"Outside every class folder, and so without a label: "
                     f"{counted(len(loose), 'image')}, such as {loose[0].as_py()}."
                 )
-        parts.append(manifest_rows(len(held), path=held["path"], stamp=held["stamp"], split=split))
+        parts.append(
+            manifest_rows(
+                len(held),
+                path=held["path"],
+                stamp=held["stamp"],
+                split=split if below is None else below,
+            )
+        )
         names.append(labels)
 
     manifest = named_manifest(root, "folders", parts, names)
@@ -52,6 +65,7 @@ def read_folders(root: Location, images: pa.Table) -> Manifest:
         manifest = replace(manifest, layout="files")
     elif empty_classes := sorted(folders.difference(manifest.classes)):
         warnings.append(f"Empty class folders, left out: {some(empty_classes, 20)}.")
+    warnings += unused_split_names(manifest.table, manifest.classes)
     return replace(manifest, warnings=(*warnings, *manifest.warnings))
 
 
@@ -60,7 +74,7 @@ def _split_folders(
 ) -> dict[str, str]:
     """The path prefix of each split's folder. Without such folders, everything is train."""
     tops = _tops(images, base)
-    splits = {top: split for top in tops if (split := split_named(top))}
+    splits = splits_of_siblings(tops)
     others = [top for top in tops if top and top not in splits]
     nested = {top for top in tops if top and _has_only_folders(images, f"{base}{top}/")}
     if not splits or (others and not nested.intersection(splits) and len(splits) == 1):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data.names import split_named
 
 PATH_HEADERS = (
@@ -17,11 +18,26 @@ PATH_HEADERS = (
 ANNOTATION_HEADERS = {
     "label": (
         *("label", "class", "class_name", "label_name", "labels", "fine_label", "category"),
-        *("target", "cls", "class_id", "label_id"),
+        *("target", "cls", "class_id", "label_id", "choice", "choices"),
     ),
     "split": ("split", "subset", "set", "partition", "data_set"),
-    "group": ("group", "group_id", "patient", "patient_id", "subject_id"),
+    "group": (
+        *("group", "group_id", "patient", "patient_id", "subject_id", "case_id", "study_id"),
+        *("lesion_id", "slide_id", "video_id"),
+    ),
 }
+
+
+def headers_for(options: DataOptions) -> dict[str, Sequence[str]]:
+    """The headers of each column. Those that the options name come first, and stand alone."""
+    asked = {column: (header,) for column, header in named_columns(options).items()}
+    usual = {"path": PATH_HEADERS, **ANNOTATION_HEADERS}
+    return {**asked, **{column: usual[column] for column in usual if column not in asked}}
+
+
+def named_columns(options: DataOptions) -> dict[str, str]:
+    named = {c: getattr(options, f"{c}_column") for c in ("path", *ANNOTATION_HEADERS)}
+    return {column: header for column, header in named.items() if header}
 
 
 def split_column(written: pa.ChunkedArray, place: Callable[[int], str]) -> pa.ChunkedArray | None:

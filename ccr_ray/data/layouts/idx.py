@@ -38,7 +38,9 @@ _FASHION_CLASSES = (
 )
 
 
-def read_idx(root: Location, only: Location | None = None) -> Manifest | None:
+def read_idx(
+    root: Location, only: Location | None = None, encoding: str | None = None
+) -> Manifest | None:
     found: dict[str, tuple[Location, re.Match[str]]] = {}
     for file in [only] if only else entries(root):
         if (name := IDX_IMAGES.fullmatch(file.name)) and file.is_file():
@@ -52,7 +54,7 @@ def read_idx(root: Location, only: Location | None = None) -> Manifest | None:
             f"{root} holds several IDX data sets: {some(file.name for file, _ in found.values())}. "
             "Put the one that you want in a folder of its own."
         )
-    known = read_class_names([root])
+    known = read_class_names([root], encoding=encoding)
     parts, labels = [], []
     for split, (file, name) in zip(splits, found.values(), strict=True):
         with ExitStack() as closing:

@@ -22,7 +22,8 @@ from ccr_ray.data.listing import entries, find, images_among, list_files, relati
 from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import distinct_classes, some, split_within
 from ccr_ray.data.streams import open_stream
-from ccr_ray.data.tables import read_table, read_text
+from ccr_ray.data.tables import read_table
+from ccr_ray.data.text import read_text
 from ccr_ray.io.storage import Location
 
 _WNID = r"n[0-9]{8}"

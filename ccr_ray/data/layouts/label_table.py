@@ -2,76 +2,79 @@
 
 from __future__ import annotations
 
-import re
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.data.layouts.columns import (
-    ANNOTATION_HEADERS,
-    PATH_HEADERS,
-    group_column,
-    split_column,
-)
+from ccr_ray.data.layouts.columns import group_column, split_column
+from ccr_ray.data.layouts.path_splits import splits_in_paths, unused_split_names
+from ccr_ray.data.layouts.table_columns import ImageTable, with_labels
 from ccr_ray.data.layouts.table_paths import resolve_paths
-from ccr_ray.data.listing import IMAGE_SUFFIXES, relative
 from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
-from ccr_ray.data.names import counted, encode_labels, some, split_within
-from ccr_ray.data.tables import Table, read_table
+from ccr_ray.data.names import counted, encode_labels, some
+from ccr_ray.data.tables import Table
 from ccr_ray.io.storage import Location
 
-_HEADERS = {"path": PATH_HEADERS, **ANNOTATION_HEADERS, "prediction": ("prediction",)}
+log = logging.getLogger(__name__)
 
 
-def read_label_table(file: Location) -> Table:
-    return read_table(file, _HEADERS, required=["path"], unnamed=_unnamed)
+def manifest_of_tables(
+    root: Location, listed: Sequence[ImageTable], by_folders: Manifest | None = None
+) -> Manifest:
+    """Several tables, such as train.csv and test.csv, take their splits from their names.
 
-
-def manifest_of_tables(root: Location, tables: Sequence[Table]) -> Manifest:
-    """Several tables, such as train.csv and test.csv, take their splits from their names."""
-    warnings = []
+    With `by_folders`, the tables give only splits and groups, and the labels are the folders'.
+    """
+    question = None
+    if by_folders is None:
+        listed, question = with_labels(listed)
+    tables = [one.sheet.table(one.found) for one in listed]
+    warnings = list(dict.fromkeys(note for one in listed for note in one.notes))
+    if "label" not in tables[0].columns and len(tables) == 1 and not (question or by_folders):
+        warnings.append(
+            f"{tables[0].file} has no label column, so its images can only be predicted. "
+            "To learn from them, name one with --label-column."
+        )
     parts = []
-    for number, table in enumerate(tables):
-        if "label" not in table.columns and len(tables) == 1:
-            warnings.append(
-                f"{table.file} has no label column, so its images can only be predicted. "
-                "To learn from them, name a column label."
-            )
-        parts.append(_rows(root, table).append_column("table", pa.repeat(number, len(table))))
+    for number, (one, table) in enumerate(zip(listed, tables, strict=True)):
+        log.info("Reading %s: %s.", one, one.describe_columns())
+        part = _rows(root, table, one.split, by_folders)
+        parts.append(part.append_column("table", pa.repeat(number, len(table))))
     rows = pa.concat_tables(parts)
-    classes, labels = encode_labels(rows["name"], some(table.file for table in tables))
+    classes, labels = encode_labels(rows["name"], some(listed))
     rows = rows.set_column(rows.schema.get_field_index("label"), "label", labels)
     # Sorted, so that sorting the spreadsheet changes neither the carved splits nor the model.
     rows = rows.sort_by("path")
-    rows = _settle_repeats(rows, tables, warnings)
-    return make_manifest(root, "table", classes, [rows.drop(["name", "row", "table"])], warnings)
+    rows = _settle_repeats(rows, tables, warnings).drop(["name", "row", "table"])
+    if not any("split" in table.columns for table in tables):
+        warnings += unused_split_names(rows, classes)
+    return replace(make_manifest(root, "table", classes, [rows], warnings), open_question=question)
 
 
-def _unnamed(cells: Sequence[str]) -> Sequence[str] | None:
-    """Without a header, a table is a path and perhaps a label."""
-    if 1 <= len(cells) <= 2 and cells[0].lower().endswith(IMAGE_SUFFIXES):
-        return ("path", "label")[: len(cells)]
-    return None
-
-
-def _rows(root: Location, table: Table) -> pa.Table:
+def _rows(root: Location, table: Table, split: str | None, by_folders: Manifest | None) -> pa.Table:
+    """The splits come from the table's column, or else its name (`split`), or else its paths."""
     columns, count = table.columns, len(table)
     if not count:
         raise InputError(f"{table.file} lists no images. Add a row for each below the header.")
     if (row := pc.index(columns["path"], "").as_py()) >= 0:
         raise InputError(f"{table.place(row)}: the path is empty. Fill it in, or remove the row.")
-    splits = split_column(columns["split"], table.place) if "split" in columns else None
-    if splits is None:
-        named = split_within(re.sub(r"\.\w+$", "", relative(root, table.file)))
-        splits = pa.chunked_array([pa.repeat(named or "train", count)])
+    given = split_column(columns["split"], table.place) if "split" in columns else None
+    splits = pa.chunked_array([pa.repeat(split or "train", count)]) if given is None else given
     paths, stamps = resolve_paths(root, table, splits)
+    names = columns.get("label", pa.chunked_array([pa.repeat("", count)]))
+    if by_folders is not None:
+        labels = by_folders.table["label"].take(pc.index_in(paths, by_folders.table["path"]))
+        names = pa.chunked_array([["", *by_folders.classes]]).take(pc.add(labels, 1)).fill_null("")
+    if given is None and split is None and (in_paths := splits_in_paths(paths, names)) is not None:
+        splits = in_paths
     groups = group_column(columns["group"]) if "group" in columns else None
     rows = manifest_rows(count, path=paths, stamp=stamps, split=splits, group=groups)
-    rows = rows.append_column("name", columns.get("label", pa.repeat("", count)))
-    return rows.append_column("row", pa.array(np.arange(count)))
+    return rows.append_column("name", names).append_column("row", pa.array(np.arange(count)))
 
 
 def _settle_repeats(rows: pa.Table, tables: Sequence[Table], warnings: list[str]) -> pa.Table:

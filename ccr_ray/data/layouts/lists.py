@@ -64,13 +64,15 @@ def read_pairs(file: Location, left: str, right: str, *, example: str) -> Pairs:
     return pairs
 
 
-def read_class_names(folders: Iterable[Location], prefix: str = "") -> tuple[str, ...]:
+def read_class_names(
+    folders: Iterable[Location], prefix: str = "", *, encoding: str | None = None
+) -> tuple[str, ...]:
     """The names in a classes.txt, one a line in label order, or none without such a file."""
     names = ("classes.txt", "classnames.txt", "class_names.txt")
     file = find(folders, *(prefix + name for name in names), *names)
     if file is None:
         return ()
-    lines = read_text(file, max_bytes=MAX_CONCEPT_FILE_BYTES).split("\n")
+    lines = read_text(file, encoding=encoding, max_bytes=MAX_CONCEPT_FILE_BYTES).split("\n")
     classes = distinct_classes([line for line in lines if line.strip()])
     check_class_count(len(classes), file)
     return classes

@@ -9,12 +9,13 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from ccr_ray.core.errors import InputError
-from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS, group_column, split_column
+from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.options import DataOptions
+from ccr_ray.data.layouts.columns import group_column, headers_for, named_columns, split_column
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.listing import locate, stamp_of
 from ccr_ray.data.manifest import Manifest, container_rows, named_manifest
-from ccr_ray.data.names import distinct_classes, split_within
+from ccr_ray.data.names import distinct_classes, some, split_within
 from ccr_ray.data.tables import as_text, match_headers, open_parquet
 from ccr_ray.io.storage import Location
 
@@ -26,15 +27,22 @@ def holds_images(file: Location) -> bool:
         return _image_column(parquet.schema_arrow) is not None
 
 
-def read_parquet(root: Location, paths: Sequence[str]) -> Manifest:
-    beside = read_class_names([root])
+def read_parquet(root: Location, paths: Sequence[str], options: DataOptions) -> Manifest:
+    beside = read_class_names([root], encoding=options.encoding)
+    wanted = {column: names for column, names in headers_for(options).items() if column != "path"}
     known: dict[str, None] = {}
     parts, names = [], []
     for path in paths:
         file = locate(root, path)
         with open_parquet(file) as parquet:
             schema, count = parquet.schema_arrow, parquet.metadata.num_rows
-            found = match_headers(schema.names, ANNOTATION_HEADERS)
+            found = match_headers(schema.names, wanted)
+            for column, header in named_columns(options).items():
+                if column in wanted and column not in found:
+                    raise InputError(
+                        f"{file} has no column {header!r} for --{column}-column. "
+                        f"{suggest(header, schema.names)}"
+                    )
             headers = {column: schema.names[at] for column, at in found.items()}
             read = parquet.read(list(headers.values()))
         text = {column: as_text(read[header], header, file) for column, header in headers.items()}
@@ -56,7 +64,11 @@ def read_parquet(root: Location, paths: Sequence[str]) -> Manifest:
                 group=group_column(text["group"]) if "group" in text else None,
             )
         )
-    return named_manifest(root, "parquet", parts, names, known=tuple(known))
+    warnings = []
+    if all(labels is None for labels in names) and len(schema.names) > 1:
+        others = some(repr(name) for name in schema.names if name != _image_column(schema))
+        warnings.append(f"{file} has no label column. If it is {others}, give --label-column.")
+    return named_manifest(root, "parquet", parts, names, known=tuple(known), warnings=warnings)
 
 
 class ParquetImages:

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +27,10 @@ from ccr_ray.data.tables import Table
 from ccr_ray.io.storage import Location
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+# Label Studio serves a file at one of these, and prefixes an uploaded one's name at random.
+_LOCAL_FILES = "/data/local-files/?d="
+_UPLOADED = re.compile(r"^/data/upload/.*/([0-9a-f]{8}-)?")
+_TABLE_FOLDERS = {"annotations", "labels", "lists", "meta", "metadata", "splits", "csv", "tables"}
 _UNTIDY = r"^\.\.?/|/\.\.?/|//|^/|^file:"
 
 
@@ -39,6 +44,9 @@ def resolve_paths(
     """
     home = table.file.parent
     written = pc.replace_substring(table.columns["path"], "\\", "/")
+    if pc.any(pc.starts_with(written, _LOCAL_FILES)).as_py():
+        decoded = [unquote(path.replace(_LOCAL_FILES, "/")) for path in written.to_pylist()]
+        written = pa.chunked_array([decoded], pa.string())
     on_the_web = pc.match_substring_regex(written, "^https?://", ignore_case=True)
     if (row := pc.index(on_the_web, True).as_py()) >= 0:
         raise InputError(
@@ -65,6 +73,9 @@ def resolve_paths(
     for row, path in zip(rows, wanted, strict=True):
         key = _fold(posixpath.normpath(path))
         fits = [file for file in by_stem[_stem(key)] if _fits(key, file[0], root, anywhere)]
+        if not fits and _UPLOADED.match(key):
+            key = _UPLOADED.sub("", unquote(key))
+            fits = by_stem[_stem(posixpath.basename(path).casefold())] or by_stem[_stem(key)]
         if len(fits) > 1:
             fits = _narrow(fits, key, table, row, splits[row].as_py())
         found.append(fits[0] if fits else (paths[row].as_py(), MISSING))
@@ -72,6 +83,23 @@ def resolve_paths(
     return (
         pa.chunked_array([pc.replace_with_mask(paths.combine_chunks(), lost, new_paths)]),
         pa.chunked_array([pc.replace_with_mask(stamps.combine_chunks(), lost, new_stamps)]),
+    )
+
+
+def images_near(root: Location, home: Location) -> pa.Table:
+    """The images below a table's folder, or beside that folder if it is one for tables."""
+    found = images_among(root, list_files(root, "" if home == root else relative(root, home)))
+    if len(found) or (home == root and home.name.lower() not in _TABLE_FOLDERS):
+        return found
+    return images_among(root, list_files(root, ".." if home == root else ""))
+
+
+def stems_of(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    """What stays of a picture's name however a table writes its path."""
+    suffixes = "|".join(map(re.escape, IMAGE_SUFFIXES))
+    names = pc.utf8_lower(pc.utf8_normalize(paths, "NFD"))
+    return pc.replace_substring_regex(
+        names, rf"^(?:.*[/\\=])?(?:[0-9a-f]{{8}}-)?|(?:{suffixes})$", ""
     )
 
 
@@ -87,7 +115,7 @@ def _tidy(root: Location, home: Location, path: str) -> str:
 def _candidates(root: Location, home: Location, wanted: Sequence[str] | None) -> pa.Table:
     """The images that lost paths could mean: all below `home`, or those in the folders named."""
     if wanted is None:
-        return images_among(root, list_files(root, "" if home == root else relative(root, home)))
+        return images_near(root, home)
     tops = {_fold(path.partition("/")[0]) for path in wanted if "/" in path}
     listings = [list_files(root, recursive=False)]
     listings += [list_files(root, f.name) for f in entries(root) if _fold(f.name) in tops]

@@ -39,8 +39,8 @@ class _Sample:
     group: str | None = None
 
 
-def read_webdataset(root: Location, paths: Sequence[str]) -> Manifest:
-    known = read_class_names([root])
+def read_webdataset(root: Location, paths: Sequence[str], encoding: str | None) -> Manifest:
+    known = read_class_names([root], encoding=encoding)
     parts, names = [], []
     warnings: list[str] = []
     with progress("Listing shards", len(paths)) as advance:

@@ -1,0 +1,87 @@
+"""JSON and JSON Lines as flat records, with the nesting that labelling tools export undone."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from ccr_ray.data.delimited import lines_of
+from ccr_ray.data.text import parse_json
+from ccr_ray.io.storage import Location
+
+_NOT_THE_TRUTH = ("predictions", "drafts")  # in Label Studio's export
+
+
+def json_records(file: Location, text: str) -> tuple[str, Iterator[tuple[int, Any]]]:
+    """What the records' numbers count, "line" or "item", and the numbered records."""
+    is_list = re.match(r"\s*\[", text)
+    if is_list or (file.suffix == ".json" and not re.match(r"\s*\{.*\}\s*\n\{", text[:100_000])):
+        return "item", enumerate(_items(parse_json(text, file)), 1)
+    return "line", (
+        (number, parse_json(line.rstrip(), file, first_line=number))
+        for number, line in enumerate(lines_of(text), 1)
+        if line.strip() and not line.lstrip().startswith("//")
+    )
+
+
+def flattened(record: dict[str, Any]) -> dict[str, list[str]]:
+    """Each key's values as text. A nested key counts unless a shallower one has its name."""
+    flat: dict[str, list[str]] = {}
+    level = [pair for pair in record.items() if pair[0] not in _NOT_THE_TRUTH]
+    while level:
+        above = set(flat)
+        deeper: list[tuple[str, Any]] = []
+        for key, value in level:
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, dict):
+                    deeper += item.items()
+                elif key not in above and not isinstance(item, list):
+                    flat.setdefault(key, []).append(cell_text(item))
+        level = deeper
+    return flat
+
+
+def cell_text(value: Any) -> str:
+    """A value of JSON or of a workbook, as a CSV file would hold it."""
+    if value is None or value != value:
+        return ""
+    # Data frames write the whole numbers of a column with gaps as 3.0.
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return json.dumps(value) if isinstance(value, bool) else str(value).strip()
+
+
+def _items(value: Any) -> list[Any]:
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    if {"images", "annotations", "categories"} <= value.keys():
+        try:
+            return _coco(value)
+        except (KeyError, TypeError):
+            return []
+    if isinstance(labels := value.get("labels"), dict):  # FiftyOne
+        names = dict(enumerate(value.get("classes") or ()))
+        return [
+            {"image": image, "label": names.get(label, label) if isinstance(label, int) else label}
+            for image, label in labels.items()
+        ]
+    lists = [held for held in value.values() if isinstance(held, list) and held]
+    if records := [held for held in lists if isinstance(held[0], dict)]:
+        return max(records, key=len)
+    if all("." in key for key in value):  # {"1.jpg": "cat"}
+        return [
+            {"image": image, **(held if isinstance(held, dict) else {"label": held})}
+            for image, held in value.items()
+        ]
+    return [value]
+
+
+def _coco(value: dict[str, Any]) -> list[dict[str, Any]]:
+    names = {category["id"]: category["name"] for category in value["categories"]}
+    labels = defaultdict(list)
+    for annotation in value["annotations"]:
+        labels[annotation["image_id"]].append(names[annotation["category_id"]])
+    return [{"path": image["file_name"], "label": labels[image["id"]]} for image in value["images"]]
