@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from PIL import Image
 
 from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.core.progress import progress
+from ccr_ray.data.duplicates import find_duplicates
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import MISSING, Manifest
 from ccr_ray.data.names import SPLITS, counted, some, words_of
@@ -21,6 +23,8 @@ from ccr_ray.data.names import SPLITS, counted, some, words_of
 TINY_CLASS = 5  # A class with fewer train images than this is tiny.
 MOST_DECODED = 5_000
 MOST_COMPARED = 200_000
+_THUMBNAIL = 16  # pixels a side
+_THUMBNAIL_COSINE = 0.98
 
 _ImageDigest = tuple[bytes, str, str]  # An image's digest, its split and its name.
 
@@ -75,18 +79,23 @@ def group_warnings(table: pa.Table) -> list[str]:
 
 
 def image_warnings(manifest: Manifest) -> list[str]:
-    """Of unreadable images, and of identical ones in two splits.
+    """Of unreadable images, and of duplicates in two splits.
 
-    A small set is decoded whole and compared by pixels. Of a large one a sample is decoded, and
-    images are compared as stored, which needs no decoding.
+    A small set is decoded whole, and compared by pixels and by thumbnails. Of a large one a sample
+    is decoded, and images are compared as stored, which needs no decoding.
     """
     table = manifest.table.filter(pc.not_equal(manifest.table["stamp"], MISSING))
     reader = ImageReader(manifest.root)
     whole = len(table) <= MOST_DECODED
     sample = table if whole else table.take(np.linspace(0, len(table) - 1, MOST_DECODED, dtype=int))
 
+    thumbnails: list[NDArray[np.float32]] = []
+    labels: list[int] = []
+
     def pixels(row: Mapping[str, Any]) -> bytes:
         image = reader.read(row)
+        thumbnails.append(_thumbnail(image))
+        labels.append(row["label"])
         return repr(image.size).encode() + image.tobytes()
 
     rejected: list[str] = []
@@ -96,7 +105,7 @@ def image_warnings(manifest: Manifest) -> list[str]:
         among = counted(len(table), "image") if whole else f"a sample of {len(sample):,} images"
         warnings.append(f"Unreadable: {len(rejected):,} of {among}. {some(rejected)}.")
     if whole:
-        return warnings + _identical(digests)
+        return warnings + _identical(digests) + _alike_thumbnails(digests, thumbnails, labels)
     candidates, complete = _could_be_identical(table)
     stored = _digests(candidates, lambda row: bytes(reader.stored(row)), [], "Comparing splits")
     warnings += _identical(stored)
@@ -108,26 +117,47 @@ def image_warnings(manifest: Manifest) -> list[str]:
     return warnings
 
 
-def embedding_warnings(splits: Mapping[str, Rows], ids: pa.ChunkedArray | None = None) -> list[str]:
-    """Of identical embeddings in two splits. `ids` names the rows by position, if anything does."""
+def embedding_warnings(
+    splits: Mapping[str, Rows], name: Callable[[int], str] | None = None
+) -> list[str]:
+    """Of duplicates in two splits. `name` names a row by its position, if anything does."""
     if len(splits) < 2:
         return []
-    # Sums of each row's bits find the few rows worth comparing, without a digest of every one.
-    sums = {}
-    for split, rows in splits.items():
-        weights = np.random.default_rng(0).integers(1, 2**47, rows.x.shape[1], np.uint64)
-        chunks = (rows.x[at : at + 4096].view(np.uint16) for at in range(0, len(rows), 4096))
-        sums[split] = np.concatenate([chunk @ weights for chunk in chunks])
-    values, seen = np.unique(np.concatenate([*map(np.unique, sums.values())]), return_counts=True)
+    parts = list(splits.items())
+    starts = np.cumsum([0, *map(len, splits.values())])
 
-    def name(split: str, row: int) -> str:
-        return f"{split} row {row}" if ids is None else str(ids[splits[split].positions[row]])
+    def describe(row: int) -> tuple[str, str]:
+        at = int(np.searchsorted(starts, row, "right")) - 1
+        (split, rows), row = parts[at], row - int(starts[at])
+        return split, f"{split} row {row}" if name is None else name(int(rows.positions[row]))
 
-    return _identical(
-        (splits[split].x[row].tobytes(), split, name(split, row))
-        for split in splits
-        for row in np.flatnonzero(np.isin(sums[split], values[seen > 1])).tolist()
-    )
+    y = np.concatenate([rows.y for rows in splits.values()])
+    found = find_duplicates([rows.x for rows in splits.values()], y, first_query=int(starts[1]))
+    warnings = []
+    for kind, pairs in zip(("Identical", "Nearly identical"), found, strict=True):
+        sides = np.searchsorted(starts, pairs, "right")
+        across = pairs[sides[:, 0] != sides[:, 1]].tolist()
+        warnings += _across_splits(kind, ((describe(a), describe(b)) for a, b in across))
+    return warnings
+
+
+def _thumbnail(image: Image.Image) -> NDArray[np.float32]:
+    """A unit vector that resizing, recompressing or brightening the picture hardly moves."""
+    small = np.asarray(image.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX), np.float32)
+    colour = small.mean(axis=(0, 1))
+    # The mean colour, with a small weight, tells plain pictures apart.
+    vector = np.concatenate([(small - colour).ravel(), colour - 127.25])
+    return np.asarray(vector / np.linalg.norm(vector), np.float32)
+
+
+def _alike_thumbnails(
+    digests: Sequence[_ImageDigest], thumbnails: Sequence[NDArray[np.float32]], labels: list[int]
+) -> list[str]:
+    if len({split for _, split, _ in digests}) < 2:
+        return []
+    found = find_duplicates([np.stack(thumbnails)], np.array(labels), min_cosine=_THUMBNAIL_COSINE)
+    pairs = ((digests[a], digests[b]) for a, b in np.concatenate(found).tolist())
+    return _across_splits("Nearly identical", ((a[1:], b[1:]) for a, b in pairs if a[0] != b[0]))
 
 
 def _digests(
@@ -158,13 +188,20 @@ def _could_be_identical(table: pa.Table) -> tuple[pa.Table, bool]:
 
 def _identical(digests: Iterable[_ImageDigest]) -> list[str]:
     first: dict[bytes, tuple[str, str]] = {}
-    pairs = defaultdict(list)
-    for digest, split, name in digests:
-        first_split, first_name = first.setdefault(digest, (split, name))
+    pairs = ((first.setdefault(key, (split, name)), (split, name)) for key, split, name in digests)
+    return _across_splits("Identical", pairs)
+
+
+def _across_splits(
+    kind: str, pairs: Iterable[tuple[tuple[str, str], tuple[str, str]]]
+) -> list[str]:
+    """A warning for each two splits that share duplicates. An image is its split and its name."""
+    shared: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for (first_split, first_name), (split, name) in pairs:
         if first_split != split:
-            pairs[first_split, split].append(f"{first_name} = {name}")
+            shared[first_split, split].setdefault(name, f"{first_name} = {name}")
     return [
-        f"Identical images in {one} and {other}, which flatters the scores: "
-        f"{counted(len(found), 'duplicate')}, {some(found, 3)}."
-        for (one, other), found in pairs.items()
+        f"{kind} images in {one} and {other}, which flatters the scores: "
+        f"{counted(len(found), 'duplicate')}, {some(found.values(), 3)}."
+        for (one, other), found in shared.items()
     ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import UNLABELLED, Rows
+from ccr_ray.data.duplicates import connected, find_duplicates
 from ccr_ray.data.names import counted
 
 log = logging.getLogger(__name__)
 
 MAX_CARVED = 50_000
+_MOST_MOVED = 0.05  # the share of a carved split that may go back to train to join its duplicates
 
 Indices = NDArray[np.int64]
 
@@ -29,12 +31,16 @@ def make_splits(
     train_fraction: float = 1.0,
     seed: int = 0,
     group_duplicates: bool = False,
+    vectors: Callable[[Indices], NDArray[np.float16]] | None = None,
 ) -> tuple[Rows, Rows, Rows | None]:
     """The labelled rows as train, val and test. Each keeps its order, and is copied at most once.
 
     With only train and val, val is the test set. Where that or the data set leaves no val, one is
     carved from train; it is the same whatever `train_fraction` is. `groups` is indexed by
     position, and None, "", NaN or a negative number marks an image that is in no group.
+
+    With `group_duplicates`, copies of one picture fall on one side of a carved split. Where the
+    rows come without their vectors, `vectors` gives them by position.
     """
     labelled = {name: np.flatnonzero(rows.y != UNLABELLED) for name, rows in splits.items()}
     for name, index in labelled.items():
@@ -58,6 +64,10 @@ def make_splits(
     if val is None:
         numbers = None if groups is None else _group_numbers(groups[train.positions[kept]])
         carved = _carve(train.y[kept], numbers, val_fraction, carving)
+        if group_duplicates:
+            x = _take(train, kept).x if vectors is None else vectors(train.positions[kept])
+            carved = _keep_duplicates_together(carved, x, train.y[kept], numbers, carving)
+            del x
         val, kept = train.take(kept[carved]), kept[~carved]
         whole = "" if numbers is None else ", keeping each group whole"
         log.info("Carved %s from train for validation%s.", counted(len(val), "image"), whole)
@@ -89,6 +99,35 @@ def _carve(
             "Add images, or give val and test splits."
         )
     return _draw(y, quotas, rng) if groups is None else _draw_groups(y, groups, quotas, rng)
+
+
+def _keep_duplicates_together(
+    carved: NDArray[np.bool_],
+    x: NDArray[np.float16],
+    y: Indices,
+    groups: Indices | None,
+    rng: np.random.Generator,
+) -> NDArray[np.bool_]:
+    """`carved`, changed only if it parts duplicates, and then as little as it can be."""
+    links = np.concatenate(find_duplicates([x], y))
+    if (carved[links[:, 0]] == carved[links[:, 1]]).all():
+        return carved
+    if groups is not None:
+        firsts = np.unique(groups, return_index=True)[1][groups]
+        links = np.concatenate([links, np.stack([firsts, np.arange(len(y))], axis=1)])
+    merged = connected(len(y), links)
+    parted = carved & np.isin(merged, merged[~carved])
+    log.info("Keeping %s in one split with their duplicates.", counted(int(parted.sum()), "image"))
+    if parted.sum() <= _MOST_MOVED * carved.sum():
+        return carved & ~parted
+    try:
+        return _draw_groups(y, merged, np.bincount(y[carved], minlength=y.max() + 1), rng)
+    except InputError:
+        log.warning(
+            "The train images of each class are all copies of one another, or the encoder cannot "
+            "tell them apart. Validation holds copies of train images, which flatters its scores."
+        )
+        return carved
 
 
 def _apportion(sizes: Indices, total: int, *, most: Indices) -> Indices:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import logging
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED, Images, Rows
+from ccr_ray.data.inspection import embedding_warnings
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.ready import ReadyEmbeddings
 from ccr_ray.data.splits import make_splits
@@ -17,12 +19,13 @@ from ccr_ray.embedding.store import Store
 from ccr_ray.inputs import sources
 from ccr_ray.io.storage import Location, Where
 
-if TYPE_CHECKING:
-    pass
+log = logging.getLogger(__name__)
 
 
 def check_learnable(manifest: Manifest, data: Where) -> None:
     """What would otherwise be found only after every image is embedded."""
+    if manifest.open_question:
+        raise InputError(manifest.open_question)
     train = sources.labels_by_split(manifest, np.ones(len(manifest), bool)).get("train")
     if train is None or len(np.setdiff1d(train.y, [UNLABELLED])) < 2:
         raise one_class_error(data)
@@ -48,14 +51,24 @@ def split_data(
             val_fraction=options.val_fraction,
             train_fraction=options.train_fraction,
             seed=options.seed,
+            group_duplicates=options.group_duplicates,
+            vectors=source.vectors if isinstance(source, Store) else None,
         )
         return {"train": train, "val": val} | ({} if test is None else {"test": test})
 
+    images: Images
     if isinstance(source, ReadyEmbeddings):
         arrays = [array for rows in source.splits.values() for array in (rows.x, rows.y)]
         fingerprint = sources.fingerprint_of([source.classes, list(source.splits)], *arrays)
-        return three(source.splits, None), sources.NoImages.of(source), fingerprint
-    manifest = source.manifest
-    chosen = three(sources.labels_by_split(manifest, source.embedded), sources.groups_of(manifest))
-    images = sources.ManifestImages(manifest)
-    return sources.with_vectors(source, chosen), images, source.contents.data_fingerprint
+        splits, images = three(source.splits, None), sources.NoImages.of(source)
+        given = list(source.splits)
+    else:
+        manifest, fingerprint = source.manifest, source.contents.data_fingerprint
+        labels = sources.labels_by_split(manifest, source.embedded)
+        splits = sources.with_vectors(source, three(labels, sources.groups_of(manifest)))
+        images, given = sources.ManifestImages(manifest), list(labels)
+    # The data set's own splits are left as they are, so their duplicates can only be reported.
+    if len(given) > 1:
+        for warning in embedding_warnings(splits, images.name):
+            log.warning("%s", warning)
+    return splits, images, fingerprint

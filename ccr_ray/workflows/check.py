@@ -18,7 +18,7 @@ from ccr_ray.data.names import counted, some
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
 from ccr_ray.embedding.encoders.specs import refuse_mixed
 from ccr_ray.embedding.store import REJECTED, Store, is_store, open_store
-from ccr_ray.inputs.sources import labels_by_split, with_vectors
+from ccr_ray.inputs.sources import ManifestImages, labels_by_split, with_vectors
 from ccr_ray.io.storage import Location, Where
 
 LONG_PHRASE = 40  # words; encoders read about 60 to 75 tokens
@@ -54,11 +54,13 @@ def check(
         store = open_store(location)
         result, encoder, width = _check_store(store), store.encoder, store.contents.dim
     elif is_ready(location):
-        ready = read_ready(location)
+        ready = read_ready(location, options.encoding)
         result, encoder = _check_embeddings(ready), EncoderId(ready.encoder)
         width = next(iter(ready.splits.values())).x.shape[1]
     else:
         manifest = read_manifest(location, options)
+        if manifest.open_question:
+            raise InputError(manifest.open_question)
         result = _check_manifest(manifest, inspection.image_warnings(manifest))
     result = replace(result, notice=encoder.notice)
     if concepts is None or listed is None:
@@ -105,7 +107,7 @@ def _check_store(store: Store) -> CheckResult:
     """A store is judged by its vectors, since its images may be on another machine."""
     manifest = replace(store.manifest, layout="store")
     splits = with_vectors(store, labels_by_split(manifest, store.embedded))
-    warnings = inspection.embedding_warnings(splits, manifest.table["id"])
+    warnings = inspection.embedding_warnings(splits, ManifestImages(manifest).name)
     if rejected := store.contents.rejected:
         warnings.append(
             f"Rejected, and so not counted: {counted(rejected, 'image')}. "

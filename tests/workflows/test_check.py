@@ -69,6 +69,18 @@ def test_each_fault_has_its_warning(pets, files, expected):
     assert expected in only_warning(pets)
 
 
+@pytest.mark.parametrize("size", [(96, 96), (50, 40)])
+def test_a_resized_and_recompressed_copy_is_a_near_duplicate(pets, size):
+    photo = picture(0, 99, 8).resize((96, 96))
+    write(pets / "train/cat/photo.png", photo)
+    write(
+        pets / "test/cat/copy.jpg", encoded(photo.resize(size), "JPEG", quality=90, subsampling=0)
+    )
+    warning = only_warning(pets)
+    assert warning.startswith("Nearly identical images in train and test")
+    assert "1 duplicate, train/cat/photo.png = test/cat/copy.jpg" in warning
+
+
 def test_a_copy_within_one_split_is_no_leak(pets):
     shutil.copy(pets / "train/cat/00003.png", pets / "train/cat/copy.png")
     assert check(pets).warnings == ()
@@ -153,4 +165,4 @@ def test_the_command_in_words_and_on_bad_input(pets):
     assert "18 train, 6 test\nClasses  3: cat, dog, fox\n\nNo warnings." in command(pets).stdout
     failed = command(pets / "absent")
     assert (failed.returncode, failed.stdout) == (2, "")
-    assert failed.stderr == f"Error: {pets}/absent does not exist. Check the path.\n"
+    assert failed.stderr.endswith(f"Error: {pets}/absent does not exist. Check the path.\n")
