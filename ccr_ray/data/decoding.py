@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import io
 import warnings
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import MAX_ASPECT_RATIO, MAX_PIXELS
 
 # Pillow also reads formats such as EPS, by running another program on the file.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+_WHITES = (255, 1023, 4095, 16_383, 65_535)  # of 8, 10, 12, 14 and 16 bits
 
 
 class RejectedImage(InputError):
@@ -29,11 +31,19 @@ def decode_image(content: bytes) -> Image.Image:
     if not content:
         raise RejectedImage("the file is empty")
     Image.init()
+    if content[4:8] == b"ftyp" and "HEIF" not in Image.OPEN:
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
     formats = [name for name in _FORMATS if name in Image.OPEN]
     try:
         with warnings.catch_warnings(action="ignore"):
+            if content[128:132] == b"DICM":
+                return to_rgb(_dicom(content))
             image = Image.open(io.BytesIO(content), formats=formats)
             _check_size(*image.size)
+            if image.mode == "RGB" and any("RGB;16" in str(tile.args) for tile in image.tile):
+                _load_deep_colour(image, Image.open(io.BytesIO(content), formats=formats))
             image.load()
             # Damaged metadata does not spoil whole pixels.
             with contextlib.suppress(Exception):
@@ -49,6 +59,34 @@ def decode_image(content: bytes) -> Image.Image:
         raise RejectedImage(f"truncated or damaged: {error}") from None
 
 
+def _dicom(content: bytes) -> Image.Image:
+    try:
+        from ccr_ray.data.dicom import decode_dicom
+    except ImportError:
+        raise RejectedImage("a DICOM file: run `pip install 'ccr-ray[dicom]'` to read it") from None
+    return decode_dicom(content, _check_size)
+
+
+def _load_deep_colour(image: Image.Image, twin: ImageFile.ImageFile) -> None:
+    """Pillow keeps the high byte of 16-bit colour, which is almost black for 12-bit values.
+
+    `twin`, the same file, is read in the other byte order to give the low byte.
+    """
+    high = np.asarray(image)
+    if high.max() > _WHITES[-2] >> 8:
+        return
+
+    def swapped(args: Any) -> Any:
+        if isinstance(args, tuple):
+            return (swapped(args[0]), *args[1:])
+        return "RGB;16L" if args == "RGB;16B" else "RGB;16B"
+
+    twin.tile = [tile._replace(args=swapped(tile.args)) for tile in twin.tile]
+    values = high.astype(np.float32) * 256 + np.asarray(twin)
+    white = next(white for white in _WHITES if values.max() <= white)
+    image.paste(Image.fromarray((values * (255 / white)).round().astype(np.uint8)))
+
+
 def _check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise RejectedImage(f"{width:,} x {height:,} pixels, over the limit of {MAX_PIXELS:,}")
@@ -59,8 +97,6 @@ def _check_size(width: int, height: int) -> None:
 
 
 def _what_it_is(content: bytes) -> str:
-    if content[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-        return "a HEIC image, which is not read: convert it to JPEG"
     if content.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the image: run `git lfs pull`"
     return "not an image, or its header is damaged"
@@ -76,10 +112,10 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale the type's range to 0..255, or the picture's own range if the type suggests none."""
+    """Scale the fewest bits that hold the values to 0..255, or else the picture's own range."""
     values = np.nan_to_num(np.asarray(image).astype(np.float32), copy=False, posinf=0, neginf=0)
     low, high = float(values.min()), float(values.max())
-    ranges = (1, 255, 65_535) if image.mode == "F" else (65_535,)
+    ranges = (1, *_WHITES) if image.mode == "F" else _WHITES
     if low >= 0 and high <= ranges[-1]:
         low, high = 0, next(top for top in ranges if high <= top)
     if isinstance(clear := image.info.get("transparency"), int):

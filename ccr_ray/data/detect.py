@@ -4,14 +4,27 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
+from ccr_ray.core.progress import progress
 from ccr_ray.data import listing
+from ccr_ray.data.archive_view import ArchiveView, Origin, ViewedLocation
+from ccr_ray.data.archives import (
+    ARCHIVE_SUFFIXES,
+    TAR_SUFFIXES,
+    folder_of,
+    list_members,
+    within_folder,
+)
 from ccr_ray.data.layouts.cifar import read_cifar
 from ccr_ray.data.layouts.cub import read_cub
 from ccr_ray.data.layouts.folder_tables import read_pictures
@@ -22,16 +35,16 @@ from ccr_ray.data.layouts.parquet import holds_images, read_parquet
 from ccr_ray.data.layouts.places365 import read_places365
 from ccr_ray.data.layouts.table_columns import check_named_columns, read_image_tables
 from ccr_ray.data.layouts.table_paths import images_near, stems_of
-from ccr_ray.data.layouts.webdataset import SHARD_SUFFIXES, read_webdataset
+from ccr_ray.data.layouts.webdataset import is_shard, read_webdataset
 from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
-from ccr_ray.data.names import some, split_named
+from ccr_ray.data.names import some, split_named, split_within
 from ccr_ray.io.storage import Location, Where
 
 _WRAPPERS = 3  # Unpacking adds a folder or two around a data set, as torchvision does.
 _MOST_SIBLINGS = 4  # A folder with more subfolders than this is not such a wrapper.
 _MOST_ENTRIES = 25_000  # ImageNet-21k has the most. Past it, asking each layout only costs time.
 _RESULT_MARKS = r"/(index-[0-9a-f]{32}\.parquet|trials\.csv|weights\.safetensors)$"
-_ARCHIVES = (".zip", ".7z", ".rar", ".bz2", ".xz", ".zst")
+_UNREAD_ARCHIVES = (".7z", ".rar", ".bz2", ".xz", ".zst")
 
 
 def read_manifest(data: Where, options: DataOptions | None = None) -> Manifest:
@@ -77,15 +90,22 @@ def _read_file(file: Location, options: DataOptions) -> Manifest:
     root, name = file.parent, listing.escaped(file.name)
     if file.suffix == ".parquet" and holds_images(file):
         return read_parquet(root, [name], options)
-    if name.lower().endswith(SHARD_SUFFIXES):
+    if name.lower().endswith(TAR_SUFFIXES) and is_shard(file):
         return read_webdataset(root, [name], options.encoding)
+    if name.lower().endswith(ARCHIVE_SUFFIXES):
+        warnings: list[str] = []
+        members = list_members(file, options.encoding, warnings)
+        view = ArchiveView(root, file, {path: (name, member) for path, member in members.items()})
+        return _read_view(view, options, warnings)
     if IDX_IMAGES.fullmatch(name) and (manifest := read_idx(root, file, options.encoding)):
         return manifest
     if file.suffix in listing.IMAGE_SUFFIXES or listing.begins_as_image(file):
         rows = manifest_rows(1, path=name, stamp=listing.stamp_of(file))
         return make_manifest(root, "files", (), [rows])
-    if file.suffix in _ARCHIVES:
-        raise InputError(f"{file} is an archive. Unpack it, and give the folder.")
+    if file.suffix in _UNREAD_ARCHIVES:
+        raise InputError(
+            f"{file} is an archive that is not read in place. Unpack it, and give the folder."
+        )
     if file.suffix in (".npz", ".npy"):
         raise InputError(f"{file} holds arrays, not images. Give a data set of images here.")
     stems = functools.cache(lambda: stems_of(images_near(root, root)["path"]))
@@ -102,13 +122,58 @@ def _read_folder(root: Location, options: DataOptions) -> Manifest:
     parquets = listing.with_suffix(files, ".parquet")["path"].to_pylist()
     if containers := [path for path in parquets if holds_images(listing.locate(root, path))]:
         return read_parquet(root, containers, options)
-    shards = listing.with_suffix(files, *SHARD_SUFFIXES)["path"].to_pylist()
-    # Archives lie beside the many images unpacked from them, and a preview beside shards.
-    if shards and len(images) <= len(shards):
-        return read_webdataset(root, shards, options.encoding)
+    packed = _still_packed(files, images)
+    tars = [path for path in packed if path.lower().endswith(TAR_SUFFIXES)]
+    if any(is_shard(listing.locate(root, path)) for path in dict.fromkeys(tars[:2] + tars[-1:])):
+        return read_webdataset(root, tars, options.encoding)
+    if packed and not isinstance(root, ViewedLocation):
+        return _read_with_archives(root, files, packed, options)
     if (manifest := read_pictures(root, files, images, options)) is None:
         raise _nothing_found(root, files)
+    if packed:
+        warning = f"Left out, being archives within an archive: {some(packed)}. Unpack them."
+        return replace(manifest, warnings=(*manifest.warnings, warning))
     return manifest
+
+
+def _still_packed(files: pa.Table, images: pa.Table) -> list[str]:
+    """The archives to read. Most of those that lie among many images were unpacked into them."""
+    archives = listing.with_suffix(files, *ARCHIVE_SUFFIXES)["path"].to_pylist()
+    if len(images) <= len(archives):  # A preview may lie beside them.
+        return list(archives)
+
+    def is_missing_part(archive: str) -> bool:
+        folder = folder_of(archive)
+        name = posixpath.basename(folder)
+        if re.fullmatch(r"n\d{8}", name):
+            return not pc.any(pc.starts_with(images["path"], f"{folder}/")).as_py()
+        return split_within(name) not in (None, *unpacked_splits)
+
+    folders = (
+        pc.unique(pc.replace_substring_regex(images["path"], "[^/]*$", "")) if archives else []
+    )
+    unpacked_splits = {split_within(folder.as_py()) for folder in folders}
+    return [] if unpacked_splits <= {None} else list(filter(is_missing_part, archives))
+
+
+def _read_with_archives(
+    root: Location, files: pa.Table, archives: Sequence[str], options: DataOptions
+) -> Manifest:
+    origins: dict[str, Origin] = {path: (path, None) for path in files["path"].to_pylist()}
+    warnings: list[str] = []
+    with progress("Listing archives", len(archives)) as advance:
+        for archive in archives:
+            del origins[archive]
+            members = list_members(listing.locate(root, archive), options.encoding, warnings)
+            origins |= {within_folder(archive, path): (archive, m) for path, m in members.items()}
+            advance(1)
+    return _read_view(ArchiveView(root, root, origins), options, warnings)
+
+
+def _read_view(view: ArchiveView, options: DataOptions, warnings: list[str]) -> Manifest:
+    with closing(view):
+        manifest = view.on_disk(_read_folder(view.top, options))
+    return replace(manifest, warnings=(*warnings, *manifest.warnings))
 
 
 def _without_results(files: pa.Table) -> pa.Table:
@@ -143,7 +208,9 @@ def _named_layout(folder: Location, depth: int, options: DataOptions) -> Manifes
 
 def _nothing_found(root: Location, files: pa.Table) -> InputError:
     present = files.filter(pc.not_equal(files["stamp"], MISSING))
-    if archives := listing.with_suffix(present, *_ARCHIVES)["path"].to_pylist():
+    if archives := listing.with_suffix(present, *_UNREAD_ARCHIVES, *ARCHIVE_SUFFIXES)[
+        "path"
+    ].to_pylist():
         return InputError(f"{root} holds no images, but archives: {some(archives)}. Unpack them.")
     return InputError(
         f"{root} holds no images. Give a folder with a subfolder of images for each class, a table "

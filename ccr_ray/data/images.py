@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import tarfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
@@ -16,14 +14,16 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.data.archive_view import open_member
+from ccr_ray.data.archives import DAMAGE, OpenArchive
 from ccr_ray.data.decoding import RejectedImage as RejectedImage
 from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.layouts.cifar import CifarBatch
 from ccr_ray.data.layouts.idx import IdxImages
 from ccr_ray.data.layouts.parquet import ParquetImages
-from ccr_ray.data.layouts.webdataset import TarShard
 from ccr_ray.data.limits import MAX_IMAGE_BYTES, too_large
 from ccr_ray.data.listing import locate
+from ccr_ray.io.remote_file import StoreUnavailable
 from ccr_ray.io.storage import Location
 
 # An encoded file, or the pixels themselves where a container stores those.
@@ -45,7 +45,8 @@ _CONTAINERS: dict[str, Callable[[Location], Container]] = {
     "cifar": CifarBatch,
     "idx": IdxImages,
     "parquet": ParquetImages,
-    "tar": TarShard,
+    "tar": OpenArchive,
+    "zip": OpenArchive,
 }
 
 
@@ -57,7 +58,8 @@ class ImageReader:
 
     def __init__(self, root: Location) -> None:
         self.root = root
-        self._key: tuple[str, str] | None = None
+        self._key: tuple[str, str, str] | None = None
+        self._closing = contextlib.ExitStack()
         self._container: Container | None = None
 
     def __reduce__(self) -> tuple[type[ImageReader], tuple[Location]]:
@@ -100,15 +102,21 @@ class ImageReader:
                 ]
 
     def close(self) -> None:
-        if self._container is not None:
-            self._container.close()
+        self._closing.close()
         self._key = self._container = None
 
     def _open(self, row: Mapping[str, Any]) -> Container:
-        key = (row["path"], row["stamp"])
+        key = (row["path"], row["stamp"], row["kind"])
         if self._container is None or key != self._key:
             self.close()
-            self._container = _CONTAINERS[row["kind"]](locate(self.root, row["path"]))
+            file = locate(self.root, row["path"])
+            kind, _, place = row["kind"].partition(" at ")
+            if place:
+                offset, length, name = place.split(" ", 2)
+                file, view = open_member(file, name, int(offset), int(length))
+                self._closing.callback(view.close)
+            self._container = _CONTAINERS[kind](file)
+            self._closing.callback(self._container.close)
             self._key = key
         return self._container
 
@@ -138,6 +146,8 @@ def _rejecting() -> Iterator[None]:
     except FileNotFoundError:
         raise RejectedImage("the file is missing") from None
     except OSError as error:
+        if isinstance(error.__cause__, StoreUnavailable):  # indexed_gzip wraps what it meets.
+            raise error.__cause__ from None
         raise RejectedImage(f"cannot be read: {error.strerror or error}") from None
-    except (InputError, EOFError, IndexError, zlib.error, tarfile.TarError, pa.ArrowException) as e:
+    except (*DAMAGE, InputError, IndexError, pa.ArrowException) as e:
         raise RejectedImage(f"its container is truncated or damaged: {e}") from None

@@ -12,6 +12,9 @@ MAX_ASPECT_RATIO = 1_000  # Encoders scale the short side up, so a thin strip gr
 MAX_IMAGE_BYTES = 512 * MB
 MAX_CIFAR_BATCH_BYTES = 512 * MB  # CIFAR-100's train file has 148 MB.
 MAX_TABLE_BYTES = 1024 * MB  # The train list of Places365-Challenge has 8 million lines.
+MAX_ARCHIVE_FILES = 2_500_000  # Places365 has 2.2 million images.
+MAX_ARCHIVE_BYTES = 2 * 1024**2 * MB  # unpacked
+MAX_ARCHIVE_GROWTH = 100  # on unpacking. Pictures hardly compress.
 MAX_TABLE_COLUMNS = 25_000  # One a class of ImageNet-21k.
 MAX_CLASSES = 100_000  # ImageNet-21k has 21,841.
 MAX_CONCEPTS = 100_000  # The paper's longest list has 4,523.
@@ -22,7 +25,7 @@ MAX_EMBEDDING_ROWS = 100_000_000
 
 
 def too_large(size: int, limit: int) -> str:
-    return f"{size / MB:,.1f} MB, and the limit is {limit / MB:,.4g} MB"
+    return f"{size / MB:,.1f} MB, and the limit is {limit / MB:,.7g} MB"
 
 
 def check_size(file: Location, limit: int) -> None:

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import stat
+import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -21,8 +22,7 @@ from ccr_ray.io.storage import Location
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".gif", ".webp", ".avif"),
     *(".tif", ".tiff", ".bmp", ".dib", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
-    # Not decoded, but listed: a phone's photographs must be rejected by name, not go unnoticed.
-    *(".heic", ".heif"),
+    *(".heic", ".heif", ".hif", ".dcm", ".dicom"),
 )
 # What lies beside images in such numbers that opening each to look inside would be slow.
 _NOT_IMAGES = (
@@ -30,10 +30,19 @@ _NOT_IMAGES = (
     *(".npy", ".npz", ".mat", ".pt", ".parquet", ".tar", ".gz", ".tgz", ".zip", ".py", ".html"),
 )
 _IMAGE_START = re.compile(
-    rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|....ftypavif",
+    rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|"
+    rb"....ftyp(?:avif|hei[cx]|mif1)|.{128}DICM",
     re.DOTALL,
 )
-_JUNK = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
+_JUNK = {
+    "__macosx",
+    "thumbs.db",
+    "desktop.ini",
+    "__pycache__",
+    "@eadir",
+    "$recycle.bin",
+    "dicomdir",
+}
 _LISTING = pa.schema([("path", pa.string()), ("stamp", pa.string())])
 _CHUNK = 65_536
 _BASE = r"\w+://[^/]*/|/|(?:\.\./)*"
@@ -94,7 +103,10 @@ def list_files(root: Location, folder: str = "", *, recursive: bool = True) -> p
 
 
 def stamp_of(file: Location) -> str:
-    return _local_stamp(file.path) if file.local else _stamp(file.info())
+    try:
+        return _local_stamp(file.path) if file.local else _stamp(file.info())
+    except PermissionError:
+        return "0:forbidden"  # Reading it gives the reason for rejecting it.
 
 
 def stamps_of(root: Location, paths: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
@@ -131,8 +143,8 @@ def images_among(root: Location, files: pa.Table) -> pa.Table:
 def begins_as_image(file: Location) -> bool:
     try:
         with file.open() as stream:
-            return _IMAGE_START.match(stream.read(16)) is not None
-    except OSError:
+            return _IMAGE_START.match(stream.read(132)) is not None
+    except (OSError, zipfile.BadZipFile):
         return False
 
 

@@ -23,9 +23,11 @@ SCHEMA = pa.schema(
         ("split", pa.string()),
         ("group", pa.string()),  # the only column with nulls
         ("stamp", pa.string()),  # changes when the image may have changed
-        ("kind", pa.string()),  # how to read `path`: file, tar, parquet, cifar or idx
-        ("offset", pa.int64()),  # in a tar the first byte, in other containers the row
-        ("length", pa.int64()),  # in a tar the number of bytes
+        # How to read `path`: file, zip, tar, parquet, cifar or idx. A container that lies within
+        # the archive `path` adds where: "cifar at OFFSET LENGTH NAME".
+        ("kind", pa.string()),
+        ("offset", pa.int64()),  # in a tar the first byte, in other containers the row or member
+        ("length", pa.int64()),  # in a zip or a tar the number of bytes
     ]
 )
 _DEFAULTS = {"label": UNLABELLED, "split": "train", "kind": "file", "offset": 0, "length": 0}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import logging
@@ -36,6 +37,11 @@ class ManifestImages:
     manifest: Manifest = field(repr=False)
     reachable: bool = True  # Each failure of an object store takes seconds, so one is enough.
 
+    @functools.cached_property
+    def _reader(self) -> ImageReader:
+        """One for all, since opening an archive takes longer than reading a picture from it."""
+        return ImageReader(self.manifest.root)
+
     def name(self, position: int) -> str:
         return str(self.manifest.table["id"][int(position)].as_py())
 
@@ -43,7 +49,7 @@ class ManifestImages:
         if not self.reachable:
             return None
         try:
-            return ImageReader(self.manifest.root).read(self.manifest.row(int(position)))
+            return self._reader.read(self.manifest.row(int(position)))
         except (RejectedImage, InputError):
             return None
         except StoreUnavailable:

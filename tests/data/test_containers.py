@@ -95,9 +95,8 @@ def test_a_truncated_shard_keeps_its_whole_samples_and_warns(tmp_path, extra):
 
 
 def test_an_archive_of_class_folders_is_not_taken_for_unlabelled_shards(tmp_path):
-    archive = write_tar(tmp_path / "pets.tar.gz", {"cat/1.png": PNG, "dog/1.png": PNG})
-    with pytest.raises(InputError, match=r"is an archive.*Unpack it"):
-        read_manifest(archive)
+    archive = write_tar(tmp_path / "pets-001.tar.gz", {"cat/1.png": PNG, "dog/1.png": PNG})
+    assert read_manifest(archive).classes == ("cat", "dog")
     assert read_manifest(layouts.class_folders(tmp_path)).layout == "folders"
 
 

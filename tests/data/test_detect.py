@@ -95,6 +95,25 @@ def test_a_manifest_is_the_same_behind_a_uri_and_amid_litter(tmp_path, bucket, n
         assert contents(there) == contents(here)
 
 
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [
+        *[("folders", "zip"), ("folders", "tar"), ("folders", "gztar"), ("csv", "zip")],
+        *[("cub", "gztar"), ("cifar10 binary", "gztar"), ("hugging face", "zip"), ("idx", "zip")],
+        *[("webdataset", "tar"), ("places365", "tar"), ("imagenet", "zip")],
+    ],
+)
+def test_an_archive_reads_as_its_unpacked_folder_does(tmp_path, bucket, name, format):
+    here = read_manifest(ALL[name][1](tmp_path / "set"))
+    archive = shutil.make_archive(bucket / "download", format, tmp_path, "set")
+    for data in (archive, f"s3://bucket/{os.path.basename(archive)}", bucket):
+        there = read_manifest(data)
+        assert (there.layout, there.classes, there.warnings) == (here.layout, here.classes, ())
+        assert there.table.select(["label", "split"]) == here.table.select(["label", "split"])
+        assert contents(there, order=-1) == contents(here)
+    assert len(os.listdir(bucket)) == 1
+
+
 @pytest.mark.parametrize("name", ["cifar10", "cub", "places365", "imagenet", "idx"])
 def test_a_benchmark_is_found_inside_the_folders_that_unpacking_adds(tmp_path, name):
     inner = ALL[name][1](tmp_path / "download" / "raw")
@@ -169,8 +188,9 @@ def test_named_files_keep_their_order_and_names(tmp_path, bucket, monkeypatch):
     [
         ("notes.txt", "absent", "absent does not exist"),
         ("notes.txt", "", "holds no images"),
-        ("photos.zip", "", "photos.zip. Unpack"),
-        ("photos.zip", "photos.zip", "is an archive. Unpack"),
+        ("photos.7z", "", "photos.7z. Unpack"),
+        ("photos.rar", "photos.rar", "not read in place. Unpack"),
+        ("photos.zip", "photos.zip", "photos.zip is not a whole zip file"),
         ("labels.ods", "labels.ods", "Save the sheet as CSV"),
         ("labels.xlsx", "labels.xlsx", "not a whole Excel workbook"),
         ("train.parquet", "", "train.parquet is not whole Parquet"),

@@ -5,6 +5,8 @@ import tracemalloc
 import zlib
 
 import numpy as np
+import pillow_heif
+import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,12 +71,66 @@ def test_a_transparent_colour_is_white(mode, format, clear):
     ("dtype", "scale", "format"),
     [
         *[("<u2", 257, "PNG"), ("<u2", 257, "TIFF"), (">u2", 257, "TIFF"), ("<u2", 257, "PPM")],
+        *[("<u2", 4095 / 255, "TIFF"), ("<u2", 1023 / 255, "PNG"), ("<u2", 1, "PNG")],
         *[("i4", 257, "TIFF"), ("f4", 1 / 255, "TIFF"), ("f4", 1, "TIFF")],
     ],
 )
 def test_deep_images_are_scaled_not_clipped(dtype, scale, format):
     grey = np.arange(200).reshape(10, 20)
     assert (decoded(Image.fromarray((grey * scale).astype(dtype)), format) == grey[..., None]).all()
+
+
+@pytest.mark.parametrize("white", [4095, 65_535])
+def test_deep_colour_is_scaled_by_the_bits_in_use(white):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    deep = (PIXELS * (white / 255)).round().astype(">u2")
+    header = b"IHDR" + struct.pack(">2I5B", 32, 20, 16, 2, 0, 0, 0)
+    data = b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in deep))
+    content = b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(data) + chunk(b"IEND")
+    assert np.array_equal(decode_image(content), PIXELS)
+
+
+def test_heic_is_decoded_upright():
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    stored = pillow_heif.from_pillow(Image.fromarray(np.rot90(PIXELS)))
+    stored.save(file, quality=-1, chroma=444, exif=exif.tobytes())
+    assert np.abs(np.asarray(decode_image(file.getvalue()), int) - PIXELS).max() <= 3
+
+
+@pytest.mark.parametrize(
+    ("shown", "tags", "expected"),
+    [
+        ("MONOCHROME2", {}, [0, 59, 64, 69, 255]),
+        # The window spans 850.5 to 1150.5 stored, so 1000 lies at its middle.
+        ("MONOCHROME2", {"WindowCenter": 1001, "WindowWidth": 301}, [0, 59, 127, 195, 255]),
+        (
+            "MONOCHROME1",
+            {"WindowCenter": [1001, 5], "WindowWidth": [301, 9]},
+            [255, 196, 128, 60, 0],
+        ),
+        # A window that the picture does not fill is not stretched.
+        (
+            "MONOCHROME2",
+            {
+                "RescaleSlope": 1,
+                "RescaleIntercept": -1000,
+                "WindowCenter": 0,
+                "WindowWidth": 10_001,
+            },
+            [102, 125, 128, 130, 204],
+        ),
+    ],
+)
+def test_dicom_is_shown_through_its_own_window(shown, tags, expected):
+    dataset, file = pydicom.Dataset(), io.BytesIO()
+    dataset.SOPClassUID = pydicom.uid.CTImageStorage
+    dataset.set_pixel_data(np.array([[0, 920, 1000, 1080, 4000]], np.uint16), shown, 12)
+    dataset.update(tags)
+    dataset.save_as(file, enforce_file_format=True)
+    assert np.asarray(decode_image(file.getvalue()))[0, :, 0].tolist() == expected
 
 
 def test_signed_values_are_stretched_over_their_own_range():
@@ -119,7 +175,8 @@ def test_an_animation_gives_its_first_frame(format):
         (encoded(PICTURE, "JPEG")[:-60], "truncated"),
         (encoded(PICTURE)[:-200], "truncated"),
         (encoded(PICTURE, "EPS"), "not an image"),
-        (b"\0\0\0\x18ftypheic" + bytes(40), "HEIC"),
+        (b"\0\0\0\x18ftypheic" + bytes(40), "damaged"),
+        (bytes(128) + b"DICM" + bytes(40), "damaged"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (png_claiming(13_000, 13_000), "13,000 x 13,000 pixels, over the limit"),
         (png_claiming(100_000, 100_000), "more pixels than the limit"),

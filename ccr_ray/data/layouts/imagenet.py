@@ -1,4 +1,4 @@
-"""ImageNet (ILSVRC 2012): train in WordNet id folders, and val in such folders or flat."""
+"""ImageNet and Tiny-ImageNet: train in WordNet id folders, and val in such folders or flat."""
 
 from __future__ import annotations
 
@@ -41,6 +41,10 @@ def read_imagenet(root: Location) -> Manifest | None:
         for split, folder in named
         if split and folder.is_dir() and (split == "val" or _has_wnids(folder))
     ]
+    # While train is still in its archives, the folder is read together with those.
+    has_train = any(split == "train" for split, _ in folders)
+    if not has_train and any(s == "train" and f.suffix in ("", ".tar") for s, f in named):
+        return None
     if not any(_has_wnids(folder) for _, folder in folders):
         if not _has_wnids(base):
             return None
@@ -74,7 +78,7 @@ def read_imagenet(root: Location) -> Manifest | None:
         )
         for (split, images), found in zip(listings, wnids, strict=True)
     ]
-    names = names or _standard_names(present)
+    names = names or _standard_names(present) or _wordnet_names(homes, present)
     warnings = []
     if unnamed := [wnid for wnid in present if wnid not in names]:
         warnings.append(
@@ -102,6 +106,14 @@ def _read_names(homes: Sequence[Location]) -> dict[str, str]:
     return {wnid: text.partition(",")[0] for wnid, text in words.items()}
 
 
+def _wordnet_names(homes: Sequence[Location], wnids: Sequence[str]) -> dict[str, str]:
+    """From Tiny-ImageNet's words.txt, which lists all of WordNet's nouns."""
+    if (file := find(homes, "words.txt")) is None:
+        return {}
+    words = dict(re.findall(rf"^({_WNID})\s+([^,\n]+)", read_text(file), re.MULTILINE))
+    return {wnid: words[wnid] for wnid in wnids if wnid in words}
+
+
 def _standard_names(wnids: Sequence[str]) -> dict[str, str]:
     """open_clip's names, which are in WordNet id order, if these are ImageNet's 1,000 classes."""
     if len(wnids) != 1000 or (wnids[0], wnids[-1]) != ("n01440764", "n15075141"):
@@ -122,7 +134,7 @@ def _label_flat(
     folder: Location,
     wnids: Sequence[str],
 ) -> pa.ChunkedArray:
-    labels = _val_labels(homes, wnids)
+    labels = _val_labels([*homes, folder], wnids)
     if not labels:
         raise InputError(
             f"{folder} holds images in no class folder, and nothing labels them. Put "
@@ -140,6 +152,10 @@ def _val_labels(homes: Sequence[Location], wnids: Sequence[str]) -> dict[str, st
         table = read_table(file, headers, required=list(headers))
         rows = zip(table.values("image"), table.values("boxes"), strict=True)
         return {_stem(image): boxes.split()[0] for image, boxes in rows if boxes}
+    if file := find(homes, "val_annotations.txt"):
+        pairs = read_pairs(file, r"\S+", rf"{_WNID}.*", example="val_0.JPEG n03444034 0 32 44 62")
+        rows = zip(pairs.left.to_pylist(), pairs.right.to_pylist(), strict=True)
+        return {_stem(image): rest.split()[0] for image, rest in rows}
     if file := find(homes, "imagenet_2012_validation_synset_labels.txt"):
         return _numbered(read_text(file).split())
     if (truth := _devkit_file(homes, _GROUND_TRUTH)) and (synsets := _devkit_synsets(homes)):

@@ -6,16 +6,17 @@ import json
 import posixpath
 import re
 import tarfile
-import zlib
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.progress import progress
+from ccr_ray.data.archives import DAMAGE, SHARD_NAME
 from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.limits import MB
@@ -26,7 +27,7 @@ from ccr_ray.data.streams import open_stream
 from ccr_ray.data.tables import match_headers
 from ccr_ray.io.storage import Location
 
-SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_MEMBERS_TO_TELL = 2_000
 _LABEL_SUFFIXES = (".cls", ".cls2", ".class", ".label")
 
 
@@ -40,7 +41,7 @@ class _Sample:
 
 
 def read_webdataset(root: Location, paths: Sequence[str], encoding: str | None) -> Manifest:
-    known = read_class_names([root], encoding=encoding)
+    known = read_class_names([root, locate(root, paths[0]).parent], encoding=encoding)
     parts, names = [], []
     warnings: list[str] = []
     with progress("Listing shards", len(paths)) as advance:
@@ -70,67 +71,57 @@ def read_webdataset(root: Location, paths: Sequence[str], encoding: str | None) 
     return named_manifest(root, "webdataset", parts, names, known=known, warnings=warnings)
 
 
-class TarShard:
-    def __init__(self, file: Location) -> None:
-        self._closing = ExitStack()
-        self._stream = open_stream(file, self._closing)
-
-    def read(self, offset: int, length: int) -> bytes:
-        self._stream.seek(offset)
-        content = self._stream.read(length)
-        if len(content) < length:
-            raise EOFError("the shard ends within this image")
-        return content
-
-    def close(self) -> None:
-        self._closing.close()
+def is_shard(file: Location) -> bool:
+    """Whether a tar is a shard, by its labels or its numbered name, and no archive of folders."""
+    samples: dict[str, _Sample] = {}
+    with suppress(*DAMAGE, OSError), ExitStack() as closing:
+        tar = closing.enter_context(tarfile.open(fileobj=open_stream(file, closing), mode="r:"))
+        for member in islice(tar, _MEMBERS_TO_TELL):
+            if member.isfile() and not in_junk(member.name):
+                with suppress(InputError):
+                    _add(samples, member, tar, file)
+    if any(sample.image and sample.label for sample in samples.values()):
+        return True
+    folders = {posixpath.dirname(sample.image) for sample in samples.values() if sample.image}
+    return len(folders) < 2 and SHARD_NAME.search(file.name) is not None
 
 
 def _scan(file: Location, warnings: list[str]) -> list[_Sample]:
     """The samples of one shard that have an image, as far as the shard is whole."""
     samples: dict[str, _Sample] = {}
-    others = 0
     try:
         with ExitStack() as closing:
             stream = open_stream(file, closing)
             tar = closing.enter_context(tarfile.open(fileobj=stream, mode="r:"))
             for member in tar:
                 if member.isfile() and not in_junk(member.name):
-                    others += not _add(samples, member, tar, file)
+                    _add(samples, member, tar, file)
             # tarfile takes a cut at a header for the end, which should be a block of zeros.
             stream.seek(tar.offset)
             if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise EOFError
-    except (tarfile.TarError, EOFError, OSError, zlib.error):
+    except (*DAMAGE, OSError):
         if not samples:
             raise InputError(f"{file} is not a whole tar file. Download it again.") from None
         warnings.append(f"{file} is truncated: the images past the damage are left out.")
-    found = [sample for sample in samples.values() if sample.image]
-    folders = {posixpath.dirname(sample.image) for sample in found}
-    is_archive = len(folders) > 1 or others > len(found) * 4 or re.match(r"n\d{8}\.", file.name)
-    if is_archive and all(sample.label is None for sample in found):
-        raise InputError(
-            f"{file} is an archive, not a WebDataset shard with a .cls or .json file for each "
-            "image. Unpack it, and give the folder."
-        )
-    return found
+    return [sample for sample in samples.values() if sample.image]
 
 
 def _add(
     samples: dict[str, _Sample], member: tarfile.TarInfo, tar: tarfile.TarFile, file: Location
-) -> bool:
-    """Note what `member` says about its sample. False if it is neither an image nor a label."""
+) -> None:
+    """Note what `member` says about its sample."""
     name = escaped(posixpath.normpath(member.name))
     folder, base = posixpath.split(name)
     suffix = posixpath.splitext(base)[1].lower()
     if suffix not in (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES, ".json"):
-        return False
+        return
     # By the format's rule the first dot ends the key: 7.jpg and 7.mask.png are one sample.
     sample = samples.setdefault(f"{folder}/{base.partition('.')[0]}", _Sample())
     if suffix in IMAGE_SUFFIXES:
         if not sample.image or name.count(".") < sample.image.count("."):
             sample.image, sample.offset, sample.length = name, member.offset_data, member.size
-        return True
+        return
     stream = tar.extractfile(member)
     content = stream.read() if stream and member.size <= MB else b""
     try:
@@ -142,7 +133,6 @@ def _add(
             sample.label, sample.group = sample.label or fields.get("label"), fields.get("group")
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file}: {name} cannot be read ({error}). Correct it.") from None
-    return True
 
 
 def _annotations(record: Any) -> dict[str, str]:

@@ -1,0 +1,158 @@
+"""Zip and tar files: what they hold, and reading one member. Nothing is ever unpacked to disk."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import BinaryIO, NamedTuple, cast
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.data.limits import (
+    MAX_ARCHIVE_BYTES,
+    MAX_ARCHIVE_FILES,
+    MAX_ARCHIVE_GROWTH,
+    MB,
+    too_large,
+)
+from ccr_ray.data.listing import escaped, in_junk
+from ccr_ray.data.streams import open_stream
+from ccr_ray.data.text import NAME_THE_ENCODING, codec_name
+from ccr_ray.io.storage import Location
+
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+ARCHIVE_SUFFIXES = (".zip", *TAR_SUFFIXES)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, NotImplementedError)
+SHARD_NAME = re.compile(r"(?:^|[-_/])\d{3,}\.t[^/]+$")  # as train-000012.tar
+
+_ALWAYS_ALLOWED = 256 * MB  # unpacked, however small the archive
+
+
+class Member(NamedTuple):
+    kind: str  # "zip" or "tar"
+    offset: int  # in a zip its number, in a tar its first byte
+    length: int  # unpacked
+
+
+class OpenArchive:
+    def __init__(self, file: Location) -> None:
+        with ExitStack() as closing:
+            self._archive = _open(file, closing)
+            self._closing = closing.pop_all()
+
+    def open(self, offset: int, length: int) -> BinaryIO:
+        if isinstance(self._archive, zipfile.ZipFile):
+            return cast(BinaryIO, self._archive.open(self._archive.infolist()[offset]))
+        info = tarfile.TarInfo()
+        info.offset_data, info.size = offset, length
+        return cast(BinaryIO, self._archive.extractfile(info))
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self.open(offset, length) as stream:
+            return stream.read(length)
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def list_members(file: Location, encoding: str | None, warnings: list[str]) -> dict[str, Member]:
+    """The files in an archive by path. A tar within a tar, one a class of ImageNet, is a folder."""
+    members: dict[str, Member] = {}
+    outside = []
+    limit = min(max(_ALWAYS_ALLOWED, MAX_ARCHIVE_GROWTH * file.size()), MAX_ARCHIVE_BYTES)
+    size = 0
+    try:
+        with ExitStack() as closing:
+            archive = _open(file, closing, codec_name(encoding or "utf-8"))
+            found = (
+                _in_zip(archive, file) if isinstance(archive, zipfile.ZipFile) else _in_tar(archive)
+            )
+            for count, (name, member) in enumerate(found, 1):
+                if count > MAX_ARCHIVE_FILES:
+                    raise _over_limit(
+                        file, f"holds more than {MAX_ARCHIVE_FILES:,} files, the limit"
+                    )
+                if (size := size + (member.length if member else 0)) > limit:
+                    raise _over_limit(file, f"unpacks to at least {too_large(size, limit)}")
+                path = escaped(posixpath.normpath(name.replace("\\", "/")))
+                if member is None or re.match(r"/|\.\.(/|$)|[A-Za-z]:/", path):
+                    outside.append(name)
+                elif not in_junk(path):
+                    members[path] = member
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{file} has file names that are not UTF-8. {NAME_THE_ENCODING}."
+        ) from None
+    except (*DAMAGE, OSError) as error:
+        kind = "zip" if file.suffix == ".zip" else "tar"
+        raise InputError(
+            f"{file} is not a whole {kind} file ({error}). Download it again."
+        ) from None
+    if outside:
+        warnings.append(
+            f"Left out of {file.name}, being links or paths that lead outside it: "
+            f"{len(outside):,}, such as {outside[0]!r}."
+        )
+    return members
+
+
+def _open(
+    file: Location, closing: ExitStack, encoding: str | None = None
+) -> zipfile.ZipFile | tarfile.TarFile:
+    if file.suffix == ".zip":
+        stream = closing.enter_context(file.open())
+        return closing.enter_context(zipfile.ZipFile(stream, metadata_encoding=encoding))
+    stream = open_stream(file, closing, random_access=encoding is None)
+    return closing.enter_context(tarfile.TarFile(fileobj=stream))
+
+
+def _in_zip(archive: zipfile.ZipFile, file: Location) -> Iterator[tuple[str, Member | None]]:
+    for number, info in enumerate(archive.infolist()):
+        if info.flag_bits & 1:
+            raise InputError(f"{file} has a password. Unpack it, and give the folder.")
+        if not info.filename.endswith(("/", "\\")):
+            is_link = info.external_attr >> 28 == 0o12
+            yield info.filename, None if is_link else Member("zip", number, info.file_size)
+
+
+def _in_tar(archive: tarfile.TarFile, nested: bool = False) -> Iterator[tuple[str, Member | None]]:
+    stream = cast(BinaryIO, archive.fileobj)
+    seen: dict[str, Member | None] = {}  # A hard link repeats an earlier file.
+    for info in archive:
+        if (
+            info.name.endswith(".tar")
+            and info.size
+            and not (nested or SHARD_NAME.search(info.name))
+        ):
+            # Opened on the same stream, the inner tar counts its offsets from the outer's start.
+            stream.seek(info.offset_data)
+            for name, member in _in_tar(tarfile.TarFile(fileobj=stream), nested=True):
+                yield within_folder(info.name, name), member
+        elif not info.isdir():
+            plain = info.isfile() and not info.issparse()
+            member = Member("tar", info.offset_data, info.size) if plain else None
+            seen[info.name] = seen.get(info.linkname) if info.islnk() else member
+            yield info.name, seen[info.name]
+    # tarfile takes a cut at a header for the end, which should be a block of zeros.
+    stream.seek(archive.offset)
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise EOFError("it is cut short")
+
+
+def folder_of(archive: str) -> str:
+    """The folder that unpacking `archive` would make."""
+    return re.sub(r"(?i)\.(zip|tar|tar\.gz|tgz)$", "", archive)
+
+
+def within_folder(archive: str, member: str) -> str:
+    """A member's path once unpacked beside its archive: train.zip's train/1.jpg is train/1.jpg."""
+    folder = folder_of(archive)
+    return f"{folder}/" + member.removeprefix("./").removeprefix(f"{posixpath.basename(folder)}/")
+
+
+def _over_limit(file: Location, fact: str) -> InputError:
+    return InputError(f"{file} {fact}. If it is the right file, unpack it and give the folder.")
