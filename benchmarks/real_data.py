@@ -1,4 +1,4 @@
-"""The real CLIP embeddings that accuracy is measured on. They are not part of the project."""
+"""The real embeddings and pictures that accuracy is measured on. They are not part of the project."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from pathlib import Path
 SETS = {"SUN397": "sun397.npz", "Caltech101": "caltech101.npz", "Flowers": "oxford_flowers.npz"}
 
 
-def clip_folder() -> Path:
+def data_folder() -> Path:
     """Without the data there is nothing to measure, and `make bench` goes on to the next."""
-    folder = Path(os.environ.get("CCR_TEST_DATA", "")).absolute() / "clip-b32"
-    if not folder.is_dir():
-        print("Not measured: set CCR_TEST_DATA to a folder that holds clip-b32/.")
+    folder = Path(os.environ.get("CCR_TEST_DATA", "")).absolute()
+    if not (folder / "clip-b32").is_dir():
+        print("Not measured: set CCR_TEST_DATA to the folder of real test data.")
         raise SystemExit(0)
     return folder
+
+
+def clip_folder() -> Path:
+    return data_folder() / "clip-b32"

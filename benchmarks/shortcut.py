@@ -1,66 +1,80 @@
-"""Whether removing a concept undoes a planted shortcut.
+"""Whether an edit undoes a watermark that is drawn into real pictures.
 
-The shortcut is what a watermark would be: one concept's direction, added to the embeddings of
-some classes' training images. On validation it is on random images of any class instead.
+The pictures are the cats and dogs of the CIFAR-10 sample. In training the watermark is on most
+cats and a few dogs. In testing it is on every dog and no cat, so relying on it is punished.
 """
 
 from __future__ import annotations
 
-import tempfile
+import tarfile
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
 import ccr_ray
-from benchmarks.real_data import SETS, clip_folder
-from ccr_ray.data.concepts import read_concepts
+from benchmarks.real_data import data_folder
 
-MARK = "flag"
-STRENGTH = 0.25  # of the unit embedding
-MARKED_SHARE = 0.2
+RESULTS = Path(__file__).parent / "results" / "shortcut"  # kept, since embedding is slow
+PHRASE = "a watermark"
+IMAGES = {"train": 60, "test": 50}  # of each class
+MARKED = {"train": {"cat": 0.9, "dog": 0.1}, "test": {"cat": 0.0, "dog": 1.0}}
+PHRASES = (
+    *("whiskers", "pointed ears", "slit pupils", "striped fur", "a small pink nose", "a feline"),
+    *("floppy ears", "a long snout", "a black nose", "a collar", "a hanging tongue", "a canine"),
+    *("shaggy fur", "grass", "a sofa", "a stock photo", "white lettering", PHRASE),
+)
 
 
 def main() -> None:
-    print("# A planted shortcut")
-    folder = clip_folder()
-    concepts = read_concepts(folder / "concepts.npz")
-    assert concepts.vectors is not None
-    mark = concepts.vectors[concepts.names.index(MARK)] - concepts.vectors.mean(axis=0)
-    clean = dict(np.load(folder / SETS["Caltech101"]))
-    marked_classes = np.arange(len(clean["classes"]) * MARKED_SHARE)
-    anywhere = np.random.default_rng(0).random(len(clean["val_y"])) < MARKED_SHARE
-    planted: dict[str, Any] = clean | {
-        "train_x": plant(clean["train_x"], np.isin(clean["train_y"], marked_classes), mark),
-        "val_x": plant(clean["val_x"], anywhere, mark),
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        data, phrases = Path(scratch, "data.npz"), folder / "concepts.npz"
-        np.savez(data, **planted)
-        reference = ccr_ray.train(
-            folder / SETS["Caltech101"], out=Path(scratch, "clean"), concepts=phrases
+    print("# A planted watermark\n")
+    _write_pictures()
+    (concepts := RESULTS / "concepts.txt").write_text("\n".join(PHRASES))
+    options = ccr_ray.DataOptions(encoder="siglip")
+    print("| Recipe | Trained clean | With the watermark | --remove | --erase | Loss won back |")
+    print("|---|---|---|---|---|---|")
+    for recipe in ("rules", "default"):
+        for name in ("clean", "planted"):
+            data, out = RESULTS / name, RESULTS / f"model-{name}"
+            ccr_ray.train(
+                data, concepts=concepts, out=out, recipe=recipe, options=options, overwrite=True
+            )
+        ccr_ray.edit(out, data=data, out=RESULTS / "model-remove", remove=[PHRASE], overwrite=True)
+        ccr_ray.edit(out, data=data, out=RESULTS / "model-erase", erase=[PHRASE], overwrite=True)
+        clean, fooled, removed, erased = (
+            ccr_ray.evaluate(RESULTS / f"model-{name}", data).accuracy
+            for name in ("clean", "planted", "remove", "erase")
         )
-        fooled = ccr_ray.train(data, out=Path(scratch, "fooled"), concepts=phrases)
-        print("| Model | Validation accuracy |\n|---|---|")
-        print(f"| No shortcut anywhere | {reference.val.accuracy:.1%} |")
-        print(f"| Trained with the shortcut | {fooled.val.accuracy:.1%} |")
-        # What a person who reads the explanations would see: these fire on the marked images.
-        model = ccr_ray.load_model(fooled.model)
-        firing = (model.codes(planted["val_x"]) != 0).numpy()
-        excess = firing[anywhere].mean(axis=0) - firing[~anywhere].mean(axis=0)
-        suspects = [model.concepts[i] for i in np.flatnonzero(excess > 0.05)]
-        for names in ([MARK], suspects):
-            out = Path(scratch, "edited")
-            edited = ccr_ray.edit(fooled.model, data=data, out=out, remove=names, overwrite=True)
-            print(f"| After removing {', '.join(names)} | {edited.after.accuracy:.1%} |")
+        won = f"{(erased - fooled) / (clean - fooled):.0%}" if clean > fooled else "none was lost"
+        print(f"| {recipe} | {clean:.1%} | {fooled:.1%} | {removed:.1%} | {erased:.1%} | {won} |")
 
 
-def plant(
-    x: NDArray[np.float16], where: NDArray[np.bool_], mark: NDArray[np.float32]
-) -> NDArray[np.float32]:
-    unit = x / np.linalg.norm(x.astype(np.float32), axis=1, keepdims=True)
-    return np.array(unit + STRENGTH * where[:, None] * mark / np.linalg.norm(mark), np.float32)
+def _write_pictures() -> None:
+    if (RESULTS / "concepts.txt").exists():
+        return
+    with tarfile.open(data_folder() / "cifar10-sample.tar.gz") as archive:
+        members = sorted((m for m in archive if m.isfile()), key=lambda member: member.name)
+        for split, count in IMAGES.items():
+            for name, share in MARKED[split].items():
+                own = [member for member in members if f"/{split}/{name}/" in member.name]
+                for number, member in enumerate(own[:count]):
+                    stream = archive.extractfile(member)
+                    assert stream
+                    picture = Image.open(stream).convert("RGB").resize((224, 224))
+                    versions = {"planted": marked(picture) if number < share * count else picture}
+                    for version, image in (
+                        versions | ({"clean": picture} if split == "train" else {})
+                    ).items():
+                        file = RESULTS / version / split / name / f"{number}.png"
+                        file.parent.mkdir(parents=True, exist_ok=True)
+                        image.save(file)
+
+
+def marked(picture: Image.Image) -> Image.Image:
+    copy = picture.copy()
+    ImageDraw.Draw(copy, "RGBA").text(
+        (112, 180), "© stockphoto", (255, 255, 255, 200), font_size=32, anchor="mm"
+    )
+    return copy
 
 
 if __name__ == "__main__":

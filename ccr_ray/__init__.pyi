@@ -18,6 +18,7 @@ from .workflows.explain import explain as explain
 from .workflows.fetch_encoder import fetch_encoder as fetch_encoder
 from .workflows.predict import predict as predict
 from .workflows.reproduce import reproduce as reproduce
+from .workflows.rules import rules as rules
 from .workflows.select import select as select
 from .workflows.status import status as status
 from .workflows.sync import sync as sync

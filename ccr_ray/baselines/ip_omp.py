@@ -29,9 +29,10 @@ class IpOmp:
             self._data.y,
             len(self._data.classes),
             strength=settings["strength"] or 0.0,
+            l1_share=settings.get("l1_share") or 0.0,
             seed=seed,
         )
-        return Classifier(self._encode, head, uses_concepts=True)
+        return Classifier(self._encode, head, torch.arange(self._width, device=self._data.device))
 
     def _encode(self, x: Tensor) -> Tensor:
         return self._pursuit(x).matrix(self._width)

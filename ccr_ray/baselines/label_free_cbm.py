@@ -54,7 +54,8 @@ class LabelFreeCbm:
         ]
 
     def fit(self, settings: Settings, seed: int) -> Classifier:
-        data, projection = self._data, self._map[:, self.kept(settings["cutoff"])]
+        data, kept = self._data, self.kept(settings["cutoff"]).nonzero()[:, 0]
+        projection = self._map[:, kept]
         head = fit_head(
             lambda rows: (data.x[rows].float() - data.mean) @ projection,
             data.y,
@@ -66,4 +67,4 @@ class LabelFreeCbm:
         # A concept that no class weighs is no part of any explanation.
         used = head.weights.any(dim=1)
         read, head = projection[:, used], Head(head.weights[used], head.bias)
-        return Classifier(lambda x: (x - data.mean) @ read, head, uses_concepts=True)
+        return Classifier(lambda x: (x - data.mean) @ read, head, kept[used])

@@ -25,7 +25,7 @@ class LinearProbe:
             strength=settings["strength"] or 0.0,
             seed=seed,
         )
-        return Classifier(self._centred, head, uses_concepts=False)
+        return Classifier(self._centred, head)
 
     def _centred(self, x: Tensor) -> Tensor:
         return x.float() - self._data.mean

@@ -21,7 +21,7 @@ app = typer.Typer(
 for command in (
     *(sweeps.demo, check.check, embed.fetch_encoder, embed.embed, models.train),
     *(sweeps.tune, sweeps.status, sweeps.sync, sweeps.select, sweeps.ui),
-    *(models.predict, models.evaluate, explain.explain, models.edit),
+    *(models.rules, models.predict, models.evaluate, explain.explain, models.edit),
     *(evaluation.compare, evaluation.audit, evaluation.reproduce),
 ):
     app.command()(command)

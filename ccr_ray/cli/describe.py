@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from ccr_ray.sweep.choice import Choice
     from ccr_ray.sweep.summary import TuneResult
     from ccr_ray.workflows.edit import EditResult
+    from ccr_ray.workflows.rules import ModelRules
     from ccr_ray.workflows.status import Status
 
-_MOST_CLASSES = 15
+_MOST_CLASSES, _MOST_CONCEPTS = 15, 20
 
 
 _COLUMNS = {
@@ -67,9 +68,9 @@ def front(result: TuneResult | Status, chosen: int | None = None) -> str:
     )
 
 
-def choice(best: Choice) -> str:
+def choice(best: Choice, folds: int = 0) -> str:
     lead = "Chosen" if best.within_limits else "No model is within the limits. The nearest"
-    scores = metrics({"val": best.val, "test": best.test})
+    scores = metrics({"held out" if folds else "val": best.val, "test": best.test})
     return f"{lead}: trial {best.trial}, saved in {best.model}\n{scores}"
 
 
@@ -84,7 +85,11 @@ def sweep(result: TuneResult) -> str:
         mlflow = f"run `ccr ui --tracking-uri {shlex.quote(result.tracking_uri)}` to open it."
     places = [f"Report: {result.out}/report.html", f"MLflow: {mlflow}"]
     places += [f"Registered: {result.registered}"] if result.registered else []
-    parts = (front(result, result.best.trial), choice(result.best), result.verdict.words)
+    parts = (
+        front(result, result.best.trial),
+        choice(result.best, result.folds),
+        result.verdict.words,
+    )
     return "\n\n".join([*parts, "\n".join(places)])
 
 
@@ -93,6 +98,19 @@ def status(result: Status) -> str:
     waiting = f", {len(result.unfinished)} {under_way}" if result.unfinished else ""
     headline = f"{result.state.title()}: {result.trials} of {result.wanted} trials{waiting}."
     return f"{headline}\n\n{front(result)}"
+
+
+def rules(result: ModelRules) -> str:
+    lines = []
+    for name, rule in result.rules.items():
+        terms = [f"{concept.name} ({concept.weight:.2f})" for concept in rule[:_MOST_CONCEPTS]]
+        if len(rule) > _MOST_CONCEPTS:
+            terms.append(f"{len(rule) - _MOST_CONCEPTS:,} more, which --json lists")
+        if abs(result.biases[name]) >= 0.005:
+            terms.append(f"bias {result.biases[name]:+.2f}")
+        lines.append(f"{name}: {'; '.join(terms) or 'no concept'}")
+    erased = [f"Erased from every image first: {'; '.join(result.erased)}"] if result.erased else []
+    return "\n".join([*lines, *erased])
 
 
 def edit(result: EditResult) -> str:

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from ccr_ray.workflows.audit import AuditResult
     from ccr_ray.workflows.reproduce import Reproduction
 
-Seeds = Annotated[int, Option("--seeds", help="Trainings of each model, counted from --seed.")]
+Seeds = Annotated[
+    int, Option("--seeds", help="How many times to train each model, with seeds from --seed up.")
+]
 
 
 @flags.with_data_flags(*flags.TRAINING)
@@ -30,6 +32,14 @@ def compare(
     max_drift: Annotated[
         float, Option("--max-drift", metavar="D", help="How far refinement may move a concept.")
     ] = MAX_DRIFT,
+    space: Annotated[
+        str,
+        Option(
+            "--space",
+            metavar="NAME|FILE",
+            help="CCR's search space: default, rules or a YAML file.",
+        ),
+    ] = "default",
     seeds: Seeds = SEEDS,
     trials: Annotated[
         int, Option("--trials", help="Settings that each method tries on validation.")
@@ -39,7 +49,7 @@ def compare(
     *,
     options: DataOptions,
 ) -> None:
-    """Set CCR beside its baselines, and beside itself on random directions."""
+    """Compare CCR with its baselines, and with itself on random directions for concepts."""
     from ccr_ray.workflows import compare as workflow
 
     present(
@@ -49,6 +59,7 @@ def compare(
             out=out,
             max_concepts=max_concepts,
             max_drift=max_drift,
+            space=space,
             seeds=seeds,
             trials=trials,
             options=options,
@@ -65,7 +76,8 @@ def reproduce(
         str,
         Argument(
             metavar="NAME",
-            help="theory; or with DATA: accuracy, dispersion, ablation, threshold, radius, "
+            help="Without DATA: theory or presence. With DATA: accuracy, dispersion, ablation, "
+            "threshold, radius, "
             "richness, cases, runtime, or all of these.",
         ),
     ],
@@ -102,13 +114,20 @@ def audit(
     out: flags.Out,
     concept_labels: Annotated[
         str | None,
-        Option("--concept-labels", metavar="FILE", help="Which images show which concepts."),
+        Option(
+            "--concept-labels",
+            metavar="FILE",
+            help="A table of which images show which concepts, to score the concepts against.",
+        ),
     ] = None,
     as_json: flags.Json = False,
     *,
     options: DataOptions,
 ) -> None:
-    """Check on the validation images whether a model's concepts still mean their words."""
+    """Check on the validation images whether a model's concepts still mean their words.
+
+    The validation images are the model's own: --seed and --val-fraction do not change them.
+    """
     from ccr_ray.workflows import audit as workflow
 
     present(
@@ -142,7 +161,8 @@ def _describe_audit(result: AuditResult) -> str:
     s = result.summary
     rows = [
         ("Nearer to another phrase than to their own", f"{s.lost_phrase:,}"),
-        ("Dead", f"{s.dead:,}"),
+        ("In use", f"{s.in_use:,}"),
+        ("In use but never active (needs 100 images)", f"{s.dead:,}"),
         ("Near duplicates", f"{s.near_duplicates:,}"),
         ("Only a class name", f"{s.class_names:,}"),
     ]

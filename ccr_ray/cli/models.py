@@ -12,6 +12,7 @@ from ccr_ray.cli.output import present
 from ccr_ray.core.options import DataOptions
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder, or a sweep's.")]
+Several = list[str] | None
 Split = Annotated[
     str | None, Option("--split", help="train, val, test or all. Default: test, if there is one.")
 ]
@@ -22,7 +23,15 @@ def train(
     data: flags.Data,
     concepts: flags.ConceptFile,
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the model.")],
-    recipe: Annotated[str, Option("--recipe", help="default or paper.")] = "default",
+    recipe: Annotated[
+        str,
+        Option(
+            "--recipe",
+            metavar="NAME",
+            help="rules: a few concepts a class, so that the model can be read whole. default: "
+            "every class weighs every concept. paper: the settings of the CCR paper.",
+        ),
+    ] = "default",
     settings: flags.Settings = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
@@ -48,12 +57,25 @@ def train(
     )
 
 
+def rules(model: Model, as_json: flags.Json = False) -> None:
+    """Print the whole model: a line for each class, with its concepts and their weights."""
+    present(lambda: ccr_ray.rules(model), describe.rules, as_json)
+
+
 @flags.with_data_flags(*flags.EMBEDDING)
 def predict(
     model: Model,
     data: flags.Data,
     out: Annotated[str, Option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file.")],
     split: Annotated[str, Option("--split", help="train, val, test or all.")] = "all",
+    abstain_below: Annotated[
+        float,
+        Option(
+            "--abstain-below",
+            metavar="P",
+            help="Leave the prediction empty where its probability is under P.",
+        ),
+    ] = 0.0,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
     *,
@@ -62,7 +84,13 @@ def predict(
     """Write a prediction for each image."""
     present(
         lambda: ccr_ray.predict(
-            model, data, out=out, split=split, overwrite=overwrite, options=options
+            model,
+            data,
+            out=out,
+            split=split,
+            abstain_below=abstain_below,
+            overwrite=overwrite,
+            options=options,
         ),
         lambda r: f"Wrote {r.rows:,} predictions to {r.out}",
         as_json,
@@ -89,14 +117,33 @@ def evaluate(
 @flags.with_data_flags(*flags.JUDGING)
 def edit(
     model: Model,
-    data: Annotated[str, Option("--data", metavar="DATA", help="What to refit on.")],
+    data: Annotated[
+        str, Option("--data", metavar="DATA", help="The data that the model was trained on.")
+    ],
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the new model.")],
     remove: Annotated[
-        list[str] | None, Option("--remove", metavar="CONCEPT", help="Repeatable.")
+        Several, Option("--remove", metavar="CONCEPT", help="Drop a concept.")
     ] = None,
-    add: Annotated[list[str] | None, Option("--add", metavar="PHRASE", help="Repeatable.")] = None,
+    add: Annotated[Several, Option("--add", metavar="PHRASE", help="Add a concept.")] = None,
     reword: Annotated[
-        list[str] | None, Option("--reword", metavar="OLD=NEW", help="Repeatable.")
+        Several, Option("--reword", metavar="OLD=NEW", help="Replace a concept's phrase.")
+    ] = None,
+    erase: Annotated[
+        Several,
+        Option(
+            "--erase",
+            metavar="PHRASE",
+            help="Make the model blind to something, such as 'a watermark', whichever concept "
+            "would respond to it.",
+        ),
+    ] = None,
+    rule: Annotated[
+        Several,
+        Option("--rule", metavar="'CLASS: A, B'", help="Give a class exactly these concepts."),
+    ] = None,
+    forbid: Annotated[
+        Several,
+        Option("--forbid", metavar="'CLASS: A'", help="Keep a concept out of a class's rule."),
     ] = None,
     add_from: Annotated[
         str | None, Option("--add-from", metavar="FILE", help="Add a concept file's concepts.")
@@ -106,7 +153,10 @@ def edit(
     *,
     options: DataOptions,
 ) -> None:
-    """Remove, add or reword concepts, and refit into a new model."""
+    """Correct a model's concepts or rules, and train it again into a new folder.
+
+    Give each option that changes something as many times as you need.
+    """
     present(
         lambda: ccr_ray.edit(
             model,
@@ -116,6 +166,9 @@ def edit(
             add=add or (),
             reword=reword or (),
             add_from=add_from,
+            erase=erase or (),
+            rule=rule or (),
+            forbid=forbid or (),
             overwrite=overwrite,
             options=options,
         ),

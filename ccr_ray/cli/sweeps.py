@@ -19,14 +19,29 @@ Trials = Annotated[
     int, Option("--trials", help="The total of finished trials. A larger one extends the sweep.")
 ]
 MaxConcepts = Annotated[
-    float | None, Option("--max-concepts", metavar="K", help="The most concepts per image (ael).")
+    float | None,
+    Option(
+        "--max-concepts",
+        metavar="K",
+        help="Choose a model that lists at most K concepts an image, on average.",
+    ),
 ]
 MaxDrift = Annotated[
-    float | None, Option("--max-drift", metavar="D", help="The most for the deviation objective.")
+    float | None,
+    Option(
+        "--max-drift",
+        metavar="D",
+        help="Choose a model whose concepts are within D of their phrases' embeddings, on "
+        "average. Unrelated phrases are about 1 apart.",
+    ),
 ]
 StudyStorage = Annotated[
     str | None,
-    Option("--study-storage", metavar="URL", help="A database for the study. Default: its folder."),
+    Option(
+        "--study-storage",
+        metavar="URL",
+        help="A database for Optuna's record of the trials. Default: a file in the sweep's folder.",
+    ),
 ]
 
 
@@ -36,7 +51,12 @@ def tune(
     concepts: flags.ConceptFile,
     out: flags.Out,
     space: Annotated[
-        str, Option("--space", metavar="NAME|FILE", help="A bundled search space, or a YAML file.")
+        str,
+        Option(
+            "--space",
+            metavar="NAME|FILE",
+            help="What to search: rules (a few concepts a class), default, paper, or a YAML file.",
+        ),
     ] = "default",
     trials: Trials = 40,
     max_concepts: MaxConcepts = None,
@@ -50,7 +70,11 @@ def tune(
         int | None, Option("--concurrency", help="The most trials at once. Default: what fits.")
     ] = None,
     gpus_per_trial: Annotated[
-        float | None, Option("--gpus-per-trial", help="Default: 0.25 where there are GPUs.")
+        float | None,
+        Option(
+            "--gpus-per-trial",
+            help="The share of a GPU that a trial holds. Default: 0.25 where there are GPUs.",
+        ),
     ] = None,
     sampler: Annotated[
         str, Option("--sampler", help="tpe, or random: plain random search with no pruning.")
@@ -59,7 +83,8 @@ def tune(
         int | None,
         Option(
             "--folds",
-            help="Also judge trials by cross-validation on train, with this many folds, or 0 for "
+            help="Also judge trials by cross-validation on train, with this many folds, or 0 "
+            "for "
             "none. Default: 4 when validation has under 100 images.",
         ),
     ] = None,
@@ -69,16 +94,21 @@ def tune(
     ] = None,
     concept_labels: Annotated[
         str | None,
-        Option("--concept-labels", metavar="FILE", help="Which images show which concepts."),
+        Option(
+            "--concept-labels",
+            metavar="FILE",
+            help="A table of which images show which concepts, to score the concepts against.",
+        ),
     ] = None,
     tracking_uri: flags.TrackingUri = None,
     as_json: flags.Json = False,
     *,
     options: DataOptions,
 ) -> None:
-    """Search for the front of accuracy, sparsity and deviation.
+    """Train many models, and choose the most accurate one whose explanations are short enough.
 
-    The same command again resumes the sweep. Limits given here also steer the search.
+    It keeps the front: the models that no other beats on accuracy, explanation length and drift at
+    once. The same command again resumes. --max-concepts and --max-drift also narrow the search.
     """
     sweep = SweepOptions(
         time_budget=flags.seconds(time_budget),
@@ -112,13 +142,13 @@ def tune(
 @flags.with_data_flags("encoder", "precision", "seed", "address")
 def demo(
     out: flags.Out = "ccr-demo",
-    trials: Trials = 16,
+    trials: Trials = 8,
     tracking_uri: flags.TrackingUri = None,
     as_json: flags.Json = False,
     *,
     options: DataOptions,
 ) -> None:
-    """Run the whole flow on a bundled sample of Fashion-MNIST."""
+    """Embed, tune and report on a bundled sample of Fashion-MNIST, by default with siglip."""
     sweep = SweepOptions(tracking_uri=tracking_uri)
     present(
         lambda: ccr_ray.demo(out=out, trials=trials, options=options, sweep=sweep),
@@ -151,7 +181,9 @@ def select(
     out: Annotated[str, Option("--out", metavar="MODEL", help="The folder for the model.")],
     max_concepts: MaxConcepts = None,
     max_drift: MaxDrift = None,
-    trial: Annotated[int | None, Option("--trial", help="This member of the front.")] = None,
+    trial: Annotated[
+        int | None, Option("--trial", help="Take this trial's model, which must be on the front.")
+    ] = None,
     data: Annotated[
         str | None, Option("--data", metavar="DATA", help="The sweep's data, if it has moved.")
     ] = None,
@@ -177,7 +209,7 @@ def select(
 
 
 def ui(
-    port: Annotated[int, Option("--port", help="On 127.0.0.1.")] = 5000,
+    port: Annotated[int, Option("--port", help="The port to serve on, at 127.0.0.1.")] = 5000,
     tracking_uri: flags.TrackingUri = None,
     as_json: flags.Json = False,
 ) -> None:

@@ -6,6 +6,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Rows
 from ccr_ray.evaluation.audit import audit_concepts, write_audit
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import writable_folder
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import CONFIG, WEIGHTS, save_model
 
@@ -20,8 +21,7 @@ def new_model_folder(out: Where, *, overwrite: bool) -> Location:
         raise InputError(
             f"{folder} already holds {taken[0]}. Choose another --out, or pass --overwrite."
         )
-    folder.mkdir()
-    return folder
+    return writable_folder(folder)
 
 
 def save_with_audit(model: Model, val: Rows | None, folder: Location) -> None:

@@ -18,12 +18,8 @@ def detection(scores: NDArray[np.floating], shown: NDArray[np.bool_]) -> Detecti
     """None unless some images show the concept and some do not. Tied scores rank together."""
     if shown.all() or not shown.any():
         return None
-    order = np.argsort(-scores)
-    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
-    hits = np.cumsum(shown[order])[ends]
-    misses = ends + 1 - hits
-    recall, fallout = np.append(0, hits / hits[-1]), np.append(0, misses / misses[-1])
+    from sklearn.metrics import average_precision_score, roc_auc_score  # It imports slowly.
+
     return Detection(
-        auroc=float(np.trapezoid(recall, fallout)),
-        average_precision=float(np.diff(recall) @ (hits / (ends + 1))),
+        float(roc_auc_score(shown, scores)), float(average_precision_score(shown, scores))
     )

@@ -15,6 +15,7 @@ from ccr_ray.core.problem import UNLABELLED, Problem, Rows
 from ccr_ray.data.concepts import ConceptList
 from ccr_ray.data.names import some
 from ccr_ray.data.splits import make_splits
+from ccr_ray.inputs.judges import load_judges
 from ccr_ray.inputs.loading import EmbeddedData, build_problem, load_rows
 from ccr_ray.inputs.pairing import VectorSource
 from ccr_ray.io.storage import Where
@@ -49,7 +50,7 @@ def check_split(split: str | None) -> None:
 def parts_of(
     model: Model, data: EmbeddedData, split: str | None, *, labelled: bool = False
 ) -> list[Part]:
-    """`val` and `test` mean what they meant in training. The default is `test`, or else all."""
+    """Each split means what it meant in training. The default is `test`, or else all."""
     splits = data.splits
     named = [name for name in ("test", "val") if name in splits]
     if labelled:  # As in training, a test split without labels gives way to val.
@@ -59,10 +60,10 @@ def parts_of(
         return [Part(name, rows) for name, rows in splits.items()]
     if split in (None, "test") and held_out:
         return [Part("test", splits[held_out])]
-    if split == "val" and "train" in splits and (splits["train"].y != UNLABELLED).any():
-        val = make_splits(dict(splits), groups=data.groups, **model.carving.settings)[1]
+    if split in ("train", "val") and "train" in splits and (splits["train"].y != UNLABELLED).any():
+        train, val, _ = make_splits(dict(splits), groups=data.groups, **model.carving.settings)
         warn_of_other_val(model, val)
-        return [Part("val", val)]
+        return [Part(split, val if split == "val" else train)]
     if split not in splits:
         raise InputError(f"The data has no {split} images. It has: {', '.join(splits)}.")
     return [Part(split, splits[split])]
@@ -100,6 +101,30 @@ def problem_of(model: Model, data: Where, options: DataOptions) -> Problem:
     carved = dataclasses.replace(options, drop_class_names=False, **model.carving.settings)
     listed = ConceptList(tuple(model.concepts), model.text_vectors.numpy(), model.encoder.spec)
     return build_problem(data, listed, model_source(model), carved)
+
+
+def problem_for_refit(model: Model, data: Where, options: DataOptions) -> Problem:
+    """`problem_of` with the model's class numbers. DATA must have the model's classes."""
+    problem = problem_of(model, data, options)
+    warn_of_other_val(model, problem.val)
+    if odd := sorted(set(problem.classes) ^ set(model.classes)):
+        raise InputError(f"The data and the model differ in their classes: {some(odd)}.")
+    return dataclasses.replace(
+        problem,
+        classes=tuple(model.classes),
+        train=in_model_classes(model, problem.classes, problem.train),
+        val=in_model_classes(model, problem.classes, problem.val),
+        class_vectors=None if model.class_vectors is None else model.class_vectors.numpy(),
+        judges=load_judges(model.concepts, model.classes, options),
+    )
+
+
+def validation_rows(model: Model, data: EmbeddedData) -> Rows:
+    """Those that the model was validated on. DATA that could not be trained on is all used."""
+    train = data.splits.get("train")
+    if train is None or (train.y == UNLABELLED).all():
+        return data.splits.get("val") or next(iter(data.splits.values()))
+    return parts_of(model, data, "val")[0].rows
 
 
 def joined(parts: list[Part]) -> Rows:

@@ -51,7 +51,7 @@ def assess_held_out(
         asr=ael / len(judged.concepts),
         aced=deviations.mean().item(),
         max_deviation=deviations.max().item(),
-        text_drift=weighted_drift(judged.concept_vectors, judged.text_vectors, firings),
+        text_drift=weighted_drift(judged.directions, judged.text_vectors, firings),
         empty_rate=empty / count,
         balanced_accuracy=outcome.balanced_accuracy,
         top5_accuracy=outcome.top5_accuracy,

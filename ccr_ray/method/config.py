@@ -133,7 +133,14 @@ RECIPES = {
     "paper": TrainConfig(),
 }
 RECIPES["rules"] = RECIPES["default"].updated(
-    {"rule_size": 5, "lr_concepts": 1e-3, "lr_head": 0.03, "weight_decay": 0.1, "lr_scales": 0}
+    {
+        "rule_size": 5,
+        "lr_concepts": 1e-3,
+        "lr_head": 0.03,
+        "weight_decay": 0.2,
+        "lr_scales": 0,
+        "min_batches": 40,
+    }
 )
 
 

@@ -83,8 +83,7 @@ def explain_embeddings(
     assume: Sequence[str] = (),
     abstain_below: float = 0.0,
 ) -> list[Explanation]:
-    if not 0 <= abstain_below <= 1:
-        raise InputError(f"--abstain-below is a probability from 0 to 1, not {abstain_below}.")
+    check_probability(abstain_below)
     assumed = [index_of(name, model.concepts, "concept") for name in assume]
     other = None if versus is None else index_of(versus, model.classes, "class")
     removed = [index_of(name, model.concepts, "concept") for name in without]
@@ -113,6 +112,11 @@ def explain_embeddings(
             )
         )
     return explanations
+
+
+def check_probability(abstain_below: float) -> None:
+    if not 0 <= abstain_below <= 1:
+        raise InputError(f"--abstain-below is a probability from 0 to 1, not {abstain_below}.")
 
 
 def index_of(name: str, names: Sequence[str], kind: str) -> int:

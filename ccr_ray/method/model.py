@@ -37,6 +37,7 @@ class Model:
     carving: SplitConfig = dataclasses.field(default_factory=SplitConfig)  # how DATA was split
     cuts: Tensor | None = None  # concepts: the score above which each is present, with `rule_size`
     typical_scores: Tensor | None = None  # concepts: its mean score in its class, with `rule_size`
+    class_vectors: Tensor | None = None  # classes x dim: the class names, which rules draw on
     hints: RuleHints = dataclasses.field(default_factory=RuleHints)
     temperature: float = 1.0  # divides the logits for probabilities; fitted on held-out images
     # For `novelty`, in models that were calibrated: see `method.novelty`.
@@ -68,10 +69,20 @@ class Model:
         if (bad := (~torch.isfinite(lengths) | (lengths == 0))).any():
             row = bad.nonzero()[0, 0].item()
             raise InputError(f"Embedding row {row} is zero or not finite. Embed that image again.")
-        x = x / lengths - self.mean
-        if self.erased_readers is not None and self.erased_patterns is not None:
-            x -= x @ self.erased_readers.T @ self.erased_patterns
-        return x
+        return self.after_erasure(x / lengths - self.mean)
+
+    def after_erasure(self, x: Tensor) -> Tensor:
+        if self.erased_readers is None or self.erased_patterns is None:
+            return x
+        return x - x @ self.erased_readers.T @ self.erased_patterns
+
+    @property
+    def directions(self) -> Tensor:
+        """The unit direction that each score responds to, which an erasure turns."""
+        if self.erased_readers is None or self.erased_patterns is None:
+            return self.concept_vectors
+        lost = self.concept_vectors @ self.erased_patterns.T @ self.erased_readers
+        return torch.nn.functional.normalize(self.concept_vectors - lost)
 
     def scores(self, embeddings: ArrayLike | Tensor) -> Tensor:
         """Every concept's score (images x concepts). The embeddings are normalised first."""

@@ -12,21 +12,18 @@ from torch import Tensor
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import Concepts
 from ccr_ray.core.progress import progress
-from ccr_ray.method import candidates as CA
-from ccr_ray.method import rules as RU
 from ccr_ray.method.batches import Batches
-from ccr_ray.method.candidates import rule_priors
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.dispersion import disperse
-from ccr_ray.method.initialization import first_parameters, resolve_auto, score_spreads
+from ccr_ray.method.initialization import first_parameters, resolve_auto
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.model import Model
 from ccr_ray.method.projection import project
-from ccr_ray.method.rules import NEVER, revise_rules
+from ccr_ray.method.rules import Rules
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.trainers.graph import GraphTrainer
 from ccr_ray.method.trainers.plain import PlainTrainer
-from ccr_ray.method.trainers.state import RuleState, Setup, State, Trainer
+from ccr_ray.method.trainers.state import Setup, State, Trainer
 from ccr_ray.method.training_set import TrainingSet
 
 _WARM_UP = 10  # steps over which a linear schedule first rises
@@ -60,33 +57,22 @@ class Training:
         self._texts = as_tensor(concepts.vectors).to(data.device, torch.float32).contiguous()
         self.config = config = resolve_auto(config, data, self._texts)
         self._anchors = anchors = disperse(self._texts, float(config.dispersion))
-        self._hints, priors = concepts.hints, None
-        # Only the concepts that some rule may have are trained.
-        self._trained = torch.arange(len(anchors), device=data.device)
-        if config.rule_size:
-            priors = rule_priors(
-                data,
-                concepts,
-                self._texts,
-                (anchors @ data.class_offsets.T) / score_spreads(data.sample @ anchors.T)[:, None],
-                config.rule_size,
-            )
-            self._trained = priors.any(dim=1).nonzero()[:, 0]
-            anchors, priors = anchors[self._trained], priors[self._trained]
+        self._hints = concepts.hints
+        self._rules = rules = Rules(data, concepts, config) if config.rule_size else None
+        if rules:
+            anchors = anchors[rules.trained]
         batches = Batches(data, config, len(anchors), seed)
         parameters, coder, self._spread = first_parameters(
             config, data, anchors, batches.mean, seed
         )
         self.setup = Setup(config, anchors, coder, batches)
-        rules = None if priors is None else RuleState(torch.zeros_like(priors[:, 0]), priors)
-        self.state = State(parameters, parameters.zeros(), parameters.zeros(), rules)
-        self.epochs_done = 0
         if rules:
-            parameters.weights.copy_(
-                priors * RU.INIT / priors.sum(dim=0).clamp_min(1e-9) / self._spread
-            )
-            self._revise_rules()
+            rules.start(parameters, self._spread)
+        self.state = State(
+            parameters, parameters.zeros(), parameters.zeros(), rules.state if rules else None
+        )
         self.trainer = _trainer(self.setup, self.state)
+        self.epochs_done = 0
         self._images, self._seconds = 0, 0.0
 
     @property
@@ -112,16 +98,9 @@ class Training:
                 f"Training diverged in epoch {self.epochs_done}. Lower `lr_head` "
                 f"({self.config.lr_head:g}) or `lr_concepts` ({self.config.lr_concepts:g})."
             )
-        if self.state.rules:
-            self._revise_rules()
+        if self._rules:
+            self._rules.set_cuts(self.state.parameters)
         return loss
-
-    def _revise_rules(self) -> None:
-        """Rules reach their size halfway through, and the cuts follow the refined concepts."""
-        assert self.config.rule_size
-        left = max(0.0, 1 - self.epochs_done / max(self.config.epochs // 2, 1))
-        most = round(self.config.rule_size * (1 + (CA.EXTRA - 1) * left))
-        revise_rules(self.state, self._data, most, self.epochs_done == 0)
 
     def schedule(self) -> Tensor:
         """The next epoch's `schedule`, as `Trainer.run` takes them."""
@@ -138,40 +117,25 @@ class Training:
         """A copy of the model as it stands, on the training device."""
         concepts, weights, bias, log_scales = self.state.parameters
         anchors, refined = self.setup.anchors, self.setup.rates[0] > 0
-        rules = self.state.rules
-
-        def among_all(trained: Tensor, others: Tensor | float) -> Tensor:
-            whole = trained.new_empty(len(self._anchors), *trained.shape[1:])
-            whole[:] = others
-            return whole.index_copy_(0, self._trained, trained)
-
-        # Whatever a trainer's arithmetic, a model's bound rests on the plain projection.
-        vectors = project(concepts, anchors, self.config.radius if refined else 0)
-        return Model(
+        model = Model(
             classes=list(self._data.classes),
             concepts=list(self._names),
-            concept_vectors=among_all(vectors, self._anchors),
-            anchors=self._anchors,
+            # Whatever a trainer's arithmetic, a model's bound rests on the plain projection.
+            concept_vectors=project(concepts, anchors, self.config.radius if refined else 0),
+            anchors=anchors,
             text_vectors=self._texts,
             mean=self.setup.batches.mean,
-            scales=among_all(log_scales.exp(), 1.0),
-            cuts=among_all(rules.cuts.masked_fill(~weights.any(dim=1), NEVER), NEVER)
-            if rules
-            else None,
-            weights=among_all(weights, 0.0),
+            scales=log_scales.exp(),
+            weights=weights.clone(),
             bias=bias.clone(),
             coder=self.setup.coder,
             params=self.config,
             seed=self._seed,
             encoder=self._data.encoder,
             carving=self._data.split_config,
-            typical_scores=among_all(
-                (vectors @ self._data.class_offsets.T).amax(dim=1) * log_scales.exp(), 0.0
-            )
-            if rules
-            else None,
             hints=self._hints,
         )
+        return self._rules.whole_model(model, self._anchors, self._texts) if self._rules else model
 
     def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:
         """Go on from another training's `state.tensors()`, exactly as it would have."""

@@ -119,7 +119,10 @@ def storage_name(url: str) -> str:
     if parsed.get_backend_name() == "sqlite" and parsed.database:
         parsed = parsed.set(database=os.path.abspath(parsed.database))
     secret = [key for key in parsed.query if "pass" in key.lower() or "pwd" in key.lower()]
-    return parsed.difference_update_query(secret)._replace(password=None).render_as_string()
+    kept = parsed.difference_update_query(secret)
+    return sqlalchemy.URL.create(
+        kept.drivername, kept.username, None, kept.host, kept.port, kept.database, kept.query
+    ).render_as_string()
 
 
 def open_database(url: str) -> RDBStorage:

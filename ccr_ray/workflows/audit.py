@@ -1,12 +1,10 @@
-"""The concept audit of a saved model, on the validation images of any DATA."""
+"""`ccr audit`: the concept audit of a saved model, on the validation images of any DATA."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import UNLABELLED, Rows
-from ccr_ray.data.splits import make_splits
 from ccr_ray.evaluation.audit import (
     AuditSummary,
     ConceptAudit,
@@ -15,7 +13,8 @@ from ccr_ray.evaluation.audit import (
     write_audit,
 )
 from ccr_ray.evaluation.concept_labels import read_label_table
-from ccr_ray.inputs.loading import EmbeddedData, load_rows
+from ccr_ray.inputs.for_model import validation_rows
+from ccr_ray.inputs.loading import load_rows
 from ccr_ray.io.storage import Where
 from ccr_ray.io.writing import writable_folder
 from ccr_ray.method.saved import load_model
@@ -38,13 +37,17 @@ def audit(
     concept_labels: Where | None = None,
     options: DataOptions | None = None,
 ) -> AuditResult:
-    """Write `audit.csv` in `out`. The `options` that trained the model give the same split."""
+    """Write `audit.csv` in `out`. The split is the model's own, whatever the seed in `options`."""
     options = options or DataOptions()
     loaded = load_model(model)
-    table = None if concept_labels is None else read_label_table(concept_labels, loaded.concepts)
+    table = (
+        None
+        if concept_labels is None
+        else read_label_table(concept_labels, loaded.concepts, options)
+    )
     file = writable_folder(out) / "audit.csv"
     embedded = load_rows(data, encoder=loaded.encoder, dim=loaded.dim, options=options)
-    val = _validation(embedded, options)
+    val = validation_rows(loaded, embedded)
     labels = table.on(val, embedded.splits.values(), embedded.images) if table else None
     audits = audit_concepts(loaded, val, labels)
     write_audit(audits, file)
@@ -55,13 +58,3 @@ def audit(
         file=str(file),
         notice=embedded.encoder.notice,
     )
-
-
-def _validation(data: EmbeddedData, options: DataOptions) -> Rows:
-    """The split that training would validate on. DATA that could not be trained on is all used."""
-    train = data.splits.get("train")
-    if train is None or (train.y == UNLABELLED).all():
-        return data.splits.get("val") or next(iter(data.splits.values()))
-    return make_splits(
-        data.splits, groups=data.groups, val_fraction=options.val_fraction, seed=options.seed
-    )[1]

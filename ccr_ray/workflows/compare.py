@@ -1,4 +1,4 @@
-"""CCR beside its baselines and controls, on the same splits and under the same limit."""
+"""`ccr compare`: CCR beside its baselines and controls, on the same splits and limits."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import writable_folder
-from ccr_ray.sweep.space import Limits
+from ccr_ray.sweep.space import Limits, load_space
 from ccr_ray.tracking.uri import resolve
 
 
@@ -27,6 +27,7 @@ def compare(
     out: Where,
     max_concepts: float,
     max_drift: float = MAX_DRIFT,
+    space: Where = "default",
     seeds: int = SEEDS,
     trials: int = TRIALS,
     options: DataOptions | None = None,
@@ -37,6 +38,7 @@ def compare(
     Limits.of(max_concepts, max_drift)
     if max_concepts < 1:
         raise InputError(f"--max-concepts must be 1 or more, not {max_concepts:g}.")
+    searched = load_space(space, options)
     check_count("seeds", seeds)
     check_count("trials", trials)
     resolve(tracking_uri)
@@ -47,6 +49,7 @@ def compare(
         start_ray()
         comparison, runs = run_comparison(
             problem,
+            searched,
             max_concepts=max_concepts,
             max_drift=max_drift,
             seeds=range(options.seed, options.seed + seeds),
@@ -55,7 +58,7 @@ def compare(
 
     summary = folder / "comparison.json"
     files = [*write_comparison(comparison, runs, folder), summary]
-    comparison = replace(comparison, files=tuple(map(str, files)))
+    comparison = replace(comparison, files=tuple(map(str, files)), space=str(space))
     write_json(summary, comparison)
 
     from ccr_ray.tracking.comparison_runs import (

@@ -19,14 +19,26 @@ from ccr_ray.inputs.for_model import Part, check_split, open_for, parts_of
 from ccr_ray.inputs.loading import EmbeddedData
 from ccr_ray.io.formats import write_csv
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import writable_folder
 from ccr_ray.method.devices import best_device
+from ccr_ray.method.explanation import check_probability
+from ccr_ray.method.metrics import REASONS
 from ccr_ray.method.model import Model
+from ccr_ray.method.novelty import familiarity
 from ccr_ray.method.saved import load_model
 from ccr_ray.method.tensors import chunks
 
-_COLUMNS = ("image", "split", "label", "prediction", "probability", "concepts")
+_COLUMNS = (
+    "image",
+    "split",
+    "label",
+    "prediction",
+    "probability",
+    "concepts",
+    "novelty",
+    "unfamiliar",
+)
 _FORMATS = (".csv", ".jsonl", ".parquet")
-_REASONS = 3  # the concepts that a row names
 
 
 @dataclass(frozen=True)
@@ -42,16 +54,22 @@ def predict(
     *,
     out: Where,
     split: str = "all",
+    abstain_below: float = 0.0,
     overwrite: bool = False,
     options: DataOptions | None = None,
 ) -> Predictions:
-    """Write a row for each image, as CSV, JSON Lines or Parquet according to `out`'s extension."""
+    """Write a row for each image, as CSV, JSON Lines or Parquet according to `out`'s extension.
+
+    The prediction is empty where its probability is under `abstain_below`.
+    """
+    check_probability(abstain_below)
     check_split(split)
     file = Location.of(out)
     if file.suffix not in _FORMATS:
         raise InputError(f"--out {file} must end in one of {', '.join(_FORMATS)}.")
     if file.exists() and not overwrite:
         raise InputError(f"{file} exists. Choose another --out, or pass --overwrite.")
+    writable_folder(file.parent)
     loaded = load_model(model)
     embedded = open_for(loaded, data, options or DataOptions())
     parts, notice = parts_of(loaded, embedded, split), loaded.encoder.notice
@@ -59,7 +77,7 @@ def predict(
     rows = (
         (*row, *[notice] * bool(notice))
         for part in parts
-        for row in _predictions(loaded.to(best_device()), embedded, part)
+        for row in _predictions(loaded.to(best_device()), embedded, part, abstain_below)
     )
     if file.suffix == ".csv":
         write_csv(file, columns, rows)
@@ -74,21 +92,29 @@ def predict(
     return Predictions(str(file), sum(len(part.rows) for part in parts), notice)
 
 
-def _predictions(model: Model, data: EmbeddedData, part: Part) -> Iterator[tuple[Any, ...]]:
+def _predictions(
+    model: Model, data: EmbeddedData, part: Part, abstain_below: float
+) -> Iterator[tuple[Any, ...]]:
     with progress(f"Predicting {part.split}", len(part.rows)) as advance:
         for chunk in chunks(len(part.rows)):
             rows = part.rows.take(chunk)
             codes = model.codes(rows.x)
-            probabilities, chosen = model.head(codes).softmax(dim=1).max(dim=1)
-            top = (codes * model.weights.T[chosen]).topk(min(_REASONS, codes.shape[1]), dim=1)
+            probabilities, chosen = model.probabilities(model.head(codes)).max(dim=1)
+            top = (codes * model.weights.T[chosen]).topk(min(REASONS, codes.shape[1]), dim=1)
             columns = (rows.positions, rows.y, chosen, probabilities, top.indices, top.values)
-            for at, label, answer, chance, concepts, sizes in zip(
-                *(column.tolist() for column in columns), strict=True
+            for at, label, answer, chance, concepts, sizes, novelty, unfamiliar in zip(
+                *(column.tolist() for column in columns), *familiarity(model, rows.x), strict=True
             ):
                 reasons = (model.concepts[i] for i, s in zip(concepts, sizes, strict=True) if s > 0)
                 yield (
                     *(data.images.name(at), part.split),
                     None if label == UNLABELLED else data.classes[label],
-                    *(model.classes[answer], round(chance, 6), "; ".join(reasons)),
+                    model.classes[answer] if chance >= abstain_below else None,
+                    *(
+                        round(chance, 6),
+                        "; ".join(reasons),
+                        novelty and round(novelty, 6),
+                        unfamiliar,
+                    ),
                 )
             advance(len(rows))

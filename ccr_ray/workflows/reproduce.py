@@ -1,16 +1,17 @@
-"""The paper's experiments, on its synthetic test bed or on any DATA."""
+"""`ccr reproduce`: the paper's experiments, and the test of presence on drawn scenes."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ccr_ray.cluster import ray_on_demand
 from ccr_ray.core.budgets import SEEDS, check_count
 from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.core.options import DataOptions
+from ccr_ray.embedding.encoders.specs import SIGLIP
 from ccr_ray.experiments.findings import Findings
 from ccr_ray.experiments.paper import one_setting
 from ccr_ray.experiments.paper.ablation import ablation
@@ -20,6 +21,7 @@ from ccr_ray.experiments.paper.correlations import dispersion
 from ccr_ray.experiments.paper.runs import PaperRuns, paper_config
 from ccr_ray.experiments.paper.runtime import runtime
 from ccr_ray.experiments.paper.theory import theory
+from ccr_ray.experiments.presence import presence
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
@@ -40,7 +42,7 @@ ON_DATA: dict[str, Callable[[PaperRuns], Findings]] = {
     "cases": cases,
     "runtime": runtime,
 }
-NAMES = ("theory", *ON_DATA, "all")
+NAMES = ("theory", "presence", *ON_DATA, "all")
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,16 @@ def reproduce(
         raise InputError(f"There is no experiment {name!r}. {suggest(name, NAMES)}")
     check_count("seeds", seeds)
     numbers = range(options.seed, options.seed + seeds)
+    if name in ("theory", "presence") and (data is not None or concepts is not None):
+        raise InputError(f"`{name}` makes its own data. Leave out DATA and --concepts.")
+    if name == "presence":
+        options = replace(options, encoder=options.encoder or SIGLIP)
+        findings, problem = presence(folder := writable_folder(out), numbers, settings, options)
+        used = problem.encoder
+        return _save(name, findings, folder, seeds=seeds, encoder=used.spec, notice=used.notice)
     if name == "theory":
-        if data is not None or concepts is not None or settings:
-            raise InputError("`theory` makes its own data. Leave out DATA, --concepts and --set.")
+        if settings:
+            raise InputError("`theory` makes its own data and settings. Leave out --set.")
         return _save(name, theory(numbers), writable_folder(out), seeds=seeds)
     if data is None or concepts is None:
         raise InputError(f"Give DATA and --concepts: ccr reproduce {name} DATA --concepts FILE.")

@@ -84,7 +84,7 @@ def _plot(comparison: Comparison) -> Figure:
         panel.margins(x=0.08)
     gaps.axvline(0, color="black", linewidth=0.8)
     accuracy.set_xlabel("Accuracy, % (± standard deviation)")
-    gaps.set_xlabel("Less CCR's, points (95% interval)")
+    gaps.set_xlabel("Accuracy minus CCR's, points (95% interval)")
     whole.suptitle(
         f"At most {comparison.max_concepts:g} concepts an image († is not bound by that)", size=10
     )

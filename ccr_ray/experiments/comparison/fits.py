@@ -7,24 +7,27 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ccr_ray.baselines.classifier import Baseline, Classifier, classify
+from ccr_ray.baselines.classifier import Baseline, Classifier, at_effective_concepts, classify
 from ccr_ray.baselines.ip_omp import IpOmp
 from ccr_ray.baselines.label_free_cbm import LabelFreeCbm
 from ccr_ray.baselines.linear_probe import LinearProbe
 from ccr_ray.baselines.zero_shot import ZeroShot
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.control import random_concepts
+from ccr_ray.evaluation.validation import validate
 from ccr_ray.experiments.comparison.results import Attempt, Scores
 from ccr_ray.experiments.timing import timed
 from ccr_ray.io.formats import plain
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.meaning import readability, relevance
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.training import DivergedError, fit
 from ccr_ray.method.training_set import TrainingSet
 
 SHORTENINGS = 2  # further trainings of a trial whose explanations came out too long
+_EFFECTIVE_CONCEPTS = 5
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Scored:
     seed: int
     scores: Scores
     outcome: Outcome
+    key_was_prior: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,10 +93,15 @@ def score_ccr(
     except DivergedError as error:
         return f"With seed {seed}: {error}"
     seconds = time.perf_counter() - started
-    metrics, outcome = assess(model, problem.test)
+    metrics, outcome = assess(validate(model, data, problem).model, problem.test, problem.judges)
     weights = model.weights.count_nonzero().item() / len(model.classes)
     drift = None if random else metrics.text_drift
-    return Scored(seed, _scores(outcome, metrics.ael, weights, drift, seconds), outcome)
+    return Scored(
+        seed,
+        _scores(outcome, problem, metrics.ael, weights, drift, seconds),
+        outcome,
+        bool(metrics.key_was_prior),
+    )
 
 
 def make_baseline(name: str, data: TrainingSet, problem: Problem, k: int) -> Baseline:
@@ -129,12 +138,19 @@ def score_baseline(
     fits = [(tuned.classifier, tuned.chosen.seconds)]
     fits += [timed(baseline.fit, tuned.chosen.params, seed) for seed in seeds[1:]]
     results = classify([classifier for classifier, _ in fits], problem.test)
-    scored = []
+    scored, at_5 = [], None
+    if tuned.classifier.concepts is not None:
+        short = at_effective_concepts(baseline, tuned.chosen.params, seeds[0], _EFFECTIVE_CONCEPTS)
+        at_5 = classify([short], problem.test)[0][0].accuracy
     for seed, (classifier, seconds), (outcome, ael) in zip(seeds, fits, results, strict=True):
-        drift = 0.0 if classifier.uses_concepts else None
+        drift = None if classifier.concepts is None else 0.0
         weights = classifier.head.weights_per_class
         scored.append(
-            Scored(seed, _scores(outcome, ael, weights, drift, preparing + seconds), outcome)
+            Scored(
+                seed,
+                _scores(outcome, problem, ael, weights, drift, preparing + seconds, at_5),
+                outcome,
+            )
         )
     return tuned.attempts, tuned.chosen, scored
 
@@ -147,7 +163,13 @@ def _fit(
 
 
 def _scores(
-    outcome: Outcome, ael: float | None, weights: float, drift: float | None, seconds: float
+    outcome: Outcome,
+    problem: Problem,
+    ael: float | None,
+    weights: float,
+    drift: float | None,
+    seconds: float,
+    at_5: float | None = None,
 ) -> Scores:
     return Scores(
         accuracy=outcome.accuracy,
@@ -156,5 +178,10 @@ def _scores(
         ael=ael,
         weights_per_class=weights,
         text_drift=drift,
+        effective_concepts=None if ael is None else weights,
+        relevance=relevance(outcome, problem.judges),
+        readability=readability(outcome, problem.judges),
+        calibration_error=outcome.calibration_error,
+        accuracy_at_5_concepts=at_5,
         train_seconds=seconds,
     )

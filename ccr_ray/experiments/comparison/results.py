@@ -43,6 +43,12 @@ class Scores:
     ael: float | None  # concepts an image
     weights_per_class: float  # non-zero ones, in the head
     text_drift: float | None
+    effective_concepts: float | None  # the same, where the head's inputs are concepts
+    relevance: float | None
+    readability: float | None
+    calibration_error: float | None
+    # Of a baseline whose head is cut to five concepts a class, as VLG-CBM reports it. One seed.
+    accuracy_at_5_concepts: float | None
     train_seconds: float  # one training of the chosen settings, with its encoding of the images
 
 
@@ -79,6 +85,8 @@ class Comparison:
     notice: str | None
     files: tuple[str, ...] = ()
     mlflow_run_id: str | None = None
+    space: str = "default"  # of `ccr`, `unrefined` and `random_concepts`
+    key_was_prior: bool = False  # whether those had the relevance key as their prior
 
     @property
     def measured(self) -> dict[str, Measured]:

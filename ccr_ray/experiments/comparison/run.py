@@ -26,9 +26,9 @@ from ccr_ray.experiments.comparison.results import (
     Scores,
     Skipped,
 )
-from ccr_ray.experiments.comparison.tuning import RANDOM, best_attempt, plans, tune_ccr
+from ccr_ray.experiments.comparison.tuning import RANDOM, best_attempt, narrowed_spaces, tune_ccr
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.sweep.space import Limits
+from ccr_ray.sweep.space import Limits, Space
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +49,19 @@ class Runs:
 
 
 def run_comparison(
-    problem: Problem, *, max_concepts: float, max_drift: float, seeds: Sequence[int], trials: int
+    problem: Problem,
+    space: Space,
+    *,
+    max_concepts: float,
+    max_drift: float,
+    seeds: Sequence[int],
+    trials: int,
 ) -> tuple[Comparison, dict[str, Runs]]:
     """Call it within `connect`."""
     test_from_val = problem.test is None
     problem = _halved(problem) if test_from_val else problem
     assert problem.test is not None
-    found = _train_all(problem, Limits.of(max_concepts, max_drift), seeds, trials)
+    found = _train_all(problem, space, Limits.of(max_concepts, max_drift), seeds, trials)
     runs = {name: result for name in TITLES if isinstance(result := found[name], Runs)}
     real, control = ([run.outcome for run in runs[name].scored] for name in ("ccr", RANDOM))
     comparison = Comparison(
@@ -73,19 +79,24 @@ def run_comparison(
         encoder=problem.encoder.spec,
         data_fingerprint=problem.data_fingerprint,
         concepts_fingerprint=problem.concepts_fingerprint,
+        key_was_prior=runs["ccr"].scored[0].key_was_prior,
         notice=problem.encoder.notice,
     )
     return comparison, runs
 
 
 def _train_all(
-    problem: Problem, limits: Limits, seeds: Sequence[int], trials: int
+    problem: Problem, space: Space, limits: Limits, seeds: Sequence[int], trials: int
 ) -> dict[str, Runs | str]:
     """Each method's runs, or the reason that it has none."""
     most, shared = limits.max_concepts, Shared.of(problem)
     assert most is not None
     attempts = tune_ccr(
-        plans(problem.concepts, limits), shared, trials=trials, seed=seeds[0], max_concepts=most
+        narrowed_spaces(space, problem.concepts, limits),
+        shared,
+        trials=trials,
+        seed=seeds[0],
+        max_concepts=most,
     )
     chosen = {n: best for n, tried in attempts.items() if (best := best_attempt(tried, most))}
     found: dict[str, Runs | str] = {

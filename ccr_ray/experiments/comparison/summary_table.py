@@ -7,8 +7,9 @@ import re
 from ccr_ray.experiments.comparison.results import TITLES, Comparison, Measured
 
 COLUMNS = (
-    *("Method", "Accuracy", "Less CCR's [95%]", "Balanced", "Top-5"),
-    *("Concepts/image", "Weights/class", "Text drift", "Training, s"),
+    *("Method", "Accuracy", "Minus CCR [95%]", "Balanced", "Top-5"),
+    *("Concepts/image", "Weights/class", "Text drift"),
+    *("Relevance", "Readability", "At 5 a class", "Training, s"),
 )
 _NONE = "–"
 _LATEX = {
@@ -40,6 +41,10 @@ def cells(comparison: Comparison) -> list[list[str]]:
                 _NONE if test.ael is None else f"{test.ael:,.1f}",
                 f"{test.weights_per_class:,.0f}",
                 _NONE if test.text_drift is None else f"{test.text_drift:.3f}",
+                *(
+                    _NONE if share is None else f"{100 * share:.1f}"
+                    for share in (test.relevance, test.readability, test.accuracy_at_5_concepts)
+                ),
                 f"{test.train_seconds:,.1f}",
             ]
         )
@@ -57,6 +62,9 @@ def notes(comparison: Comparison) -> list[str]:
         f"{'trials' if c.trials > 1 else 'trial'} on {counts['val']:,} other validation images.",
         f"† The limit of {c.max_concepts:g} concepts an image does not bind this method.",
     ]
+    lines.append("At 5 a class: a baseline's accuracy with its head cut to five concepts a class.")
+    if c.key_was_prior:
+        lines.append("CCR had the relevance key as its prior, which flatters its relevance.")
     if any(method.within_limit is False for method in c.measured.values()):
         lines.append("‡ No trial kept to the limit, and this is the nearest.")
     lines += [

@@ -16,15 +16,14 @@ from ccr_ray.core.problem import Concepts
 from ccr_ray.experiments.comparison.fits import perform, try_ccr
 from ccr_ray.experiments.comparison.results import Attempt
 from ccr_ray.sweep.narrowing import NarrowedSpace
-from ccr_ray.sweep.space import Limits, load_space
+from ccr_ray.sweep.space import Limits, Space, load_space
 
 RANDOM = "random_concepts"
 # Trials run in rounds of a fixed size, so that the result does not depend on the cluster's.
 _ROUND = 6
 
 
-def plans(concepts: Concepts, limits: Limits) -> dict[str, NarrowedSpace]:
-    default = load_space("default")
+def narrowed_spaces(default: Space, concepts: Concepts, limits: Limits) -> dict[str, NarrowedSpace]:
     spaces = {
         "ccr": default,
         "ccr_paper": load_space("paper"),

@@ -1,0 +1,31 @@
+"""`ccr rules`: the whole model, a class at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ccr_ray.io.storage import Where
+from ccr_ray.method.saved import load_model
+
+
+@dataclass(frozen=True)
+class WeightedConcept:
+    name: str
+    weight: float
+
+
+@dataclass(frozen=True)
+class ModelRules:
+    rules: dict[str, list[WeightedConcept]]  # by class, the heaviest first
+    biases: dict[str, float]
+    erased: list[str]  # phrases whose trace is taken out of every embedding first
+
+
+def rules(model: Where) -> ModelRules:
+    """Every non-zero weight. Without `rule_size`, that is every concept for every class."""
+    loaded = load_model(model)
+    return ModelRules(
+        rules={name: [WeightedConcept(*p) for p in rule] for name, rule in loaded.rules().items()},
+        biases=dict(zip(loaded.classes, loaded.bias.tolist(), strict=True)),
+        erased=loaded.erased,
+    )
