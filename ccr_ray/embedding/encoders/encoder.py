@@ -22,6 +22,7 @@ from ccr_ray.core.progress import progress
 from ccr_ray.embedding.encoders import int8
 from ccr_ray.embedding.encoders.phrase_cache import EmbeddedPhrase, read_phrases, save_phrases
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+from ccr_ray.embedding.encoders.score_maps import over_picture, patch_scores
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +115,19 @@ class Encoder:
         if not images:
             return np.empty((0, self.dim), np.float32)
         return self.image_tower.encode(np.stack([self.preprocessing.pixels(i) for i in images]))
+
+    def score_maps(self, image: Image, directions: Tensor) -> NDArray[np.float32]:
+        """directions x rows x columns: the region that raised each direction's score.
+
+        The grid covers the whole upright picture, with 32 cells along its longer side. Values are
+        zero where the score was not raised, and outside the encoder's crop.
+        """
+        tower = self.image_tower
+        with torch.inference_mode(False), torch.enable_grad():
+            pixels = tower.normalized(self.preprocessing.pixels(image)[None])
+            along = torch.as_tensor(directions).detach().to(pixels, copy=True)
+            patches = patch_scores(tower.network, pixels, along).cpu()
+        return over_picture(patches, image.size, self.preprocessing.window(*image.size)).numpy()
 
     def encode_texts(self, phrases: Sequence[str]) -> NDArray[np.float32]:
         """phrases x dim, unit rows. Warns of phrases whose end the encoder never sees.
