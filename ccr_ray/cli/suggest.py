@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from ccr_ray.workflows.suggest import SuggestResult
 
 _CLASSES_SHOWN, _PHRASES_SHOWN = 20, 4
+_UNUSED = ("relevance_key", "drop_class_names")
 
 
-@flags.with_data_flags(*flags.EMBEDDING, "seed", "val_fraction", "train_fraction")
+@flags.with_data_flags(*(field for field in flags.TRAINING if field not in _UNUSED))
 def suggest(
     data: flags.Data,
     out: Annotated[str, Option("--out", metavar="FILE", help="The text file for the list.")],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,8 @@ from ccr_ray.inputs.loading import build_problem
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
 from ccr_ray.io.storage import Where
 from ccr_ray.method.model import Model
+
+log = logging.getLogger(__name__)
 
 VOCABULARY = Path(__file__).with_name("vocabulary.txt")
 
@@ -50,31 +53,37 @@ def load_candidates(
     They are those of `vocabulary` and of `language_model`, or without either the built-in ones.
     With `model`, the encoder and the splits are those of its training.
     """
-    options = replace(options, drop_class_names=False)
+    options = replace(options, drop_class_names=False, relevance_key=None)
     if model is not None:
         encoder = options.encoder or model.encoder.spec
         options = replace(options, encoder=encoder, **model.carving.settings)
     listed = _phrases_on_offer(data, options, vocabulary, language_model)
-    side = text = VectorSource("the phrases", "text")
-    if listed.vectors is not None:
-        side = VectorSource(
-            "the vocabulary", "ready", EncoderId(listed.encoder), listed.vectors.shape[1]
-        )
-    problem = build_problem(data, listed, side, options, connect=connect)
-    phrases = problem.concepts
-    embedded = VectorSource("the data", "ready", problem.encoder, phrases.vectors.shape[1])
+    ready = listed.vectors
+    if ready is None:
+        side = VectorSource("the phrases", "text")
+    else:
+        side = VectorSource("the vocabulary", "ready", EncoderId(listed.encoder), ready.shape[1])
+    # One phrase settles the encoder, and spares the others what only a training needs of them.
+    first = ConceptList(listed.names[:1], None if ready is None else ready[:1], listed.encoder)
+    for warning in listed.warnings:
+        log.warning("%s", warning)
+    problem = build_problem(data, first, side, options, connect=connect)
+    embedded = VectorSource("the data", "ready", problem.encoder, problem.train.x.shape[1])
     if model is not None:
         shared_encoder(embedded, model_source(model), options.encoder)
-    if listed.vectors is not None:
-        none = phrases.vectors[:0]
-        return problem, Candidates(phrases, Concepts((), none), none)
+    if ready is not None:
+        none = ready[:0]
+        return problem, Candidates(Concepts(listed.names, ready), Concepts((), none), none)
 
+    encoder = shared_encoder(embedded, side, options.encoder)[1]
+    assert encoder is not None  # There is text to embed.
     general = read_concepts(VOCABULARY).names[::_GENERAL_STRIDE] if len(listed.names) < _FEW else ()
-    loaded = shared_encoder(embedded, text, options.encoder)[1]
-    assert loaded is not None  # There is text to embed.
-    vectors = loaded.encode_texts([*map(readable_class_name, problem.classes), *general])
-    named, others = np.split(vectors, [len(problem.classes)])
-    return problem, Candidates(phrases, Concepts(problem.classes, named), others)
+    class_names = [readable_class_name(name) for name in problem.classes]
+    return problem, Candidates(
+        phrases=Concepts(listed.names, encoder.encode_texts(listed.names)),
+        class_names=Concepts(problem.classes, encoder.encode_texts(class_names)),
+        general=encoder.encode_texts(general),
+    )
 
 
 def _phrases_on_offer(
@@ -88,7 +97,7 @@ def _phrases_on_offer(
     else:
         listed = ConceptList(()) if language_model else read_concepts(VOCABULARY)
     if language_model is None:
-        return replace(listed, written_for={})  # A vocabulary's headings are not classes.
+        return listed
     if listed.vectors is not None:
         raise InputError("The vocabulary holds vectors. With --llm, give --vocabulary as text.")
     known = {phrase.lower() for phrase in listed.names}

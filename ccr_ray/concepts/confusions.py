@@ -12,7 +12,8 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Concepts, Problem, Rows
 from ccr_ray.data.names import some
 from ccr_ray.inputs.for_model import in_model_classes, warn_of_other_val
-from ccr_ray.method.model import Model, as_tensor, chunks
+from ccr_ray.method.model import Model
+from ccr_ray.method.tensors import as_tensor, chunks
 
 _MOST_PAIRS = 10
 _PHRASES_A_PAIR = 6  # without --count

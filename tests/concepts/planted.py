@@ -28,7 +28,7 @@ def write(folder, *, shows=SHOWS):
         x = np.array([sum(map(axis, phrases)) for phrases in shows.values()])[y]
         x += 0.1 * rng.normal(size=x.shape)
         # This separates the first class perfectly, by being less absent there than elsewhere.
-        x[:, AXES.index("faint trace")] = np.where(y == 0, -0.5, -1)
+        x[:, AXES.index("faint trace")] = np.where(y == 0, -0.2, -0.3)
         if split != "train":
             x[y == 0] += 3 * axis("only in validation")
         images |= {f"{split}_x": unit(x).astype(np.float16), f"{split}_y": y}
