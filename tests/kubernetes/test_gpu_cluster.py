@@ -40,6 +40,7 @@ def story(services, tmp_path_factory, stack):
     # The Secret `postgres` is the head's alone, so workers learn a login only from the driver.
     logins = {
         "S3_LOGIN": services.s3_login,
+        "CCR_CACHE": f"s3://{services.s3_login}@ccr/embeddings",
         "CCR_STUDY_STORAGE": f"postgresql+psycopg://{services.postgres_login}@postgres:5432/study",
         "MLFLOW_TRACKING_URI": f"http://ccr:{services.cores['mlflow']}@mlflow:5000",
     }
