@@ -17,6 +17,8 @@ _NAME_WEIGHT = 2.0  # of a phrase's likeness to the class's name, against 1 for 
 _NAME_TRUSTED = 0.4  # the correlation with the images from which a name counts in full
 _SHARED_PENALTY = 0.9  # for a phrase that suits other classes as well
 _WRITTEN_FOR = 2.0  # added to the affinity of a phrase that the list puts under the class
+_LEAST_SHARE = 0.1  # of a class's images, that must show a phrase
+_NEEDED, _NEEDED_PRIOR = 0.08, 0.3  # the share of a class that keeps a weak candidate; its prior
 _LEAST_LIFT = 0.45  # as a share of the class's highest
 _ECHO = 0.75  # the correlation within classes from which a concept adds nothing to better ones
 _WEAKER_FIT = 0.8  # A phrase that fits a class under this share of another is clearly worse.
@@ -24,7 +26,7 @@ _PREFERENCE = 1.5  # how fast the prior falls with the affinity
 _LEAST_PRIOR = 0.1  # Weaker candidates are left out, so a rule may be short.
 
 
-def rule_priors(data: TrainingSet, concepts: Concepts, size: int) -> Tensor:
+def rule_priors(data: TrainingSet, concepts: Concepts, cuts: Tensor, size: int) -> Tensor:
     """Up to `size` candidates a class, each with a prior in (0, 1]. The others have 0.
 
     Candidates are chosen before any refinement, so that a concept is in a rule for what its phrase
@@ -37,9 +39,11 @@ def rule_priors(data: TrainingSet, concepts: Concepts, size: int) -> Tensor:
         hint_mask(by_class, concepts.names, data.classes).to(data.device)
         for by_class in (concepts.hints.written_for, concepts.hints.fixed, concepts.hints.forbidden)
     )
-    lifts = lifts.masked_fill(forbidden, -torch.inf)
-    highest = lifts.amax(dim=0)
-    seen = (lifts >= torch.minimum(_LEAST_LIFT * highest, highest)) & ~forbidden & (data.counts > 0)
+    shares = _shares_showing(data, texts, cuts).masked_fill(forbidden, -1)
+    # Every class gets a rule, from its best phrases if none is good.
+    seen = shares >= shares.amax(dim=0).clamp(0, _LEAST_SHARE)
+    highest = lifts.masked_fill(~seen, -torch.inf).amax(dim=0)
+    seen &= (lifts >= torch.minimum(_LEAST_LIFT * highest, highest)) & (data.counts > 0)
     affinity = (affinity + _WRITTEN_FOR * written_for).masked_fill(~seen, -torch.inf)
 
     top = affinity.topk(min(size, len(texts)), dim=0)
@@ -47,9 +51,21 @@ def rule_priors(data: TrainingSet, concepts: Concepts, size: int) -> Tensor:
     ranked = torch.where(top.values.isfinite(), top.indices, top.indices[:1])
     values = top.values.masked_fill(_echoes(data, texts, ranked), -torch.inf)
     priors = (_PREFERENCE * (values - values.amax(dim=0))).exp().nan_to_num(0.0)
-    priors *= priors >= _LEAST_PRIOR
+    # A weak candidate stays only for the images of its class that better ones leave unexplained.
+    shown = shares.gather(0, ranked) * (priors > 0)
+    unexplained = torch.cat([torch.ones_like(shown[:1]), 1 - shown[:-1]]).cumprod(dim=0)
+    needed = shown * unexplained >= _NEEDED
+    priors = torch.where(needed, priors.clamp_min(_NEEDED_PRIOR), priors * (priors >= _LEAST_PRIOR))
     chosen = torch.zeros_like(lifts).scatter(0, top.indices, priors)
     return torch.where(fixed.any(dim=0), fixed.float(), chosen)
+
+
+def _shares_showing(data: TrainingSet, texts: Tensor, cuts: Tensor) -> Tensor:
+    """The share of each class's images that pass each cut, taking a class's cosines as normal."""
+    spreads = score_spreads(data.residual_sample @ texts.T)
+    means = texts @ (data.class_offsets + data.mean).T
+    shares: Tensor = torch.special.ndtr((means - cuts[:, None]) / spreads[:, None])
+    return shares
 
 
 def _affinity(data: TrainingSet, texts: Tensor, lifts: Tensor) -> Tensor:

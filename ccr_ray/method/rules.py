@@ -12,7 +12,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Concepts
 from ccr_ray.method.candidates import hint_mask, rule_priors
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.cuts import NEVER, presence_cuts
+from ccr_ray.method.cuts import NEVER, cuts_for_counts, phrase_cuts
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.trainers.state import Parameters, RuleState
@@ -28,10 +28,14 @@ class Rules:
     def __init__(self, data: TrainingSet, concepts: Concepts, config: TrainConfig) -> None:
         assert config.rule_size
         self._data, self._config, self._concepts = data, config, concepts
-        priors = rule_priors(data, concepts, config.rule_size)
+        texts = as_tensor(concepts.vectors).to(data.device, torch.float32)
+        cuts = phrase_cuts(texts, data)
+        priors = rule_priors(data, concepts, cuts, config.rule_size)
         self.trained = priors.any(dim=1).nonzero()[:, 0]
         if not len(self.trained):
             raise InputError("Every concept is forbidden for every class. Allow some.")
+        showing = data.class_sample @ texts[self.trained].T > cuts[self.trained]
+        self._counts = showing.sum(dim=0).clamp_min(1)
         self.state = RuleState(priors.new_zeros(len(self.trained)), priors[self.trained])
 
     def start(self, parameters: Parameters, spread: float) -> None:
@@ -48,7 +52,7 @@ class Rules:
     def set_cuts(self, parameters: Parameters) -> None:
         """After every epoch, so that refinement cannot lift a concept over a cut that stays put."""
         directions = parameters.concepts * parameters.log_scales.exp()[:, None]
-        self.state.cuts.copy_(presence_cuts(directions, self._data))
+        self.state.cuts.copy_(cuts_for_counts(directions, self._counts, self._data))
 
     def whole_model(self, trained: Model, anchors: Tensor, texts: Tensor) -> Model:
         """`trained`, which has only the trained concepts, with the others back and never active."""

@@ -17,6 +17,7 @@ from ccr_ray.method.tensors import as_tensor, chunks
 
 _SCORE_SAMPLE = 2048  # images from which λ and the scales are estimated
 _COVARIANCE_SAMPLE = 20_000
+_IMAGES_A_CLASS = 20  # from which the cuts of rules are set
 _NOISE_BANK = 16_384
 _WIDE = 1024  # dimensions, up to which a covariance matrix is cheap however few the rows
 _SHRINKAGE = 0.3  # of the covariance towards a sphere, before it is inverted
@@ -85,6 +86,12 @@ class TrainingSet:
     def sample(self) -> Tensor:
         """The same few images each time."""
         return self.x[self._some(_SCORE_SAMPLE)].float()
+
+    @cached_property
+    def class_sample(self) -> Tensor:
+        """`sample`, and more images where it would have only a few of each class."""
+        wanted = min(_IMAGES_A_CLASS * len(self.classes), _COVARIANCE_SAMPLE)
+        return self.sample if wanted <= _SCORE_SAMPLE else self.x[self._some(wanted)].float()
 
     @cached_property
     def residual_sample(self) -> Tensor:
