@@ -14,15 +14,15 @@ LOWEST_TESTS ?= tests/cli tests/io/test_files.py tests/io/test_storage.py tests/
 	tests/method/test_model.py tests/sweep/test_front.py tests/sweep/test_search.py \
 	tests/sweep/test_space.py tests/report/test_html.py tests/tracking
 # A third of the installed source, which ccr-ray never imports.
-UNUSED := /tests/|/ray/(rllib|llm)/|/torch/testing/_internal/|/transformers/models/(?!auto|bert|clip|siglip)[^/]+/
+UNUSED := /tests/|/ray/(rllib|llm)/|/torch/testing/_internal/|/transformers/models/(?!auto|bert|clip|llama|siglip)[^/]+/
 SITE_PACKAGES := import site; print(site.getsitepackages()[0])
 
 export PATH := $(abspath $(BIN)):$(abspath $(CLUSTER))/bin:$(PATH)
 # Each of a sweep's many processes would compile again whatever has no bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup encoders kernels demo lint test test-slow test-newest setup-lowest test-lowest \
-	setup-cluster test-cluster bench
+.PHONY: setup encoders kernels demo lint test setup-slow test-slow test-newest setup-lowest \
+	test-lowest setup-cluster test-cluster bench
 
 setup: $(VENV)/.ready
 
@@ -56,7 +56,15 @@ lint: setup
 test: setup
 	$(BIN)/pytest -m 'not slow and not cluster' $(PYTEST_ARGS)
 
-test-slow: setup
+setup-slow: $(VENV)/.language-model
+
+# One test of `ccr suggest --llm` serves it. It is 270 MB.
+$(VENV)/.language-model: $(VENV)/.installed
+	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' \
+		--include model.safetensors --include merges.txt
+	touch $@
+
+test-slow: setup setup-slow
 	$(BIN)/pytest -m 'slow and not cluster' $(PYTEST_ARGS)
 
 test-newest:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import typer
 
 from ccr_ray.cli import check, embed, evaluation, explain, models, sweeps
-from ccr_ray.cli.output import run
+from ccr_ray.cli.output import announced, run
 
 app = typer.Typer(
     name="ccr",
@@ -24,7 +24,7 @@ for command in (
     *(models.rules, models.predict, models.evaluate, explain.explain, models.edit),
     *(evaluation.compare, evaluation.audit, evaluation.reproduce),
 ):
-    app.command()(command)
+    app.command()(announced(command))
 
 
 def main() -> None:

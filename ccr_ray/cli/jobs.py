@@ -17,7 +17,7 @@ import typer
 
 from ccr_ray.cli import sweeps
 from ccr_ray.cli.flags import with_parameters
-from ccr_ray.cli.output import run
+from ccr_ray.cli.output import announced, run
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.home import ccr_home
 from ccr_ray.io.storage import Location
@@ -72,7 +72,7 @@ def run_job(
     ]
     job.__doc__ = command.__doc__
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.command()(with_parameters(job, parameters))
+    app.command()(announced(with_parameters(job, parameters)))
     run(app)
 
 

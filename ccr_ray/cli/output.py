@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import errno
+import functools
 import gc
 import io
 import logging
@@ -29,6 +30,17 @@ Result = TypeVar("Result")
 # Control characters but for tab and newline, and those that reverse the text after them.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LONGEST_SILENCE = 20.0  # seconds
+
+
+def announced(command: Callable[..., None]) -> Callable[..., None]:
+    """`command`, saying something first: importing PyTorch comes next, and takes seconds."""
+
+    @functools.wraps(command)
+    def announcing(**values: Any) -> None:
+        log.info("Starting.")
+        command(**values)
+
+    return announcing
 
 
 def present(work: Callable[[], Result], describe: Callable[[Result], str], as_json: bool) -> None:

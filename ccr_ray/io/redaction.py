@@ -15,7 +15,7 @@ _QUERY = re.compile(
     r"[^\s&\"']+",
     re.IGNORECASE,
 )
-_SECRET_VARIABLE = re.compile(r"PASSWORD|SECRET|TOKEN$|ACCESS_KEY")
+_SECRET_VARIABLE = re.compile(r"PASSWORD|SECRET|TOKEN$|ACCESS_KEY|API_KEY")
 _SHORTEST_SECRET = 8  # Shorter values, such as "true", would blank ordinary words.
 
 

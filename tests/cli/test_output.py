@@ -1,4 +1,8 @@
+import itertools
 import logging
+import re
+import subprocess
+import sys
 import threading
 import unicodedata
 from types import SimpleNamespace
@@ -51,6 +55,16 @@ def test_escape_codes_reach_neither_stream(run, capfd):
 def test_a_table_lines_up_wide_and_escaped_names():
     lines = output.table(["name", "n"], [["猫咪", 1], ["\x1b", 2], ["a\nb", 3]]).splitlines()
     assert lines == ["name  n", "猫咪  1", r"\x1b  2", "a b   3"]
+
+
+def test_a_command_speaks_before_it_imports_anything_heavy(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "ccr_ray", "reproduce", "theory"]
+    command += ["--out", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        before = list(itertools.takewhile(lambda line: line != "Starting.\n", process.stderr))
+        process.kill()
+    assert all(line.startswith("import time:") for line in before)
+    assert not [line for line in before if re.search(r"\| +(torch|numpy|ray|mlflow)\b", line)]
 
 
 def test_work_that_says_nothing_is_not_silent(run, monkeypatch):

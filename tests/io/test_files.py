@@ -21,11 +21,13 @@ from ccr_ray.io.storage import Location
         ("https://token@host/a", "https://host/a"),
         ("db://h/x?sslmode=on&password=abc&b=1", "db://h/x?sslmode=on&password=***&b=1"),
         ("http://host:5000/img@2x.png", "http://host:5000/img@2x.png"),
+        ("Bearer sk-0123456789", "Bearer ***"),
         ("the key is wJalrXUtnFEMI", "the key is ***"),
     ],
 )
 def test_credentials_are_removed(text, expected, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wJalrXUtnFEMI")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789")
     assert redact(text) == expected
 
 
