@@ -3,7 +3,7 @@ NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
 # The demo uses siglip, and the tests use both.
 ENCODERS ?= lite siglip
-BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut
+BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut meaning where suggest
 PYTEST_ARGS ?=
 
 BIN := $(VENV)/bin

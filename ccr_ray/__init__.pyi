@@ -21,6 +21,7 @@ from .workflows.reproduce import reproduce as reproduce
 from .workflows.rules import rules as rules
 from .workflows.select import select as select
 from .workflows.status import status as status
+from .workflows.suggest import suggest as suggest
 from .workflows.sync import sync as sync
 from .workflows.train import train as train
 from .workflows.tune import tune as tune

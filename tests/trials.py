@@ -8,10 +8,11 @@ from ccr_ray.method.config import recipe
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.training import Epoch
 from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.objectives import named
 from ccr_ray.sweep.space import Limits, load_space
 from ccr_ray.sweep.trial_record import TrialRecord
 
-OBJECTIVES = ("accuracy", "ael", "text_drift")
+OBJECTIVES = named(("accuracy", "ael", "text_drift"))
 
 
 def record(number, accuracy, ael, drift, state="complete", **params):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import typer
 
-from ccr_ray.cli import check, embed, evaluation, explain, models, sweeps
+from ccr_ray.cli import check, embed, evaluation, explain, models, suggest, sweeps
 from ccr_ray.cli.output import announced, run
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(sweeps.demo, check.check, embed.fetch_encoder, embed.embed, models.train),
+    *(sweeps.demo, check.check, suggest.suggest, embed.fetch_encoder, embed.embed, models.train),
     *(sweeps.tune, sweeps.status, sweeps.sync, sweeps.select, sweeps.ui),
     *(models.rules, models.predict, models.evaluate, explain.explain, models.edit),
     *(evaluation.compare, evaluation.audit, evaluation.reproduce),

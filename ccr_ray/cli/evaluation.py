@@ -24,11 +24,11 @@ Seeds = Annotated[
 @flags.with_data_flags(*flags.TRAINING)
 def compare(
     data: flags.Data,
-    concepts: flags.ConceptFile,
     out: flags.Out,
     max_concepts: Annotated[
         float, Option("--max-concepts", metavar="K", help="The most concepts an image, on average.")
     ],
+    concepts: flags.ConceptFile = None,
     max_drift: Annotated[
         float, Option("--max-drift", metavar="D", help="How far refinement may move a concept.")
     ] = MAX_DRIFT,

@@ -18,7 +18,13 @@ Data = Annotated[
     Argument(metavar="DATA", help="A data set of images, an embedding store or an .npz file."),
 ]
 ConceptFile = Annotated[
-    str, Option("--concepts", metavar="FILE", help="Concept phrases, or an .npz of their vectors.")
+    str | None,
+    Option(
+        "--concepts",
+        metavar="FILE",
+        help="A list of phrases, or an .npz of their vectors. Default: phrases that `ccr suggest` "
+        "chooses, which are saved in --out.",
+    ),
 ]
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder or URI for the results.")]
 TrackingUri = Annotated[

@@ -21,17 +21,18 @@ Split = Annotated[
 @flags.with_data_flags(*flags.TRAINING)
 def train(
     data: flags.Data,
-    concepts: flags.ConceptFile,
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the model.")],
+    concepts: flags.ConceptFile = None,
     recipe: Annotated[
-        str,
+        str | None,
         Option(
             "--recipe",
             metavar="NAME",
             help="rules: a few concepts a class, so that the model can be read whole. default: "
-            "every class weighs every concept. paper: the settings of the CCR paper.",
+            "every class weighs every concept. paper: the settings of the CCR paper. "
+            "Default: default, or rules without --concepts.",
         ),
-    ] = "default",
+    ] = None,
     settings: flags.Settings = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,

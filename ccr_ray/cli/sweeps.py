@@ -48,16 +48,17 @@ StudyStorage = Annotated[
 @flags.with_data_flags(*flags.TRAINING)
 def tune(
     data: flags.Data,
-    concepts: flags.ConceptFile,
     out: flags.Out,
+    concepts: flags.ConceptFile = None,
     space: Annotated[
-        str,
+        str | None,
         Option(
             "--space",
             metavar="NAME|FILE",
-            help="What to search: rules (a few concepts a class), default, paper, or a YAML file.",
+            help="What to search: rules (a few concepts a class), default, paper, or a YAML file. "
+            "Default: default, or rules without --concepts.",
         ),
-    ] = "default",
+    ] = None,
     trials: Trials = 40,
     max_concepts: MaxConcepts = None,
     max_drift: MaxDrift = None,

@@ -16,10 +16,12 @@ from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.validation import default_folds
 from ccr_ray.io.redaction import without_password
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.method.saved import load_model
 from ccr_ray.sweep.folder import OUTPUTS
+from ccr_ray.sweep.front import pareto_front
 from ccr_ray.sweep.info import HEADER, SweepInfo
 from ccr_ray.sweep.narrowing import NarrowedSpace
-from ccr_ray.sweep.search import Search
+from ccr_ray.sweep.search import Search, model_folder
 from ccr_ray.sweep.space import Limits, Space
 from ccr_ray.sweep.study import Study, open_database, storage_name
 
@@ -36,7 +38,6 @@ class SweepRequest:
 
     folder: Location
     data: Where
-    concepts: Where
     space: Space
     trials: int
     limits: Limits
@@ -58,6 +59,7 @@ def options_for(request: SweepRequest, earlier: SweepInfo | None) -> DataOptions
 def begin_search(
     request: SweepRequest,
     earlier: SweepInfo | None,
+    concepts: Where,
     problem: Problem,
     check_lock: Callable[[], None],
 ) -> tuple[SweepInfo, Search]:
@@ -75,7 +77,7 @@ def begin_search(
         id=earlier.id if earlier else uuid.uuid4().hex,
         created=earlier.created if earlier else time.time(),
         data=str(Location.of(request.data)),
-        concepts=str(Location.of(request.concepts)),
+        concepts=str(Location.of(concepts)),
         data_fingerprint=problem.data_fingerprint,
         concepts_fingerprint=problem.concepts_fingerprint,
         encoder=problem.encoder,
@@ -97,6 +99,8 @@ def begin_search(
         )
     # The study comes first, so `sweep.json` never stands for one that was not made.
     study = Study(folder, info, sweep.study_storage, create=earlier is None)
+    for trial in pareto_front(study.records, info.objectives):
+        load_model(model_folder(folder, trial.number))  # Damage is named before anything changes.
     info.write(folder)
     return info, Search(
         folder=folder,

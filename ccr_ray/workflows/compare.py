@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ccr_ray.cluster import ray_on_demand
+from ccr_ray.concepts.automatic import concept_list_for
 from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
@@ -23,7 +24,7 @@ from ccr_ray.tracking.uri import resolve
 def compare(
     data: Where,
     *,
-    concepts: Where,
+    concepts: Where | None = None,
     out: Where,
     max_concepts: float,
     max_drift: float = MAX_DRIFT,
@@ -45,6 +46,7 @@ def compare(
     folder = writable_folder(out)
 
     with ray_on_demand(options.address) as start_ray:
+        concepts = concepts or concept_list_for(data, folder, options, connect=start_ray)
         problem = load_problem(data, concepts, options, connect=start_ray)
         start_ray()
         comparison, runs = run_comparison(

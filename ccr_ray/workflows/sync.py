@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import dataclass
+from typing import Any
 
-from ccr_ray.core.errors import CCRError
+from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.lock import sweep_lock
 from ccr_ray.io.redaction import without_password
@@ -36,13 +37,14 @@ def sync(
     target = uri.resolve(tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or info.tracking_uri)
     with sweep_lock(sweep):
         records = Study(sweep, info, study_storage).records
+        summary = _summary(sweep)
         write_tables(sweep, info, records)
         tracker = BackgroundTracker(target, sweep, info)
         tracker.update(records)
         synced = tracker.wait()
-        if synced and (sweep / SUMMARY).is_file():
+        if synced and summary:
             where = {"mlflow_run_id": tracker.run_id, "tracking_uri": without_password(target)}
-            write_json(sweep / SUMMARY, json.loads((sweep / SUMMARY).read_bytes()) | where)
+            write_json(sweep / SUMMARY, summary | where)
             synced = tracker.conclude()
         else:
             tracker.abandon("KILLED")
@@ -51,3 +53,15 @@ def sync(
             f"MLflow at {without_password(target)} is not in step. Check it, or --tracking-uri."
         )
     return SyncResult(len(records), tracker.run_id, without_password(target), info.encoder.notice)
+
+
+def _summary(sweep: Location) -> dict[str, Any] | None:
+    """That of a finished sweep."""
+    if not (sweep / SUMMARY).is_file():
+        return None
+    try:
+        return dict(json.loads((sweep / SUMMARY).read_bytes()))
+    except ValueError:
+        raise InputError(
+            f"{sweep / SUMMARY} is damaged. The sweep's `ccr tune` command writes it again."
+        ) from None

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ccr_ray.concepts.automatic import concept_list_for
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
 from ccr_ray.evaluation.validation import validate
@@ -36,17 +37,21 @@ class TrainResult:
 def train(
     data: Where,
     *,
-    concepts: Where,
+    concepts: Where | None = None,
     out: Where,
-    recipe: str = "default",
+    recipe: str | None = None,
     settings: Mapping[str, Any] | None = None,
     options: DataOptions | None = None,
     overwrite: bool = False,
 ) -> TrainResult:
-    """Train `recipe`, with `settings` changed, and save the model in `out`."""
+    """Train `recipe`, with `settings` changed, and save the model in `out`.
+
+    Without `concepts` it finds some, and the recipe is then `rules` and not `default`.
+    """
     options = options or DataOptions()
-    config = configs.recipe(recipe).updated(settings or {})
+    config = configs.recipe(recipe or ("default" if concepts else "rules")).updated(settings or {})
     folder = new_model_folder(out, overwrite=overwrite)
+    concepts = concepts or concept_list_for(data, folder, options, overwrite=overwrite)
     problem = load_problem(data, concepts, options)
     images = TrainingSet.of(problem)
     training = Training(images, problem.concepts, config, seed=options.seed)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ccr_ray.cluster import ray_on_demand
+from ccr_ray.concepts.automatic import concept_list_for
 from ccr_ray.core.options import DataOptions, SweepOptions
 from ccr_ray.evaluation.concept_labels import read_concept_labels
 from ccr_ray.inputs.loading import load_problem
@@ -28,9 +29,9 @@ from ccr_ray.tracking.publishing import check_model_name, publish, tracked
 def tune(
     data: Where,
     *,
-    concepts: Where,
+    concepts: Where | None = None,
     out: Where,
-    space: Where = "default",
+    space: Where | None = None,
     trials: int = 40,
     max_concepts: float | None = None,
     max_drift: float | None = None,
@@ -43,14 +44,16 @@ def tune(
     """Sweep until `out` holds `trials` finished trials. The same call again resumes or extends.
 
     `settings` fixes parameters over the space. `register` names the chosen model in MLflow.
+    Without `concepts` it finds some, and the space is then `rules` and not `default`.
     """
     options, sweep, folder = options or DataOptions(), sweep or SweepOptions(), Location.of(out)
     check_model_name(register)
     request = SweepRequest(
         folder=folder,
         data=data,
-        concepts=concepts,
-        space=load_space(space, options).with_fixed(dict(settings or {})),
+        space=load_space(space or ("default" if concepts else "rules"), options).with_fixed(
+            dict(settings or {})
+        ),
         trials=trials,
         limits=Limits.of(max_concepts, max_drift),
         options=options,
@@ -61,9 +64,10 @@ def tune(
         earlier = earlier_sweep(request)
         check_gpus(sweep, start_ray)
         options = options_for(request, earlier)
+        concepts = concepts or concept_list_for(data, folder, options, connect=start_ray)
         problem = load_problem(data, concepts, options, connect=start_ray)  # read, embed, split
         labels = read_concept_labels(concept_labels, problem, options) if concept_labels else None
-        info, search = begin_search(request, earlier, problem, check_lock)
+        info, search = begin_search(request, earlier, concepts, problem, check_lock)
         cluster, problem = share(search, problem, sweep, start_ray)
 
         with tracked(request.tracking_uri, folder, info, search.study.records) as tracker:

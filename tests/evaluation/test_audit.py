@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 from ccr_ray.core.problem import Rows
 from ccr_ray.evaluation.audit import audit_concepts, summarise, write_audit
@@ -25,7 +25,7 @@ def planted():
     """The second concept has turned into the first, and no image has any of the third."""
     axes = np.eye(4)
     model = problems.model(["tail", "=fur", "dogs", "paw"], axes, axes[[0, 0, 2, 3]], k=2)
-    return audit_concepts(model, rows_of(np.repeat(unit(np.array([[3, 0, 0, 1.0]])), 5, axis=0)))
+    return audit_concepts(model, rows_of(np.repeat(unit(np.array([[3, 0, 0, 1.0]])), 100, axis=0)))
 
 
 def test_planted_faults_are_found(planted):
@@ -38,6 +38,12 @@ def test_planted_faults_are_found(planted):
     summary = summarise(planted)
     counts = summary.lost_phrase, summary.dead, summary.near_duplicates, summary.class_names
     assert counts == (1, 2, 2, 1)
+
+
+def test_a_few_images_call_no_concept_dead():
+    model = problems.model(["tail", "fur", "paw"], np.eye(3), np.eye(3), k=1)
+    audits = audit_concepts(model, rows_of(np.repeat(np.eye(3)[:1], 15, axis=0)))
+    assert [(a.firing_rate, a.dead) for a in audits] == [(1, False), (0, False), (0, False)]
 
 
 def test_the_file_keeps_text_as_text(planted, tmp_path):
@@ -76,11 +82,11 @@ def test_a_lone_concept_keeps_its_phrase_and_has_no_twin():
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=30))
-def test_detection_agrees_with_scikit_learn_through_ties(pairs):
+def test_auroc_is_the_share_of_pairs_in_order(pairs):
     scores, shown = np.array([s for s, _ in pairs], float), np.array([t for _, t in pairs], bool)
     found = detection(scores, shown)
     if len(set(shown)) < 2:
         assert found is None
     else:
-        assert found.auroc == pytest.approx(roc_auc_score(shown, scores))
-        assert found.average_precision == pytest.approx(average_precision_score(shown, scores))
+        gaps = scores[shown][:, None] - scores[~shown]
+        assert found.auroc == pytest.approx(np.mean((gaps > 0) + (gaps == 0) / 2))

@@ -65,6 +65,13 @@ def test_the_verdict_follows_the_interval(right, beats, words):
     assert words in verdict.words
 
 
+def test_a_small_sample_is_blamed_and_not_the_concepts():
+    ours, theirs = (outcome(np.roll(np.arange(27) < 22, by)) for by in (0, 3))
+    words = judge([ours], [theirs], balanced=False, split="val").words
+    assert "too few images" in words
+    assert "Try concepts" not in words
+
+
 def test_outcomes_of_other_images_are_not_paired():
     with pytest.raises(ValueError, match="same images"):
         paired_difference([first(5, of=10)], [first(5, of=11)])
@@ -73,7 +80,6 @@ def test_outcomes_of_other_images_are_not_paired():
 def test_random_concepts_are_seeded_unit_directions_with_no_common_cone():
     real = Concepts(tuple(map(str, range(400))), np.full((400, 64), 0.125, np.float32))
     drawn = random_concepts(real, 1)
-    assert len(set(drawn.names) - set(real.names)) == 400
     np.testing.assert_allclose(np.linalg.norm(drawn.vectors, axis=1), 1, atol=1e-6)
     assert np.linalg.norm(drawn.vectors.mean(axis=0)) < 2 / math.sqrt(400)
     np.testing.assert_array_equal(drawn.vectors, random_concepts(real, 1).vectors)

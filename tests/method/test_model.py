@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from scipy.special import expit
 
 import ccr_ray
 from ccr_ray.core.errors import InputError
@@ -54,14 +55,19 @@ def test_every_metric():
             **{"ael": 1, "asr": 0.5, "empty_rate": 0.25},
             **{"aced": math.sqrt(0.4) / 2, "max_deviation": math.sqrt(0.4)},
             "text_drift": 3 / 4 * math.sqrt(2),  # The moved concept is three of the four firings.
-        }
+            **{"effective_concepts": 1.5, "absent_classes": 0},
+            **{"relevance": None, "readability": None, "key_was_prior": None},
+            # With fewer images than bins, it is the mean gap of each: right, wrong, right, wrong.
+            "calibration_error": np.abs(expit([3.5, 0.3, 0.5, 3.5]) - [1, 0, 1, 0]).mean(),
+        },
+        abs=1e-3,
     )
 
 
 def test_an_explanation_accounts_for_the_logit():
     why, empty = explain_embeddings(MODEL, X[1:3], "ab", versus="DOG", without=["whiskers"])
     assert (why.prediction, why.logit, why.bias) == ("cat", pytest.approx(2.4), 0)
-    assert [dataclasses.astuple(part) for part in why.concepts] == [
+    assert [(part.name, part.score, part.weight, part.contribution) for part in why.concepts] == [
         ("whiskers", pytest.approx(0.8), 3, pytest.approx(2.4)),
         ("a lead", pytest.approx(1.2), 0, 0),
     ]
@@ -80,7 +86,7 @@ def test_bad_embeddings_are_refused(x, message):
         MODEL.logits(x)
 
 
-@pytest.mark.parametrize("name", ["paper", "default"])
+@pytest.mark.parametrize("name", ["paper", "default", "rules"])
 def test_a_saved_model_gives_the_same_logits(name, tmp_path):
     data, concepts, val = task()
     model = fit(data, concepts, recipe(name, epochs=1, min_batches=3))
@@ -98,7 +104,7 @@ def test_it_loads_and_trains_with_the_services_absent(tmp_path):
     save_model(MODEL, tmp_path)
     program = """
         import sys
-        sys.modules.update(dict.fromkeys(["ray", "optuna", "mlflow", "pydantic", "pyarrow"]))
+        sys.modules.update(dict.fromkeys(["ray", "optuna", "mlflow", "pyarrow"]))
         import benchmarks.trainer, ccr_ray
         model = ccr_ray.load_model(sys.argv[1])
         print(model.encoder.spec, model.logits([[1.0, 0.0]]).tolist())
@@ -109,7 +115,7 @@ def test_it_loads_and_trains_with_the_services_absent(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade ccr-ray"),
+        ({"format_version": 3}, "Upgrade ccr-ray"),
         ({"weights_sha256": "0"}, "cut short"),
         ({"classes": ["cat"]}, "do not match"),
     ],

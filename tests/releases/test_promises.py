@@ -9,6 +9,7 @@ import pytest
 
 import ccr_ray
 from ccr_ray.io.formats import plain
+from tests.releases.curves import curve
 from tests.releases.interface import facts
 from tests.releases.make import write_images
 from tests.sweeps import assert_all_agree, rows
@@ -35,15 +36,34 @@ def test_its_models_give_the_same_logits(release):
         np.testing.assert_allclose(ccr_ray.load_model(release / name).logits(x), logits, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "file", Path(__file__).parent.glob("*/curves.json"), ids=lambda f: f.parent.name
+)
+def test_its_recipes_give_the_same_loss_curves_on_every_trainer(file):
+    for run, then in json.loads(file.read_text()).items():
+        now = curve(*run.split())
+        assert now.pop("losses") == pytest.approx(then.pop("losses"), rel=1e-3), run
+        assert now == pytest.approx(then, rel=0.02), run
+
+
+def test_its_model_explains_and_is_edited(release, tmp_path):
+    (why,) = ccr_ray.explain(release / "model", data=release / "data.npz", rows=[0]).images
+    assert (why.novelty, why.unfamiliar) == (None, False)
+    given = {"data": release / "data.npz", "out": tmp_path / "edited", "remove": ["concept 0"]}
+    assert len(ccr_ray.load_model(ccr_ray.edit(release / "model", **given).model).concepts) == 7
+
+
 def test_its_sweep_is_read_chosen_from_and_extended(release, tmp_path, ray_instance):
     folder, data = release / "sweep", release / "data.npz"
     summary, table = json.loads((folder / "summary.json").read_text()), rows(folder / "trials.csv")
     front = plain(ccr_ray.status(folder).front)
-    assert [(m["trial"], m["val"]) for m in front] == [
-        (m["trial"], m["val"]) for m in summary["front"]
-    ]
+    for now, then in zip(front, summary["front"], strict=True):
+        assert now["trial"] == then["trial"]
+        assert now["val"].items() >= then["val"].items()
     choice = ccr_ray.select(folder, out=tmp_path / "chosen", data=data)
-    assert plain(choice.test) == pytest.approx(summary["best"]["test"], abs=1e-6)
+    assert {key: getattr(choice.test, key) for key in summary["best"]["test"]} == pytest.approx(
+        summary["best"]["test"], abs=1e-6
+    )
 
     inputs = {"concepts": release / "concepts.npz", "space": release / "space.yaml"}
     ccr_ray.tune(data, out=folder, trials=5, **inputs)

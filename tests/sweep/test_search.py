@@ -17,15 +17,15 @@ from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.sweep.front import Point
 from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study, storage_name
 from ccr_ray.sweep.trial import Trial
-from ccr_ray.sweep.verdict import control_job, control_outcome
+from ccr_ray.sweep.verdict import control_job, outcomes
 from tests import synthetic
 from tests.trials import header
+from tests.trials import record as made_up
 
 QUICK = {"epochs": 4, "min_batches": 2}
 
@@ -98,7 +98,9 @@ def test_a_checkpoint_continues_to_the_same_model(driver, problem):
 
 def test_a_hopeless_trial_is_recorded_as_pruned(driver, problem):
     search = driver(1, QUICK | {"head_start": "random", "lr_head": 0})
-    request = dataclasses.replace(search.next_request(), front_curves=((Point(0.99, 1, 0),),))
+    request = dataclasses.replace(
+        search.next_request(), front_curves=((made_up(0, 0.99, 1, 0).val,),)
+    )
     search.finish(run(request, problem))
     (record,) = driver(1).study.records
     assert (record.state, len(record.curve)) == ("pruned", 1)
@@ -166,7 +168,7 @@ def test_a_header_survives_writing_and_a_newer_one_is_refused(tmp_path):
     folder, written = Location.of(tmp_path), header()
     written.write(folder)
     assert type(written).read(folder) == written
-    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 2}))
+    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(InputError, match="Upgrade ccr-ray"):
         type(written).read(folder)
 
@@ -184,4 +186,4 @@ def test_the_control_is_not_silenced_by_a_threshold_meant_for_real_concepts(prob
     data = TrainingSet.of(problem)
     model = fit(data, problem.concepts, recipe("paper", threshold=0.7, dispersion=1))
     job = control_job(model, assess(model, problem.val)[0].ael)
-    assert control_outcome(data, problem, job).accuracy > 0.4  # Chance is 0.2.
+    assert outcomes(data, problem, job, model=model, folds=0)[1].accuracy > 0.4  # Chance is 0.2.

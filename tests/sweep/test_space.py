@@ -36,7 +36,8 @@ def drawn(plan, count=100):
 @pytest.mark.parametrize("name", bundled_spaces())
 def test_bundled_spaces_search_the_five_and_survive_writing(name, tmp_path):
     space = load_space(name)
-    assert set(space.search) == {"length", "radius", "dispersion_share", "lr_concepts", "lr_head"}
+    fifth = "rule_size" if name == "rules" else "dispersion_share"
+    assert set(space.search) == {"length", "radius", fifth, "lr_concepts", "lr_head"}
     assert written(tmp_path, yaml.safe_dump(space.written())) == space
 
 
@@ -77,7 +78,8 @@ def test_a_space_as_people_save_it(content, tmp_path):
         ("epochs: 10", "code: topk, threshold: 0.1", "`topk` keeps `length`"),
         ("dropout", "lr_concepts", "line 5: the key 'lr_concepts' appears twice"),
         ("{choices: [0.2, 5e-1]}", "0.2", "search.dropout.*keys and values"),
-        ("recipe: paper", "objectives: [accuracy, ael]", "text_drift or aced"),
+        ("recipe: paper", "objectives: [accuracy]", "2 to 5 different"),
+        ("recipe: paper", "objectives: [accuracy, relevence]", "Did you mean 'relevance'"),
         ("recipe: paper", "recipe: [", "line"),
         ("recipe: paper", "recipe: " + "[" * 100_000, "20 levels"),
         ("recipe: paper", "a: &a x\nb: [" + "*a," * 31 + "]", "30 aliases"),

@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
+from ccr_ray import DataOptions, train
 from ccr_ray.cli import app
 from ccr_ray.core.errors import InputError
 from ccr_ray.method.config import recipe
@@ -56,3 +57,11 @@ def test_an_unknown_concept_is_refused_before_the_data_is_read(trained, tmp_path
     (tmp_path / "labels.csv").write_text("image,concept\nval[0],whiskers\n")
     with pytest.raises(InputError, match="line 2: 'whiskers' is not one of the concepts"):
         audit(trained[1], "absent", out=tmp_path, concept_labels=tmp_path / "labels.csv")
+
+
+def test_it_audits_the_models_own_split_whatever_the_seed(tmp_path):
+    data, concepts = synthetic.write(tmp_path, sizes=(200,), **SHAPE)
+    given = {"settings": {"epochs": 1}, "options": DataOptions(seed=7, val_fraction=0.3)}
+    train(data, concepts=concepts, out=tmp_path / "model", **given)
+    assert audit(tmp_path / "model", data, out=tmp_path, options=DataOptions(seed=1)).images == 60
+    assert (tmp_path / "audit.csv").read_text() == (tmp_path / "model/audit.csv").read_text()

@@ -83,11 +83,16 @@ def test_the_tables_agree_with_the_seeds_and_the_trials(done):
     assert result.verdict.difference == pytest.approx(-control.difference.mean)
 
 
-def test_every_text_output_says_that_lite_is_not_clip(done):
-    result, folder, _ = done
-    texts = [file for file in folder.glob("comparison*") if file.suffix != ".png"]
-    assert len(texts) == len(result.files) - 1 == 6
+def test_meaning_is_measured_for_every_method_with_concepts(done):
+    result = done[0]
     assert result.notice == LITE_NOTICE
+    for name, method in result.measured.items():
+        has_concepts = name not in ("linear_probe", "zero_shot")
+        assert (method.test.readability is not None) == has_concepts
+        assert (method.test.effective_concepts is not None) == has_concepts
+        assert (method.test.accuracy_at_5_concepts is not None) == (
+            name in ("ip_omp", "label_free_cbm")
+        )
 
 
 def test_mlflow_has_a_run_for_each_method_and_the_files(done):

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+from ccr_ray import DataOptions
 from ccr_ray.cli import app
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import LITE_NOTICE
@@ -54,7 +55,9 @@ def test_theory_holds_from_the_command_line(tmp_path):
 def test_each_experiment_writes_a_figure_numbers_and_claims(done, name):
     result, out = done
     with Image.open(out / f"{name}.png") as figure:
-        assert np.asarray(figure).std() > 0
+        # Axes, grids and labels are grey, so only plotted data has colour.
+        saturation = np.asarray(figure.convert("RGB").convert("HSV"))[..., 1]
+        assert (saturation > 100).sum() > 500
     saved = json.loads((out / f"{name}.json").read_text())
     assert saved["notice"] == LITE_NOTICE
     assert [claim["held"] for claim in saved["claims"]] == verdicts(result, name) != []
@@ -134,3 +137,13 @@ def test_claims_fail_where_the_effect_is_absent(
 def test_bad_requests_are_refused(inputs, tmp_path, name, change, message):
     with pytest.raises(InputError, match=message):
         reproduce(name, **inputs | change, out=tmp_path)
+
+
+def test_presence_is_not_claimed_for_an_encoder_that_knows_no_words(tiny_clip, tmp_path):
+    given = {"settings": {"epochs": 1}, "options": DataOptions(encoder=tiny_clip)}
+    result = reproduce("presence", out=tmp_path, seeds=1, **given)
+    assert verdicts(result, "presence") == [False, False]
+    rows = table(tmp_path / "presence.csv")
+    assert all(
+        int(r["listed_and_present"]) <= min(int(r["listed"]), int(r["present"])) for r in rows
+    )

@@ -12,7 +12,7 @@ import ccr_ray
 from ccr_ray import DataOptions, InputError, SweepOptions
 from ccr_ray.cluster.trainings import Shared
 from ccr_ray.inputs.loading import load_problem
-from tests import synthetic
+from tests import planted, synthetic
 from tests.sweeps import assert_all_agree, mlflow_runs, rows
 
 QUICK = {"epochs": 4, "min_batches": 4}
@@ -199,3 +199,50 @@ def test_a_registered_version_outlives_a_new_choice(base, tune, copy, tmp_path):
     for number, logit in enumerate(logits, 1):
         source = mlflow_runs(copy)[0].get_model_version("shapes", str(number)).source
         assert mlflow.pyfunc.load_model(source).predict(x)[0]["logit"] == pytest.approx(logit)
+
+
+def test_small_data_is_cross_validated_and_meaning_can_be_searched_for(tune, tmp_path):
+    data, concepts = planted.write(tmp_path, sizes=(60, 9, 30))
+    space = (
+        "recipe: rules\nobjectives: [readability, accuracy]\nsearch: {rule_size: {low: 1, high: 3}}"
+    )
+    (tmp_path / "space.yaml").write_text(space)
+    given = {"data": data, "concepts": concepts, "space": tmp_path / "space.yaml", "trials": 3}
+    result = tune(tmp_path / "sweep", **given)
+    assert_all_agree(tmp_path / "sweep", 3)
+    assert (result.folds, result.objectives) == (4, ("accuracy", "readability"))
+    assert "on 69 cross-validated images" in result.verdict.words
+    (tmp_path / "space.yaml").write_text(space.replace("readability", "relevance"))
+    with pytest.raises(InputError, match="--relevance-key"):
+        tune(tmp_path / "other", **given)
+
+
+def test_each_damaged_file_is_rebuilt_or_named(tune, copy):
+    """What can be derived again is cut short all at once, and each other file in turn."""
+    best = json.loads((copy / "summary.json").read_text())["best"]["trial"]
+    sources = [
+        "sweep.json",
+        "study.log",
+        f"trials/{best}/config.json",
+        f"trials/{best}/weights.safetensors",
+    ]
+    derived = [
+        f for f in (*copy.glob("*.*"), *copy.glob("model/*")) if f.name not in (*sources, ".lock")
+    ]
+
+    def cut_short(file):
+        whole = file.read_bytes()
+        file.write_bytes(whole[: len(whole) // 2 - 3])
+        return whole
+
+    before = {file: cut_short(file) for file in derived}
+    tune(copy)
+    for name in ("control.json", "trials.csv", "audit.csv", "model/weights.safetensors"):
+        assert (copy / name).read_bytes() == before[copy / name]
+    assert len(json.loads((copy / "test_scores.json").read_text())) == 1
+    for name in sources:
+        whole = cut_short(copy / name)
+        with pytest.raises(InputError, match=name):
+            tune(copy)
+        assert (copy / "summary.json").is_file()
+        (copy / name).write_bytes(whole)

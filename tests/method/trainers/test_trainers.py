@@ -20,6 +20,9 @@ CONFIGS = {
     "hard topk": recipe("paper", code="topk", length=8, class_weights="balanced", **SHORT),
     "default": recipe(length=4, lr_concepts=0.01, **SHORT),
     "default, dropout": recipe(length=4, dropout=0.3, synthetic=0.5, **SHORT),
+    "rules": recipe("rules", length=4, lr_concepts=0.01, **SHORT),
+    "rules, competing": recipe("rules", length=1, dropout=0.3, **SHORT),
+    "rules, hard cuts": recipe("rules", length=500, softness=0, **SHORT),
     "every concept": recipe(length=500, **SHORT),
 }
 FAST = ["sparse", "graph"]
@@ -43,7 +46,8 @@ def test_gradients_and_loss_equal_autograd(name, trainer):
     assert fast_loss == pytest.approx(plain_loss, rel=1e-5)
     assert plain.state.momenta.concepts.abs().max() > 0
     for expected, got in zip(plain.state.momenta, fast.state.momenta, strict=True):
-        assert (got - expected).norm() <= 1e-4 * expected.norm()
+        if not (config.rule_size and got.ndim == 1):  # Rules train neither bias nor scales.
+            assert (got - expected).norm() <= 1e-4 * expected.norm()
 
 
 @pytest.mark.parametrize("trainer", FAST)
@@ -84,7 +88,7 @@ def test_sparse_codes_equal_dense_codes(name):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("trainer", FAST)
-@pytest.mark.parametrize("name", ["paper", "default"])
+@pytest.mark.parametrize("name", ["paper", "default", "rules"])
 def test_final_accuracy_matches_the_plain_trainer(name, trainer, precision):
     data, concepts, val = task(sizes=(200, 1000), noise=1.8)
     config = CONFIGS[name].updated({"epochs": 20})
@@ -120,8 +124,9 @@ def test_frozen_concepts_do_not_move(trainer, frozen):
 
 
 @pytest.mark.parametrize("trainer", ["plain", *FAST])
-def test_a_seed_repeats_and_a_checkpoint_continues_exactly(trainer):
-    config = CONFIGS["default, dropout"].updated({"trainer": trainer})
+@pytest.mark.parametrize("name", ["default, dropout", "rules"])
+def test_a_seed_repeats_and_a_checkpoint_continues_exactly(name, trainer):
+    config = CONFIGS[name].updated({"trainer": trainer})
     first, second = (Training(DATA, CONCEPTS, config, seed=5) for _ in range(2))
     first.run_epoch()
     second.restore(first.state.tensors(), first.epochs_done)
