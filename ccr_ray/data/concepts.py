@@ -17,7 +17,7 @@ from ccr_ray.data import arrays
 from ccr_ray.data.class_names import readable_class_name as readable_class_name
 from ccr_ray.data.class_names import restates_class as restates_class
 from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES, MAX_CONCEPTS, MAX_PHRASE_CHARACTERS
-from ccr_ray.data.names import counted, some
+from ccr_ray.data.names import class_name, counted, some
 from ccr_ray.data.phrase_lists import Phrase, text_phrases
 from ccr_ray.data.ready import read_encoder
 from ccr_ray.data.tables import TABLE_SUFFIXES, match_headers, read_table
@@ -27,12 +27,13 @@ from ccr_ray.io.storage import Location, Where
 _HEADERS = {
     "concept": (
         *("concept", "concepts", "concept_name", "phrase", "phrases", "text", "attribute"),
-        *("attributes", "name", "names", "description"),
+        *("attributes", "name", "names", "description", "feature", "visual_feature"),
     ),
     "class": ("class", "class_name", "classes", "label", "category"),
 }
 _OTHER_HEADERS = {"labels", "id"}
 _JSON_START = re.compile(r'\s*[\[{]\s*["{]')
+_MARKDOWN_TABLE = re.compile(r"^ *\|? *:?-{3,}:? *\|", re.MULTILINE)
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\u00ad\u200e\u200f"))
 
 
@@ -63,6 +64,8 @@ def read_concepts(where: Where, options: DataOptions | None = None) -> ConceptLi
     if file.suffix == ".json" or _JSON_START.match(unfenced(text)):
         value = parse_json(unfenced(text), file, pairs=True)
         return _distinct(file, _json_phrases(value, file))[0]
+    if _MARKDOWN_TABLE.search(text):
+        return _distinct(file, _table_phrases(file, encoding))[0]
     skipped: list[str] = []
     concepts = _distinct(file, text_phrases(text, skipped))[0]
     if not skipped:
@@ -133,7 +136,7 @@ def _table_phrases(file: Location, encoding: str | None) -> Iterator[Phrase]:
     )
     classes = table.values("class") if "class" in table.columns else [""] * len(table)
     for line, phrase, name in zip(table.lines, table.values("concept"), classes, strict=True):
-        yield Phrase(f"{table.unit} {line}", phrase, (name,) if name else ())
+        yield Phrase(f"{table.unit} {line}", phrase.strip("*"), (name.strip("*"),) if name else ())
 
 
 def _bare_list(cells: Sequence[str]) -> list[str] | None:
@@ -195,7 +198,7 @@ def _distinct(file: Location, phrases: Iterable[Phrase]) -> tuple[ConceptList, l
         # Classes share features, so a phrase under a further class is no mistake.
         if first_index != index and all(name in held for name in classes):
             repeated.append(phrase)
-        held.update(dict.fromkeys(classes))
+        held.update(dict.fromkeys(map(class_name, classes)))
         if len(kept) > MAX_CONCEPTS:
             raise _too_many(file)
     if not kept:

@@ -51,7 +51,7 @@ def cell_text(value: Any) -> str:
     # Data frames write the whole numbers of a column with gaps as 3.0.
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return json.dumps(value) if isinstance(value, bool) else str(value).strip()
+    return json.dumps(value) if isinstance(value, bool) else str(value).replace("\0", "").strip()
 
 
 def _items(value: Any) -> list[Any]:

@@ -67,11 +67,18 @@ def encode_labels(
     """The classes, `known` ones first, and each name's index. Null and "" are UNLABELLED."""
     written = pc.unique(names).drop_null()
     check_class_count(len(written), source)
-    cleaned = [class_name(name) for name in written.to_pylist()]
+    cleaned = _one_spelling_a_number([class_name(name) for name in written.to_pylist()])
     classes = (*known, *ordered_classes(set(cleaned) - {"", *known}))
     index = {name: label for label, name in enumerate(classes)}
     labels = pa.array([index.get(name, UNLABELLED) for name in cleaned], pa.int32())
     return classes, labels.take(pc.index_in(names, written)).fill_null(UNLABELLED)
+
+
+def _one_spelling_a_number(names: list[str]) -> list[str]:
+    """Beside "1", "1.0" is the same label: a data frame writes a column with gaps that way."""
+    held = set(names)
+    plain = (re.sub(r"[.,]0+$", "", unicodedata.normalize("NFKC", name)) for name in names)
+    return [p if p.isdigit() and p in held else n for n, p in zip(names, plain, strict=True)]
 
 
 def check_class_count(count: int, source: object) -> None:

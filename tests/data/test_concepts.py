@@ -86,6 +86,12 @@ def by_class(heading, item, before="", after="", gap="\n"):
         (".json", json.dumps([{"class": c, "concepts": p} for c, p in BY_CLASS.items()])),
         (".txt", f"Sure! Here it is:\n```json\n{json.dumps(BY_CLASS)}\n```\nAnything else?"),
         (".csv", by_class("", "{name},{}", "Class,Concept\n")),
+        (
+            ".md",
+            by_class(
+                "", "| {name} | **{}** |", "Sure:\n\n| Class | Feature |\n|---|---|\n", "Bye", ""
+            ),
+        ),
         (".txt", by_class("{}:\n", "{}", gap="")),
         (".txt", by_class("# {}\n", "{}")),
         (".txt", by_class("{}\n", "- {}")),

@@ -62,6 +62,7 @@ EXPORTS = {
     "a title.csv": rows("Our pets;;\n\nFoto;Tierart;Gewicht", "{id}.png;{y};{n},5"),
     "row numbers.csv": rows("id,picture,kind,source", "{n},{id},{y},web"),
     "one-hot.csv": rows("image, cat, dog, owl, Unlabeled", "{id}.png, {cat}, {dog}.0, 0, 0"),
+    "two headers and a total.csv": rows("Scan,Result\nid_code,diagnosis", "{id},{y}") + "Total,4",
     "no header.csv": rows("", "{id},{y}"),
     "no header, wide.tsv": rows("", "{n}\timg/{id}.png\t{y}"),
     "spaces.txt": rows("", "img/{id}.png {y}"),
@@ -161,6 +162,27 @@ def test_a_table_beside_two_batches_of_pictures_gives_labels_and_groups(tmp_path
     manifest = read_manifest(tmp_path)
     assert manifest.classes == ("cat", "dog")
     assert manifest.table["group"].to_pylist() == ["L1", "L0", "L1", "L0"]
+
+
+def test_a_whole_number_is_one_label_however_it_is_spelt(root):
+    write(root / "t.csv", "path,label\na1,1\nb2,1.0\nc3,１\nd4,01")
+    assert read_manifest(root).classes == ("01", "1")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("index.csv", rows("file,label", "{id}.png,{dog}")),
+        ("concept_labels.csv", rows("image,fur,bark", "{id}.png,{cat},{dog}")),
+        ("boxes/all.csv", rows("file,label", "{id}.png,ear\n{id}.png,eye")),
+        ("train_log.txt", 'loss\n1,2\n3,4,5\n"6'),
+        ("notes.csv", "café".encode("cp1252")),
+    ],
+)
+def test_tables_that_do_not_displace_class_folders(tmp_path, name, content):
+    pictures(tmp_path, *(f"{y}/{id}.png" for id, y in LABELS.items()))
+    write(tmp_path / name, content)
+    assert read(tmp_path)[0] == {f"{y}/{id}.png": (y, "train") for id, y in LABELS.items()}
 
 
 def test_class_folders_keep_their_labels_beside_a_table_of_something_else(tmp_path):

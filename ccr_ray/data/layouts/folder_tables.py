@@ -16,7 +16,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data import listing
 from ccr_ray.data.layouts.class_folders import read_folders
-from ccr_ray.data.layouts.columns import named_columns
+from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS, named_columns
 from ccr_ray.data.layouts.label_table import manifest_of_tables
 from ccr_ray.data.layouts.table_columns import (
     ImageTable,
@@ -69,14 +69,25 @@ def read_pictures(
         labelled = [t for t in guessed if not has_classes or _LABEL_WORDS.search(t.sheet.file.name)]
         labelled = labelled if name_most(labelled) else []
     splitting = [t for t in tables if t.split or t.found.keys() & {"split", "group"}]
-    used = _one_set(root, labelled, tables, name_most)
-    if used:
-        manifest = manifest_of_tables(root, used)
+    used: list[ImageTable] = []
+    by_tables = None
+    try:
+        used = _one_set(root, labelled, tables, name_most)
+        by_tables = manifest_of_tables(root, used) if used else None
+    except InputError:
+        if not has_classes or any(_is_conventional(root, t.sheet.file) for t in labelled):
+            raise
+        used = []
+    if by_tables is not None:
+        manifest = by_tables
         if by_folders and has_classes and not set(manifest.classes) & set(by_folders.classes):
-            warnings.append(
-                f"The labels come from {some(used)}, not from the folders "
-                f"{some(by_folders.classes, 3)}. To use the folders, move the table away."
-            )
+            if not _is_conventional(root, used[0].sheet.file) and _agree(manifest, by_folders):
+                manifest = manifest_of_tables(root, used, by_folders)  # names rather than codes
+            else:
+                warnings.append(
+                    f"The labels come from {some(used)}, not from the folders "
+                    f"{some(by_folders.classes, 3)}. To use the folders, move the table away."
+                )
     elif by_folders and by_folders.classes and _splits_folders(by_folders, splitting, name_most):
         used = splitting
         manifest = manifest_of_tables(root, used, by_folders)
@@ -98,6 +109,15 @@ def read_pictures(
         count, example = counted(len(unlisted), "image"), unlisted[0].as_py()
         warnings.append(f"Left out, being in no table: {count}, such as {example}.")
     return replace(manifest, warnings=(*manifest.warnings, *warnings))
+
+
+def _agree(by_tables: Manifest, by_folders: Manifest) -> bool:
+    """Whether the tables' labels are only numbers for the folders."""
+    rows, folders = by_tables.table, by_folders.table
+    theirs = folders["label"].take(pc.index_in(rows["path"], folders["path"]))
+    pairs = pa.table({"a": rows["label"], "b": theirs}).group_by(["a", "b"]).aggregate([])
+    numbered = all(name.isdigit() for name in by_tables.classes)
+    return numbered and len(pairs) == len(by_tables.classes) == len(by_folders.classes)
 
 
 def _are_classes(folders: Sequence[str]) -> bool:
@@ -127,17 +147,25 @@ def _tables_in(
             except ColumnsNotFound:
                 continue
             except InputError as error:
-                # Most text and JSON files are no tables, so their faults are no concern.
-                is_table, conventional = suffixes is TABLE_SUFFIXES, _is_conventional(root, file)
-                if is_table + conventional + (not has_classes) >= 2:
+                # Most text and JSON files are no tables, and a flag would not mend their faults.
+                is_table = suffixes is TABLE_SUFFIXES or " --" in str(error)
+                conventional = _is_conventional(root, file)
+                likely = suffixes is TABLE_SUFFIXES and _is_at_top(root, file) and not has_classes
+                if likely or (
+                    is_table and conventional and not (has_classes and file.suffix == ".txt")
+                ):
                     raise
-                if is_table or conventional or file.suffix in (".xls", ".ods"):
+                if suffixes is TABLE_SUFFIXES or conventional or file.suffix in (".xls", ".ods"):
                     warnings.append(f"Passed over what may be a label table. {error}")
-    # What `ccr predict` wrote is not the truth.
-    predicted = {"prediction": ("prediction",)}
-    return [
-        t for t in tables if len(t.sheet.lines) and not match_headers(t.sheet.header, predicted)
-    ]
+    return [t for t in tables if len(t.sheet.lines) and not _is_not_of_classes(t)]
+
+
+def _is_not_of_classes(table: ImageTable) -> bool:
+    """Whether it is what `ccr predict` wrote, or says which concepts the pictures show."""
+    headers = {"prediction": ("prediction",), "concept": ("concept",), **ANNOTATION_HEADERS}
+    found = match_headers(table.sheet.header, headers)
+    of_concepts = "concept" in found or "concept" in table.sheet.file.name.lower()
+    return "prediction" in found or (of_concepts and "label" not in found)
 
 
 def _is_conventional(root: Location, file: Location) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from ccr_ray.data.layouts.columns import group_column, split_column
 from ccr_ray.data.layouts.path_splits import splits_in_paths, unused_split_names
 from ccr_ray.data.layouts.table_columns import ImageTable, with_labels
 from ccr_ray.data.layouts.table_paths import resolve_paths
-from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
+from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import counted, encode_labels, some
 from ccr_ray.data.tables import Table
 from ccr_ray.io.storage import Location
@@ -44,7 +45,8 @@ def manifest_of_tables(
     for number, (one, table) in enumerate(zip(listed, tables, strict=True)):
         log.info("Reading %s: %s.", one, one.describe_columns())
         part = _rows(root, table, one.split, by_folders)
-        parts.append(part.append_column("table", pa.repeat(number, len(table))))
+        part = _without_margins(part, table, warnings)
+        parts.append(part.append_column("table", pa.repeat(number, len(part))))
     rows = pa.concat_tables(parts)
     classes, labels = encode_labels(rows["name"], some(listed))
     rows = rows.set_column(rows.schema.get_field_index("label"), "label", labels)
@@ -75,6 +77,17 @@ def _rows(root: Location, table: Table, split: str | None, by_folders: Manifest 
     groups = group_column(columns["group"]) if "group" in columns else None
     rows = manifest_rows(count, path=paths, stamp=stamps, split=splits, group=groups)
     return rows.append_column("name", names).append_column("row", pa.array(np.arange(count)))
+
+
+def _without_margins(rows: pa.Table, table: Table, warnings: list[str]) -> pa.Table:
+    """Without a second header or a row of totals, whose label would become a class."""
+    missing = np.flatnonzero(pc.equal(rows["stamp"], MISSING)).tolist()
+    if len(rows) < 4 or not set(missing) <= {0, len(rows) - 1}:
+        return rows
+    margins = [at for at in missing if not re.search(r"[\d./]", rows["path"][at].as_py())]
+    for at in margins:
+        warnings.append(f"{table.place(at)}: left out, as {rows['path'][at]} is no picture.")
+    return rows.take(np.delete(np.arange(len(rows)), margins)) if margins else rows
 
 
 def _settle_repeats(rows: pa.Table, tables: Sequence[Table], warnings: list[str]) -> pa.Table:

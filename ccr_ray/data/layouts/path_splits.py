@@ -54,7 +54,7 @@ def splits_in_paths(paths: pa.ChunkedArray, labels: pa.ChunkedArray) -> pa.Chunk
     """Each path's split, if every one lies in a split's folder and they are not all in one."""
     keys = pc.binary_join_element_wise(_folders(paths), labels, "\0")
     distinct = pc.unique(keys)
-    pairs = [key.split("\0") for key in distinct.to_pylist()]
+    pairs = [key.split("\0", 1) for key in distinct.to_pylist()]
     shared = _shared_depth([folder.split("/") for folder, _ in pairs])
     named = splits_of_siblings(list({[*f.split("/")[shared:], ""][0] for f, _ in pairs}))
     splits = []
