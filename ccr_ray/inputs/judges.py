@@ -14,8 +14,6 @@ from ccr_ray.core.problem import MeaningJudges
 from ccr_ray.data.class_names import match_class, readable_class_name
 from ccr_ray.data.concepts import ConceptList, read_concepts
 from ccr_ray.data.names import some
-from ccr_ray.embedding.encoders.load import load_encoder
-from ccr_ray.embedding.encoders.specs import LITE
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +21,15 @@ log = logging.getLogger(__name__)
 def load_judges(
     phrases: Sequence[str], classes: Sequence[str], options: DataOptions
 ) -> MeaningJudges:
+    from ccr_ray.embedding.encoders.lite import read_texts
+
     key = None if options.relevance_key is None else _key(phrases, classes, options)
     try:
         # The text side of `lite` is all-MiniLM-L6-v2 as published, which never saw an image.
-        reader = load_encoder(LITE, "cpu")
+        read = read_texts([*phrases, *map(readable_class_name, classes)])
     except InputError as error:
         log.info("`readability` is not measured, as its reader is missing. %s", error)
         return MeaningJudges(key)
-    read = reader.encode_texts([*phrases, *map(readable_class_name, classes)])
     read_phrases, read_classes = np.split(read, [len(phrases)])
     return MeaningJudges(key, read_phrases - read_phrases.mean(axis=0), read_classes)
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DEFAULT_ENCODER
-from ccr_ray.embedding.encoders.lite import TEXT_MODEL, joining_map, lite_folder
+from ccr_ray.embedding.encoders.lite import TEXT_MODEL, joining_map, lite_folder, read_texts
 from ccr_ray.embedding.encoders.load import DEFAULT_REPO, load_encoder
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from tests.embedding.pictures import assert_same_vectors, picture, plain_open_clip
@@ -160,6 +160,7 @@ def test_lite_phrases_are_mean_pooled_whatever_they_are_padded_to(lite):
         with torch.no_grad():
             pooled = model(torch.tensor([tokenizer.encode(phrase)])).last_hidden_state[0].mean(0)
         np.testing.assert_allclose(found, pooled / pooled.norm(), atol=1e-5)
+    np.testing.assert_array_equal(read_texts(phrases), lite.encode_texts(phrases))
     assert lite.text_tower.too_long("word " * 255)
     assert not lite.text_tower.too_long("word " * 254)
 

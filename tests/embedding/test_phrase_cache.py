@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pytest
 
-from ccr_ray.embedding.encoders import encoder as encoder_module
+from ccr_ray.embedding.encoders import phrase_cache
 from ccr_ray.embedding.encoders.load import load_encoder
 from tests.tiny_clip import write_tiny_clip
 
@@ -58,7 +58,7 @@ def test_another_encoder_has_its_own_vectors(encoder, tmp_path):
 
 
 def test_an_interrupted_run_keeps_what_it_embedded(encoder, monkeypatch):
-    monkeypatch.setattr(encoder_module, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(phrase_cache, "_SECONDS_BETWEEN_SAVES", 0)
     encoder.text_tower.most = 20
     with pytest.raises(KeyboardInterrupt):
         encoder.encode_texts(PHRASES)

@@ -5,11 +5,9 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
-import logging
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,19 +16,14 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from ccr_ray.core.problem import EncoderId
-from ccr_ray.core.progress import progress
 from ccr_ray.embedding.encoders import int8
-from ccr_ray.embedding.encoders.phrase_cache import EmbeddedPhrase, read_phrases, save_phrases
+from ccr_ray.embedding.encoders.phrase_cache import TextTower, embed_phrases
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.encoders.score_maps import over_picture, patch_scores
-
-log = logging.getLogger(__name__)
 
 # What one forward pass takes. A CPU is fastest while the activations fit its cache.
 _CPU_PIXELS, _GPU_IMAGES = 4 * 224 * 224, 256
 _LARGE = 20_000_000  # weights: every ViT-B, and not lite
-_TEXT_BATCH = 16
-_SECONDS_BETWEEN_SAVES = 10.0
 
 
 class ImageTower(nn.Module):
@@ -94,14 +87,6 @@ class ImageTower(nn.Module):
         return nn.functional.normalize(vectors.float())
 
 
-class TextTower(Protocol):
-    def too_long(self, phrase: str) -> bool:
-        """Whether the tokenizer would cut it."""
-
-    def encode(self, phrases: list[str]) -> Tensor:
-        """phrases x dim, of any length."""
-
-
 @dataclass(frozen=True)
 class Encoder:
     id: EncoderId
@@ -134,38 +119,7 @@ class Encoder:
 
         Embeddings are cached on disk, so only new phrases take time.
         """
-        distinct = dict.fromkeys(phrases)
-        known = read_phrases(str(self.id.fingerprint), distinct)
-        known |= self._embed_phrases([phrase for phrase in distinct if phrase not in known])
-        if cut := [phrase for phrase in distinct if known[phrase].cut]:
-            log.warning(
-                "The tokenizer of %s cuts the end off %d of the phrases. Shorten them: %s",
-                self.id.spec,
-                len(cut),
-                ", ".join(f"{phrase[:60]!r}..." for phrase in cut[:5]),
-            )
-        vectors = [known[phrase].vector for phrase in phrases]
-        return np.array(vectors, np.float32).reshape(len(phrases), self.dim)
-
-    @torch.inference_mode()
-    def _embed_phrases(self, phrases: list[str]) -> dict[str, EmbeddedPhrase]:
-        """Saves as it goes, so that an interrupted run loses seconds at most."""
-        embedded: dict[str, EmbeddedPhrase] = {}
-        unsaved: dict[str, EmbeddedPhrase] = {}
-        saved_at = time.monotonic()
-        with progress("Embedding phrases", len(phrases), unit="phrases") as advance:
-            for at in range(0, len(phrases), _TEXT_BATCH):
-                batch = phrases[at : at + _TEXT_BATCH]
-                vectors = nn.functional.normalize(self.text_tower.encode(batch)).numpy()
-                rows = map(EmbeddedPhrase, vectors, map(self.text_tower.too_long, batch))
-                unsaved.update(zip(batch, rows, strict=True))
-                last = at + len(batch) == len(phrases)
-                if last or time.monotonic() - saved_at >= _SECONDS_BETWEEN_SAVES:
-                    save_phrases(str(self.id.fingerprint), unsaved)
-                    embedded |= unsaved
-                    unsaved, saved_at = {}, time.monotonic()
-                advance(len(batch))
-        return embedded
+        return embed_phrases(self.text_tower, self.id, phrases).reshape(len(phrases), self.dim)
 
 
 def fingerprint(settings: Mapping[str, Any], weights: Mapping[str, Tensor]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import huggingface_hub
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.embedding.encoders.specs import SIGLIP
+from ccr_ray.embedding.encoders.specs import LITE, SIGLIP
 
 OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _SECONDS_FOR_AN_ANSWER = 8
@@ -38,7 +38,7 @@ def check_available(spec: str, repo: str, names: Sequence[str]) -> None:
 
 
 def unavailable(spec: str, error: Exception) -> InputError:
-    other = "" if spec == SIGLIP else "Pass --encoder siglip to use Google's SigLIP instead. "
+    other = "" if spec in (SIGLIP, LITE) else "Pass --encoder siglip to use SigLIP instead. "
     return InputError(
         f"Cannot get the weights of {spec} ({one_line(error)}). {other}To work offline, run "
         f"`ccr fetch-encoder {spec}` on a machine that reaches Hugging Face, and copy its cache "

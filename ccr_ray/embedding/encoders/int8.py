@@ -16,7 +16,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ccr_ray.embedding.encoders.networks import Affine, ClipImage, Layer, SiglipImage, attend
+from ccr_ray.embedding.encoders.networks import (
+    ACTIVATIONS,
+    Affine,
+    ClipImage,
+    Layer,
+    SiglipImage,
+    attend,
+)
 from ccr_ray.embedding.encoders.onednn import Int8Matrix, is_available
 from ccr_ray.embedding.encoders.open_clip_layers import plain_layers
 
@@ -69,9 +76,9 @@ class _AfterNorm(nn.Module):
         self.gain = nn.Buffer(torch.full_like(norm.weight, _STEPS_A_DEVIATION))
         self.shift = nn.Buffer(torch.full_like(norm.weight, _MIDDLE + 0.5))  # The cast rounds down.
 
-    def forward(self, x: Tensor, activation: str | None = None) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         steps = functional.layer_norm(x, self.gain.shape, self.gain, self.shift, self.eps)
-        result: Tensor = self.matrix(steps.clamp_(0, 255).to(torch.uint8), activation)
+        result: Tensor = self.matrix(steps.clamp_(0, 255).to(torch.uint8))
         return result
 
 
@@ -104,7 +111,12 @@ class _Int8Layer(nn.Module):
         query, key, value = self.attention(x).chunk(3, -1)
         mixed = attend(query, key, value, self.heads, None)
         self.out(x, mixed, mixed.abs().amax(-1, keepdim=True).clamp_(min=1e-12) / (_MIDDLE - 1))
-        hidden = self.up(x, self.activation)
+        hidden = self.up(x)
+        if self.activation.startswith("gelu"):
+            # The exact form is the quicker, and differs from the tanh one by less than a rounding.
+            functional.gelu(hidden, out=hidden)
+        else:
+            hidden = ACTIVATIONS[self.activation](hidden)
         least = _LOWEST_ACTIVATION.get(self.activation, 0.171) / _ACTIVATION_ZERO
         step = hidden.amax(-1, keepdim=True) / (255 - _ACTIVATION_ZERO)
         self.down(x, hidden, step.clamp_(min=least))

@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import functools
 import itertools
+import json
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
-from huggingface_hub import constants as hub
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId
+from ccr_ray.embedding.encoders import hub
 from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower, fingerprint
+from ccr_ray.embedding.encoders.networks import attend
+from ccr_ray.embedding.encoders.phrase_cache import embed_phrases
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.encoders.specs import LITE
 from ccr_ray.io.storage import Location
@@ -37,7 +45,7 @@ _PREPROCESSING = Preprocessing(
 
 def lite_folder() -> Path:
     """Beside the Hugging Face cache, so that copying HF_HOME takes every encoder along."""
-    return Path(hub.HF_ASSETS_CACHE, "ccr-ray", f"lite-{_RECIPE}")
+    return Path(huggingface_hub.constants.HF_ASSETS_CACHE, "ccr-ray", f"lite-{_RECIPE}")
 
 
 def load_lite(spec: str = LITE) -> Encoder:
@@ -57,6 +65,13 @@ def load_lite(spec: str = LITE) -> Encoder:
     return Encoder(
         identity, len(weights["fc.weight"]), _PREPROCESSING, tower, _SentenceText(folder)
     )
+
+
+def read_texts(phrases: Sequence[str]) -> NDArray[np.float32]:
+    """The sentence encoder's unit vectors, through the phrase cache and without the ResNet."""
+    _fetch_text_model(lite_folder())
+    identity = EncoderId(TEXT_MODEL, TEXT_MODEL.rpartition("/")[2])
+    return embed_phrases(_SentenceText(lite_folder()), identity, phrases)
 
 
 def joining_map(texts: Tensor, classifier: Tensor) -> Tensor:
@@ -88,7 +103,7 @@ def _resnet(weights: dict[str, Tensor]) -> nn.Module:
 
 
 class _SentenceText:
-    """Loads on first use: importing transformers takes seconds that images do not need."""
+    """The sentence encoder, a BERT. Importing the one in `transformers` would take seconds."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -103,14 +118,37 @@ class _SentenceText:
         return tokenizer
 
     @functools.cached_property
-    def _model(self) -> Any:
-        from transformers import BertConfig, BertModel
+    def _weights(self) -> dict[str, Tensor]:
+        return safetensors.torch.load_file(self._folder / "model.safetensors")
 
-        with torch.random.fork_rng(devices=[]):
-            model = BertModel(BertConfig.from_json_file(self._folder / "config.json"))
-        weights = safetensors.torch.load_file(self._folder / "model.safetensors")
-        model.load_state_dict({name: weights[name] for name in model.state_dict()})
-        return model.eval()
+    def _states(self, ids: Tensor, visible: Tensor) -> Tensor:
+        config = json.loads((self._folder / "config.json").read_bytes())
+
+        def part(name: str) -> tuple[Tensor, Tensor]:
+            return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+
+        def norm(x: Tensor, name: str) -> Tensor:
+            eps = config["layer_norm_eps"]
+            return functional.layer_norm(x, x.shape[-1:], *part(f"{name}.LayerNorm"), eps)
+
+        def added(x: Tensor, hidden: Tensor, name: str) -> Tensor:
+            return norm(x + functional.linear(hidden, *part(f"{name}.dense")), name)
+
+        words, positions, kinds = (
+            self._weights[f"embeddings.{name}_embeddings.weight"]
+            for name in ("word", "position", "token_type")
+        )
+        x = norm(words[ids] + positions[: ids.shape[1]] + kinds[0], "embeddings")
+        for layer in (f"encoder.layer.{n}" for n in range(config["num_hidden_layers"])):
+            query, key, value = (
+                functional.linear(x, *part(f"{layer}.attention.self.{name}"))
+                for name in ("query", "key", "value")
+            )
+            mixed = attend(query, key, value, config["num_attention_heads"], visible[:, None, None])
+            x = added(x, mixed, f"{layer}.attention.output")
+            hidden = functional.gelu(functional.linear(x, *part(f"{layer}.intermediate.dense")))
+            x = added(x, hidden, f"{layer}.output")
+        return x
 
     def too_long(self, phrase: str) -> bool:
         return bool(self._tokenizer.encode(phrase).overflowing)
@@ -119,35 +157,38 @@ class _SentenceText:
         tokens = self._tokenizer.encode_batch(phrases)
         ids = torch.tensor([phrase.ids for phrase in tokens])
         mask = torch.tensor([phrase.attention_mask for phrase in tokens])
-        states: Tensor = self._model(input_ids=ids, attention_mask=mask).last_hidden_state
+        states = self._states(ids, mask.bool())
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+def _download(repo: str, name: str) -> Path:
+    hub.check_available(LITE, repo, [name])
+    try:
+        return hub.cached(repo, [name]) or Path(huggingface_hub.hf_hub_download(repo, name))
+    except Exception as error:  # The hub passes on the errors of its HTTP client.
+        raise hub.unavailable(LITE, error) from None
+
+
+def _fetch_text_model(folder: Path) -> None:
+    for name in _TEXT_FILES:
+        if not (folder / name).is_file():
+            Location.of(folder / name).write_bytes(_download(TEXT_MODEL, name).read_bytes())
 
 
 def _build(folder: Path) -> None:
     """Each file appears whole, and the image file last, so builds may race or be killed."""
-    from huggingface_hub import hf_hub_download
-
     log.info("Building the lite encoder from %s and %s.", IMAGE_MODEL, TEXT_MODEL)
-    try:
-        image_file = hf_hub_download(IMAGE_MODEL, "model.safetensors")
-        text_files = [Path(hf_hub_download(TEXT_MODEL, name)) for name in _TEXT_FILES]
-    except Exception as error:  # The hub passes on the errors of its HTTP client.
-        raise InputError(
-            f"Cannot download the models of the lite encoder ({type(error).__name__}). Run "
-            "`ccr fetch-encoder lite` on a machine that reaches Hugging Face, and copy "
-            f"{folder} to this one."
-        ) from None
+    image_file = _download(IMAGE_MODEL, "model.safetensors")
+    _fetch_text_model(folder)
     from open_clip import IMAGENET_CLASSNAMES
 
-    for file in text_files:
-        Location.of(folder / file.name).write_bytes(file.read_bytes())
     weights = safetensors.torch.load_file(image_file)
     # The map's last bits vary between machines, so the fingerprint is of what it is made from.
     settings = {"recipe": _RECIPE, "preprocessing": asdict(_PREPROCESSING)}
     sources = weights | safetensors.torch.load_file(folder / "model.safetensors")
     metadata = {"fingerprint": fingerprint(settings, sources)}
     with torch.no_grad():
-        names = nn.functional.normalize(_SentenceText(folder).encode(list(IMAGENET_CLASSNAMES)))
+        names = functional.normalize(_SentenceText(folder).encode(list(IMAGENET_CLASSNAMES)))
     weights["fc.weight"] = joining_map(names, weights["fc.weight"])
     weights["fc.bias"] = torch.zeros(names.shape[1])
     Location.of(folder / _IMAGE_FILE).write_bytes(safetensors.torch.save(weights, metadata))

@@ -10,46 +10,43 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ccr_ray.embedding.encoders.networks import ACTIVATIONS
-
 # Without VNNI a CPU adds two products in 16 bits, and 2 x 255 x 63 is the most that fits.
 _LARGEST_WEIGHT = 63
-_FUSED = {
-    "gelu": ("gelu", "none"),
-    "gelu_new": ("gelu", "tanh"),
-    "gelu_pytorch_tanh": ("gelu", "tanh"),
-}
+_ONE_BY_ONE = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
 
 
 def is_available() -> bool:
-    return hasattr(torch.ops.onednn, "qlinear_pointwise") and (
+    return hasattr(torch.ops.onednn, "qconv_pointwise") and (
         torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     )
 
 
 class Int8Matrix(nn.Module):
-    """activation((bytes - zero) @ weightᵀ + bias), with the weight rounded to 7 bits."""
+    """(bytes - zero) @ weightᵀ + bias, with the weight rounded to 7 bits.
+
+    It runs as a 1 x 1 convolution, which on AVX2 is quicker than oneDNN's matrix product.
+    """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, zero: int) -> None:
         super().__init__()
         steps = weight.abs().amax(1).clamp(min=1e-12) / _LARGEST_WEIGHT
-        self.weight = nn.Buffer((weight / steps[:, None]).round_().to(torch.int8).contiguous())
+        rounded = (weight / steps[:, None]).round_()
+        self.weight = nn.Buffer(rounded.to(torch.int8).contiguous()[:, :, None, None])
         self.steps = nn.Buffer(steps)
-        self.bias = None if bias is None else nn.Buffer(bias)
-        self.zero = zero
+        self.bias = nn.Buffer((0 if bias is None else bias) - zero * steps * rounded.sum(1))
         self._packed: Tensor | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_packed": None}  # Each CPU packs in its own way.
 
-    def forward(self, x: Tensor, activation: str | None = None) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
+        """batch x tokens x width."""
+        image = x[None].permute(0, 3, 1, 2)
         if self._packed is None:
-            shape = [x.numel() // x.shape[-1], x.shape[-1]]
-            self._packed = torch.ops.onednn.qlinear_prepack(self.weight, shape)
-        fused, variant = _FUSED.get(activation or "", ("none", ""))
+            self._packed = torch.ops.onednn.qconv_prepack(
+                self.weight, self.steps, 1.0, 0, *_ONE_BY_ONE, list(image.shape)
+            )
         zeros = torch.zeros(len(self.steps), dtype=torch.long)
-        inputs = (x.flatten(0, -2), 1.0, self.zero, self._packed, self.steps, zeros, self.bias)
-        y: Tensor = torch.ops.onednn.qlinear_pointwise(
-            *inputs, 1.0, 0, torch.float32, fused, [], variant
-        ).unflatten(0, x.shape[:-1])
-        return ACTIVATIONS[activation](y) if activation and fused == "none" else y
+        inputs = (image, 1.0, 0, self._packed, self.steps, zeros, self.bias, *_ONE_BY_ONE)
+        y: Tensor = torch.ops.onednn.qconv_pointwise(*inputs, 1.0, 0, torch.float32, "none", [], "")
+        return y.permute(0, 2, 3, 1)[0]

@@ -8,19 +8,27 @@ from __future__ import annotations
 import io
 import logging
 import os
+import time
 import uuid
 import zipfile
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ccr_ray.core.errors import CCRError
 from ccr_ray.core.home import ccr_home
+from ccr_ray.core.problem import EncoderId
+from ccr_ray.core.progress import progress
 from ccr_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
+
+_BATCH = 16
+_SECONDS_BETWEEN_SAVES = 10.0
 
 
 class EmbeddedPhrase(NamedTuple):
@@ -28,11 +36,57 @@ class EmbeddedPhrase(NamedTuple):
     cut: bool  # whether the tokenizer cut its end off
 
 
+class TextTower(Protocol):
+    def too_long(self, phrase: str) -> bool:
+        """Whether the tokenizer would cut it."""
+
+    def encode(self, phrases: list[str]) -> Tensor:
+        """phrases x dim, of any length."""
+
+
+def embed_phrases(
+    tower: TextTower, encoder: EncoderId, phrases: Sequence[str]
+) -> NDArray[np.float32]:
+    """Unit rows, of which only those not yet cached are computed. Warns of cut phrases."""
+    fingerprint, distinct = str(encoder.fingerprint), dict.fromkeys(phrases)
+    known = _read(fingerprint, distinct)
+    known |= _embed(tower, fingerprint, [phrase for phrase in distinct if phrase not in known])
+    if cut := [phrase for phrase in distinct if known[phrase].cut]:
+        log.warning(
+            "The tokenizer of %s cuts the end off %d of the phrases. Shorten them: %s",
+            encoder.spec,
+            len(cut),
+            ", ".join(f"{phrase[:60]!r}..." for phrase in cut[:5]),
+        )
+    return np.array([known[phrase].vector for phrase in phrases], np.float32)
+
+
+@torch.inference_mode()
+def _embed(tower: TextTower, fingerprint: str, phrases: list[str]) -> dict[str, EmbeddedPhrase]:
+    """Saves as it goes, so that an interrupted run loses seconds at most."""
+    embedded: dict[str, EmbeddedPhrase] = {}
+    unsaved: dict[str, EmbeddedPhrase] = {}
+    saved_at = time.monotonic()
+    with progress("Embedding phrases", len(phrases), unit="phrases") as advance:
+        for at in range(0, len(phrases), _BATCH):
+            batch = phrases[at : at + _BATCH]
+            vectors = torch.nn.functional.normalize(tower.encode(batch)).numpy()
+            rows = map(EmbeddedPhrase, vectors, map(tower.too_long, batch))
+            unsaved.update(zip(batch, rows, strict=True))
+            last = at + len(batch) == len(phrases)
+            if last or time.monotonic() - saved_at >= _SECONDS_BETWEEN_SAVES:
+                _save(fingerprint, unsaved)
+                embedded |= unsaved
+                unsaved, saved_at = {}, time.monotonic()
+            advance(len(batch))
+    return embedded
+
+
 def _folder(fingerprint: str) -> Location:
     return Location.of(os.environ.get("CCR_CACHE") or ccr_home()) / "phrases" / fingerprint
 
 
-def read_phrases(fingerprint: str, wanted: Collection[str]) -> dict[str, EmbeddedPhrase]:
+def _read(fingerprint: str, wanted: Collection[str]) -> dict[str, EmbeddedPhrase]:
     """Those of `wanted` that are cached. A damaged file's phrases count as not cached."""
     found: dict[str, EmbeddedPhrase] = {}
     for file in _folder(fingerprint).children():
@@ -49,7 +103,7 @@ def read_phrases(fingerprint: str, wanted: Collection[str]) -> dict[str, Embedde
     return found
 
 
-def save_phrases(fingerprint: str, embedded: Mapping[str, EmbeddedPhrase]) -> None:
+def _save(fingerprint: str, embedded: Mapping[str, EmbeddedPhrase]) -> None:
     """A cache that cannot be written costs time later, and does not stop the command."""
     vectors, cut = map(np.array, zip(*embedded.values(), strict=True))
     content = io.BytesIO()
