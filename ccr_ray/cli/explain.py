@@ -13,14 +13,16 @@ from ccr_ray.cli.output import present, table
 from ccr_ray.core.options import DataOptions
 
 if TYPE_CHECKING:
-    from ccr_ray.method.explanation import Contribution, Explanation
+    from ccr_ray.method.explanation import Assuming, Contribution, Explanation, Without
     from ccr_ray.workflows.explain import Explanations
 
 
 @flags.with_data_flags(*flags.EMBEDDING)
 def explain(
     model: Model,
-    images: Annotated[list[str] | None, Argument(metavar="[IMAGE]...", help="Files.")] = None,
+    images: Annotated[
+        list[str] | None, Argument(metavar="[IMAGE]...", help="Files, or a folder.")
+    ] = None,
     data: Annotated[
         str | None, Option("--data", metavar="DATA", help="Explain rows of this, not files.")
     ] = None,
@@ -35,6 +37,16 @@ def explain(
         list[str] | None,
         Option("--without", metavar="CONCEPT", help="Show what changes without it. Repeatable."),
     ] = None,
+    assume: Annotated[
+        list[str] | None,
+        Option("--assume", metavar="CONCEPT", help="Show what changes with it. Repeatable."),
+    ] = None,
+    abstain_below: Annotated[
+        float, Option("--abstain-below", metavar="P", help="Withhold a less probable prediction.")
+    ] = 0.0,
+    where: Annotated[
+        bool, Option("--where", help="Find the region that raised each concept's score.")
+    ] = False,
     plot: Annotated[
         str | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg or .pdf.")
     ] = None,
@@ -56,6 +68,9 @@ def explain(
             rows=numbers,
             versus=versus,
             without=without or (),
+            assume=assume or (),
+            abstain_below=abstain_below,
+            where=where,
             plot=plot,
             overwrite=overwrite,
             options=options,
@@ -71,31 +86,60 @@ def in_words(result: Explanations) -> str:
 
 
 def _explanation(why: Explanation) -> str:
+    answer = f"{why.likeliest} ({why.probability:.1%})"
+    answer = f"withheld, as the likeliest is only {answer}" if why.prediction is None else answer
     label = f", labelled {why.label}" if why.label is not None else ""
-    lines = [f"{why.image}: {why.prediction} ({why.probability:.1%}){label}"]
+    lines = [f"{why.image}: {answer}{label}"]
+    if why.unfamiliar:
+        lines.append("Unfamiliar: this is unlike the training images, so do not trust the answer.")
     if not why.concepts:
         lines.append("No concept is active for this image, so the bias alone decides.")
+    elif why.bias_decides:
+        lines.append("The bias decides: the concepts alone would give another class.")
     lines.append(_account(why.concepts, why.bias, "logit", why.logit))
-    if (versus := why.versus) and versus.other == why.prediction:
+    if idle := [_placed(part) for part in why.concepts if part.contribution == 0]:
+        lines.append(f"Present, but not in the rule for {why.likeliest}: {'; '.join(idle)}")
+    if (versus := why.versus) and versus.other == why.likeliest:
         lines.append(f"\n{versus.other} is the prediction itself.")
     elif versus:
-        lines.append(f"\nWhy {why.prediction} and not {versus.other}:")
+        lines.append(f"\nWhy {why.likeliest} and not {versus.other}:")
         lines.append(_account(versus.concepts, versus.bias, "margin", versus.margin))
     if (without := why.without) and without.inactive == without.concepts:
         lines.append(f"\nNothing changes without {', '.join(without.inactive)}: not active here.")
     elif without:
-        verb = "stays" if without.prediction == why.prediction else "becomes"
-        lines.append(
-            f"\nWithout {', '.join(without.concepts)}, the logit of {why.prediction} goes from "
-            f"{why.logit:.3f} to {without.logit:.3f}, and the prediction {verb} "
-            f"{without.prediction} ({without.probability:.1%})."
-        )
+        lines.append(_what_if("Without", without, why))
+    if (assuming := why.assuming) and assuming.already_active == assuming.concepts:
+        lines.append(f"\nAssuming {', '.join(assuming.concepts)} changes nothing: already active.")
+    elif assuming:
+        lines.append(_what_if("Assuming", assuming, why))
     return "\n".join(lines)
 
 
+def _what_if(word: str, change: Without | Assuming, why: Explanation) -> str:
+    verb = "stays" if change.prediction == why.likeliest else "becomes"
+    return (
+        f"\n{word} {', '.join(change.concepts)}, the logit of {why.likeliest} goes from "
+        f"{why.logit:.3f} to {change.logit:.3f}, and the prediction {verb} "
+        f"{change.prediction} ({change.probability:.1%})."
+    )
+
+
 def _account(parts: list[Contribution], bias: float, name: str, total: float) -> str:
+    """The reasons, then what counts against. With the bias they sum to `total`."""
     rows = [
-        (p.name, f"{p.score: .3f}", f"{p.weight:+.3f}", f"{p.contribution:+.3f}") for p in parts
+        (f"  {_placed(p)}", f"{p.score: .3f}", f"{p.weight:+.3f}", f"{p.contribution:+.3f}")
+        for p in parts
+        if p.contribution
     ]
+    reasons = sum(p.contribution > 0 for p in parts)
+    if reasons < len(rows):
+        rows.insert(reasons, ("Against:", "", "", ""))
     rows += [("(bias)", "", "", f"{bias:+.3f}"), (f"({name})", "", "", f"{total:+.3f}")]
-    return table(("concept", " score", "weight", "contribution"), rows)
+    return table(("Reasons:", " score", "weight", "contribution"), rows)
+
+
+def _placed(part: Contribution) -> str:
+    """Its name, and with --where the ninth of the picture that holds its map's peak."""
+    from ccr_ray.report.regions import MappedContribution
+
+    return f"{part.name} ({part.peak})" if isinstance(part, MappedContribution) else part.name

@@ -2,89 +2,94 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import jinja2
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 
 from ccr_ray.evaluation.audit import ConceptAudit, summarise
 from ccr_ray.evaluation.control import Verdict
 from ccr_ray.io.formats import plain
 from ccr_ray.io.storage import Location
-from ccr_ray.method.metrics import Metrics
+from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
+from ccr_ray.report.certainty import Sample, reliability
 from ccr_ray.report.portrait import Portrait
-from ccr_ray.report.style import RAMP
 from ccr_ray.sweep.front import excess, hypervolumes, is_candidate, pareto_front, weakly_dominates
-from ccr_ray.sweep.importance import importances
+from ccr_ray.sweep.importance import FEWEST_TRIALS, importances, searched_parameters
 from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.objectives import OBJECTIVES
 from ccr_ray.sweep.trial_record import TrialRecord
 
 _LONGEST_NAME = 160  # with 5,000 concepts, this keeps the file small whatever their phrases
+# The figures of "How sure this is", each with what it means and its format.
+_FIGURES = {
+    "balanced_accuracy": ("The mean of the classes' own accuracies", "{:.1%}"),
+    "ael": ("The mean number of concepts that are present", "{:.1f}"),
+    "effective_concepts": ("The mean number of concepts that a class weighs", "{:.1f}"),
+    "empty_rate": ("Here the bias alone decides", "{:.1%}"),
+    "text_drift": ("How far training moved the concepts from their phrases, from 0 to 2", "{:.3f}"),
+    "relevance": ("Reasons that the relevance key lists for the predicted class", "{:.1%}"),
+    "readability": ("Predictions that a text model names from the reasons alone", "{:.1%}"),
+    "calibration_error": ("The mean gap between stated probability and accuracy", "{:.3f}"),
+}
+_AUDITED = (
+    *("firing_rate", "text_drift", "top_images_changed", "dead"),
+    *("auroc_before", "auroc_after", "labelled_images"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    folder: Location
-    header: SweepInfo
+    name: str  # of the sweep's folder
+    info: SweepInfo
     records: list[TrialRecord]
     chosen: TrialRecord
     model: Model
-    test: Metrics | None
+    samples: list[Sample]  # the images that judged the trials, and then any test images
+    outcome: Outcome  # on validation
     verdict: Verdict
     portrait: Portrait
     audits: Sequence[ConceptAudit]
 
 
 def render(report: Report) -> str:
-    header, records, model = report.header, report.records, report.model
-    objectives = header.objectives
-    front = pareto_front(records, objectives)
-    limits = header.limits.over(header.space.choose)
-    concepts = {name: index for index, name in enumerate(model.concepts)}
-    classes = {name: index for index, name in enumerate(model.classes)}
+    info, records, model = report.info, report.records, report.model
+    front = pareto_front(records, info.objectives)
+    limits = info.limits.over(info.space.choose)
     data = {
-        "objectives": header.space.objectives,
-        "limits": limits,
-        "chosen": report.chosen.number,
-        "searched": [name.removesuffix("_share") for name in header.space.search],
-        "select": f"ccr select {shlex.quote(str(report.folder))}",
-        "trials": [_trial(record, front, header) for record in records],
-        "minutes": [s / 60 for s in itertools.accumulate(record.seconds for record in records)],
-        "hypervolumes": hypervolumes(records, objectives),
-        "importances": importances(header.space, records),
-        "ramp": [to_hex(colormaps[RAMP](step / 31)) for step in range(32)],
         "classes": [_short(name) for name in model.classes],
         "concepts": [_short(name) for name in model.concepts],
         "portrait": report.portrait,
-        # Names as indices: a phrase is in the file once.
-        "audits": [
-            dataclasses.asdict(audit)
-            | {
-                "concept": index,
-                "nearest_phrase": concepts[audit.nearest_phrase],
-                "duplicate_of": concepts.get(audit.duplicate_of or ""),
-                "class_name": classes.get(audit.class_name or ""),
-            }
-            for index, audit in enumerate(report.audits)
-        ],
+        "audits": _audit_columns(model, report.audits),
+        "validation_images": len(report.outcome.labels),
+        "objectives": info.objectives,
+        "limits": limits,
+        "chosen": report.chosen.number,
+        "searched": searched_parameters(info.space),
+        "trials": [_trial(record, front, info) for record in records],
+        "minutes": [s / 60 for s in itertools.accumulate(record.seconds for record in records)],
+        "hypervolumes": hypervolumes(records, info.objectives),
+        "importances": importances(info.space, records),
     }
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    templates.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
     return templates.get_template("report.html").render(
-        report=report,
-        header=header,
+        **vars(report),
+        data_name=PurePosixPath(info.data).name,
         front=front,
-        within_limits=excess(report.chosen.val, objectives, limits) == 0,
-        audit=summarise(report.audits),
+        complete=sum(map(is_candidate, records)),
+        fewest_trials=FEWEST_TRIALS,
+        within_limits=excess(report.chosen.val, info.objectives, limits) == 0,
+        figures=_figures(report.samples),
+        reliability=reliability(report.outcome),
+        errors=int((~report.outcome.correct).sum()),
+        audit=summarise([audit for audit in report.audits if audit.in_use]),
         data=_rounded(plain(data)),
     )
 
@@ -93,9 +98,31 @@ def write_report(report: Report, file: Location) -> None:
     file.write_bytes(render(report).encode(errors="replace"))
 
 
-def _trial(record: TrialRecord, front: list[TrialRecord], header: SweepInfo) -> dict[str, Any]:
-    """`stand_in` is the most accurate front member that is as good in every way, or itself."""
-    objectives, stand_in = header.objectives, None
+def _figures(samples: list[Sample]) -> list[tuple[str, str, list[str]]]:
+    """The label, the meaning and each sample's value, of every metric that was measured."""
+    rows = []
+    for name, (meaning, form) in _FIGURES.items():
+        values = [getattr(sample.metrics, name) for sample in samples]
+        if any(value is not None for value in values):
+            cells = ["" if value is None else form.format(value) for value in values]
+            rows.append((OBJECTIVES[name].label, meaning, cells))
+    return rows
+
+
+def _audit_columns(model: Model, audits: Sequence[ConceptAudit]) -> dict[str, list[Any]]:
+    """Columns, with indices for names, so that each key and each phrase is in the file once."""
+    concepts = {name: index for index, name in enumerate(model.concepts)}
+    classes = {name: index for index, name in enumerate(model.classes)}
+    return {name: [getattr(audit, name) for audit in audits] for name in _AUDITED} | {
+        "nearest_phrase": [concepts[audit.nearest_phrase] for audit in audits],
+        "duplicate_of": [concepts.get(audit.duplicate_of or "") for audit in audits],
+        "class_name": [classes.get(audit.class_name or "") for audit in audits],
+    }
+
+
+def _trial(record: TrialRecord, front: list[TrialRecord], info: SweepInfo) -> dict[str, Any]:
+    """`stand_in` is the best front member that is as good in every way, or itself."""
+    objectives, stand_in = info.objectives, None
     if is_candidate(record):
         covering = [t for t in front if weakly_dominates(t.val, record.val, objectives)]
         stand_in = min(covering, key=lambda t: objectives[0].cost(t.val)).number
@@ -119,4 +146,4 @@ def _rounded(value: Any) -> Any:
         return {key: _rounded(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_rounded(item) for item in value]
-    return float(f"{value:.5g}") if isinstance(value, float) else value
+    return float(f"{value:.6g}") if isinstance(value, float) else value

@@ -14,13 +14,13 @@ from ccr_ray.sweep.trial_record import TrialRecord
 
 
 def draw_front(
-    file: Location, header: SweepInfo, records: Sequence[TrialRecord], chosen: TrialRecord
+    file: Location, info: SweepInfo, records: Sequence[TrialRecord], chosen: TrialRecord
 ) -> None:
     """The first objective against each of the others."""
-    first, *others = header.objectives
+    first, *others = info.objectives
     groups = (
         (list(filter(is_candidate, records)), "dominated", {"color": "#999999", "s": 18}),
-        (pareto_front(records, header.objectives), "front", {"color": style.BLUE, "s": 48}),
+        (pareto_front(records, info.objectives), "front", {"color": style.BLUE, "s": 48}),
         ([chosen], "chosen", {"s": 220, "facecolors": "none", "edgecolors": "black"}),
     )
     whole, panels = style.figure(1, len(others))
@@ -35,9 +35,9 @@ def draw_front(
     style.save(whole, file)
 
 
-def draw_hypervolume(file: Location, header: SweepInfo, records: Sequence[TrialRecord]) -> None:
+def draw_hypervolume(file: Location, info: SweepInfo, records: Sequence[TrialRecord]) -> None:
     whole, (panel,) = style.figure()
-    volumes = hypervolumes(records, header.objectives)
+    volumes = hypervolumes(records, info.objectives)
     panel.step(range(1, len(volumes) + 1), volumes, where="post", color=style.BLUE, marker=".")
     panel.set(xlabel="trials finished", ylabel="hypervolume")
     panel.xaxis.get_major_locator().set_params(integer=True)

@@ -1,102 +1,140 @@
-"""What the report shows of the chosen model, all of it from validation images."""
+"""What the report shows of the chosen model: its rules, its errors and its concepts."""
 
 from __future__ import annotations
 
-import base64
-import io
 from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-from PIL import ImageOps
-from PIL.Image import Image
 
 from ccr_ray.core.problem import Images, Rows
-from ccr_ray.method.explanation import Explanation, explain_embeddings
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
-from ccr_ray.method.tensors import as_tensor, chunks
+from ccr_ray.method.tensors import as_tensor
+from ccr_ray.report.concept_pages import (
+    MAPPED_PICTURES,
+    ConceptPage,
+    Map,
+    concept_maps,
+    concept_pages,
+)
+from ccr_ray.report.gallery import ClassValues, Gallery, Picture
 
-_CONCEPTS_A_CLASS = 5
+_MAIN_CONCEPTS = 5  # of a class of a dense model
+_LONGEST_RULE = 20  # that is shown whole
+_PICTURES_A_CLASS = 4
 _CONFUSIONS = 15
-_EXAMPLES = 6  # right ones, and as many wrong
-_THUMBNAIL = 144
+_ERRORS, _FEWEST_CASES = 24, 4
+_ERRORS_SHARE, _RULES_SHARE = 0.3, 0.7  # of the gallery's budgets, by the end of that section
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ClassPortrait:
-    images: int
-    recall: float
-    concepts: list[tuple[int, float]]  # a concept, and its mean contribution on the class's images
+    images: int  # in validation
+    right: int
+    concepts: list[tuple[int, float]]  # with their weights
+    pictures: list[int]
 
 
-@dataclass(frozen=True)
-class Example:
-    explanation: Explanation
-    right: bool
-    thumbnail: str | None  # a data URI
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Portrait:
+    """Classes, concepts and pictures are named by their indices."""
+
+    whole: bool  # whether the classes' concepts are all that the model weighs
     classes: list[ClassPortrait]
     confusions: list[tuple[int, int, int]]  # the true class, the predicted one, how often
-    examples: list[Example]
+    errors: list[int]
+    close_calls: list[int]  # right with the lowest probability, where the errors are few
+    pages: list[ConceptPage]
+    pool: tuple[int, int]  # the validation and training images that pictures are picked from
+    pictures: list[Picture]
+    maps: list[Map]
+    weights: dict[int, ClassValues]
+    bias: list[float]
+    temperature: float
 
 
-def portray(model: Model, val: Rows, outcome: Outcome, images: Images) -> Portrait:
-    wrong = ~outcome.correct
+def portray(model: Model, val: Rows, outcome: Outcome, train: Rows, images: Images) -> Portrait:
+    """`outcome` is what the model does with `val`."""
+    gallery = Gallery(model, val, train, images)
+    errors, close_calls = _hard_cases(model, gallery)
+    longest = int(model.weights.count_nonzero(dim=0).max())
+    whole = model.cuts is not None and longest <= _LONGEST_RULE
+    count, wrong = len(model.classes), ~outcome.correct
+    columns = (
+        torch.bincount(outcome.labels, minlength=count).tolist(),
+        torch.bincount(outcome.labels[~wrong], minlength=count).tolist(),
+        _heaviest(model, longest) if whole else _main_concepts(model, gallery),
+        _class_pictures(gallery, count),
+    )
+    pages, by_priority = concept_pages(model, gallery)
+    pictures = gallery.pictures()
+    mapped = [number for number in by_priority if pictures[number].thumbnail][:MAPPED_PICTURES]
     pairs = zip(outcome.labels[wrong].tolist(), outcome.predictions[wrong].tolist(), strict=True)
     return Portrait(
-        classes=_classes(model, val, outcome),
-        confusions=[(*pair, count) for pair, count in Counter(pairs).most_common(_CONFUSIONS)],
-        examples=[
-            e for right in (True, False) for e in _examples(model, val, outcome, images, right)
+        whole=whole,
+        classes=[
+            ClassPortrait(images=size, right=right, concepts=concepts, pictures=shown)
+            for size, right, concepts, shown in zip(*columns, strict=True)
         ],
+        confusions=[(*pair, times) for pair, times in Counter(pairs).most_common(_CONFUSIONS)],
+        errors=errors,
+        close_calls=close_calls,
+        pages=pages,
+        pool=(gallery.held_out, len(gallery.pool) - gallery.held_out),
+        pictures=pictures,
+        maps=concept_maps(model, gallery, pages, mapped),
+        weights=gallery.weights(),
+        bias=model.bias.tolist(),
+        temperature=model.temperature,
     )
 
 
-def _classes(model: Model, val: Rows, outcome: Outcome) -> list[ClassPortrait]:
-    count = len(model.classes)
-    code_sums = torch.zeros(count, len(model.concepts))
-    for part in chunks(len(val)):
-        code_sums.index_add_(0, as_tensor(val.y[part]), model.codes(val.x[part]))
-    sizes = torch.bincount(outcome.labels, minlength=count)
-    contributions = code_sums / sizes.clamp_min(1)[:, None] * model.weights.T
-    top = contributions.topk(min(_CONCEPTS_A_CLASS, len(model.concepts)), dim=1)
-    columns = (sizes, outcome.recalls(count), top.indices, top.values)
+def _hard_cases(model: Model, gallery: Gallery) -> tuple[list[int], list[int]]:
+    """Validation errors in random order, every class's first before any second. And close calls."""
+    labels = gallery.pool.y[: gallery.held_out]
+    chances, predictions = model.probabilities(gallery.logits[: gallery.held_out]).max(dim=1)
+    right = predictions.numpy() == labels
+    wrong = np.flatnonzero(~right)
+    firsts = wrong[np.sort(np.unique(labels[wrong], return_index=True)[1])]
+    errors = list(dict.fromkeys([*firsts.tolist(), *wrong.tolist()]))[:_ERRORS]
+    unsure = [row for row in chances.argsort().tolist() if right[row]]
+
+    def added(rows: list[int]) -> list[int]:
+        return [n for row in rows if (n := gallery.add(row, _ERRORS_SHARE)) is not None]
+
+    return added(errors), added(unsure[: max(0, _FEWEST_CASES - len(errors))])
+
+
+def _heaviest(model: Model, most: int) -> list[list[tuple[int, float]]]:
+    return _top_concepts(model, model.weights.T, most)
+
+
+def _main_concepts(model: Model, gallery: Gallery) -> list[list[tuple[int, float]]]:
+    """By their contributions on the class's own images, or by weight where the pool has none."""
+    labels, weights = as_tensor(gallery.pool.y), model.weights.T
+    sums = torch.zeros_like(weights).index_add_(0, labels, gallery.codes).clamp_min_(0)
+    sums[torch.bincount(labels, minlength=len(weights)) == 0] = 1
+    return _top_concepts(model, sums.mul_(weights), _MAIN_CONCEPTS)
+
+
+def _top_concepts(model: Model, merit: torch.Tensor, most: int) -> list[list[tuple[int, float]]]:
+    """Each class's concepts of the highest positive `merit` (classes x concepts), with weights."""
+    top = merit.topk(min(most, len(model.concepts)), dim=1)
+    columns = (top.indices, model.weights.T.gather(1, top.indices), top.values)
     return [
-        ClassPortrait(
-            size, recall, [(i, v) for i, v in zip(concepts, values, strict=True) if v > 0]
-        )
-        for size, recall, concepts, values in zip(*(c.tolist() for c in columns), strict=True)
+        [(concept, weight) for concept, weight, value in zip(*row, strict=True) if value > 0]
+        for row in zip(*(column.tolist() for column in columns), strict=True)
     ]
 
 
-def _examples(
-    model: Model, val: Rows, outcome: Outcome, images: Images, right: bool
-) -> list[Example]:
-    """Drawn at random, and not picked for looking good. No class comes twice while others wait."""
-    rows = (outcome.correct == right).nonzero()[:, 0]
-    shuffled = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))].tolist()
-    of_each_class = list({val.y[row]: row for row in shuffled}.values())
-    chosen = list(dict.fromkeys(of_each_class + shuffled))[:_EXAMPLES]
-    positions = val.positions[chosen].tolist()
-    explanations = explain_embeddings(
-        model,
-        val.x[chosen],
-        [images.name(position) for position in positions],
-        [model.classes[label] for label in val.y[chosen]],
-    )
-    return [
-        Example(explanation, right, _thumbnail(images.open(position)))
-        for explanation, position in zip(explanations, positions, strict=True)
-    ]
-
-
-def _thumbnail(image: Image | None) -> str | None:
-    if image is None:
-        return None
-    content = io.BytesIO()
-    ImageOps.pad(image, (_THUMBNAIL, _THUMBNAIL), color="white").save(content, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+def _class_pictures(gallery: Gallery, classes: int) -> list[list[int]]:
+    """Drawn at random, right or wrong, from validation first. The classes take turns."""
+    rows = [np.flatnonzero(gallery.pool.y == label).tolist() for label in range(classes)]
+    shown: list[list[int]] = [[] for _ in rows]
+    for turn in range(_PICTURES_A_CLASS):
+        for own, numbers in zip(rows, shown, strict=True):
+            if turn < len(own) and (number := gallery.add(own[turn], _RULES_SHARE)) is not None:
+                numbers.append(number)
+    return shown

@@ -10,6 +10,7 @@ from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.model import Model
 from ccr_ray.report import plots
+from ccr_ray.report.certainty import Sample
 from ccr_ray.report.html import Report, write_report
 from ccr_ray.report.portrait import portray
 from ccr_ray.sweep import folder as files
@@ -33,15 +34,24 @@ def report_sweep(
     write_audit(audits, folder / files.AUDIT)
     plots.draw_front(folder / files.PLOTS / "front.png", info, records, trial)
     plots.draw_hypervolume(folder / files.PLOTS / "hypervolume.png", info, records)
+    samples = [
+        Sample("cross-validated", len(problem.train) + len(problem.val), trial.val)
+        if info.folds
+        else Sample("validation", len(problem.val), trial.val)
+    ]
+    if best.test and problem.test:
+        samples.append(Sample("test", len(problem.test), best.test))
+    outcome = assess(model, problem.val)[1]
     report = Report(
-        folder=folder,
-        header=info,
+        name=folder.name,
+        info=info,
         records=records,
         chosen=trial,
         model=model,
-        test=best.test,
+        samples=samples,
+        outcome=outcome,
         verdict=verdict,
-        portrait=portray(model, problem.val, assess(model, problem.val)[1], problem.images),
+        portrait=portray(model, problem.val, outcome, problem.train, problem.images),
         audits=audits,
     )
     write_report(report, folder / files.REPORT)

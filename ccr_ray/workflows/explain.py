@@ -1,7 +1,9 @@
-"""Why a saved model decides as it does, for image files or for rows of any DATA."""
+"""Why a saved model decides as it does, for image files, a folder, or rows of any DATA."""
 
 from __future__ import annotations
 
+import functools
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +12,20 @@ import numpy as np
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import UNLABELLED
+from ccr_ray.core.problem import UNLABELLED, Rows
+from ccr_ray.core.progress import progress
+from ccr_ray.embedding.encoders.specs import refuse_mixed
 from ccr_ray.inputs.for_model import check_split, joined, open_for, parts_of
+from ccr_ray.inputs.loading import EmbeddedData
+from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.method.explanation import Explanation, explain_embeddings, index_of
+from ccr_ray.method.explanation import Explanation, explain_embeddings
+from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
+from ccr_ray.method.tensors import chunks
+from ccr_ray.report.regions import with_maps
+
+log = logging.getLogger(__name__)
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf", ".jpg")
 _MOST_PLOTTED = 24
@@ -36,45 +47,93 @@ def explain(
     rows: Sequence[int] = (),
     versus: str | None = None,
     without: Sequence[str] = (),
+    assume: Sequence[str] = (),
+    abstain_below: float = 0.0,
+    where: bool = False,
     plot: Where | None = None,
     overwrite: bool = False,
     options: DataOptions | None = None,
 ) -> Explanations:
-    """Explain `images`, or `rows` (from 0) of a split of `data`: by default its test split."""
+    """Explain `images`, which are files or one folder, or else `rows` (from 0) of `data`.
+
+    `split` defaults to all of a folder, and to the test split of `data`. With `where`, each concept
+    has a `map` of the picture.
+    """
     files = [images] if isinstance(images, str | os.PathLike | Location) else list(images)
     if bool(files) == (data is not None) or bool(rows) != (data is not None):
-        raise InputError("Give image files, or else --data with one or more --row.")
+        raise InputError("Give image files or a folder, or else --data with one or more --row.")
     check_split(split)
-    picture = None if plot is None else Location.of(plot)
-    if picture and picture.suffix not in _PLOT_FORMATS:
-        raise InputError(f"--plot {picture} must end in one of {', '.join(_PLOT_FORMATS)}.")
-    if picture and picture.exists() and not overwrite:
-        raise InputError(f"{picture} exists. Choose another --plot, or pass --overwrite.")
-    if picture and len(files or rows) > _MOST_PLOTTED:
-        raise InputError(f"--plot draws at most {_MOST_PLOTTED} images. Give fewer.")
+    if folder := _folder_among(files):
+        data, split = folder, split or "all"
+    plot_file = None if plot is None else _new_plot(plot, len(files or rows), overwrite)
     loaded = load_model(model)
-    # A wrong name is refused before any encoder loads.
-    for name in without:
-        index_of(name, loaded.concepts, "concept")
-    if versus is not None:
-        index_of(versus, loaded.classes, "class")
+    ask = functools.partial(
+        explain_embeddings,
+        loaded,
+        versus=versus,
+        without=without,
+        assume=assume,
+        abstain_below=abstain_below,
+    )
+    ask(np.empty((0, loaded.dim), np.float32), [])  # Refuses a mistake before any encoder loads.
 
     embedded = open_for(loaded, files if data is None else data, options or DataOptions())
     chosen = joined(parts_of(loaded, embedded, split))
     if outside := [row for row in rows if not 0 <= row < len(chosen)]:
         raise InputError(f"There is no row {outside[0]}: these rows are 0 to {len(chosen) - 1}.")
     chosen = chosen.take(np.array(rows)) if rows else chosen
-    explanations = explain_embeddings(
-        loaded,
-        chosen.x,
-        [embedded.images.name(position) for position in chosen.positions],
-        [None if label == UNLABELLED else embedded.classes[label] for label in chosen.y],
-        versus=versus,
-        without=without,
-    )
-    if picture:
+    names = [embedded.images.name(position) for position in chosen.positions]
+    labels = [None if label == UNLABELLED else embedded.classes[label] for label in chosen.y]
+    explanations = [
+        why
+        for part in chunks(len(chosen))
+        for why in ask(chosen.x[part], names[part], labels[part])
+    ]
+    if where:
+        explanations = _with_maps(explanations, loaded, embedded, chosen)
+    if plot_file:
         from ccr_ray.report.explanation_plot import draw_explanations
 
-        pictures = [embedded.images.open(position) for position in chosen.positions]
-        draw_explanations(picture, explanations, pictures)
-    return Explanations(explanations, str(picture) if picture else None, loaded.encoder.notice)
+        if len(chosen) > _MOST_PLOTTED:
+            log.warning("The plot has the first %d of the %d images.", _MOST_PLOTTED, len(chosen))
+        pictures = map(embedded.images.open, chosen.positions[:_MOST_PLOTTED])
+        draw_explanations(plot_file, explanations[:_MOST_PLOTTED], pictures)
+    return Explanations(explanations, str(plot_file) if plot_file else None, loaded.encoder.notice)
+
+
+def _folder_among(files: list[Where]) -> Where | None:
+    folder = next((file for file in files if Location.of(file).is_dir()), None)
+    if folder is not None and len(files) > 1:
+        raise InputError(f"{Location.of(folder)} is a folder. Give one folder, or only files.")
+    return folder
+
+
+def _new_plot(plot: Where, images: int, overwrite: bool) -> Location:
+    file = Location.of(plot)
+    if file.suffix not in _PLOT_FORMATS:
+        raise InputError(f"--plot {file} must end in one of {', '.join(_PLOT_FORMATS)}.")
+    if file.exists() and not overwrite:
+        raise InputError(f"{file} exists. Choose another --plot, or pass --overwrite.")
+    if images > _MOST_PLOTTED:
+        raise InputError(f"--plot draws at most {_MOST_PLOTTED} images. Give fewer.")
+    return file
+
+
+def _with_maps(
+    explanations: list[Explanation], model: Model, embedded: EmbeddedData, rows: Rows
+) -> list[Explanation]:
+    encoder, mapped = None, []
+    with progress("Mapping concepts", len(rows)) as advance:
+        for why, position in zip(explanations, rows.positions, strict=True):
+            picture = embedded.images.open(position)
+            if picture is None or embedded.encoder.spec is None:
+                raise InputError(
+                    f"--where needs the picture of {why.image}, and the data has only its "
+                    "embedding. Give the image files."
+                )
+            if encoder is None:
+                encoder = cpu_encoder(embedded.encoder.spec)
+                refuse_mixed(model.encoder, "the model", encoder.id, "--where")
+            mapped.append(with_maps(why, model, encoder, picture))
+            advance(1)
+    return mapped

@@ -1,5 +1,6 @@
 // Names reach the page only as text nodes and attribute values, never as markup.
 const SHAPES = new Set(["svg", "g", "circle", "line", "path", "rect", "text", "title"]);
+const present = (children) => children.flat(2).filter((child) => child !== null && child !== false);
 
 function make(tag, attributes = {}, ...children) {
   const node = SHAPES.has(tag)
@@ -9,93 +10,153 @@ function make(tag, attributes = {}, ...children) {
     if (typeof value === "function") node.addEventListener(name, value);
     else node.setAttribute(name, value);
   }
-  node.append(...children.flat().filter((child) => child !== null));
+  node.append(...present(children));
   return node;
 }
 
-const fill = (id, ...children) => document.getElementById(id).replaceChildren(...children);
+const byId = (id) => document.getElementById(id);
+const fill = (id, ...children) => byId(id)?.replaceChildren(...present(children));
+const quiet = (...words) => make("p", { class: "quiet" }, words);
+const link = (words, click) => make("button", { class: "link", click }, words);
+const count = (value) => value.toLocaleString("en");
 const percent = (value) => `${(100 * value).toFixed(1)}%`;
 const fixed = (digits) => (value) => value.toFixed(digits);
+const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
 const brief = (value) => (typeof value === "number" ? String(+value.toPrecision(4)) : String(value ?? "none"));
+const bytes = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 
 // The position of a value between the pixels `from` and `to`, and round values to mark.
 function scale(values, from, to, log = false) {
   const warp = log ? Math.log : (value) => value;
   const [least, most] = [Math.min, Math.max].map((pick) => warp(pick(...values)));
-  const margin = (most - least) * 0.06 || 0.05;
+  const margin = (most - least) * 0.07 || 0.05;
   const [low, high] = [least - margin, most + margin];
   const at = (value) => from + ((warp(value) - low) / (high - low)) * (to - from);
   const round = [-4, -3, -2, -1, 0, 1, 2, 3, 4].flatMap((power) => [1, 2, 5].map((m) => m * 10 ** power));
-  const step = round.find((size) => (high - low) / size <= 8);
+  const room = Math.min(8, Math.abs(to - from) / 48);
+  const step = round.find((size) => (high - low) / size <= room);
   const marks = log ? round : Array.from({ length: 10 }, (_, i) => (Math.ceil(low / step) + i) * step);
   at.ticks = marks.filter((value) => warp(value) >= low && warp(value) <= high);
   if (at.ticks.length < 2) at.ticks = [...new Set([Math.min(...values), Math.max(...values)])];
   return at;
 }
 
-// An empty chart, and the functions that place a value on it.
-function chart({ width, height, right = 16, xs, ys, xLabel, yLabel, log, yFormat = brief }) {
-  const [left, bottom] = [68, height - 44];
-  const [x, y] = [scale(xs, left, width - right, log), scale(ys, bottom, 10)];
-  const label = (attributes, words) => make("text", { fill: "#424a53", "text-anchor": "middle", ...attributes }, words);
-  const rule = (x1, y1, x2, y2) => make("line", { x1, y1, x2, y2, stroke: "#e4e8ec" });
-  const svg = make("svg", { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": `${yLabel} against ${xLabel}` },
-    x.ticks.flatMap((v) => [rule(x(v), 10, x(v), bottom), label({ x: x(v), y: bottom + 17 }, brief(v))]),
-    y.ticks.flatMap((v) => [rule(left, y(v), width - right, y(v)), label({ x: left - 6, y: y(v) + 4, "text-anchor": "end" }, yFormat(v))]),
-    label({ x: (left + width - right) / 2, y: height - 6 }, xLabel),
-    label({ transform: `translate(13 ${bottom / 2}) rotate(-90)` }, yLabel));
-  return { svg, x, y, label, bottom };
+// An empty chart, and the functions that place a value on it. Its units are the screen's pixels,
+// so its labels keep their size at any width.
+function chart({ width, height, xs, ys, xLabel, yLabel, log, xFormat = brief, yFormat = brief }) {
+  const [left, right, bottom] = [62, width - 14, height - 42];
+  const [x, y] = [scale(xs, left, right, log), scale(ys, bottom, 10)];
+  const label = (attributes, words) => make("text", { "text-anchor": "middle", ...attributes }, words);
+  const svg = make("svg", { width, height, role: "img", "aria-label": `${yLabel} against ${xLabel}` },
+    x.ticks.map((v) => [make("line", { x1: x(v), x2: x(v), y1: 10, y2: bottom }), label({ x: x(v), y: bottom + 17 }, xFormat(v))]),
+    y.ticks.map((v) => [make("line", { x1: left, x2: right, y1: y(v), y2: y(v) }), label({ x: left - 6, y: y(v) + 4, "text-anchor": "end" }, yFormat(v))]),
+    label({ x: (left + right) / 2, y: height - 5 }, xLabel),
+    label({ transform: `translate(11 ${bottom / 2}) rotate(-90)` }, yLabel));
+  return { svg, x, y, label, left, right, bottom };
 }
 
-// Signed bars on one baseline. Each item is [name, value, tooltip].
-function bars(items, format) {
-  const values = items.map(([, value]) => value);
-  const low = Math.min(0, ...values);
-  const span = Math.max(0, ...values) - low || 1;
-  return make("div", { class: "bars" }, items.flatMap(([name, value, tip = name]) => [
-    make("span", { class: "name", title: tip }, name),
-    make("div", {}, make("div", {
-      class: value < 0 ? "bar against" : "bar",
-      style: `margin-left:${(100 * (Math.min(value, 0) - low)) / span}%;width:${(100 * Math.abs(value)) / span}%`,
-    })),
-    make("span", { class: "value" }, format(value)),
-  ]));
+// Calls `draw` with an element's width, now and whenever that changes.
+function atEachWidth(id, draw) {
+  let width = null;
+  const check = () => width !== byId(id).clientWidth && draw((width = byId(id).clientWidth));
+  check();
+  new ResizeObserver(() => requestAnimationFrame(check)).observe(byId(id));
 }
 
-// A table that sorts, filters and shows one page at a time, so that thousands of rows stay quick.
-// A column is [heading, the row's value, how to show a number].
-function table(rows, columns, { pageSize = 15, onClick = null } = {}) {
-  const show = (value, format) => (value === null ? "" : format ? format(value) : String(value));
-  let listed = rows.map((row) => ({ row, values: columns.map(([, value]) => value(row)) }));
-  let [query, page, sortedBy, direction] = ["", 0, -1, 1];
-  const [body, pager] = [make("tbody"), make("div", { class: "pager" })];
+// One line of a list of class "bars": a name, its value, and a bar of `value / longest`.
+function bar(name, value, longest, { format = fixed(2), look = "", before = null } = {}) {
+  return make("li", { class: look || (value < 0 ? "against" : "") }, before,
+    make("div", {},
+      make("div", { class: "ends" }, make("span", { class: "name" }, name), make("span", { class: "value" }, format(value))),
+      make("div", { class: "bar", style: `width:${(100 * Math.abs(value)) / (longest || 1)}%` })));
+}
 
-  function draw() {
-    const found = listed.filter(({ values }) => values.some((v) => String(v ?? "").toLowerCase().includes(query)));
-    const [start, end] = [page * pageSize, Math.min((page + 1) * pageSize, found.length)];
-    body.replaceChildren(...found.slice(start, end).map(({ row, values }) =>
-      make("tr", onClick ? { class: "clickable", click: () => onClick(row) } : {},
-        values.map((v, i) => make("td", typeof v === "number" ? { class: "number" } : {}, show(v, columns[i][2]))))));
-    const turn = (words, by, off) => make("button", { click: () => { page += by; draw(); }, ...(off ? { disabled: "" } : {}) }, words);
-    if (rows.length > pageSize) {
-      pager.replaceChildren(turn("Previous", -1, page === 0), turn("Next", 1, end === found.length),
-        found.length ? `${start + 1} to ${end} of ${found.length}` : "Nothing matches.");
-    }
-  }
+// Shows one page of `items` at a time, so that thousands stay quick. `show` is given each page.
+// The filter searches `text(item)`. Its controls are never replaced, so they keep the focus.
+function pager(items, pageSize, text, show) {
+  let [query, page, found] = ["", 0, items];
+  const status = make("span", { class: "quiet", role: "status" });
+  const exists = (number) => number >= 0 && number * pageSize < found.length;
+  const turn = (words, by) => make("button", { class: "button", click: () => exists(page + by) && draw(page + by) }, words);
+  const [previous, next] = [turn("Previous", -1), turn("Next", 1)];
 
-  function sort(column) {
-    [sortedBy, direction, page] = [column, sortedBy === column ? -direction : 1, 0];
-    const key = (item) => item.values[column] ?? -Infinity;
-    listed = [...listed].sort((a, b) => direction * ((key(a) > key(b)) - (key(a) < key(b))));
-    draw();
+  function draw(number = 0) {
+    found = query ? items.filter((item) => text(item).toLowerCase().includes(query)) : items;
+    page = number;
+    const shown = found.slice(page * pageSize, (page + 1) * pageSize);
+    show(shown);
+    previous.setAttribute("aria-disabled", !exists(page - 1));
+    next.setAttribute("aria-disabled", !exists(page + 1));
+    status.textContent = found.length
+      ? `${count(page * pageSize + 1)} to ${count(page * pageSize + shown.length)} of ${count(found.length)}`
+      : "Nothing matches.";
   }
 
   draw();
   const filter = make("input", {
     type: "search", placeholder: "Filter", "aria-label": "Filter",
-    input: (event) => { [query, page] = [event.target.value.toLowerCase(), 0]; draw(); },
+    input: (event) => { query = event.target.value.toLowerCase(); draw(); },
   });
-  const headings = columns.map(([heading], i) => make("th", {}, make("button", { title: "Sort", click: () => sort(i) }, heading)));
-  return make("div", {}, rows.length > pageSize ? filter : null,
-    make("table", {}, make("thead", {}, make("tr", {}, headings)), body), pager);
+  return { draw, controls: items.length > pageSize && make("div", { class: "row" }, filter, previous, next, status) };
+}
+
+function cards(items, pageSize, text, card, look = "cards") {
+  const grid = make("div", { class: look });
+  return [pager(items, pageSize, text, (shown) => grid.replaceChildren(...shown.map(card))).controls, grid];
+}
+
+// A table that sorts, and filters on the text that it shows. A column is [heading, the row's
+// value, how to show a number]. With `open`, each row's first cell is a button.
+function table(rows, columns, { pageSize = 12, open = null } = {}) {
+  const listed = rows.map((row) => {
+    const values = columns.map(([, value]) => value(row) ?? null);
+    return { row, values, cells: values.map((v, i) => (v === null ? "" : (columns[i][2] ?? String)(v))) };
+  });
+  const kind = (i) => (i && columns[i][2] ? "number" : columns[i][2] ? "" : "words");
+  const body = make("tbody");
+  const { draw, controls } = pager(listed, pageSize, ({ cells }) => cells.join("\n"), (shown) =>
+    body.replaceChildren(...shown.map(({ row, cells }) => make("tr", {}, cells.map((cell, i) =>
+      make("td", { class: kind(i) }, open && !i ? link(cell, () => open(row)) : cell))))));
+
+  function sort(column) {
+    const direction = headings[column].getAttribute("aria-sort") === "ascending" ? -1 : 1;
+    headings.forEach((heading) => heading.removeAttribute("aria-sort"));
+    headings[column].setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+    const key = (item) => item.values[column] ?? -Infinity;
+    listed.sort((a, b) => direction * ((key(a) > key(b)) - (key(a) < key(b))));
+    draw();
+  }
+
+  const headings = columns.map(([heading], i) =>
+    make("th", { class: kind(i) }, make("button", { title: "Sort", click: () => sort(i) }, heading)));
+  return [controls, make("div", { class: "scroll" }, make("table", {}, make("thead", {}, make("tr", {}, headings)), body))];
+}
+
+// Pages open over the report, and keep their own history: MLflow's frame allows no navigation.
+const visited = [];
+
+function openPage(content) {
+  const dialog = byId("page");
+  if (!dialog.open) visited.length = 0;
+  visited.push(make("div", { tabindex: -1 },
+    make("div", { class: "row controls" },
+      visited.length > 0 && make("button", { class: "button", click: () => { visited.pop(); showLatestPage(); } }, "Back"),
+      make("button", { class: "button", click: () => dialog.close() }, "Close")),
+    content));
+  showLatestPage();
+}
+
+function showLatestPage() {
+  fill("page", visited.at(-1));
+  if (!byId("page").open) byId("page").showModal();
+  visited.at(-1).focus();
+  byId("page").scrollTop = 0;
+}
+
+byId("page").addEventListener("click", (event) => event.target === byId("page") && byId("page").close());
+for (const button of document.querySelectorAll("[data-section]")) {
+  button.addEventListener("click", () => {
+    byId(button.dataset.section).scrollIntoView();
+    byId(button.dataset.section).focus({ preventScroll: true });
+  });
 }

@@ -1,0 +1,77 @@
+// The concepts in use: a tile and a page for each, and their audit.
+const pages = new Map(portrait.pages.map((page) => [page.concept, page]));
+const { audits } = data;
+const [poolValidation, poolTrain] = portrait.pool;
+const poolWords = `${count(poolValidation)} validation${poolTrain ? ` and ${count(poolTrain)} training` : ""} images`;
+
+function conceptLink(concept) {
+  return pages.has(concept) ? link(data.concepts[concept], () => openPage(conceptPage(pages.get(concept)))) : data.concepts[concept];
+}
+
+function findings(concept) {
+  const [nearest, twin, label] = ["nearest_phrase", "duplicate_of", "class_name"].map((column) => audits[column][concept]);
+  return [
+    audits.dead[concept] && `present in none of ${count(data.validation_images)} validation images`,
+    nearest !== concept && `now nearest to “${data.concepts[nearest]}”`,
+    twin !== null && `near duplicate of “${data.concepts[twin]}”`,
+    label !== null && `only names the class ${data.classes[label]}`,
+  ].filter(Boolean).join("; ");
+}
+
+function conceptPage({ concept, present: times, cut, classes, strips }) {
+  const strip = (heading, shown, refined) => shown?.length > 0 && [
+    make("h4", {}, heading),
+    make("div", { class: "strip" }, shown.map(([number, score]) => tile(number,
+      `${score.toFixed(2)} · ${data.classes[pictures[number].label]} · ${splitOf(pictures[number])}`,
+      maps.get(`${number} ${concept} ${refined}`) ?? null))),
+  ];
+  const edge = cut === null ? "Lowest where it is present" : "Just above its cut";
+  const sides = make("div", { class: "cards" },
+    make("div", { class: "after" }, make("h3", {}, "As the model uses it"),
+      strip("Scores highest", strips.highest, true), strip(edge, strips.at_cut, true)),
+    strips.highest_before ? make("div", { class: "before" }, make("h3", {}, "The phrase, before refinement"),
+      strip("Scores highest", strips.highest_before, false), strip("At the same rank as the cut", strips.at_cut_before, false)) : null);
+  const elsewhere = [...pictures.keys()]
+    .flatMap((number) => pictures[number].scores.filter(([active]) => active === concept).map(([, score]) => [number, score]))
+    .sort((a, b) => b[1] - a[1]).slice(0, 4);
+  const mapped = sides.querySelector("canvas") !== null;
+  const budget = `The report has maps of ${new Set(portrait.maps.map((map) => map.picture)).size} pictures, for the most used concepts first.`;
+  const detection = audits.auroc_after[concept] === null ? "" : ` On ${count(audits.labelled_images[concept])} labelled images its AUROC is ${
+    audits.auroc_after[concept].toFixed(3)}, and was ${audits.auroc_before[concept].toFixed(3)} before refinement.`;
+  return [
+    make("h2", {}, data.concepts[concept]),
+    quiet(`Present in ${count(times)} of ${poolWords}${cut === null ? "" : `. Its cut is a score of ${cut.toFixed(2)}`}. `,
+      `Refinement moved it ${audits.text_drift[concept].toFixed(3)} from its phrase.`, detection),
+    make("p", { class: "relying" }, portrait.whole ? "Classes that rely on it: " : "Classes that weigh it most: ",
+      classes.length ? classes.map(([label, weight], i) => [i ? ", " : "", make("strong", {}, data.classes[label]), ` (${weight.toFixed(2)})`]).flat() : "none"),
+    findings(concept) !== "" && make("p", { class: "callout warn" }, `Audit: ${findings(concept)}.`),
+    strips.highest ? sides : [
+      quiet("To keep this file small, only the most used concepts have their own pictures."),
+      ...(strip("Other pictures in this report where it is present", elsewhere, true) || []),
+    ],
+    mapped && make("label", { class: "row" },
+      make("input", { type: "checkbox", checked: "", change: () => sides.classList.toggle("plain") }), "Show where: the bright region raised the score"),
+    pictures.some((picture) => picture.thumbnail) && make("small", { class: "budget" }, maps.size ? budget : "There are no maps, since the encoder could not be loaded."),
+  ];
+}
+
+const usedBy = (page) => page.classes.slice(0, 3).map(([label]) => data.classes[label]).join(", ");
+const conceptText = (page) => [data.concepts[page.concept], usedBy(page), findings(page.concept)].join("\n");
+
+function conceptTile(page) {
+  const [number] = page.strips.highest?.[0] ?? [];
+  return make("button", { class: "tile", click: () => openPage(conceptPage(page)) },
+    Boolean(pictures[number]?.thumbnail) && frame(pictures[number], maps.get(`${number} ${page.concept} true`) ?? null),
+    make("strong", {}, data.concepts[page.concept]), usedBy(page), make("span", { class: "wrong" }, findings(page.concept)));
+}
+
+fill("concept-tiles", cards(portrait.pages, 24, conceptText, conceptTile, "tiles"));
+const detectionColumns = ["before", "after"].map((when) => [`AUROC ${when}`, (page) => audits[`auroc_${when}`][page.concept], fixed(3)]);
+fill("concept-table", table(portrait.pages, [
+  ["concept", (page) => data.concepts[page.concept]],
+  [portrait.whole ? "used by" : "weighed most by", usedBy],
+  [`images, of ${count(poolValidation + poolTrain)}`, (page) => page.present, count],
+  ["drift", (page) => audits.text_drift[page.concept], fixed(3)],
+  ...(audits.auroc_after.some((value) => value !== null) ? detectionColumns : []),
+  ...(portrait.pages.some((page) => findings(page.concept)) ? [["findings", (page) => findings(page.concept)]] : []),
+], { open: (page) => openPage(conceptPage(page)) }));

@@ -1,0 +1,169 @@
+"""The report of a small model of rules, in a real browser."""
+
+import base64
+import dataclasses
+import json
+import re
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from ccr_ray.core.problem import EncoderId
+from ccr_ray.inputs.sources import NoImages
+from ccr_ray.method.explanation import explain_embeddings
+from ccr_ray.report import concept_pages
+from tests.report import reports
+from tests.report.conftest import SIZES
+from tests.trials import record
+
+TRAIN, VAL, _ = SIZES
+
+
+@pytest.fixture
+def opened(rules, page):
+    page.goto(rules.file.as_uri())
+    return page
+
+
+def embeddings(rules):
+    """By position."""
+    return np.concatenate([rules.problem.train.x, rules.problem.val.x])
+
+
+def position(name):
+    return int(name.split(".")[0])
+
+
+def portrait_in(file):
+    return json.loads(re.search(r'id="data">(.*?)</script>', file.read_text())[1])["portrait"]
+
+
+def test_it_opens_with_the_whole_model(rules, opened):
+    order = opened.locator("section").evaluate_all("(all) => all.map((section) => section.id)")
+    assert order == ["rules", "errors", "certainty", "concepts", "search"]
+    assert "This is the whole model" in opened.inner_text("#rules > p")
+    cards = opened.locator(".rule").all()
+    for card, (name, rule) in zip(cards, rules.model.rules().items(), strict=True):
+        assert card.locator("h3").inner_text() == name
+        assert card.locator(".name").all_inner_texts() == [concept for concept, _ in rule]
+        assert card.locator(".value").all_inner_texts() == [f"{w:.2f}" for _, w in rule]
+        assert card.locator("img").count() == 4
+
+
+def test_errors_are_held_out_and_no_test_picture_is_opened(rules, opened):
+    val = rules.problem.val
+    wrong = val.positions[rules.model.logits(val.x).argmax(dim=1).numpy() != val.y].tolist()
+    portrait = portrait_in(rules.file)
+    assert wrong
+    assert sorted(position(portrait["pictures"][n]["name"]) for n in portrait["errors"]) == wrong
+    assert f"wrong on {len(wrong)} of the {VAL} validation" in opened.inner_text("#errors > p")
+    assert max(rules.problem.images.opened) < TRAIN + VAL
+    assert all(p["held_out"] == (position(p["name"]) >= TRAIN) for p in portrait["pictures"])
+
+
+def test_each_switch_gives_what_without_gives(rules, opened):
+    changes = 0
+    for number in (0, 4, 8):
+        opened.locator(".rule .tile").nth(number).click()
+        case = opened.locator("dialog .case")
+        x, off = embeddings(rules)[[position(case.locator(".source").inner_text())]], []
+        while (on := case.locator("input:checked")).count():
+            off.append(on.first.get_attribute("aria-label"))
+            on.first.press("Space")
+            assert opened.evaluate("document.activeElement.ariaLabel") == off[-1]
+            (why,) = explain_embeddings(rules.model, x, ["image"], without=off)
+            name, chance = case.locator(".answer").inner_text().rsplit(" ", 1)
+            assert name == why.without.prediction
+            assert float(chance[:-1]) == pytest.approx(100 * why.without.probability, abs=0.06)
+            changes += name != why.prediction
+        assert "The bias decides" in case.inner_text()
+        opened.keyboard.press("Escape")
+    assert changes
+
+
+def test_a_concept_page_has_its_highest_pictures_and_those_at_its_cut(rules, opened):
+    model, x = rules.model, embeddings(rules)
+    assert len(portrait_in(rules.file)["pages"]) == model.in_use.sum()
+    opened.locator("#concept-tiles .tile").first.click()
+    concept = model.concepts.index(name := opened.inner_text("dialog h2"))
+    scores = model.scores(x)[:, concept].numpy()
+    present = [row for row in scores.argsort() if model.codes(x)[row, concept]]
+    phrase = (model.centred(x) @ model.text_vectors[concept]).numpy()
+    names = opened.locator("dialog img").evaluate_all("(all) => all.map((image) => image.alt)")
+    expected = [*(-scores).argsort()[:4], *present[:4], *(-phrase).argsort()[:4]]
+    assert list(map(position, names[:12])) == expected
+    relying = {label for label, rule in model.rules().items() if name in dict(rule)}
+    assert set(opened.locator("dialog .relying strong").all_inner_texts()) == relying
+    assert opened.locator("dialog .after canvas").count() > 0
+    assert opened.locator("dialog .before canvas").count() > 0
+    assert f"maps of {concept_pages.MAPPED_PICTURES} pictures" in opened.inner_text(".budget")
+    opened.locator("dialog .tile").first.click()
+    opened.get_by_role("button", name="Back").click()
+    assert opened.inner_text("dialog h2") == name
+
+
+@pytest.mark.parametrize("refined", [True, False])
+def test_a_map_is_of_its_own_picture_and_direction(rules, refined):
+    portrait = portrait_in(rules.file)
+    drawn = next(m for m in reversed(portrait["maps"]) if m["refined"] == refined)
+    picture = rules.problem.images.open(position(portrait["pictures"][drawn["picture"]]["name"]))
+    vectors = rules.model.concept_vectors if refined else rules.model.text_vectors
+    (expected,) = rules.encoder.score_maps(picture, vectors[[drawn["concept"]]])
+    cells = np.frombuffer(base64.b64decode(drawn["brightness"]), np.uint8)
+    assert drawn["columns"] == expected.shape[1]
+    assert cells[expected.argmax()] == 255
+    assert (np.diff(cells[np.argsort(expected, axis=None)].astype(int)) >= -1).all()  # rounding
+
+
+def test_each_claim_has_its_sample(opened):
+    assert "4-fold cross-validation on train plus validation: 80" in opened.inner_text("#sample")
+    low, high = binomtest(64, 80).proportion_ci(method="wilson")
+    expected = f"80.0% of 80 cross-validated images ({low:.1%} to {high:.1%})"
+    assert expected in opened.inner_text("#accuracy")
+    assert "flatters its relevance" in opened.inner_text("#prior")
+    assert "readability" not in opened.inner_text("#metrics")
+    assert "accuracy to 0.1 points, relevance to 0.1 points" in opened.inner_text("#resolution")
+    assert "takes 10 complete trials to tell, and the sweep has 3" in opened.inner_text("#search")
+
+
+def test_a_trial_under_another_point_can_be_opened(opened):
+    opened.locator('[data-trial="2"]').click()
+    assert opened.inner_text("#detail h3") == "Trial 2"
+    opened.locator('[data-trial="0"]').click(force=True)
+    first = opened.inner_text("#detail h3")
+    opened.locator("#neighbours button").click()
+    assert {first, opened.inner_text("#detail h3")} == {"Trial 0", "Trial 1"}
+
+
+def test_it_holds_no_absolute_path(rules):
+    assert not re.search(f"/old/place|{re.escape(str(rules.file.parent))}", rules.file.read_text())
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_theme_follows_the_system(scheme, opened):
+    opened.emulate_media(color_scheme=scheme)
+    colours = opened.evaluate(
+        "(({color, backgroundColor}) => [color, backgroundColor])(getComputedStyle(document.body))"
+    )
+    ink, paper = (int(re.findall(r"\d+", colour)[1]) for colour in colours)
+    assert (ink - paper if scheme == "dark" else paper - ink) > 180
+
+
+@pytest.mark.parametrize("lacking", ["pictures", "encoder"])
+def test_it_does_without(lacking, rules, page, tmp_path, caplog):
+    problem = rules.problem
+    if lacking == "pictures":
+        problem = dataclasses.replace(problem, images=NoImages((("train", 0), ("val", TRAIN)), 100))
+    model = dataclasses.replace(rules.model, encoder=EncoderId(f"local-dir:{tmp_path}/gone"))
+    names = ("accuracy", "ael", "text_drift", "relevance", "calibration_error")
+    space = rules.info.space.model_copy(update={"objectives": names})
+    info, trial = dataclasses.replace(rules.info, space=space), record(0, 0.8, 3, 0.1)
+    page.goto(reports.write(tmp_path, info, [trial], trial, model, problem).as_uri())
+    assert ("no maps" in caplog.text) == (lacking == "encoder")  # No pictures, no loading.
+    assert (page.locator("img").count() == 0) == (lacking == "pictures")
+    page.get_by_label("Horizontal axis").select_option("relevance")
+    assert "No trial has both" in page.inner_text("#front")
+    page.locator(".rule .link").first.click()
+    page.locator("dialog .tile").first.click()
+    assert page.locator("dialog input:checked").count() > 0
