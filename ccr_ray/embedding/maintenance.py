@@ -11,7 +11,15 @@ import filelock
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.embedding.shards import DamagedShard, KeyIndex, Shard, write_shard
-from ccr_ray.embedding.store import HEADER, INDEX_NAME, Store, StoreInfo, is_store, read_header
+from ccr_ray.embedding.store import (
+    HEADER,
+    INDEX_NAME,
+    IncompleteStore,
+    Store,
+    StoreInfo,
+    is_store,
+    read_header,
+)
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location
 
@@ -22,6 +30,14 @@ _PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")  # what a killed `write_bytes`
 _IGNORED = {_LOCK, ".DS_Store", "lost+found"}
 
 
+def header_if_whole(location: Location) -> StoreInfo | None:
+    """None where it is still to be written, or damaged. The shards outlive a lost header."""
+    try:
+        return read_header(location) if is_store(location) else None
+    except IncompleteStore:
+        return None
+
+
 def check_claimable(location: Location) -> None:
     """Refuse a place that holds anything but a store which this version can read."""
     if location.is_file():
@@ -29,7 +45,7 @@ def check_claimable(location: Location) -> None:
     held = [f.name for f in location.children()]
     foreign = [name for name in held if name not in _IGNORED and not _PARTIAL.fullmatch(name)]
     if is_store(location):
-        read_header(location)
+        header_if_whole(location)
     elif foreign:
         raise InputError(
             f"{location} is not an embedding store, and already holds {foreign[0]}. Give a new or "
@@ -56,7 +72,7 @@ def claimed(location: Location, root: Location) -> Iterator[StoreInfo]:
             for file in (*location.children(), *(location / "shards").children()):
                 if _PARTIAL.fullmatch(file.name):
                     file.remove()
-        if not is_store(location):
+        if header_if_whole(location) is None:
             write_json(location / HEADER, StoreInfo(root=str(root), salt=str(root)))
         yield read_header(location)
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import io
 import json
@@ -113,22 +114,22 @@ class IncompleteStore(InputError):
 def is_store(where: Where) -> bool:
     file = Location.of(where) / HEADER
     if not file.is_file():
-        return False
+        return (file.parent / REJECTED).is_file() and bool(list_shards(file.parent))
     # A data set may well have a file of this name.
     with file.open() as stream:
         return b"ccr-ray" in stream.read(256) or (file.parent / "shards").is_dir()
 
 
 def read_header(location: Location) -> StoreInfo:
-    record = read_versioned(location / HEADER, kind="store", newest=FORMAT_VERSION)
-    try:
-        return StoreInfo.model_validate(record)
-    except ValidationError as error:
-        key = ".".join(map(str, error.errors()[0]["loc"]))
-        raise InputError(
-            f"{location / HEADER} is damaged at {key}. Restore it from a copy, or embed into a "
-            "new folder."
-        ) from None
+    file = location / HEADER
+    with contextlib.suppress(json.JSONDecodeError, UnicodeDecodeError, ValidationError):
+        if not is_store(location) or (file.is_file() and json.loads(file.read_bytes())):
+            record = read_versioned(file, kind="store", newest=FORMAT_VERSION)
+            return StoreInfo.model_validate(record)
+    raise IncompleteStore(
+        f"{file} is damaged or missing. Run `ccr embed` on the store again, with the same "
+        "--encoder, which rebuilds it."
+    )
 
 
 def open_store(where: Where) -> Store:
@@ -140,8 +141,10 @@ def open_store(where: Where) -> Store:
             "again: it goes on where it stopped."
         )
     try:
-        with (location / contents.index).open() as stream:
-            table = pq.ParquetFile(stream).read([*SCHEMA.names, "rejected", "key"])
+        content = (location / contents.index).read_bytes()
+        if _index_name(content) != contents.index:
+            raise pa.ArrowInvalid("it fails its checksum")
+        table = pq.ParquetFile(pa.BufferReader(content)).read([*SCHEMA.names, "rejected", "key"])
         keys = np.frombuffer(table["key"].combine_chunks().buffers()[1], KEY, len(table))
     except (FileNotFoundError, KeyError, pa.ArrowException) as error:
         raise IncompleteStore(
@@ -166,12 +169,16 @@ def keys_of(manifest: Manifest, salt: str) -> Keys:
     return keys
 
 
+def _index_name(content: bytes | memoryview) -> str:
+    return f"index-{hashlib.sha256(content).hexdigest()[:32]}.parquet"
+
+
 def write_index(location: Location, rows: pa.Table, keys: Keys) -> str:
     """Write the manifest's rows with their keys, under a name that their content gives."""
     column = pa.Array.from_buffers(pa.binary(KEY.itemsize), len(keys), [None, pa.py_buffer(keys)])
     content = io.BytesIO()
     pq.write_table(rows.append_column("key", column).combine_chunks(), content)
-    file = location / f"index-{hashlib.sha256(content.getbuffer()).hexdigest()[:32]}.parquet"
+    file = location / _index_name(content.getbuffer())
     if not file.is_file() or file.read_bytes() != content.getbuffer():
         file.write_bytes(content.getvalue())
     return file.name

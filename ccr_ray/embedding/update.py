@@ -76,6 +76,11 @@ def update_store(
                 location,
                 header.contents.encoder,
             )
+        elif not header.contents and _lost_its_header(location, encoder):
+            raise InputError(
+                f"{location / stores.HEADER} was damaged, and the store's vectors are not from "
+                f"{encoder.id.spec}. Pass the --encoder that made them, or embed into a new folder."
+            )
         earlier = list_shards(location), location.children()
         shards = shards_of(location, encoder.id.fingerprint)
         if precision and (others := sorted({shard.precision for shard in shards} - {precision})):
@@ -118,6 +123,12 @@ def update_store(
             location / stores.REJECTED,
         )
     return Update(store, store.contents.images - reused, reused, seconds)
+
+
+def _lost_its_header(location: Location, encoder: Encoder) -> bool:
+    """Whether a finished store of another encoder lies here, with nothing left to name that one."""
+    finished = any(stores.INDEX_NAME.fullmatch(file.name) for file in location.children())
+    return finished and not shards_of(location, encoder.id.fingerprint)
 
 
 def _stored_rows(

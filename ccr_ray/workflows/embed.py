@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DEFAULT_ENCODER, DataOptions
 from ccr_ray.data.ready import is_ready
-from ccr_ray.embedding.maintenance import check_claimable
+from ccr_ray.embedding.maintenance import check_claimable, header_if_whole
 from ccr_ray.embedding.precision import Precision
-from ccr_ray.embedding.store import is_store, read_header
+from ccr_ray.embedding.store import is_store
 from ccr_ray.embedding.writer import Seconds
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.inputs.sources import list_images
@@ -55,8 +55,8 @@ def embed(
     Precision.of(options.precision)  # Refuses a misspelling before the slow steps.
     check_claimable(location)
     manifest = list_images(data, options)
-    if encoder is None and is_store(location) and (contents := read_header(location).contents):
-        encoder = contents.encoder
+    if encoder is None and (header := header_if_whole(location)) and header.contents:
+        encoder = header.contents.encoder
     update = fill_store(location, manifest, cpu_encoder(encoder or DEFAULT_ENCODER), options)
     contents = update.store.contents
     return EmbedResult(

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DEFAULT_ENCODER
+from ccr_ray.embedding.encoders import open_clip_models
 from ccr_ray.embedding.encoders.lite import TEXT_MODEL, joining_map, lite_folder, read_texts
 from ccr_ray.embedding.encoders.load import DEFAULT_REPO, load_encoder
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
@@ -91,6 +92,23 @@ def test_the_fingerprint_follows_what_is_computed_and_not_the_folder(tmp_path, m
         fingerprint(write_tiny_clip(tmp_path / "c", preprocess={"resize_mode": "squash"})),
     }
     assert len(others | {first}) == 4
+
+
+def test_a_published_architecture_keeps_its_spelling_whatever_open_clips_version(monkeypatch):
+    released = {
+        "embed_dim": 512,
+        "quick_gelu": True,
+        "vision_cfg": {"image_size": 224, "layers": 12, "width": 768, "patch_size": 16},
+        "text_cfg": {
+            "context_length": 77,
+            "vocab_size": 49408,
+            "width": 512,
+            "heads": 8,
+            "layers": 12,
+        },
+    }
+    monkeypatch.setattr(open_clip, "get_model_config", lambda name: released | {"new_key": None})
+    assert open_clip_models._architecture("ViT-B-16-quickgelu") == released
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,10 @@
 import csv
 import json
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -197,6 +198,39 @@ def test_a_damaged_shard_is_refused_and_then_embedded_again(data, out, encoder, 
         open_store(out).vectors(np.arange(100))
     update(data, out, encoder)
     assert_holds(open_store(out), data, tiny_clip)
+
+
+@pytest.mark.parametrize("pattern", ["store.json", "index-*", "shards/*", "rejected.csv"])
+@pytest.mark.parametrize("damage", ["cut", "emptied", "scrambled", "gone"])
+def test_each_damaged_file_is_harmless_or_named_and_then_repaired(
+    data, out, encoder, tiny_clip, pattern, damage
+):
+    update(data, out, encoder)
+    whole = open_store(out)
+    vectors, file = whole.vectors(np.arange(100)), next(out.glob(pattern))
+    content, middle = file.read_bytes(), file.stat().st_size // 2
+    scrambled = content[:middle] + bytes(byte ^ 1 for byte in content[middle:][:8])
+    scrambled += content[len(scrambled) :]
+    file.write_bytes({"cut": content[:middle], "scrambled": scrambled}.get(damage, b""))
+    if damage == "gone":
+        file.unlink()
+    harmless = pattern == "rejected.csv"
+    named = pytest.raises(InputError, match=f"{re.escape(str(out))}.* Run `ccr embed")
+    if (pattern, damage) != ("store.json", "scrambled"):  # That may still be a valid header.
+        with nullcontext() if harmless else named:
+            np.testing.assert_array_equal(open_store(out).vectors(np.arange(100)), vectors)
+    again = update(data, out, encoder)
+    assert (again.embedded > 0) == (pattern == "shards/*")
+    assert (open_store(out).contents, rejections(out)) == (whole.contents, {})
+    assert_holds(open_store(out), data, tiny_clip)
+
+
+def test_a_store_with_no_header_is_not_overwritten_by_another_encoder(data, out, encoder, tmp_path):
+    update(data, out, encoder)
+    (out / "store.json").write_text("{")
+    with pytest.raises(InputError, match="Pass the --encoder that made them"):
+        update(data, out, load_encoder(write_tiny_clip(tmp_path / "clip", seed=1)), embed=never)
+    assert update(data, out, encoder, embed=never).reused == 100
 
 
 def test_other_peoples_files_are_never_touched(data, out, encoder):

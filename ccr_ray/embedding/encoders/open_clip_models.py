@@ -21,6 +21,9 @@ from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.encoders.specs import HUB, LOCAL
 
 _CONFIG = "open_clip_config.json"
+# The configs of the published models, from open_clip 4.3 (MIT). They enter fingerprints, which
+# must not change when a later version spells the same architecture differently.
+_PUBLISHED = Path(__file__).with_name("open_clip_4.3.json")
 
 
 def load_clip(spec: str) -> Encoder:
@@ -116,7 +119,7 @@ def _architecture(name: str) -> Any:
 
         file = Path(hf_hub_download(name.removeprefix(HUB), _CONFIG))
     else:
-        return open_clip.get_model_config(name)
+        return json.loads(_PUBLISHED.read_bytes()).get(name) or open_clip.get_model_config(name)
     return json.loads(file.read_bytes())["model_cfg"]
 
 
