@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ccr_ray.concepts.candidates import Candidates
@@ -46,6 +48,10 @@ class DuplicateFinder:
                 return self._reasons[other]
         return None
 
+    def directions(self, candidates: Sequence[int]) -> Floats:
+        """Unit rows, whose cosines say how alike these candidates are in meaning."""
+        return self._direction(self._phrases.vectors[list(candidates)])
+
     def _remember(self, phrase: str, vector: Floats, reason: str) -> None:
         count = len(self._reasons)
         if count == len(self._directions):
@@ -57,7 +63,7 @@ class DuplicateFinder:
 
     def _direction(self, vector: Floats) -> Floats:
         centred: Floats = vector - self._centre
-        return centred / (np.linalg.norm(centred) + 1e-12)
+        return centred / (np.linalg.norm(centred, axis=-1, keepdims=True) + 1e-12)
 
 
 def _stems(phrase: str) -> tuple[str, ...]:

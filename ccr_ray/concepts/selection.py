@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,8 @@ log = logging.getLogger(__name__)
 _LEAST_SHOWN = 0.25  # of a class's images
 _LEAST_SEPARATION = 0.5  # Cohen's d
 _STANDARD_ERRORS = 2.5  # Few images need a larger separation, which chance would not give.
-_PHRASES_A_CLASS, _FEWEST_PHRASES, _MOST_PHRASES = 8, 48, 5_000  # without --count
+# Without a count. Further down a class's ranking, phrases name what its images only resemble.
+_TURNS, _FEWEST_TURNS_IN_ALL, _MOST_PHRASES = 8, 48, 5_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def select_phrases(
     contrasts: Sequence[Contrast] | None = None,
     existing: Concepts | None = None,
 ) -> Selection:
-    """The contrasts take turns to name their best phrase, until `count` are kept.
+    """The contrasts take turns to name their best phrase, until `count` are kept or turns run out.
 
     They are by default each class against all others. Nothing that repeats one of `existing` is
     kept. Of the images, only the training split is read.
@@ -68,7 +70,8 @@ def select_phrases(
     evidence = gather_evidence(problem.train, len(problem.classes), candidates)
     if contrasts is None:
         contrasts = [Contrast(label) for label in np.flatnonzero(evidence.counts).tolist()]
-    count = count or min(max(_PHRASES_A_CLASS * len(contrasts), _FEWEST_PHRASES), _MOST_PHRASES)
+    rounds = math.inf if count else max(_TURNS, _FEWEST_TURNS_IN_ALL / len(contrasts))
+    count = count or _MOST_PHRASES
     duplicates = DuplicateFinder(candidates, evidence)
     duplicates.add_all(candidates.class_names, "restates the class {!r}")
     if existing is not None:
@@ -77,7 +80,7 @@ def select_phrases(
     chooser = _Chooser(problem.classes, candidates.phrases.names, contrasts, evidence, duplicates)
     if count < len(contrasts):
         chooser.share(count)
-    chooser.take_turns(count)
+    chooser.take_turns(count, rounds)
     if not chooser.kept:
         raise InputError(
             f"Every candidate phrase is dropped: {chooser.names[0]!r}, for one, "
@@ -130,10 +133,11 @@ class _Chooser:
             self._keep(phrase, int(self.merit[:, phrase].argmax()))
             served = np.maximum(served, self.merit[:, [phrase]])
 
-    def take_turns(self, count: int) -> None:
+    def take_turns(self, count: int, rounds: float) -> None:
         """Every contrast gets at least one turn, in which it may name a phrase already kept."""
-        turns = {row: self._usable(_best_first(own), count) for row, own in enumerate(self.merit)}
-        while turns:
+        turns = {row: self._usable(self._varied(row), count) for row in range(len(self.merit))}
+        while turns and rounds > 0:
+            rounds -= 1
             for row, ranking in list(turns.items()):
                 if (phrase := next(ranking, None)) is not None:
                     self._keep(phrase, row)
@@ -151,6 +155,19 @@ class _Chooser:
         }
         others = (phrase for phrase in range(len(self.names)) if phrase not in self.kept)
         return Selection(by_class, [self._decision(phrase) for phrase in (*self.kept, *others)])
+
+    def _varied(self, row: int) -> Iterator[int]:
+        """The phrases of any merit, each discounted by its likeness to those kept before it."""
+        phrases = _best_first(self.merit[row])
+        merit, directions = self.merit[row, phrases], self.duplicates.directions(phrases)
+        likeness = np.zeros(len(phrases))
+        waiting = np.ones(len(phrases), bool)
+        while waiting.any():
+            best = np.where(waiting, merit * (1 - likeness) ** 2, -1).argmax()
+            waiting[best] = False
+            yield phrases[best]
+            if phrases[best] in self.kept:
+                likeness = np.maximum(likeness, directions @ directions[best])
 
     def _usable(self, ranking: Iterable[int], count: int) -> Iterator[int]:
         """Those that are kept already, or still can be."""

@@ -1,10 +1,12 @@
 import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -167,7 +169,11 @@ def test_a_real_server_with_a_small_model(tmp_path):
     with (
         output.open("w") as log,
         subprocess.Popen(
-            command, stdout=log, stderr=log, env=os.environ | {"HF_HUB_OFFLINE": "1"}
+            command,
+            stdout=log,
+            stderr=log,
+            env=os.environ | {"HF_HUB_OFFLINE": "1"},
+            process_group=0,
         ) as server,
     ):
         try:
@@ -178,7 +184,8 @@ def test_a_real_server_with_a_small_model(tmp_path):
                 time.sleep(0.5)
             phrases = ask_for_phrases(model, ["zebra"])
         finally:
-            server.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)  # The model runs in a child of the server.
     print(phrases)
     assert len(phrases) >= 2
     assert all(len(phrase.split()) <= 7 for phrase in phrases)

@@ -99,3 +99,16 @@ def test_separation_is_cohens_d(tmp_path):
         own, rest = scores[y == 1], scores[others]
         expected = (own.mean(0) - rest.mean(0)) / np.sqrt((own.var(0) + rest.var(0)) / 2)
         np.testing.assert_allclose(evidence.separation(1, rival), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_second_phrase_says_something_new(tmp_path):
+    problem, candidates = load(tmp_path)
+    ears, fur, other = map(planted.axis, ["long ears", "soft fur", planted.ABSENT[0]])
+    # The two of ears beat the one of fur, and differ too much to be duplicates.
+    vectors = [ears, 0.7 * ears + 0.71 * planted.axis("hares"), 0.8 * fur + 0.6 * other]
+    vectors += map(planted.axis, planted.ABSENT[1:])
+    names = ("ears", "tall ears", "fur", *planted.ABSENT[1:])
+    offered = dataclasses.replace(candidates, phrases=Concepts(names, np.float32(vectors)))
+    listed = select_phrases(problem, offered, contrasts=[Contrast(0)]).by_class["hare"]
+    assert listed[1] == "fur"
+    assert set(listed[:3]) == {"ears", "tall ears", "fur"}
