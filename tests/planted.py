@@ -12,12 +12,12 @@ _AXES = np.eye(DIM)
 
 
 def images(count, seed, *, noise=0.08, marked=(0, 0, 0), mark=1.0):
-    """Embeddings, labels and what each shows. A class's second part is in half of its images."""
+    """Embeddings, labels and what each shows. A class's second part is in most of its images."""
     rng, y = np.random.default_rng(seed), np.arange(count) % len(CLASSES)
     shown = np.zeros((count, len(PARTS) + len(NEVER_SHOWN)), bool)
     first, second = np.array(list(CLASSES.values()))[y].T
     shown[np.arange(count), first] = True
-    shown[np.arange(count), second] = rng.random(count) < 0.5
+    shown[np.arange(count), second] = rng.random(count) < 0.85
     shown[:, MARK] = rng.random(count) < np.array(marked)[y]
     sizes = np.where(np.arange(shown.shape[1]) == MARK, mark, 1)
     x = 3 * _AXES[-1] + (shown * sizes) @ _AXES[: shown.shape[1]]

@@ -15,9 +15,11 @@ from ccr_ray.core.problem import UNLABELLED, Problem, Rows
 from ccr_ray.data.concepts import ConceptList
 from ccr_ray.data.names import some
 from ccr_ray.data.splits import make_splits
+from ccr_ray.embedding.encoders.blanks import with_blanks
 from ccr_ray.inputs.judges import load_judges
 from ccr_ray.inputs.loading import EmbeddedData, build_problem, load_rows
-from ccr_ray.inputs.pairing import VectorSource
+from ccr_ray.inputs.pairing import VectorSource, cpu_encoder
+from ccr_ray.inputs.sources import NoImages
 from ccr_ray.io.storage import Where
 from ccr_ray.method.model import Model
 
@@ -36,6 +38,18 @@ class Part:
 
 def open_for(model: Model, data: Where | Sequence[Where], options: DataOptions) -> EmbeddedData:
     return load_rows(data, encoder=model.encoder, dim=model.dim, options=options)
+
+
+def knowing_blanks(model: Model, data: EmbeddedData) -> Model:
+    """`model`, able to flag blank frames and noise among the pictures of `data`."""
+    spec, fingerprint = data.encoder.spec, data.encoder.fingerprint
+    if isinstance(data.images, NoImages) or not (spec and fingerprint):
+        return model
+    try:
+        return with_blanks(model, fingerprint, lambda: data.loaded or cpu_encoder(spec))
+    except InputError as error:  # A store is used without its encoder.
+        log.warning("Blank frames and noise may not be flagged as unfamiliar. %s", error)
+        return model
 
 
 def model_source(model: Model) -> VectorSource:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,9 @@ from ccr_ray.inputs.splitting import check_learnable, one_class_error, split_dat
 from ccr_ray.inputs.stores import cached_store, embed_files, fill_store
 from ccr_ray.io.storage import Location, Where
 
+if TYPE_CHECKING:
+    from ccr_ray.embedding.encoders.encoder import Encoder
+
 log = logging.getLogger(__name__)
 
 FEW_IMAGES = 2_000  # Fewer are embedded sooner in this process than by starting Ray.
@@ -39,6 +42,7 @@ class EmbeddedData:
     images: Images
     groups: NDArray[Any] | None  # by position
     encoder: EncoderId
+    loaded: Encoder | None = None  # the encoder itself, if it had images to embed
 
 
 def load_problem(
@@ -146,7 +150,7 @@ def load_rows(
         named = source.layout == "files"
         if named and len(source) < FEW_IMAGES:
             rows = {"train": embed_files(source, loaded)}
-            return EmbeddedData((), rows, sources.ManifestImages(source), None, identity)
+            return EmbeddedData((), rows, sources.ManifestImages(source), None, identity, loaded)
         options = replace(options, max_rejected=0) if named else options
         place = cached_store(name, loaded)
         source = fill_store(place, source, loaded, options, without_ray_below=FEW_IMAGES).store
@@ -157,6 +161,7 @@ def load_rows(
         images=sources.ManifestImages(manifest),
         groups=sources.groups_of(manifest),
         encoder=identity,
+        loaded=loaded,
     )
 
 

@@ -42,7 +42,7 @@ def calibrate(held_out: HeldOut) -> Model:
     return dataclasses.replace(
         held_out[0][0],
         temperature=best_temperature(torch.cat(logits), torch.cat(labels)),
-        novelty_limit=(pooled.mean() + spreads * pooled.std(correction=0)).item(),
+        novelty_limit=min((pooled.mean() + spreads * pooled.std(correction=0)).item(), 1.0),
     )
 
 

@@ -13,7 +13,7 @@ from ccr_ray.method.training_set import TrainingSet
 
 NEVER = 1e4  # the cut of a concept that no rule has
 _ABSENT, _PRESENT = 0.25, 0.99  # quantiles of a phrase's cosines with the training images
-_LEVEL = 0.6  # of the way from the one to the other
+_LEVEL = 0.65  # of the way from the one to the other
 _OFFSET = 0.5  # of a phrase's median cosine, which says more of its wording than of any image
 _TOP_SHARE, _TOP_FEWEST = 0.05, 4  # of the phrases, that an average image may show
 

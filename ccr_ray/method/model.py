@@ -44,6 +44,7 @@ class Model:
     training_mean: Tensor | None = None  # dim, with or without `center`
     class_directions: Tensor | None = None  # classes x dim
     damped_axes: Tensor | None = None  # axes x dim
+    blanks: Tensor | None = None  # embeddings of blank frames and noise, added when it is applied
     novelty_limit: float | None = None  # an image above it is unfamiliar
     # Before scoring, x − mean loses ⟨x − mean, erased_readers[j]⟩·erased_patterns[j] for each j.
     erased: list[str] = dataclasses.field(default_factory=list)  # the phrases

@@ -1,7 +1,8 @@
 """How unlike the training set an image is.
 
 Novelty is one less the largest cosine between the centred image and a class's mean, after the
-directions in which images of one class vary most are damped: those say least about the class.
+directions in which images of one class vary most are damped: those say least about the class. An
+image that is more like a blank frame or noise than like any class gets one plus that cosine.
 """
 
 from __future__ import annotations
@@ -15,14 +16,24 @@ from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor
 
 _AXES = 64
+_LIKE_A_BLANK = 0.6  # a cosine
 
 
 def novelty(model: Model, embeddings: ArrayLike | Tensor) -> Tensor | None:
     """From 0 to 2 for each image. None for a model that was saved without these statistics."""
     if model.training_mean is None or model.class_directions is None or model.damped_axes is None:
         return None
-    x = damped(model.centred(embeddings) + model.mean - model.training_mean, model.damped_axes)
-    return 1 - (normalize(x) @ model.class_directions.T).amax(dim=1)
+    shift, axes = model.mean - model.training_mean, model.damped_axes
+
+    def directions(rows: ArrayLike | Tensor) -> Tensor:
+        return normalize(damped(model.centred(rows) + shift, axes))
+
+    x = directions(embeddings)
+    nearest = (x @ model.class_directions.T).amax(dim=1)
+    if model.blanks is None:
+        return 1 - nearest
+    blank = (x @ directions(model.blanks).T).amax(dim=1)
+    return torch.where(blank > nearest.clamp_min(_LIKE_A_BLANK), 1 + blank, 1 - nearest)
 
 
 def familiarity(

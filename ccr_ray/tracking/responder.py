@@ -60,12 +60,14 @@ class Responder:
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
+        from ccr_ray.embedding.encoders.blanks import with_blanks
         from ccr_ray.embedding.encoders.load import load_encoder
 
         if self._model.encoder.spec is None:
             raise InputError("This model names no encoder, so it takes embeddings only.")
         encoder = load_encoder(self._model.encoder.spec)
         refuse_mixed(self._model.encoder, "the model", encoder.id, "this machine")
+        self._model = with_blanks(self._model, str(encoder.id.fingerprint), lambda: encoder)
         return encoder
 
     def _embed(self, items: list[Any]) -> NDArray[np.float32]:

@@ -15,7 +15,7 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.core.progress import progress
 from ccr_ray.embedding.encoders.specs import refuse_mixed
-from ccr_ray.inputs.for_model import check_split, joined, open_for, parts_of
+from ccr_ray.inputs.for_model import check_split, joined, knowing_blanks, open_for, parts_of
 from ccr_ray.inputs.loading import EmbeddedData
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.io.storage import Location, Where
@@ -69,15 +69,15 @@ def explain(
     loaded = load_model(model)
     ask = functools.partial(
         explain_embeddings,
-        loaded,
         versus=versus,
         without=without,
         assume=assume,
         abstain_below=abstain_below,
     )
-    ask(np.empty((0, loaded.dim), np.float32), [])  # Refuses a mistake before any encoder loads.
+    ask(loaded, np.empty((0, loaded.dim)), [])  # Refuses a mistake before any encoder loads.
 
     embedded = open_for(loaded, files if data is None else data, options or DataOptions())
+    loaded = knowing_blanks(loaded, embedded)
     chosen = joined(parts_of(loaded, embedded, split))
     if outside := [row for row in rows if not 0 <= row < len(chosen)]:
         raise InputError(f"There is no row {outside[0]}: these rows are 0 to {len(chosen) - 1}.")
@@ -87,7 +87,7 @@ def explain(
     explanations = [
         why
         for part in chunks(len(chosen))
-        for why in ask(chosen.x[part], names[part], labels[part])
+        for why in ask(loaded, chosen.x[part], names[part], labels[part])
     ]
     if where:
         explanations = _with_maps(explanations, loaded, embedded, chosen)

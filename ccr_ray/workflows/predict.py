@@ -15,7 +15,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED
 from ccr_ray.core.progress import progress
-from ccr_ray.inputs.for_model import Part, check_split, open_for, parts_of
+from ccr_ray.inputs.for_model import Part, check_split, knowing_blanks, open_for, parts_of
 from ccr_ray.inputs.loading import EmbeddedData
 from ccr_ray.io.formats import write_csv
 from ccr_ray.io.storage import Location, Where
@@ -72,6 +72,7 @@ def predict(
     writable_folder(file.parent)
     loaded = load_model(model)
     embedded = open_for(loaded, data, options or DataOptions())
+    loaded = knowing_blanks(loaded, embedded)
     parts, notice = parts_of(loaded, embedded, split), loaded.encoder.notice
     columns = [*_COLUMNS, *["notice"] * bool(notice)]
     rows = (

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import math
 
 import numpy as np
@@ -25,6 +26,7 @@ def planted():
     """The second concept has turned into the first, and no image has any of the third."""
     axes = np.eye(4)
     model = problems.model(["tail", "=fur", "dogs", "paw"], axes, axes[[0, 0, 2, 3]], k=2)
+    model = dataclasses.replace(model, weights=model.weights + 1)
     return audit_concepts(model, rows_of(np.repeat(unit(np.array([[3, 0, 0, 1.0]])), 100, axis=0)))
 
 
@@ -42,6 +44,7 @@ def test_planted_faults_are_found(planted):
 
 def test_a_few_images_call_no_concept_dead():
     model = problems.model(["tail", "fur", "paw"], np.eye(3), np.eye(3), k=1)
+    model = dataclasses.replace(model, weights=model.weights + 1)
     audits = audit_concepts(model, rows_of(np.repeat(np.eye(3)[:1], 15, axis=0)))
     assert [(a.firing_rate, a.dead) for a in audits] == [(1, False), (0, False), (0, False)]
 

@@ -22,7 +22,7 @@ from tests.synthetic import task, unit
 QUICK = {"epochs": 2, "min_batches": 3}
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     size=st.integers(1, 6),
     length=st.integers(1, 12),

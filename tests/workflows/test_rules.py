@@ -5,13 +5,17 @@ import json
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from typer.testing import CliRunner
 
 import ccr_ray
 from ccr_ray import DataOptions, InputError
 from ccr_ray.cli import app
+from ccr_ray.data.sample import unpack_sample
+from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import explain_embeddings
 from tests import planted
+from tests.layouts import write
 from tests.sweeps import rows
 
 QUICK = {"epochs": 4, "min_batches": 10}
@@ -124,3 +128,16 @@ def test_erasing_a_shortcut_makes_the_model_blind_to_it(tmp_path):
     (pattern,) = model.erased_patterns
     assert pattern[planted.MARK] > 0.85 * pattern.norm()
     torch.testing.assert_close(model.after_erasure(pattern), 0 * pattern, atol=1e-5, rtol=0)
+
+
+def test_blank_frames_and_noise_are_unfamiliar_and_training_pictures_are_not(tmp_path):
+    unpack_sample(Location.of(tmp_path))
+    inputs, rng = (tmp_path / "images/test", tmp_path / "concepts.txt"), np.random.default_rng(1)
+    model = train(inputs, tmp_path / "model", options=DataOptions(encoder="lite")).model
+    pictures = [Image.new("RGB", (90, 60), colour) for colour in ("black", "yellow", "#223")]
+    pictures += [Image.fromarray(rng.integers(0, 256, (n, n, 3), np.uint8)) for n in (28, 500)]
+    for number, picture in enumerate(pictures):
+        write(tmp_path / f"odd/{number}.png", picture)
+    assert [why.unfamiliar for why in ccr_ray.explain(model, tmp_path / "odd").images] == [True] * 5
+    ccr_ray.predict(model, inputs[0], out=tmp_path / "known.csv")
+    assert sum(row["unfamiliar"] == "True" for row in rows(tmp_path / "known.csv")) < 8

@@ -82,14 +82,14 @@ def _embed(tower: TextTower, fingerprint: str, phrases: list[str]) -> dict[str, 
     return embedded
 
 
-def _folder(fingerprint: str) -> Location:
+def cache_folder(fingerprint: str) -> Location:
     return Location.of(os.environ.get("CCR_CACHE") or ccr_home()) / "phrases" / fingerprint
 
 
 def _read(fingerprint: str, wanted: Collection[str]) -> dict[str, EmbeddedPhrase]:
     """Those of `wanted` that are cached. A damaged file's phrases count as not cached."""
     found: dict[str, EmbeddedPhrase] = {}
-    for file in _folder(fingerprint).children():
+    for file in cache_folder(fingerprint).children():
         if file.suffix != ".npz" or len(found) == len(wanted):
             continue
         try:
@@ -109,6 +109,6 @@ def _save(fingerprint: str, embedded: Mapping[str, EmbeddedPhrase]) -> None:
     content = io.BytesIO()
     np.savez_compressed(content, phrases=np.array(list(embedded)), vectors=vectors, cut=cut)
     try:
-        (_folder(fingerprint) / f"{uuid.uuid4().hex}.npz").write_bytes(content.getvalue())
+        (cache_folder(fingerprint) / f"{uuid.uuid4().hex}.npz").write_bytes(content.getvalue())
     except (OSError, CCRError) as error:
         log.warning("Cannot cache the embeddings of the phrases: %s", error)
