@@ -6,22 +6,27 @@ import base64
 import logging
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import product
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
+from PIL.Image import Image
 
 from ccr_ray.core.errors import CCRError
 from ccr_ray.core.progress import progress
-from ccr_ray.embedding.encoders.specs import differ
+from ccr_ray.embedding.encoders.specs import refuse_mixed
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.method.model import Model
 from ccr_ray.report import regions
 from ccr_ray.report.gallery import Gallery
 
+if TYPE_CHECKING:
+    from ccr_ray.embedding.encoders.encoder import Encoder
+
 log = logging.getLogger(__name__)
 
 MAPPED_PICTURES = 40  # Each costs a pass of the encoder.
-_MOST_ILLUSTRATED = 300  # concepts
+_MOST_ILLUSTRATED = 500  # concepts
 _MOST_CLASSES = 8
 _STRIP = 4  # pictures
 # Where a budget is short, a page's places are filled in this order: (strip, place in the strip).
@@ -51,7 +56,7 @@ class Map:
     concept: int
     refined: bool
     columns: int
-    brightness: str  # a byte for each cell, row by row, in base64
+    heat: str  # a byte for each cell, row by row, in base64
 
 
 def concept_pages(model: Model, gallery: Gallery) -> tuple[list[ConceptPage], list[int]]:
@@ -113,38 +118,38 @@ def concept_maps(
     """For each of `pictures`, the maps of every concept whose page shows it."""
     if not pictures or model.encoder.spec is None:
         return []
-    try:
-        encoder = cpu_encoder(model.encoder.spec)
-    except (CCRError, OSError) as error:
-        log.warning("The report has no maps, since they need the encoder. %s", error)
-        return []
-    if differ(encoder.id, model.encoder):
-        log.warning("The report has no maps, since the weights of %s changed.", encoder.id.spec)
-        return []
     shown: dict[int, set[int]] = defaultdict(set)
     for page in pages:
         for strip in page.strips.values():
             for number, _ in strip:
                 shown[number].add(page.concept)
-    maps = []
-    with progress("Mapping concepts", len(pictures)) as advance:
-        for number in pictures:
-            if (image := gallery.open(number)) is not None:
-                concepts = sorted(shown[number])
-                keys = [(concept, refined) for refined in (True, False) for concept in concepts]
-                along = [regions.directions(model, concepts, refined=r) for r in (True, False)]
-                grids = encoder.score_maps(image, torch.cat(along))
-                maps += [_map(number, *key, grid) for key, grid in zip(keys, grids, strict=True)]
-            advance(1)
+    maps: list[Map] = []
+    try:
+        encoder = cpu_encoder(model.encoder.spec)
+        refuse_mixed(model.encoder, "the model", encoder.id, "the encoder that is there now")
+        with progress("Mapping concepts", len(pictures)) as advance:
+            for number in pictures:
+                if (image := gallery.open(number)) is not None:
+                    maps += _maps(model, encoder, image, number, sorted(shown[number]))
+                advance(1)
+    except (CCRError, OSError) as error:
+        log.warning("The report has no maps of where concepts are. %s", error)
+        return []
     return maps
 
 
-def _map(picture: int, concept: int, refined: bool, grid: np.ndarray) -> Map:
-    cells = (255 * regions.brightness(grid)).round().astype(np.uint8)
-    return Map(
-        picture=picture,
-        concept=concept,
-        refined=refined,
-        columns=grid.shape[1],
-        brightness=base64.b64encode(cells.tobytes()).decode(),
-    )
+def _maps(
+    model: Model, encoder: Encoder, image: Image, picture: int, concepts: list[int]
+) -> list[Map]:
+    along = [regions.directions(model, concepts, refined=refined) for refined in (True, False)]
+    grids = encoder.score_maps(image, torch.cat(along))
+    return [
+        Map(
+            picture=picture,
+            concept=concept,
+            refined=refined,
+            columns=grid.shape[1],
+            heat=base64.b64encode(regions.heat(grid).tobytes()).decode(),
+        )
+        for (refined, concept), grid in zip(product((True, False), concepts), grids, strict=True)
+    ]

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image, ImageOps
@@ -16,12 +15,11 @@ from rich.cells import cell_len, chop_cells
 from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import Contribution, Explanation
 from ccr_ray.report import style
-from ccr_ray.report.regions import MappedContribution, brightness
+from ccr_ray.report.regions import MappedContribution, shaded
 
 _MOST_BARS = 10
-_MAPS_A_ROW = 4
+_MAPS_A_ROW = 5
 _PIXELS = 320
-_SHADE, _DARKEST = (8, 14, 40), 0.78  # outside a map's region, as in the report
 _INK, _GREY = "#1b1f24", "#6b737c"
 # In inches.
 _MARGIN, _TITLE, _PICTURE, _BARS, _GAP, _LINE, _CAPTION = 0.25, 0.55, 2.0, 3.0, 0.2, 0.27, 0.22
@@ -105,8 +103,8 @@ def draw_explanations(
                 x = across * (side + _GAP / 2)
                 y = upper_height(why, picture) + _GAP / 2 + down * (map_height(picture) + _GAP / 2)
                 colour = _INK if part.contribution else _GREY
-                card.write(x, y + _CAPTION - 0.06, _fitted(part.name, side, 7.5), 7.5, color=colour)
-                card.show(x, y + _CAPTION, side, _shaded(picture, part))
+                card.write(x, y + _CAPTION - 0.06, _fitted(part.name, side, 7), 7, color=colour)
+                card.show(x, y + _CAPTION, side, shaded(picture, part.map))
     style.save(whole, file)
 
 
@@ -136,7 +134,8 @@ def _bars(card: _Card, x: float, y: float, parts: Sequence[Contribution], bias: 
     lines = [(part.name, part.contribution, part.contribution != 0) for part in listed]
     if rest := [part.contribution for part in parts if part not in listed]:
         lines.append((f"{len(rest)} more", sum(rest), False))
-    lines.append(("bias", bias, False))
+    if bias or not parts:
+        lines.append(("bias", bias, False))
     longest = max(abs(value) for _, value, _ in lines) or 1
     for number, (name, value, counts) in enumerate(lines):
         at = y + number * _LINE + 0.12
@@ -147,12 +146,6 @@ def _bars(card: _Card, x: float, y: float, parts: Sequence[Contribution], bias: 
         )
         colour = (style.BLUE if value > 0 else style.VERMILION) if counts else "#b9bfc5"
         card.bar(x, at + 0.05, _BARS * abs(value) / longest, colour)
-
-
-def _shaded(picture: Image.Image, part: MappedContribution) -> Image.Image:
-    darkness = (255 * _DARKEST * (1 - brightness(part.map))).astype(np.uint8)
-    mask = Image.fromarray(darkness).resize(picture.size, Image.Resampling.BICUBIC)
-    return Image.composite(Image.new("RGB", picture.size, _SHADE), picture, mask)
 
 
 def _fitted(text: str, inches: float, size: float = 9) -> str:

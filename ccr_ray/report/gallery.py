@@ -22,7 +22,7 @@ from ccr_ray.method.model import Model
 from ccr_ray.method.novelty import familiarity
 
 _POOL = 4096  # the images from which a report's pictures are picked
-_MOST_PICTURES = 600
+_MOST_PICTURES = 1000
 _THUMBNAIL_BYTES = 2_700_000
 _LONGEST_SIDE = 320
 _BYTES_A_PIXEL = 0.12  # of a typical photograph in WebP

@@ -26,7 +26,7 @@ _LONGEST_RULE = 20  # that is shown whole
 _PICTURES_A_CLASS = 4
 _CONFUSIONS = 15
 _ERRORS, _FEWEST_CASES = 24, 4
-_ERRORS_SHARE, _RULES_SHARE = 0.3, 0.7  # of the gallery's budgets, by the end of that section
+_ERRORS_SHARE, _RULES_SHARE = 0.25, 0.45  # of the gallery's budgets, by the end of that section
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL.Image import Image
+from PIL import Image, ImageFilter
 from torch import Tensor
 
 from ccr_ray.method.explanation import Contribution, Explanation
@@ -16,6 +16,8 @@ from ccr_ray.method.model import Model
 
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
+
+_OUTLINE, _SHADE = (255, 176, 0, 255), (8, 14, 40, 70)
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class MappedContribution(Contribution):
         return place.strip() or "centre"
 
 
-def with_maps(why: Explanation, model: Model, encoder: Encoder, picture: Image) -> Explanation:
+def with_maps(
+    why: Explanation, model: Model, encoder: Encoder, picture: Image.Image
+) -> Explanation:
     """`why`, with a map for each of its concepts."""
     if not why.concepts:
         return why
@@ -52,8 +56,19 @@ def directions(model: Model, concepts: Sequence[int], *, refined: bool = True) -
     return vectors * model.scales[list(concepts), None]
 
 
-def brightness(score_map: ArrayLike) -> NDArray[np.float64]:
-    """How a map is drawn: 0 up to its median, and 1 from its hottest fiftieth."""
+def heat(score_map: ArrayLike) -> NDArray[np.uint8]:
+    """0 up to the map's median, and 255 from its hottest fiftieth. Its region is above halfway."""
     values = np.asarray(score_map, float)
     low, high = np.quantile(values, [0.5, 0.98])
-    return np.asarray(np.clip((values - low) / ((high - low) or np.ptp(values) or 1), 0, 1))
+    shares = np.clip((values - low) / ((high - low) or np.ptp(values) or 1), 0, 1)
+    return np.asarray((255 * shares).round(), np.uint8)
+
+
+def shaded(picture: Image.Image, score_map: ArrayLike) -> Image.Image:
+    """The picture with the map's region outlined, and the rest dimmed."""
+    smooth = Image.fromarray(heat(score_map)).resize(picture.size, Image.Resampling.BICUBIC)
+    region = smooth.point(lambda level: 255 * (level > 127))
+    overlay = Image.new("RGBA", picture.size, _SHADE)
+    overlay.paste(_OUTLINE, mask=region.filter(ImageFilter.MaxFilter(7)))
+    overlay.paste((0, 0, 0, 0), mask=region)
+    return Image.alpha_composite(picture.convert("RGBA"), overlay)

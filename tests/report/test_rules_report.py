@@ -110,7 +110,7 @@ def test_a_map_is_of_its_own_picture_and_direction(rules, refined):
     picture = rules.problem.images.open(position(portrait["pictures"][drawn["picture"]]["name"]))
     vectors = rules.model.concept_vectors if refined else rules.model.text_vectors
     (expected,) = rules.encoder.score_maps(picture, vectors[[drawn["concept"]]])
-    cells = np.frombuffer(base64.b64decode(drawn["brightness"]), np.uint8)
+    cells = np.frombuffer(base64.b64decode(drawn["heat"]), np.uint8)
     assert drawn["columns"] == expected.shape[1]
     assert cells[expected.argmax()] == 255
     assert (np.diff(cells[np.argsort(expected, axis=None)].astype(int)) >= -1).all()  # rounding
@@ -150,17 +150,18 @@ def test_the_theme_follows_the_system(scheme, opened):
     assert (ink - paper if scheme == "dark" else paper - ink) > 180
 
 
-@pytest.mark.parametrize("lacking", ["pictures", "encoder"])
+@pytest.mark.parametrize("lacking", ["pictures", "encoder", "weights"])
 def test_it_does_without(lacking, rules, page, tmp_path, caplog):
     problem = rules.problem
     if lacking == "pictures":
         problem = dataclasses.replace(problem, images=NoImages((("train", 0), ("val", TRAIN)), 100))
-    model = dataclasses.replace(rules.model, encoder=EncoderId(f"local-dir:{tmp_path}/gone"))
+    spec = rules.encoder.id.spec if lacking == "weights" else f"local-dir:{tmp_path}/gone"
+    model = dataclasses.replace(rules.model, encoder=EncoderId(spec, "other weights"))
     names = ("accuracy", "ael", "text_drift", "relevance", "calibration_error")
     space = rules.info.space.model_copy(update={"objectives": names})
     info, trial = dataclasses.replace(rules.info, space=space), record(0, 0.8, 3, 0.1)
     page.goto(reports.write(tmp_path, info, [trial], trial, model, problem).as_uri())
-    assert ("no maps" in caplog.text) == (lacking == "encoder")  # No pictures, no loading.
+    assert ("no maps" in caplog.text) == (lacking != "pictures")  # No pictures, no loading.
     assert (page.locator("img").count() == 0) == (lacking == "pictures")
     page.get_by_label("Horizontal axis").select_option("relevance")
     assert "No trial has both" in page.inner_text("#front")

@@ -177,11 +177,11 @@ def test_the_overlay_keeps_the_hot_region_bright(tmp_path):
     left = MappedContribution("fur", 2, 1, 2, np.tile([1, 1, 0, 0, 0, 0, 0, 0], (8, 1)).tolist())
     why, red = dataclasses.replace(WHY, concepts=[left]), Image.new("RGB", (64, 64), "red")
     pixels = plotted(tmp_path, why, picture=red).astype(int)
-    reddish = (pixels[..., 0] > 2 * pixels[..., 1]) & (pixels[..., 1] < 20)
+    reddish = (pixels[..., 0] > 2 * pixels[..., 1]) & (pixels[..., 1] < 10)
     row = np.flatnonzero(reddish.any(axis=1))[-10]  # near the foot of the overlay
     across = pixels[row, reddish[row], 0]
     assert across[len(across) // 10] > 240
-    assert across[len(across) // 2 :].max() < 80
+    assert across[len(across) // 2 :].max() < 200
 
 
 def test_chinese_and_japanese_are_drawn_or_the_font_is_named(tmp_path, caplog, monkeypatch):

@@ -2,7 +2,9 @@
 const pages = new Map(portrait.pages.map((page) => [page.concept, page]));
 const { audits } = data;
 const [poolValidation, poolTrain] = portrait.pool;
-const poolWords = `${count(poolValidation)} validation${poolTrain ? ` and ${count(poolTrain)} training` : ""} images`;
+const poolWords = poolTrain
+  ? `${count(poolValidation + poolTrain)} images (${count(poolValidation)} from validation and ${count(poolTrain)} from train)`
+  : `${count(poolValidation)} validation images`;
 
 function conceptLink(concept) {
   return pages.has(concept) ? link(data.concepts[concept], () => openPage(conceptPage(pages.get(concept)))) : data.concepts[concept];
@@ -22,7 +24,7 @@ function conceptPage({ concept, present: times, cut, classes, strips }) {
   const strip = (heading, shown, refined) => shown?.length > 0 && [
     make("h4", {}, heading),
     make("div", { class: "strip" }, shown.map(([number, score]) => tile(number,
-      `${score.toFixed(2)} · ${data.classes[pictures[number].label]} · ${splitOf(pictures[number])}`,
+      [make("strong", {}, data.classes[pictures[number].label]), `${score.toFixed(2)} · ${splitOf(pictures[number])}`],
       maps.get(`${number} ${concept} ${refined}`) ?? null))),
   ];
   const edge = cut === null ? "Lowest where it is present" : "Just above its cut";
@@ -50,8 +52,8 @@ function conceptPage({ concept, present: times, cut, classes, strips }) {
       ...(strip("Other pictures in this report where it is present", elsewhere, true) || []),
     ],
     mapped && make("label", { class: "row" },
-      make("input", { type: "checkbox", checked: "", change: () => sides.classList.toggle("plain") }), "Show where: the bright region raised the score"),
-    pictures.some((picture) => picture.thumbnail) && make("small", { class: "budget" }, maps.size ? budget : "There are no maps, since the encoder could not be loaded."),
+      make("input", { type: "checkbox", checked: "", change: () => sides.classList.toggle("plain") }), "Show where: the outlined region raised the score most"),
+    pictures.some((picture) => picture.thumbnail) && make("small", { class: "budget" }, maps.size ? budget : "There are no maps, since the encoder could not make them."),
   ];
 }
 
@@ -61,7 +63,7 @@ const conceptText = (page) => [data.concepts[page.concept], usedBy(page), findin
 function conceptTile(page) {
   const [number] = page.strips.highest?.[0] ?? [];
   return make("button", { class: "tile", click: () => openPage(conceptPage(page)) },
-    Boolean(pictures[number]?.thumbnail) && frame(pictures[number], maps.get(`${number} ${page.concept} true`) ?? null),
+    Boolean(pictures[number]?.thumbnail) && frame(pictures[number]),
     make("strong", {}, data.concepts[page.concept]), usedBy(page), make("span", { class: "wrong" }, findings(page.concept)));
 }
 

@@ -1,6 +1,7 @@
 // A picture and its explanation. The page runs the model's linear head itself.
 const { portrait } = data;
 const { pictures } = portrait;
+const [OUTLINE, SHADE] = [[255, 176, 0, 255], [8, 14, 40, 70]];
 const maps = new Map(portrait.maps.map((map) => [`${map.picture} ${map.concept} ${map.refined}`, map]));
 
 // A number for each class, from either form of `ClassValues` in gallery.py.
@@ -28,19 +29,29 @@ function classify(picture, off = new Set()) {
   };
 }
 
-// Darkens a picture outside the region of a map.
+// Outlines the region of a map and dims the rest, as `shaded` in regions.py does.
 function shade(map, image) {
-  const cells = bytes(map.brightness);
+  const cells = bytes(map.heat);
   const grid = make("canvas", { width: map.columns, height: cells.length / map.columns });
-  const pixels = new ImageData(grid.width, grid.height);
-  cells.forEach((brightness, cell) => pixels.data.set([8, 14, 40, 0.78 * (255 - brightness)], 4 * cell));
-  grid.getContext("2d").putImageData(pixels, 0, 0);
+  const coarse = new ImageData(grid.width, grid.height);
+  cells.forEach((heat, cell) => coarse.data.set([heat, 0, 0, 255], 4 * cell));
+  grid.getContext("2d").putImageData(coarse, 0, 0);
   const canvas = make("canvas", { width: 1, height: 1, "aria-hidden": true });
   image.addEventListener("load", () => {
-    const zoom = 256 / Math.max(image.naturalWidth, image.naturalHeight);
-    [canvas.width, canvas.height] = [zoom * image.naturalWidth, zoom * image.naturalHeight];
-    const context = Object.assign(canvas.getContext("2d"), { imageSmoothingQuality: "high" });
-    context.drawImage(grid, 0, 0, canvas.width, canvas.height);
+    const zoom = 320 / Math.max(image.naturalWidth, image.naturalHeight);
+    const [width, height] = [image.naturalWidth, image.naturalHeight].map((side) => Math.ceil(zoom * side));
+    const context = Object.assign(canvas, { width, height }).getContext("2d");
+    context.imageSmoothingQuality = "high";
+    context.drawImage(grid, 0, 0, width, height);
+    const [smooth, drawn] = [context.getImageData(0, 0, width, height).data, new ImageData(width, height)];
+    const around = [[4, 0], [-4, 0], [0, 4], [0, -4], [3, 3], [3, -3], [-3, 3], [-3, -3]];
+    const hot = (x, y) => x >= 0 && x < width && smooth[4 * (y * width + x)] > 127;
+    for (let y = 0; y < height; y++) {
+      for (let x = 0; x < width; x++) {
+        if (!hot(x, y)) drawn.data.set(around.some(([dx, dy]) => hot(x + dx, y + dy)) ? OUTLINE : SHADE, 4 * (y * width + x));
+      }
+    }
+    context.putImageData(drawn, 0, 0);
   });
   return canvas;
 }
