@@ -1,4 +1,4 @@
-"""The two recipes on all of Fashion-MNIST, with the lite encoder and the demo's concepts.
+"""The two recipes on all of Fashion-MNIST, with the lite encoder and a model-written list.
 
     python -m benchmarks.plenty [DATA]
 
@@ -28,7 +28,7 @@ def main() -> None:
         for space in ("default", "paper"):
             best = ccr_ray.tune(
                 data,
-                concepts=Path(ccr_ray.__file__).with_name("sample") / "concepts.txt",
+                concepts=Path(__file__).with_name("fashion_concepts.txt"),
                 out=Path(scratch, space),
                 space=space,
                 trials=TRIALS,

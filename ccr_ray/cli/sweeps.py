@@ -48,7 +48,7 @@ StudyStorage = Annotated[
 @flags.with_data_flags(*flags.TRAINING)
 def tune(
     data: flags.Data,
-    out: flags.Out,
+    out: flags.Out = "ccr-sweep",
     concepts: flags.ConceptFile = None,
     space: Annotated[
         str | None,

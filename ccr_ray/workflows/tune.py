@@ -30,7 +30,7 @@ def tune(
     data: Where,
     *,
     concepts: Where | None = None,
-    out: Where,
+    out: Where = "ccr-sweep",
     space: Where | None = None,
     trials: int = 40,
     max_concepts: float | None = None,

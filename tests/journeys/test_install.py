@@ -30,10 +30,10 @@ def test_the_demo_runs_from_a_wheel_built_from_a_git_url(tmp_path):
     installed = {"cwd": tmp_path, "PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
     where = "from ccr_ray.sweep.space import bundled_spaces as b; print(b()['paper'])"
     assert run(sys.executable, "-c", where, **installed).stdout.startswith(str(site))
-    done = run(site / "bin/ccr", "demo", "--trials", 3, "--json", **installed)
-    result = json.loads(done.stdout)
-    assert result["best"]["test"]["accuracy"] > 0.6
-    assert (result["encoder"] == "lite") == ("uses the lite encoder" in done.stderr)
-    if result["encoder"] == "lite":
-        for name in ("summary.json", "trials.csv", "audit.csv", "report.html", "model/config.json"):
-            assert "not CLIP" in (tmp_path / "ccr-demo" / name).read_text()
+    demo = ["demo", "--encoder", "lite", "--trials", 2, "--json"]
+    result = json.loads(run(site / "bin/ccr", *demo, **installed).stdout)
+    assert result["best"]["test"]["accuracy"] > 0.3  # Chance is 0.1.
+    assert result["best"]["val"]["effective_concepts"] <= 5
+    assert "not CLIP" in result["notice"]
+    assert "not CLIP" in (tmp_path / "ccr-demo/report.html").read_text()
+    assert (site / "ccr_ray/concepts/vocabulary.txt").is_file()

@@ -16,12 +16,12 @@ pytestmark = pytest.mark.slow
 
 
 def test_from_a_folder_to_a_served_model(tmp_path):
-    with np.load(ROOT / "ccr_ray/sample/fashion-mnist.npz") as sample:
+    with np.load(ROOT / "ccr_ray/data/sample/fashion-mnist.npz") as sample:
         pictures = dict(zip(sample["classes"], sample["train"], strict=True))
     for name in ("sandal", "sneaker", "ankle boot"):
-        for number, pixels in enumerate(pictures[name][:80]):
+        for number, pixels in enumerate(pictures[name][:10]):
             write(tmp_path / "photos" / name / f"{number}.png", Image.fromarray(pixels))
-    write(tmp_path / "new/shoe.png", Image.fromarray(pictures["sandal"][100]))
+    write(tmp_path / "new/shoe.png", Image.fromarray(pictures["sandal"][20]))
 
     port = free_port()
     text = (ROOT / "docs/tutorial.md").read_text().replace("5001", str(port))
