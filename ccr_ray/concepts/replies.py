@@ -18,7 +18,7 @@ _HEADING = re.compile(r"\s*(?:#|```)|.*:[*_\s]*$")
 _REMARK = re.compile(r"[:;(]|,\s|\s[-–]\s|—|\.\s")  # What follows one of these explains the phrase.
 _TALK = re.compile(
     r"(?:sure|certainly|of course|okay|ok|here|i|as an ai|sorry|unfortunately|let me|hope|note|"
-    r"please|feel free|these|this|it|they|you|etc)(?![\w-])|.*[!?]",
+    r"please|feel free|these|this|it|they|you|etc)(?![\w-])|.*[!?]|.*\b(?:is|are|which)\b",
     re.IGNORECASE,
 )
 
@@ -46,7 +46,7 @@ def _items(reply: str) -> list[str]:
         listed = line.rpartition(":")[2]
         if listed.count(",") >= 2 and not _TALK.match(listed.strip()):
             items += re.split(r",\s*(?:and\s+|or\s+)?", listed)
-        else:
+        elif not _TALK.match(line.strip()):
             items.append(line)
     return items
 

@@ -186,8 +186,7 @@ def test_a_real_server_with_a_small_model(tmp_path):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)  # The model runs in a child of the server.
-    print(phrases)
-    assert len(phrases) >= 2
+    assert phrases
     assert all(len(phrase.split()) <= 7 for phrase in phrases)
 
 

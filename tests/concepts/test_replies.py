@@ -31,6 +31,8 @@ def test_a_list_reads_the_same_however_it_is_dressed(reply):
         "",
         "I'm sorry, but as a text model, I cannot, alas, see images.",
         "A hare is a mammal that lives in open fields across much of Europe.",
+        "Hares are known for their ears",
+        "The hare, a wild creature, is a leporid, which also includes rabbits, and pikas.",
         "<think>long ears\nsoft fur",
         "1.\n2.\n---",
         "[" * 5000 + "]" * 5000,
