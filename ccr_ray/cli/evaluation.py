@@ -26,30 +26,46 @@ def compare(
     data: flags.Data,
     out: flags.Out,
     max_concepts: Annotated[
-        float, Option("--max-concepts", metavar="K", help="The most concepts an image, on average.")
+        float,
+        Option(
+            "--max-concepts",
+            metavar="K",
+            help="Limit CCR and IP-OMP to K listed concepts per image, on average.",
+        ),
     ],
     concepts: flags.ConceptFile = None,
     max_drift: Annotated[
-        float, Option("--max-drift", metavar="D", help="How far refinement may move a concept.")
+        float,
+        Option(
+            "--max-drift",
+            metavar="D",
+            help="Limit CCR's mean drift: the distance from a concept's trained unit vector to "
+            "its phrase's embedding.",
+        ),
     ] = MAX_DRIFT,
     space: Annotated[
         str,
         Option(
             "--space",
             metavar="NAME|FILE",
-            help="CCR's search space: default, rules or a YAML file.",
+            help="The settings to search for CCR: default, rules or a YAML file. The paper's "
+            "are always compared too.",
         ),
     ] = "default",
     seeds: Seeds = SEEDS,
     trials: Annotated[
-        int, Option("--trials", help="Settings that each method tries on validation.")
+        int, Option("--trials", help="How many settings each method tries on validation.")
     ] = TRIALS,
     tracking_uri: flags.TrackingUri = None,
     as_json: flags.Json = False,
     *,
     options: DataOptions,
 ) -> None:
-    """Compare CCR with its baselines, and with itself on random directions for concepts."""
+    """Compare CCR with its baselines.
+
+    They are IP-OMP, label-free CBM, a linear probe, zero-shot, and CCR itself with the paper's
+    settings, with untrained concepts, and with random vectors in place of the phrases.
+    """
     from ccr_ray.workflows import compare as workflow
 
     present(
@@ -76,9 +92,12 @@ def reproduce(
         str,
         Argument(
             metavar="NAME",
-            help="Without DATA: theory or presence. With DATA: accuracy, dispersion, ablation, "
-            "threshold, radius, "
-            "richness, cases, runtime, or all of these.",
+            help="Without DATA: theory (the paper's theorems) or presence (whether listed "
+            "concepts are in drawn scenes). With DATA: accuracy (against the baselines), "
+            "dispersion (spreading the concepts apart), ablation (without dispersion, or "
+            "without the bound on drift), threshold, radius and richness (varying the "
+            "score threshold, that bound, and the number of concepts), cases (single "
+            "images' explanations), runtime, or `all` for every one that takes DATA.",
         ),
     ],
     out: flags.Out,
@@ -94,7 +113,10 @@ def reproduce(
     *,
     options: DataOptions,
 ) -> None:
-    """Run one of the paper's experiments, and judge its claims from the numbers."""
+    """Run an experiment of the CCR paper.
+
+    It says which of the paper's claims the numbers support.
+    """
     changes = flags.pairs(settings)
     from ccr_ray.workflows import reproduce as workflow
 
@@ -109,7 +131,12 @@ def reproduce(
 
 @flags.with_data_flags(*flags.EMBEDDING, "seed", "val_fraction")
 def audit(
-    model: Annotated[str, Argument(metavar="MODEL", help="A model's folder.")],
+    model: Annotated[
+        str,
+        Argument(
+            metavar="MODEL", help="A model's folder, or a sweep's folder to use its chosen model."
+        ),
+    ],
     data: flags.Data,
     out: flags.Out,
     concept_labels: Annotated[
@@ -117,16 +144,18 @@ def audit(
         Option(
             "--concept-labels",
             metavar="FILE",
-            help="A table of which images show which concepts, to score the concepts against.",
+            help="A table of which images show which concepts. It is used only to report each "
+            "concept's AUROC.",
         ),
     ] = None,
     as_json: flags.Json = False,
     *,
     options: DataOptions,
 ) -> None:
-    """Check on the validation images whether a model's concepts still mean their words.
+    """Check that concepts still match their phrases.
 
-    The validation images are the model's own: --seed and --val-fraction do not change them.
+    It uses the validation images of the model's own training. --seed and --val-fraction are
+    accepted for older scripts, and change nothing.
     """
     from ccr_ray.workflows import audit as workflow
 

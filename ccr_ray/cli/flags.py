@@ -15,7 +15,12 @@ from ccr_ray.core.options import DEFAULT_ENCODER, DataOptions
 
 Data = Annotated[
     str,
-    Argument(metavar="DATA", help="A data set of images, an embedding store or an .npz file."),
+    Argument(
+        metavar="DATA",
+        help="A folder with a subfolder per class, a table of paths and labels, a store "
+        "that `ccr embed` wrote, or an .npz of embeddings. docs/data.md lists every "
+        "layout.",
+    ),
 ]
 ConceptFile = Annotated[
     str | None,
@@ -29,28 +34,44 @@ ConceptFile = Annotated[
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder or URI for the results.")]
 TrackingUri = Annotated[
     str | None,
-    Option("--tracking-uri", help="MLflow. Default: MLFLOW_TRACKING_URI, or SQLite in CCR_HOME."),
+    Option(
+        "--tracking-uri",
+        help="Where MLflow records runs. Default: $MLFLOW_TRACKING_URI, or a SQLite file "
+        "in $CCR_HOME (by default ~/.local/share/ccr-ray).",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", metavar="NAME=VALUE", help="Set a training parameter. Give it once for each."),
+    Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Set a training parameter, such as rule_size=3, which a sweep then does not "
+        "search. Give it once per parameter. docs/method.md lists them.",
+    ),
 ]
 
 # Each field of DataOptions -> the flag's metavar and help.
 _DATA_FLAGS = {
     "encoder": (
         "SPEC",
-        "The image-text model: siglip, hf:REPO, hf:FOLDER, an open_clip MODEL:TAG, hf-hub:REPO, "
-        f"local-dir:PATH or lite. Default: the one that the inputs name, or {DEFAULT_ENCODER}.",
+        "The image-text model: siglip (google/siglip-base-patch16-224); hf:REPO or "
+        "hf:FOLDER in transformers format; MODEL:TAG, hf-hub:REPO or local-dir:PATH "
+        "in open_clip format; or lite, a small, weak one for tests. It must match a "
+        "model's or store's own, which is the default. For new images the default is "
+        "siglip in `ccr demo`, and elsewhere "
+        f"{DEFAULT_ENCODER}.",
     ),
     "precision": (
         "NAME",
-        "The arithmetic of embedding images: float32, bfloat16, int8, or auto for the fastest "
-        "that stays close to float32.",
+        "The arithmetic of embedding images: float32, bfloat16, int8, or auto for the "
+        "fastest whose embeddings keep a cosine of 0.99 to float32's.",
     ),
-    "max_rejected": ("SHARE", "Stop when more than this share of the images is unreadable."),
+    "max_rejected": (
+        "SHARE",
+        "Unreadable images are skipped. Stop if they are more than this share.",
+    ),
     "address": ("ADDRESS", "A Ray cluster. Default: RAY_ADDRESS, or Ray on this machine."),
     "path_column": ("HEADER", "The column of a label table that names each image's file."),
     "label_column": ("HEADER", "The column of a label table that holds each image's class."),
@@ -66,8 +87,9 @@ _DATA_FLAGS = {
     "drop_class_names": (None, "Leave out phrases that only restate a class's name."),
     "relevance_key": (
         "FILE",
-        "Phrases listed by class. The metric `relevance` is the share of a model's reasons that "
-        "this file lists for the predicted class.",
+        'A concept list by class, as {"cat": ["whiskers"]}. It is used only to '
+        "measure `relevance`: the share of the strongest concepts in explanations "
+        "that it lists for the predicted class.",
     ),
 }
 READING = ("path_column", "label_column", "split_column", "group_column", "encoding")

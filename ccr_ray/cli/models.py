@@ -11,10 +11,20 @@ from ccr_ray.cli import describe, flags
 from ccr_ray.cli.output import present
 from ccr_ray.core.options import DataOptions
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder, or a sweep's.")]
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL", help="A model's folder, or a sweep's folder to use its chosen model."
+    ),
+]
 Several = list[str] | None
 Split = Annotated[
-    str | None, Option("--split", help="train, val, test or all. Default: test, if there is one.")
+    str | None,
+    Option(
+        "--split",
+        help="train, val, test or all. Default: test if DATA has a test split, and "
+        "otherwise all images, training ones included.",
+    ),
 ]
 
 
@@ -28,9 +38,10 @@ def train(
         Option(
             "--recipe",
             metavar="NAME",
-            help="rules: a few concepts a class, so that the model can be read whole. default: "
-            "every class weighs every concept. paper: the settings of the CCR paper. "
-            "Default: default, or rules without --concepts.",
+            help="The kind of model. `rules`: a few concepts per class, so that it can be read "
+            "whole. `default`: every class weighs every concept. `paper`: the settings of "
+            "the CCR paper. If left out, it is `default` when you give --concepts, and "
+            "otherwise `rules`.",
         ),
     ] = None,
     settings: flags.Settings = None,
@@ -39,7 +50,10 @@ def train(
     *,
     options: DataOptions,
 ) -> None:
-    """Train one model. It starts no Ray when DATA is already embedded."""
+    """Train one model.
+
+    It starts no Ray when DATA is already embedded.
+    """
     present(
         lambda: ccr_ray.train(
             data,
@@ -59,7 +73,7 @@ def train(
 
 
 def rules(model: Model, as_json: flags.Json = False) -> None:
-    """Print the whole model: a line for each class, with its concepts and their weights."""
+    """Print each class's rule: its concepts and weights."""
     present(lambda: ccr_ray.rules(model), describe.rules, as_json)
 
 
@@ -125,7 +139,12 @@ def edit(
     remove: Annotated[
         Several, Option("--remove", metavar="CONCEPT", help="Drop a concept.")
     ] = None,
-    add: Annotated[Several, Option("--add", metavar="PHRASE", help="Add a concept.")] = None,
+    add: Annotated[
+        Several,
+        Option(
+            "--add", metavar="PHRASE", help="Add a concept, which training may give to any class."
+        ),
+    ] = None,
     reword: Annotated[
         Several, Option("--reword", metavar="OLD=NEW", help="Replace a concept's phrase.")
     ] = None,
@@ -134,17 +153,25 @@ def edit(
         Option(
             "--erase",
             metavar="PHRASE",
-            help="Make the model blind to something, such as 'a watermark', whichever concept "
-            "would respond to it.",
+            help="Take what PHRASE detects, such as 'a watermark', out of every image's "
+            "embedding, so that no concept can respond to it. --remove drops only one "
+            "concept.",
         ),
     ] = None,
     rule: Annotated[
         Several,
-        Option("--rule", metavar="'CLASS: A, B'", help="Give a class exactly these concepts."),
+        Option(
+            "--rule",
+            metavar="'CLASS: CONCEPT, CONCEPT'",
+            help="Give a class exactly these concepts, and learn their weights again. A new "
+            "phrase needs --add too.",
+        ),
     ] = None,
     forbid: Annotated[
         Several,
-        Option("--forbid", metavar="'CLASS: A'", help="Keep a concept out of a class's rule."),
+        Option(
+            "--forbid", metavar="'CLASS: CONCEPT'", help="Keep a concept out of a class's rule."
+        ),
     ] = None,
     add_from: Annotated[
         str | None, Option("--add-from", metavar="FILE", help="Add a concept file's concepts.")
@@ -154,7 +181,7 @@ def edit(
     *,
     options: DataOptions,
 ) -> None:
-    """Correct a model's concepts or rules, and train it again into a new folder.
+    """Correct a model, and train it again into a new folder.
 
     Give each option that changes something as many times as you need.
     """

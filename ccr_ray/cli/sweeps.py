@@ -16,14 +16,18 @@ from ccr_ray.io.formats import to_json
 
 Sweep = Annotated[str, Argument(metavar="DIR", help="A sweep's folder or URI.")]
 Trials = Annotated[
-    int, Option("--trials", help="The total of finished trials. A larger one extends the sweep.")
+    int,
+    Option(
+        "--trials", help="Stop when this many trials have finished, counting earlier runs in --out."
+    ),
 ]
 MaxConcepts = Annotated[
     float | None,
     Option(
         "--max-concepts",
         metavar="K",
-        help="Choose a model that lists at most K concepts an image, on average.",
+        help="Choose among models that list at most K concepts per image, on average. "
+        "Default: what the search space says, 10 in rules and default.",
     ),
 ]
 MaxDrift = Annotated[
@@ -31,8 +35,9 @@ MaxDrift = Annotated[
     Option(
         "--max-drift",
         metavar="D",
-        help="Choose a model whose concepts are within D of their phrases' embeddings, on "
-        "average. Unrelated phrases are about 1 apart.",
+        help="Choose among models whose mean drift is at most D. Drift is the distance "
+        "from a concept's trained unit vector to its phrase's embedding. Default: "
+        "what the search space says, 0.1 in the bundled ones.",
     ),
 ]
 StudyStorage = Annotated[
@@ -55,8 +60,9 @@ def tune(
         Option(
             "--space",
             metavar="NAME|FILE",
-            help="What to search: rules (a few concepts a class), default, paper, or a YAML file. "
-            "Default: default, or rules without --concepts.",
+            help="Which settings to search: `rules` (a few concepts per class), `default` "
+            "(every class weighs every concept), `paper`, or a YAML file. If left out, it "
+            "is `default` when you give --concepts, and otherwise `rules`.",
         ),
     ] = None,
     trials: Trials = 40,
@@ -68,7 +74,12 @@ def tune(
         Option("--time-budget", help="Start no trial after this long: seconds, or 30m, or 2h."),
     ] = None,
     concurrency: Annotated[
-        int | None, Option("--concurrency", help="The most trials at once. Default: what fits.")
+        int | None,
+        Option(
+            "--concurrency",
+            help="The most trials at once. Default: as many as the cluster's CPUs or GPUs "
+            "hold, up to a quarter of --trials.",
+        ),
     ] = None,
     gpus_per_trial: Annotated[
         float | None,
@@ -78,15 +89,19 @@ def tune(
         ),
     ] = None,
     sampler: Annotated[
-        str, Option("--sampler", help="tpe, or random: plain random search with no pruning.")
+        str,
+        Option(
+            "--sampler",
+            help="tpe: Optuna's Bayesian search, which stops poor trials early. random: random "
+            "search, with no early stopping.",
+        ),
     ] = "tpe",
     folds: Annotated[
         int | None,
         Option(
             "--folds",
-            help="Also judge trials by cross-validation on train, with this many folds, or 0 "
-            "for "
-            "none. Default: 4 when validation has under 100 images.",
+            help="Judge trials by N-fold cross-validation on train, pooled with validation. 0 "
+            "turns it off. Default: 4 if validation has under 100 images.",
         ),
     ] = None,
     study_storage: StudyStorage = None,
@@ -98,7 +113,8 @@ def tune(
         Option(
             "--concept-labels",
             metavar="FILE",
-            help="A table of which images show which concepts, to score the concepts against.",
+            help="A table of which images show which concepts. It is used only to report each "
+            "concept's AUROC.",
         ),
     ] = None,
     tracking_uri: flags.TrackingUri = None,
@@ -106,10 +122,12 @@ def tune(
     *,
     options: DataOptions,
 ) -> None:
-    """Train many models, and choose the most accurate one whose explanations are short enough.
+    """Search the settings, and save the best model.
 
-    It keeps the front: the models that no other beats on accuracy, explanation length and drift at
-    once. The same command again resumes. --max-concepts and --max-drift also narrow the search.
+    It keeps the Pareto front of higher validation accuracy, fewer concepts per image and less
+    drift, and saves the most accurate model within --max-concepts and --max-drift, or else the
+    nearest to them. Given here, those two also keep the search from trying larger values. The
+    same command again resumes the sweep.
     """
     sweep = SweepOptions(
         time_budget=flags.seconds(time_budget),
@@ -149,7 +167,10 @@ def demo(
     *,
     options: DataOptions,
 ) -> None:
-    """Embed, tune and report on a bundled sample of Fashion-MNIST, by default with siglip."""
+    """Run the whole flow on a bundled sample.
+
+    The sample is from Fashion-MNIST, and the encoder is siglip.
+    """
     sweep = SweepOptions(tracking_uri=tracking_uri)
     present(
         lambda: ccr_ray.demo(out=out, trials=trials, options=options, sweep=sweep),
@@ -159,7 +180,7 @@ def demo(
 
 
 def status(folder: Sweep, study_storage: StudyStorage = None, as_json: flags.Json = False) -> None:
-    """Show a sweep's progress and its front so far."""
+    """Show a sweep's progress and its best trials so far."""
     present(lambda: ccr_ray.status(folder, study_storage=study_storage), describe.status, as_json)
 
 
@@ -169,7 +190,10 @@ def sync(
     study_storage: StudyStorage = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Fill in a sweep's MLflow runs from its study."""
+    """Copy a sweep's missing trials into MLflow.
+
+    Use it after MLflow was unreachable.
+    """
     present(
         lambda: ccr_ray.sync(folder, tracking_uri=tracking_uri, study_storage=study_storage),
         lambda r: f"Run {r.mlflow_run_id} at {r.tracking_uri} has all {r.trials} trials.",
@@ -192,7 +216,10 @@ def select(
     study_storage: StudyStorage = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Choose another model from a sweep's front, with no new search."""
+    """Save another of a sweep's models.
+
+    It must be on the Pareto front, which `ccr status` shows. Nothing is trained.
+    """
     present(
         lambda: ccr_ray.select(
             folder,
