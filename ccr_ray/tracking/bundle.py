@@ -50,7 +50,8 @@ def write_bundle(folder: Path) -> Bundle:
 def _closure() -> tuple[dict[str, bytes], set[str]]:
     """Module -> its source, for all that the script can import, and the libraries that they use."""
     sources: dict[str, bytes] = {}
-    libraries, waiting = set(), [_SCRIPT]
+    libraries: set[str] = set()
+    waiting = [_SCRIPT]
     while waiting:
         name = waiting.pop()
         top = name.partition(".")[0]

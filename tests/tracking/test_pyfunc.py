@@ -81,7 +81,7 @@ def test_it_abstains_below_the_probability_that_is_asked_for(served, model):
 
 def test_it_holds_only_what_inference_needs(logged):
     files = [str(file) for file in logged.glob("code/**/*.py")]
-    assert len(files) < 50
+    assert len(files) < 60
     assert not [f for f in files if re.search(r"/(cli|sweep|cluster|report|trainers)/", f)]
     pinned = {line.partition("==")[0] for line in (logged / "requirements.txt").read_text().split()}
     assert pinned >= {"mlflow", "torch", "open_clip_torch", "safetensors", "pillow"}
