@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -47,4 +48,4 @@ def unavailable(spec: str, error: Exception) -> InputError:
 
 
 def one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+    return textwrap.shorten(str(error), 300).rstrip(".") or type(error).__name__
