@@ -37,19 +37,22 @@ class _Card:
         width, height = self.whole.get_size_inches()
         return (self.left + x) / width, 1 - (self.top + y) / height
 
-    def box(self, x: float, y: float, width: float, height: float) -> tuple[float, ...]:
+    def box(
+        self, x: float, y: float, width: float, height: float
+    ) -> tuple[float, float, float, float]:
         (left, bottom), (right, top) = self._share(x, y + height), self._share(x + width, y)
         return left, bottom, right - left, top - bottom
 
     def write(self, x: float, y: float, words: str, size: float = 9, **look: Any) -> None:
-        self.whole.text(*self._share(x, y), words, size=size, **{"color": _INK} | look)
+        look.setdefault("color", _INK)
+        self.whole.text(*self._share(x, y), words, size=size, **look)
 
     def bar(self, x: float, y: float, width: float, colour: str) -> None:
         left, bottom, across, up = self.box(x, y, width, 0.05)
         self.whole.add_artist(Rectangle((left, bottom), across, up, color=colour, linewidth=0))
 
     def show(self, x: float, y: float, side: float, picture: Image.Image) -> None:
-        panel = self.whole.add_axes(self.box(x, y, side, side), anchor="NW")  # type: ignore[call-overload]
+        panel = self.whole.add_axes(self.box(x, y, side, side), anchor="NW")
         panel.imshow(picture)
         panel.axis("off")
 
