@@ -15,13 +15,13 @@ import ccr_ray
 from benchmarks.real_data import data_folder
 
 RESULTS = Path(__file__).parent / "results" / "shortcut"  # kept, since embedding is slow
-PHRASE = "a watermark"
+PHRASES_TO_ERASE = ("a stock photo", "a watermark")
 IMAGES = {"train": 60, "test": 50}  # of each class
 MARKED = {"train": {"cat": 0.9, "dog": 0.1}, "test": {"cat": 0.0, "dog": 1.0}}
 PHRASES = (
     *("whiskers", "pointed ears", "slit pupils", "striped fur", "a small pink nose", "a feline"),
     *("floppy ears", "a long snout", "a black nose", "a collar", "a hanging tongue", "a canine"),
-    *("shaggy fur", "grass", "a sofa", "a stock photo", "white lettering", PHRASE),
+    *("shaggy fur", "grass", "a sofa", "white lettering", *PHRASES_TO_ERASE),
 )
 
 
@@ -30,22 +30,33 @@ def main() -> None:
     _write_pictures()
     (concepts := RESULTS / "concepts.txt").write_text("\n".join(PHRASES))
     options = ccr_ray.DataOptions(encoder="siglip")
-    print("| Recipe | Trained clean | With the watermark | --remove | --erase | Loss won back |")
-    print("|---|---|---|---|---|---|")
+    print("| Recipe | Phrase | No watermark | With it | --remove | --erase | Loss won back |")
+    print("|---|---|---|---|---|---|---|")
     for recipe in ("rules", "default"):
+        scores = []
         for name in ("clean", "planted"):
-            data, out = RESULTS / name, RESULTS / f"model-{name}"
-            ccr_ray.train(
-                data, concepts=concepts, out=out, recipe=recipe, options=options, overwrite=True
+            data, model = RESULTS / name, RESULTS / f"model-{name}"
+            trained = ccr_ray.train(
+                data, concepts=concepts, out=model, recipe=recipe, options=options, overwrite=True
             )
-        ccr_ray.edit(out, data=data, out=RESULTS / "model-remove", remove=[PHRASE], overwrite=True)
-        ccr_ray.edit(out, data=data, out=RESULTS / "model-erase", erase=[PHRASE], overwrite=True)
-        clean, fooled, removed, erased = (
-            ccr_ray.evaluate(RESULTS / f"model-{name}", data).accuracy
-            for name in ("clean", "planted", "remove", "erase")
-        )
-        won = f"{(erased - fooled) / (clean - fooled):.0%}" if clean > fooled else "none was lost"
-        print(f"| {recipe} | {clean:.1%} | {fooled:.1%} | {removed:.1%} | {erased:.1%} | {won} |")
+            assert trained.test
+            scores.append(trained.test.accuracy)
+        clean, fooled = scores
+        for phrase in PHRASES_TO_ERASE:
+            removed, erased = (
+                ccr_ray.evaluate(edited.model, data).accuracy
+                for edited in (
+                    ccr_ray.edit(
+                        model, data=data, out=RESULTS / "a", remove=[phrase], overwrite=True
+                    ),
+                    ccr_ray.edit(
+                        model, data=data, out=RESULTS / "b", erase=[phrase], overwrite=True
+                    ),
+                )
+            )
+            cells = " | ".join(f"{value:.0%}" for value in (clean, fooled, removed, erased))
+            won = f"{(erased - fooled) / (clean - fooled):.0%}" if clean > fooled else "no loss"
+            print(f"| {recipe} | {phrase} | {cells} | {won} |")
 
 
 def _write_pictures() -> None:
@@ -60,10 +71,8 @@ def _write_pictures() -> None:
                     stream = archive.extractfile(member)
                     assert stream
                     picture = Image.open(stream).convert("RGB").resize((224, 224))
-                    versions = {"planted": marked(picture) if number < share * count else picture}
-                    for version, image in (
-                        versions | ({"clean": picture} if split == "train" else {})
-                    ).items():
+                    planted = marked(picture) if number < share * count else picture
+                    for version, image in (("clean", picture), ("planted", planted)):
                         file = RESULTS / version / split / name / f"{number}.png"
                         file.parent.mkdir(parents=True, exist_ok=True)
                         image.save(file)

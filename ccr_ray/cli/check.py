@@ -24,7 +24,10 @@ def check(
     *,
     options: DataOptions,
 ) -> None:
-    """Read the inputs and say what was found. Starts no Ray and loads no model."""
+    """Read the inputs, and say what was found.
+
+    It starts no Ray and loads no model.
+    """
     from ccr_ray.workflows.check import check as work
 
     present(lambda: work(data, concepts=concepts, options=options), _describe, as_json)

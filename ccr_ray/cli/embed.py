@@ -24,7 +24,10 @@ def embed(
     *,
     options: DataOptions,
 ) -> None:
-    """Embed images into a store. The same command again embeds only what is missing."""
+    """Embed images once, into a folder called a store.
+
+    Other commands take the store as DATA. The same command again embeds only what is missing.
+    """
     present(
         lambda: ccr_ray.embed(data, out=out, options=options),
         _describe_store,
@@ -41,7 +44,10 @@ def fetch_encoder(
     ],
     as_json: flags.Json = False,
 ) -> None:
-    """Download or build an encoder, for machines and images that will be offline."""
+    """Download an encoder, for offline use.
+
+    It goes into Hugging Face's cache, $HF_HOME.
+    """
     present(lambda: ccr_ray.fetch_encoder(spec), _describe_encoder, as_json)
 
 

@@ -24,31 +24,66 @@ def explain(
         list[str] | None, Argument(metavar="[IMAGE]...", help="Files, or a folder.")
     ] = None,
     data: Annotated[
-        str | None, Option("--data", metavar="DATA", help="Explain rows of this, not files.")
+        str | None,
+        Option(
+            "--data",
+            metavar="DATA",
+            help="Explain images of this data set, picked with --row, in place of IMAGE files.",
+        ),
     ] = None,
     split: Split = None,
     rows: Annotated[
-        list[int] | None, Option("--row", metavar="N...", help="Rows of the split, from 0.")
+        list[int] | None,
+        Option(
+            "--row",
+            metavar="N...",
+            help="With --data: the positions of images in --split, counted from 0.",
+        ),
     ] = None,
     versus: Annotated[
-        str | None, Option("--versus", metavar="CLASS", help="Say why not this class.")
+        str | None,
+        Option(
+            "--versus",
+            metavar="CLASS",
+            help="Also explain why the predicted class scored above CLASS.",
+        ),
     ] = None,
     without: Annotated[
         list[str] | None,
-        Option("--without", metavar="CONCEPT", help="Show what changes without it. Repeatable."),
+        Option(
+            "--without",
+            metavar="CONCEPT",
+            help="Also predict with CONCEPT treated as absent. Give it once per concept.",
+        ),
     ] = None,
     assume: Annotated[
         list[str] | None,
-        Option("--assume", metavar="CONCEPT", help="Show what changes with it. Repeatable."),
+        Option(
+            "--assume",
+            metavar="CONCEPT",
+            help="Also predict with CONCEPT treated as present, at a typical score. Give it "
+            "once per concept.",
+        ),
     ] = None,
     abstain_below: Annotated[
-        float, Option("--abstain-below", metavar="P", help="Withhold a less probable prediction.")
+        float,
+        Option(
+            "--abstain-below",
+            metavar="P",
+            help="Give no prediction where the top class's probability is under P.",
+        ),
     ] = 0.0,
     where: Annotated[
         bool, Option("--where", help="Find the region that raised each concept's score.")
     ] = False,
     plot: Annotated[
-        str | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg or .pdf.")
+        str | None,
+        Option(
+            "--plot",
+            metavar="FILE",
+            help="Save a figure of each image and its concepts, with their regions if --where "
+            "is given: .png, .svg or .pdf.",
+        ),
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file.")] = False,
     as_json: flags.Json = False,

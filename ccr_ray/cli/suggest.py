@@ -23,7 +23,9 @@ def suggest(
     out: Annotated[str, Option("--out", metavar="FILE", help="The text file for the list.")],
     count: Annotated[
         int | None,
-        Option("--count", metavar="N", help="The most phrases to keep. Default: by the classes."),
+        Option(
+            "--count", metavar="N", help="The most phrases to keep. Default: about 8 per class."
+        ),
     ] = None,
     vocabulary: Annotated[
         str | None,
@@ -46,7 +48,12 @@ def suggest(
     ] = 120,
     model: Annotated[
         str | None,
-        Option("--model", metavar="MODEL", help="Propose phrases for the classes it confuses."),
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="A trained model's folder. Suggest phrases that separate the classes that "
+            "this model confuses.",
+        ),
     ] = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,

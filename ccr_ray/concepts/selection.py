@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccr_ray.concepts.candidates import Candidates
-from ccr_ray.concepts.duplicates import DuplicateFinder
 from ccr_ray.concepts.evidence import Evidence, Floats, gather_evidence
+from ccr_ray.concepts.synonyms import DuplicateFinder
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Concepts, Problem
 from ccr_ray.data.class_names import restates_class

@@ -76,12 +76,13 @@ def audit_concepts(
     model: Model, rows: Rows, labels: ConceptLabels | None = None
 ) -> list[ConceptAudit]:
     """Every concept of `model`, in its order, judged on `rows`: the validation images."""
-    names, refined, texts = model.concepts, model.concept_vectors, model.text_vectors
+    names, refined, texts = model.concepts, model.directions, model.text_vectors
     firings, changed = (values.tolist() for values in _behaviour(model, rows))
     phrase_cosines, phrases = _nearest_other(refined, texts)
     keeps = ((refined * texts).sum(dim=1) >= phrase_cosines - _TIE).tolist()
     twin_cosines, twins = _nearest_other(refined, refined)
-    deviations, drifts = (distances(refined, start).tolist() for start in (model.anchors, texts))
+    deviations = distances(model.concept_vectors, model.anchors).tolist()
+    drifts = distances(refined, texts).tolist()
     classes, in_use = tuple(model.classes), model.in_use.tolist()
     # A concept that is active as often as the average one must have had the chance to show it.
     enough = len(rows) >= _FEWEST_IMAGES and sum(firings) >= _FEWEST_CHANCES * sum(in_use)
@@ -189,7 +190,7 @@ def _with_detection(
         chosen = [concept for concept, _ in pairs[part]]
         texts, refined = (
             (vectors[chosen] @ x.T).cpu().numpy()
-            for vectors in (model.text_vectors, model.concept_vectors)
+            for vectors in (model.text_vectors, model.directions)
         )
         for (concept, column), old, new in zip(pairs[part], texts, refined, strict=True):
             known = labels.known[theirs, column]

@@ -55,7 +55,8 @@ def judge(
         words = f"The concepts beat random directions: {figures}."
     elif gap.high < 0:
         words = f"The concepts do worse than random directions: {figures}. {advice}"
-    elif gap.high > _WORTH_KNOWING:
+    # Where the two never disagree the bootstrap sees no spread. The rule of three bounds it then.
+    elif max(gap.high, 3 / len(real[0].labels)) > _WORTH_KNOWING:
         words = (
             f"There are too few images to tell whether the concepts beat random directions: "
             f"{figures}. More images would narrow that interval."

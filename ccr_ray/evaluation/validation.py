@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccr_ray.core.problem import Concepts, Problem, Rows
-from ccr_ray.method.assessment import assess_held_out
+from ccr_ray.data.duplicates import connected, find_duplicates
+from ccr_ray.method.assessment import assess, assess_held_out
 from ccr_ray.method.calibration import calibrate, with_class_statistics
 from ccr_ray.method.metrics import Metrics, Outcome
 from ccr_ray.method.model import Model
@@ -39,6 +40,12 @@ def validate(model: Model, data: TrainingSet, problem: Problem, folds: int = 0) 
     return Validated(model, *assess_held_out([(model, problem.val), *held_out[1:]], problem.judges))
 
 
+def validate_one(model: Model, data: TrainingSet, problem: Problem) -> Validated:
+    """For a single training: measured on validation alone, but calibrated on folds too if small."""
+    calibrated = validate(model, data, problem, default_folds(problem)).model
+    return Validated(calibrated, *assess(calibrated, problem.val, problem.judges))
+
+
 def default_folds(problem: Problem) -> int:
     """Cross-validate where validation is small, and train is not so large that it would be slow."""
     return _FOLDS if len(problem.val) < FEW_IMAGES and len(problem.train) < 50 * FEW_IMAGES else 0
@@ -56,6 +63,17 @@ def fold_numbers(
     return (np.argsort(order) % folds)[units]
 
 
+def _inseparable(problem: Problem) -> NDArray[np.object_]:
+    """A name for each training row, which it shares with its group and with its duplicates."""
+    train, links = problem.train, list(find_duplicates([problem.train.x], problem.train.y))
+    if problem.train_groups is not None:
+        grouped = np.flatnonzero([bool(group) for group in problem.train_groups])
+        names = problem.train_groups[grouped].astype(str)
+        _, firsts, numbers = np.unique(names, return_index=True, return_inverse=True)
+        links.append(np.stack([grouped[firsts[numbers]], grouped], axis=1))
+    return connected(len(train), np.concatenate(links)).astype(str).astype(object)
+
+
 @dataclass(frozen=True)
 class _ByIdentity:
     """A problem as a key of the cache below, for which its training set already stands."""
@@ -69,7 +87,7 @@ def _folds(
 ) -> list[tuple[TrainingSet, Rows]]:
     """Every trial of a worker shares these training sets, and so their statistics."""
     problem = key.problem
-    numbers = fold_numbers(problem.train.y, problem.train_groups, folds, seed)
+    numbers = fold_numbers(problem.train.y, _inseparable(problem), folds, seed)
     pairs = []
     for number in np.unique(numbers):
         rest, fold = (

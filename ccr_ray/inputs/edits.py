@@ -50,7 +50,10 @@ def read_edits(
     erase, added = [_tidy(phrase) for phrase in erase], [_tidy(phrase) for phrase in add]
     removed = [_named(name, model.concepts, "concept") for name in remove]
     # What is erased can no longer be seen, so it stops being a concept.
-    removed += [name for name in model.concepts if name in erase and name not in removed]
+    gone = {phrase.casefold() for phrase in erase}
+    removed += [n for n in model.concepts if _tidy(n).casefold() in gone and n not in removed]
+    if again := [phrase for phrase in model.erased if phrase.casefold() in gone]:
+        raise InputError(f"{again[0]!r} is already erased from this model.")
     reworded = _rewordings(reword, model.concepts)
     if both := [name for name in reworded if name in removed]:
         raise InputError(f"{both[0]!r} is both removed and reworded. Keep one of the two.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import torch
 
@@ -29,9 +30,9 @@ def assess_held_out(
     """The same over the images of several models, as in cross-validation."""
     judged, judges = held_out[0][0], judges or MeaningJudges()
     device, count = judged.mean.device, sum(len(rows) for _, rows in held_out)
-    firings = torch.zeros(len(judged.concepts), dtype=torch.int64, device=device)
-    empty, parts = 0, []
+    empty, parts, fired, drifts = 0, [], [], []
     for model, rows in held_out:
+        firings = torch.zeros(len(model.concepts), dtype=torch.int64, device=device)
         for part in chunks(len(rows)):
             codes = model.codes(rows.x[part])
             active, logits = codes != 0, model.head(codes)
@@ -40,18 +41,20 @@ def assess_held_out(
             contributions = codes.mul_(model.weights.T[logits.argmax(dim=1)])
             labels = as_tensor(rows.y[part]).to(device)
             parts.append(Outcome.of(logits / judged.temperature, labels, contributions))
+        fired.append(int(firings.sum()))
+        drifts.append(weighted_drift(model.directions, model.text_vectors, firings))
     outcome = Outcome.joined(parts)
     deviations = distances(judged.concept_vectors, judged.anchors)
     if judged.cuts is not None and judged.in_use.any():
         deviations = deviations[judged.in_use]  # The others never move, and would dilute the mean.
-    ael = firings.sum().item() / count
+    ael = sum(fired) / count
     metrics = Metrics(
         accuracy=outcome.accuracy,
         ael=ael,
         asr=ael / len(judged.concepts),
         aced=deviations.mean().item(),
         max_deviation=deviations.max().item(),
-        text_drift=weighted_drift(judged.directions, judged.text_vectors, firings),
+        text_drift=fmean(drifts, fired) if any(fired[1:]) else drifts[0],
         empty_rate=empty / count,
         balanced_accuracy=outcome.balanced_accuracy,
         top5_accuracy=outcome.top5_accuracy,

@@ -39,10 +39,13 @@ def calibrate(held_out: HeldOut) -> Model:
     pooled = torch.cat(novelties)
     # Few images understate the spread, so the limit widens for them.
     spreads = _UNFAMILIAR_SPREADS * (1 + 2 / len(pooled))
+    limit = pooled.mean() + spreads * pooled.std(correction=0)
+    # Novelty seldom passes 1, and with two classes never, so a limit must leave room under it.
+    limit = limit.minimum((pooled.max() + 1) / 2).clamp_max(1)
     return dataclasses.replace(
         held_out[0][0],
         temperature=best_temperature(torch.cat(logits), torch.cat(labels)),
-        novelty_limit=min((pooled.mean() + spreads * pooled.std(correction=0)).item(), 1.0),
+        novelty_limit=limit.item(),
     )
 
 

@@ -19,7 +19,7 @@ from ccr_ray.method.novelty import damped, damping_axes
 from ccr_ray.method.tensors import as_tensor, chunks
 
 _MOST_IMAGES = 20_000
-_ROUNDS = 3
+_ROUNDS = 6
 _FEWEST_EXCEPTIONS = 2  # images that differ from the rest of their class
 
 
@@ -28,18 +28,19 @@ def erase(model: Model, train: Rows, phrase: str, vector: Tensor) -> Model:
     rows = train.take(np.random.default_rng(0).permutation(len(train))[:_MOST_IMAGES])
     x, y = model.after_erasure(as_tensor(rows.x).float()), as_tensor(rows.y)
     residuals = _within_classes(x, y)
-    axes, reader = damping_axes(residuals), vector
+    pattern = vector
     # The phrase is a noisy detector. The images that it picks give a better one, and so on.
     for _ in range(_ROUNDS):
-        shown = _within_classes(_upper_cluster(x @ reader).float()[:, None], y)[:, 0]
+        shown = _within_classes(_upper_cluster(x @ pattern).float()[:, None], y)[:, 0]
         if shown.square().sum() < _FEWEST_EXCEPTIONS / 2:
             raise InputError(
                 f"Cannot erase {phrase!r}: each class shows it in all of its training images or in "
                 "none, so it cannot be told from the class. Add a few images that differ."
             )
         pattern = shown @ residuals / shown.square().sum()
-        reader = damped(damped(pattern, axes), axes)
-        reader /= reader @ pattern
+    axes = damping_axes(residuals - shown.outer(pattern))
+    reader = damped(damped(pattern, axes), axes)
+    reader /= reader @ pattern
     readers, patterns = reader[None], pattern[None]
     if model.erased_readers is not None and model.erased_patterns is not None:
         # The new reader was fitted to images that the earlier erasures had changed.

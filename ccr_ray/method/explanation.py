@@ -92,7 +92,7 @@ def explain_embeddings(
     explanations = []
     for row, (code, logits) in enumerate(zip(codes, model.head(codes), strict=True)):
         chosen = int(logits.argmax())
-        probability, support = model.probabilities(logits)[chosen].item(), logits - model.bias
+        probability = model.probabilities(logits)[chosen].item()
         explanations.append(
             Explanation(
                 image=names[row],
@@ -100,7 +100,7 @@ def explain_embeddings(
                 prediction=model.classes[chosen] if probability >= abstain_below else None,
                 likeliest=model.classes[chosen],
                 probability=probability,
-                bias_decides=not code.any() or bool(support[chosen] < support.max()),
+                bias_decides=bool(model.bias_decides(code[None])),
                 novelty=novelties[row],
                 unfamiliar=unfamiliar[row],
                 assuming=_assuming(model, code, chosen, assumed) if assumed else None,

@@ -103,6 +103,12 @@ class Model:
     def probabilities(self, logits: Tensor) -> Tensor:
         return (logits / self.temperature).softmax(dim=-1)
 
+    def bias_decides(self, codes: Tensor) -> Tensor:
+        """For each image, whether its concepts alone would give another class, or none."""
+        support = codes @ self.weights
+        chosen = self.head(codes).argmax(dim=1, keepdim=True)
+        return ~codes.any(dim=1) | (support.gather(1, chosen)[:, 0] < support.amax(dim=1))
+
     def rules(self) -> dict[str, list[tuple[str, float]]]:
         """Each class's concepts with their weights, the heaviest first."""
         rules = {}

@@ -10,10 +10,10 @@ from torch.nn.functional import normalize
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Concepts
-from ccr_ray.method.candidates import hint_mask, rule_priors
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.cuts import NEVER, cuts_for_counts, phrase_cuts
 from ccr_ray.method.model import Model
+from ccr_ray.method.rule_priors import hint_mask, rule_priors
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.trainers.state import Parameters, RuleState
 from ccr_ray.method.training_set import TrainingSet

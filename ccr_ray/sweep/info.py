@@ -10,6 +10,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import EncoderId, Problem
 from ccr_ray.embedding.encoders.specs import differ
+from ccr_ray.inputs.sources import fingerprint_of
 from ccr_ray.io.formats import plain, read_versioned, write_json
 from ccr_ray.io.storage import Location
 from ccr_ray.method.config import TrainConfig
@@ -36,14 +37,20 @@ class SweepInfo:
     trials: int  # this and the rest are those of the latest command
     limits: Limits
     tracking_uri: str
-    # A sweep of format 1 has neither. It keeps the models of its own front only, so it goes on
-    # comparing objectives exactly.
+    # A sweep of format 1 has none of these. It keeps the models of its own front only, so it
+    # goes on comparing objectives exactly.
     folds: int = 0  # of cross-validation
     rounded: bool = False  # whether objectives are compared at their resolutions
+    hints_fingerprint: str | None = None  # of the classes that the phrases were written for
+    key_fingerprint: str | None = None  # of the relevance key
 
     @property
     def objectives(self) -> Objectives:
         return named(self.space.objectives, rounded=self.rounded)
+
+    @property
+    def _has_rules(self) -> bool:
+        return bool(self.base.rule_size) or "rule_size" in {*self.space.fixed, *self.space.search}
 
     def write(self, folder: Location) -> None:
         content = plain(self) | {"space": self.space.written(), "notice": self.encoder.notice}
@@ -76,6 +83,12 @@ class SweepInfo:
             changes.append(f"the data (its images, labels or splits are not those of {self.data})")
         if self.concepts_fingerprint != problem.concepts_fingerprint:
             changes.append("the concepts")
+        elif self.hints_fingerprint not in (None, hints_fingerprint(problem)) and self._has_rules:
+            changes.append("the classes that the concepts are listed under")
+        elif "relevance" in self.space.objectives and self.key_fingerprint != key_fingerprint(
+            problem
+        ):
+            changes.append("the relevance key")
         return changes
 
     def changed_settings(self, space: Space, options: DataOptions) -> list[str]:
@@ -90,11 +103,18 @@ class SweepInfo:
                 if old[section].get(n, ...) != new[section].get(n, ...)
             ]
         changes = [f"the search space ({', '.join(keys)})"] if keys else []
-        keyed = ["relevance_key"] if "relevance" in space.objectives else []
-        for name in ("seed", "val_fraction", "train_fraction", "drop_class_names", *keyed):
+        for name in ("seed", "val_fraction", "train_fraction", "drop_class_names"):
             if (was := getattr(self.options, name)) != getattr(options, name):
                 changes.append(f"--{name.replace('_', '-')} (it was {was})")
         return changes
+
+
+def hints_fingerprint(problem: Problem) -> str:
+    return fingerprint_of(sorted(problem.concepts.hints.written_for.items()))
+
+
+def key_fingerprint(problem: Problem) -> str | None:
+    return None if problem.judges.key is None else fingerprint_of("key", problem.judges.key)
 
 
 _NESTED = {

@@ -62,8 +62,12 @@ def named(names: Iterable[str], *, rounded: bool = True) -> Objectives:
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """Accuracy, length and deviation lead, however a space lists them. A choice is by the first."""
-    return sorted(names, key=lambda name: _FIRST.index(name) if name in _FIRST else len(_FIRST))
+    """Accuracy leads, then whatever else is maximised. A sweep chooses by the first."""
+
+    def rank(name: str) -> tuple[bool, int]:
+        return not OBJECTIVES[name].maximise, _FIRST.index(name) if name in _FIRST else len(_FIRST)
+
+    return sorted(names, key=rank)
 
 
 def bounded_by(limit: str, objectives: Objectives) -> Objective:

@@ -8,7 +8,6 @@ import math
 import time
 import uuid
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions, SweepOptions
@@ -19,15 +18,12 @@ from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.saved import load_model
 from ccr_ray.sweep.folder import OUTPUTS
 from ccr_ray.sweep.front import pareto_front
-from ccr_ray.sweep.info import HEADER, SweepInfo
+from ccr_ray.sweep.info import HEADER, SweepInfo, hints_fingerprint, key_fingerprint
 from ccr_ray.sweep.narrowing import NarrowedSpace
+from ccr_ray.sweep.objectives import bounded_by, named
 from ccr_ray.sweep.search import Search, model_folder
 from ccr_ray.sweep.space import Limits, Space
 from ccr_ray.sweep.study import Study, open_database, storage_name
-
-if TYPE_CHECKING:
-    pass
-
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +44,14 @@ class SweepRequest:
     def __post_init__(self) -> None:
         if self.trials < 1:
             raise InputError(f"--trials must be 1 or more, not {self.trials}.")
+        objectives = named(self.space.objectives)
+        for limit in self.limits.over(self.space.choose).model_dump(exclude_none=True):
+            # Only the front's models are kept, and one within such a limit need not be on it.
+            if (bounded := bounded_by(limit, objectives)) not in objectives:
+                raise InputError(
+                    f"--{limit.replace('_', '-')} limits `{bounded.name}`, which is not among the "
+                    "space's objectives. Add it to them."
+                )
 
 
 def options_for(request: SweepRequest, earlier: SweepInfo | None) -> DataOptions:
@@ -72,6 +76,7 @@ def begin_search(
             need = "--relevance-key FILE" if judge == "key" else "`ccr fetch-encoder lite`"
             raise InputError(f"The objective `{name}` cannot be measured without {need}.")
     folds = default_folds(problem) if sweep.folds is None else sweep.folds
+    key = request.options.relevance_key
     stored = earlier.study_storage if earlier else None
     info = SweepInfo(
         id=earlier.id if earlier else uuid.uuid4().hex,
@@ -81,7 +86,11 @@ def begin_search(
         data_fingerprint=problem.data_fingerprint,
         concepts_fingerprint=problem.concepts_fingerprint,
         encoder=problem.encoder,
-        options=dataclasses.replace(options_for(request, earlier), address=None),
+        options=dataclasses.replace(
+            options_for(request, earlier), address=None, relevance_key=key and str(Location.of(key))
+        ),
+        hints_fingerprint=hints_fingerprint(problem),
+        key_fingerprint=key_fingerprint(problem),
         space=request.space,
         base=earlier.base if earlier else request.space.base,
         study_storage=storage_name(sweep.study_storage) if sweep.study_storage else stored,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -18,6 +19,7 @@ from ccr_ray.sweep.yaml_file import read_yaml
 
 SHARE = "dispersion_share"
 _MOST_SHARE = 2.0  # Up to here, r = 1 + s·(auto − 1) cannot fold any concept set over.
+_COUPLED = ("code", "center", "rule_size")  # Some values of these rule out values of others.
 _EXCLUSIVE = (("threshold", "length"), ("dispersion", SHARE))
 _PACKAGE = Path(__file__).parents[1]
 
@@ -118,8 +120,9 @@ class Space(_Section, frozen=True):
             if first in named and second in named:
                 raise ValueError(f"`{first}` and `{second}` set the same thing. Keep one.")
         firsts = {name: (r.choices or [r.low])[0] for name, r in self.search.items()}
-        for code in getattr(self.search.get("code"), "choices", None) or [None]:
-            values = self.fixed | firsts | ({"code": code} if code else {})
+        coupled = {n: r.choices for n, r in self.search.items() if n in _COUPLED and r.choices}
+        for choices in itertools.product(*coupled.values()):
+            values = self.fixed | firsts | dict(zip(coupled, choices, strict=True))
             recipe(self.recipe).updated({n: v for n, v in values.items() if n != SHARE})
         return self
 

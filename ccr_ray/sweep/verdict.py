@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ValidationError
 
+from ccr_ray.concepts.list_file import reasons_file
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.control import Verdict, judge, random_concepts
 from ccr_ray.evaluation.validation import validate
@@ -49,13 +50,15 @@ def against_control(
             return kept.verdict
     log.info("Training the chosen settings on random directions, as a control.")
     job = control_job(model, trial.val.ael)
-    both = functools.partial(outcomes, model=model, folds=info.folds)
+    # Phrases that were chosen on the training images would have an unfair start on folds of them.
+    folds = 0 if reasons_file(Location.of(info.concepts)).is_file() else info.folds
+    both = functools.partial(outcomes, model=model, folds=folds)
     if cluster and cluster.is_remote:
         real, control = cluster.run(both, [job])[0]
     else:
         real, control = both(TrainingSet.of(problem), problem, job)
     balanced = info.objectives[0].name == "balanced_accuracy"
-    split = "cross-validated" if info.folds else "val"
+    split = "cross-validated" if folds else "val"
     verdict = judge([real], [control], balanced=balanced, split=split)
     write_json(file, _Kept(trial=trial.number, verdict=verdict))
     return verdict

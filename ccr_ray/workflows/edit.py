@@ -5,16 +5,15 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
 from ccr_ray.evaluation.class_changes import ClassChange, class_changes
-from ccr_ray.evaluation.validation import validate
+from ccr_ray.evaluation.validation import validate_one
 from ccr_ray.inputs.edits import ByClass, read_edits
-from ccr_ray.inputs.for_model import (
-    problem_for_refit,
-)
+from ccr_ray.inputs.for_model import problem_for_refit
 from ccr_ray.inputs.judges import load_judges
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
@@ -25,6 +24,8 @@ from ccr_ray.method.saved import load_model, model_folder
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.training import Training, run_to_end
 from ccr_ray.method.training_set import TrainingSet
+
+_Given = TypeVar("_Given")
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,13 @@ def edit(
     folder = new_model_folder(out, overwrite=overwrite)
     edits = read_edits(
         original,
-        remove=remove,
-        add=add,
+        remove=_listed(remove),
+        add=_listed(add),
         add_from=add_from,
-        reword=reword,
-        erase=erase,
-        rule=rule,
-        forbid=forbid,
+        reword=_listed(reword),
+        erase=_listed(erase),
+        rule=_listed(rule),
+        forbid=_listed(forbid),
         options=options,
     )
     problem = problem_for_refit(original, data, options)
@@ -95,7 +96,8 @@ def edit(
     )
     images = TrainingSet.of(problem)
     refitted = run_to_end(Training(images, edits.concepts, original.params, seed=original.seed))
-    after = validate(erasure.with_erasures_of(erasing.to(images.device), refitted), images, problem)
+    refitted = erasure.with_erasures_of(erasing.to(images.device), refitted)
+    after = validate_one(refitted, images, problem)
 
     result = EditResult(
         *(str(folder), str(source), edits.removed, edits.added, edits.reworded),
@@ -108,6 +110,11 @@ def edit(
     save_with_audit(after.model, problem.val, folder)
     write_json(folder / "edit.json", result)
     return result
+
+
+def _listed(given: _Given) -> _Given | list[str]:
+    """A bare string is one entry, and not one for each letter."""
+    return [given] if isinstance(given, str) else given
 
 
 def _same(first: Location, second: Location) -> bool:

@@ -37,6 +37,7 @@ _COLUMNS = (
     "concepts",
     "novelty",
     "unfamiliar",
+    "bias_decides",
 )
 _FORMATS = (".csv", ".jsonl", ".parquet")
 
@@ -103,19 +104,18 @@ def _predictions(
             probabilities, chosen = model.probabilities(model.head(codes)).max(dim=1)
             top = (codes * model.weights.T[chosen]).topk(min(REASONS, codes.shape[1]), dim=1)
             columns = (rows.positions, rows.y, chosen, probabilities, top.indices, top.values)
-            for at, label, answer, chance, concepts, sizes, novelty, unfamiliar in zip(
-                *(column.tolist() for column in columns), *familiarity(model, rows.x), strict=True
+            for at, label, answer, chance, concepts, sizes, novelty, unfamiliar, by_bias in zip(
+                *(column.tolist() for column in columns),
+                *familiarity(model, rows.x),
+                model.bias_decides(codes).tolist(),
+                strict=True,
             ):
                 reasons = (model.concepts[i] for i, s in zip(concepts, sizes, strict=True) if s > 0)
                 yield (
                     *(data.images.name(at), part.split),
                     None if label == UNLABELLED else data.classes[label],
                     model.classes[answer] if chance >= abstain_below else None,
-                    *(
-                        round(chance, 6),
-                        "; ".join(reasons),
-                        novelty and round(novelty, 6),
-                        unfamiliar,
-                    ),
+                    *(round(chance, 6), "; ".join(reasons)),
+                    *(novelty and round(novelty, 6), unfamiliar, by_bias),
                 )
             advance(len(rows))

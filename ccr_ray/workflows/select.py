@@ -60,6 +60,9 @@ def select(
 def _sweeps_problem(info: SweepInfo, data: Where | None, model: Model) -> Problem | None:
     """The sweep's own splits, or None with a warning if its data is no longer as it was."""
     options = dataclasses.replace(info.options, encoder=info.encoder.spec)
+    if options.relevance_key and not Location.of(options.relevance_key).is_file():
+        log.warning("%s is gone, so `relevance` is not measured.", options.relevance_key)
+        options = dataclasses.replace(options, relevance_key=None)
     try:
         problem = problem_of(model, data or info.data, options)
         if problem.data_fingerprint != info.data_fingerprint:

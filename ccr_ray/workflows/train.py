@@ -10,7 +10,7 @@ from typing import Any
 from ccr_ray.concepts.automatic import concept_list_for
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
-from ccr_ray.evaluation.validation import validate
+from ccr_ray.evaluation.validation import validate_one
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Where
 from ccr_ray.method import config as configs
@@ -55,7 +55,7 @@ def train(
     problem = load_problem(data, concepts, options)
     images = TrainingSet.of(problem)
     training = Training(images, problem.concepts, config, seed=options.seed)
-    validated = validate(run_to_end(training), images, problem)
+    validated = validate_one(run_to_end(training), images, problem)
     model, val = validated.model, validated.metrics
     if val.ael == 0:
         fix = "Give phrases that the images show" if config.length else "Lower `threshold`"

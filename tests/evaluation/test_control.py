@@ -65,8 +65,9 @@ def test_the_verdict_follows_the_interval(right, beats, words):
     assert words in verdict.words
 
 
-def test_a_small_sample_is_blamed_and_not_the_concepts():
-    ours, theirs = (outcome(np.roll(np.arange(27) < 22, by)) for by in (0, 3))
+@pytest.mark.parametrize("disagreements", [0, 3])
+def test_a_small_sample_is_blamed_and_not_the_concepts(disagreements):
+    ours, theirs = (outcome(np.roll(np.arange(27) < 22, by)) for by in (0, disagreements))
     words = judge([ours], [theirs], balanced=False, split="val").words
     assert "too few images" in words
     assert "Try concepts" not in words

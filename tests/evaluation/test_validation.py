@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,12 +24,13 @@ def test_every_class_is_dealt_evenly_and_groups_stay_whole(labels, folds):
     assert all(len(set(numbers[groups == group])) == 1 for group in set(groups) - {None})
 
 
-def test_cross_validation_judges_every_image_by_a_model_that_did_not_see_it(tmp_path):
-    """The images are noise, so a model can only memorise them."""
+def test_cross_validation_judges_every_image_by_a_model_that_saw_no_copy_of_it(tmp_path):
+    """The images are noise, so a model can only memorise them. Each is there twice."""
     inputs = synthetic.write(tmp_path, sizes=(100, 10, 10), noise=50, dim=200, concepts=100)
     problem = load_problem(*inputs, DataOptions())
+    problem = dataclasses.replace(problem, train=problem.train.take(np.arange(200) % 100))
     data = TrainingSet.of(problem)
     model = fit(data, problem.concepts, recipe(epochs=2, synthetic=0, radius=1, lr_concepts=0.01))
     judged = validate(model, data, problem, default_folds(problem))
-    assert len(judged.outcome.labels) == 110
+    assert len(judged.outcome.labels) == 210
     assert judged.metrics.accuracy < 0.35 < 0.9 < assess(model, problem.train)[0].accuracy

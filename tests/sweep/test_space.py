@@ -131,3 +131,16 @@ def test_steering_aims_short_of_the_limit_when_explanations_grow():
     study = optuna.create_study(sampler=sampler_for(21, plan, grown, seed=0))
     config = plan.suggest(study.ask())
     assert (config.length, config.radius) == (20, 0.1)  # The radius is the space's own limit.
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "recipe: rules\nsearch: {center: {choices: [true, false]}}",
+        "recipe: paper\nsearch: {rule_size: {choices: [none, 5]}}",
+    ],
+)
+def test_a_later_choice_that_makes_no_training_is_refused_at_once(text, tmp_path):
+    (tmp_path / "space.yaml").write_text(text)
+    with pytest.raises(InputError, match="rule_size"):
+        load_space(tmp_path / "space.yaml")

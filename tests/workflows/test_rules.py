@@ -121,13 +121,24 @@ def test_erasing_a_shortcut_makes_the_model_blind_to_it(tmp_path):
     marked = ((0.9, 0.05, 0.05), (0, 1, 1), (0, 1, 1))
     inputs = planted.write(tmp_path, sizes=(300, 300, 300), marked=marked, noise=0.3, mark=3)
     fooled = train(inputs, tmp_path / "fooled", "default")
-    edit = ccr_ray.edit(fooled.model, data=inputs[0], out=tmp_path / "e", erase=["a watermark"])
+    edit = ccr_ray.edit(fooled.model, data=inputs[0], out=tmp_path / "e", erase="A watermark")
     assert edit.before.accuracy < 0.85 < 0.92 < edit.after.accuracy
     model = ccr_ray.load_model(edit.model)
     assert "a watermark" not in model.concepts
     (pattern,) = model.erased_patterns
     assert pattern[planted.MARK] > 0.85 * pattern.norm()
     torch.testing.assert_close(model.after_erasure(pattern), 0 * pattern, atol=1e-5, rtol=0)
+    with pytest.raises(InputError, match="already erased"):
+        ccr_ray.edit(edit.model, data=inputs[0], out=tmp_path / "again", erase=["a watermark"])
+
+
+def test_predict_marks_the_answers_that_no_concept_supports(trained, inputs, tmp_path):
+    x, _, shown = planted.images(200, seed=4)
+    x[:20] = -np.load(inputs[1])["embeddings"].sum(axis=0)
+    np.save(tmp_path / "x.npy", x)
+    ccr_ray.predict(trained.model, tmp_path / "x.npy", out=tmp_path / "p.csv")
+    marked = [row["bias_decides"] == "True" for row in rows(tmp_path / "p.csv")]
+    assert marked == [n < 20 or not shown[n].any() for n in range(200)]
 
 
 def test_blank_frames_and_noise_are_unfamiliar_and_training_pictures_are_not(tmp_path):

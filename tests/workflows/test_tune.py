@@ -212,9 +212,32 @@ def test_small_data_is_cross_validated_and_meaning_can_be_searched_for(tune, tmp
     assert_all_agree(tmp_path / "sweep", 3)
     assert (result.folds, result.objectives) == (4, ("accuracy", "readability"))
     assert "on 69 cross-validated images" in result.verdict.words
+    with pytest.raises(InputError, match="--max-concepts limits `ael`, which is not among"):
+        tune(tmp_path / "sweep", max_concepts=2, **given)
     (tmp_path / "space.yaml").write_text(space.replace("readability", "relevance"))
     with pytest.raises(InputError, match="--relevance-key"):
         tune(tmp_path / "other", **given)
+
+
+def test_a_relevance_key_is_known_by_its_content_and_may_be_gone(tune, tmp_path, monkeypatch):
+    data, concepts = planted.write(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    space, key = tmp_path / "space.yaml", tmp_path / "key.json"
+    space.write_text(
+        "recipe: rules\nobjectives: [ael, relevance]\nsearch: {length: {low: 2, high: 3}}"
+    )
+    key.write_text('{"cat": ["whiskers"]}')
+    given = {"data": data, "concepts": concepts, "space": space, "trials": 1}
+    given["options"] = ccr_ray.DataOptions(relevance_key="key.json")
+    assert tune(tmp_path / "sweep", **given).objectives == ("relevance", "ael")
+    assert json.loads((tmp_path / "sweep/sweep.json").read_text())["options"][
+        "relevance_key"
+    ] == str(key)
+    key.write_text('{"fish": ["fins"]}')
+    with pytest.raises(InputError, match="this changed: the relevance key"):
+        tune(tmp_path / "sweep", **given)
+    key.unlink()
+    assert ccr_ray.select(tmp_path / "sweep", out=tmp_path / "m", data=data).test.accuracy == 1
 
 
 def test_each_damaged_file_is_rebuilt_or_named(tune, copy):

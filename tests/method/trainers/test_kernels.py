@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ccr_ray
-from ccr_ray.method.trainers.sparse import row_math, selection
+from ccr_ray.method.trainers.sparse import kept_scores, row_math
 from ccr_ray.method.trainers.sparse.simd import BLOCK
 from tests.processes import output_of
 
@@ -24,7 +24,7 @@ def from_python(kernel):
 combine, dot, exponentiate = map(
     from_python, (row_math.combine, row_math.dot, row_math.exponentiate)
 )
-largest, outside = map(from_python, (selection.largest, selection.outside))
+largest, outside = map(from_python, (kept_scores.largest, kept_scores.outside))
 
 
 def padded(values, filler=np.nan):

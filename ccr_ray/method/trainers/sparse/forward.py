@@ -12,8 +12,8 @@ from numba import prange
 
 from ccr_ray.method.codes import NEARNESS_FLOOR
 from ccr_ray.method.trainers.sparse.compiling import Array, inner_kernel, threaded_kernel
+from ccr_ray.method.trainers.sparse.kept_scores import largest, outside
 from ccr_ray.method.trainers.sparse.row_math import combine, dot, exponentiate
-from ccr_ray.method.trainers.sparse.selection import largest, outside
 from ccr_ray.method.trainers.sparse.simd import BLOCK, LANES, larger, load, splat, store
 
 THRESHOLD, ABS_THRESHOLD, TOPK, OWN_CUTS = range(
