@@ -16,7 +16,7 @@ from ccr_ray.cluster import connect
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.sweep.front import Point
+from ccr_ray.sweep.front import excess
 from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.study import Study
 
@@ -50,13 +50,13 @@ def sweep(data: Path, concepts: Path, space: str, out: Path) -> str:
     )
     folder, best = Location.of(out), result.best
     header = SweepInfo.read(folder)
-    points = [Point.of(r.val, result.objectives) for r in Study(folder, header).records if r.curve]
+    points = [r.val for r in Study(folder, header).records if r.curve]
     assert best.test
     return (
         f"{best.test.accuracy:.1%} | {best.val.accuracy:.1%} "
         f"| {result.verdict.random_accuracy:.1%} | {best.test.ael:.1f} "
         f"| {best.test.text_drift:.3f} | {result.states['pruned']} "
-        f"| {sum(point.excess(header.limits) > 0 for point in points)}"
+        f"| {sum(excess(point, header.objectives, header.limits) > 0 for point in points)}"
     )
 
 

@@ -16,6 +16,7 @@ from ccr_ray.cluster import connect
 from ccr_ray.io.storage import Location
 from ccr_ray.sweep.front import hypervolume, hypervolumes
 from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.objectives import named
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study
 from ccr_ray.sweep.trial_record import TrialRecord
@@ -45,7 +46,7 @@ def overhead(scratch: Path) -> None:
 def against_random(scratch: Path) -> None:
     print("| Seed | Random: hypervolume | Random: s | Ours: trials | Ours: s | Share of the time |")
     print("|---|---|---|---|---|---|")
-    objectives, shares = load_space("default").objectives, []
+    objectives, shares = named(load_space("default").objectives), []
     for seed in SEEDS:
         random = sweep(scratch / f"random{seed}", RANDOM_TRIALS, seed, SHORTER, sampler="random")
         target, allowed = hypervolume(random, objectives), elapsed(random)

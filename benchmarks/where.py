@@ -28,12 +28,16 @@ def read(files: list[Path], rng: np.random.Generator, side: int) -> Image.Image:
     return image.resize((side, side), Image.Resampling.BICUBIC)
 
 
-def peaks_in_their_tiles(
-    encoder: Encoder, tiles: list[Image.Image], directions: torch.Tensor
-) -> list[bool]:
+def tiled(tiles: list[Image.Image]) -> Image.Image:
     whole, half = Image.new("RGB", (_SIDE, _SIDE)), _SIDE // 2
     for at, tile in enumerate(tiles):
         whole.paste(tile, (half * (at % 2), half * (at // 2)))
+    return whole
+
+
+def peaks_in_their_tiles(
+    encoder: Encoder, whole: Image.Image, directions: torch.Tensor
+) -> list[bool]:
     maps = encoder.score_maps(whole, directions)
     rows, columns = np.divmod(maps.reshape(4, -1).argmax(1), maps.shape[2])
     found = 2 * (2 * rows // maps.shape[1]) + 2 * columns // maps.shape[2]
@@ -80,7 +84,7 @@ def cost(encoder: Encoder, image: Image.Image, count: int) -> float:
 def main(
     folder: Path,
     encoder: str = "siglip",
-    tilings: Annotated[int, typer.Option(min=1, help="Pictures made of four.")] = 25,
+    tilings: Annotated[int, typer.Option(min=2, help="Pictures made of four.")] = 25,
     pictures: Annotated[int, typer.Option(min=2, help="Pictures to blank.")] = 30,
     phrase: Annotated[list[str] | None, typer.Option(metavar="CLASS=TEXT")] = None,
     seed: int = 0,
@@ -92,21 +96,23 @@ def main(
     phrases = [given.get(child.name, f"a photo of a {child.name}") for child in classes]
     directions = torch.tensor(loaded.encode_texts(phrases))
 
-    hits = []
-    for _ in range(tilings):
+    hits, of_four = [], []
+    for at in range(tilings):
         labels = rng.choice(len(classes), 4, replace=False)
-        tiles = [read(files[label], rng, _SIDE // 2) for label in labels]
-        hits += peaks_in_their_tiles(loaded, tiles, directions[labels])
+        whole = tiled([read(files[label], rng, _SIDE // 2) for label in labels])
+        hits += peaks_in_their_tiles(loaded, whole, directions[labels])
+        of_four.append(falls(loaded, whole, directions[labels[at % 4]], rng))
     print(f"The peak is in the right tile for {np.mean(hits):.0%} of {len(hits)} maps.", flush=True)
 
     labels = np.arange(pictures) % len(classes)
-    fell = np.array([falls(loaded, read(files[y], rng, _SIDE), directions[y], rng) for y in labels])
-    errors = fell.std(0, ddof=1) / np.sqrt(pictures)
-    print(f"Mean fall of the score over {pictures} pictures, and its standard error:")
-    for name, mean, error in zip(
-        ("hottest", "scattered", "moved"), fell.mean(0), errors, strict=True
-    ):
-        print(f"  {name:10}{mean:.4f} ± {error:.4f}")
+    single = [falls(loaded, read(files[y], rng, _SIDE), directions[y], rng) for y in labels]
+    for kind, fell in (("tiled", np.array(of_four)), ("single", np.array(single))):
+        errors = fell.std(0, ddof=1) / np.sqrt(len(fell))
+        print(f"Mean fall of the score over {len(fell)} {kind} pictures, and its standard error:")
+        for name, mean, error in zip(
+            ("hottest", "scattered", "moved"), fell.mean(0), errors, strict=True
+        ):
+            print(f"  {name:10}{mean:.4f} ± {error:.4f}")
     for count in 10, 100:
         print(
             f"{count} maps cost {cost(loaded, read(files[0], rng, _SIDE), count):.1f} embeddings."

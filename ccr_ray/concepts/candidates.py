@@ -55,8 +55,8 @@ def load_candidates(
     """
     options = replace(options, drop_class_names=False, relevance_key=None)
     if model is not None:
-        encoder = options.encoder or model.encoder.spec
-        options = replace(options, encoder=encoder, **model.carving.settings)
+        spec = options.encoder or model.encoder.spec
+        options = replace(options, encoder=spec, **model.carving.settings)
     listed = _phrases_on_offer(data, options, vocabulary, language_model)
     ready = listed.vectors
     if ready is None:

@@ -48,7 +48,8 @@ def presence(
 
 def claims(rows: Sequence[Row]) -> list[Claim]:
     listed, right = (sum(row[key] for row in rows) for key in ("listed", "listed_and_present"))
-    worst = min(rows, key=lambda row: row["auroc"] or 0, default={"concept": "", "auroc": None})
+    none: Row = {"concept": "", "auroc": None}
+    worst = min(rows, key=lambda row: row["auroc"] or 0, default=none)
     lowest = "is in no scene" if worst["auroc"] is None else f"has {worst['auroc']:.3f}"
     return [
         Claim(

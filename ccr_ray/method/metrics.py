@@ -12,39 +12,45 @@ REASONS = 3  # an image's reasons are at most this many of its largest positive 
 _CALIBRATION_BINS = 10
 
 
-def _goal(label: str, resolution: float, *, optional: bool = False, **goal: Any) -> Any:
-    """A metric that a search space may name. The keywords are those of `sweep.Objective`."""
-    metadata = {"label": label, "resolution": resolution, **goal}
-    default: dict[str, Any] = {"default": None, "kw_only": True} if optional else {}
-    return field(metadata=metadata, **default)
+def _goal(label: str, resolution: float, **goal: Any) -> dict[str, Any]:
+    """Marks a metric that a search space may name. The keywords are those of `sweep.Objective`."""
+    return {"label": label, "resolution": resolution, **goal}
 
 
 @dataclass(frozen=True)
 class Metrics:
     """Shares are in 0..1. A metric that cannot be computed is None."""
 
-    accuracy: float = _goal("accuracy", 0.001, maximise=True)
+    accuracy: float = field(metadata=_goal("accuracy", 0.001, maximise=True))
     # Average explanation length: non-zero code entries per image.
-    ael: float = _goal("concepts per image", 0.1, limit="max_concepts", reference=128)
+    ael: float = field(
+        metadata=_goal("concepts per image", 0.1, limit="max_concepts", reference=128)
+    )
     asr: float  # ael / number of concepts
     # The mean distance of a concept from its anchor, and the largest.
-    aced: float = _goal("deviation", 0.001, limit="max_drift")
+    aced: float = field(metadata=_goal("deviation", 0.001, limit="max_drift"))
     max_deviation: float
     # The mean distance of a concept from its phrase, weighted by how often it is active.
-    text_drift: float = _goal("drift", 0.001, limit="max_drift")
-    empty_rate: float = _goal("share of images with no concept", 0.001)
+    text_drift: float = field(metadata=_goal("drift", 0.001, limit="max_drift"))
+    empty_rate: float = field(metadata=_goal("share of images with no concept", 0.001))
     # The mean recall of the classes that are present.
-    balanced_accuracy: float = _goal("balanced accuracy", 0.001, maximise=True)
+    balanced_accuracy: float = field(metadata=_goal("balanced accuracy", 0.001, maximise=True))
     top5_accuracy: float
     # Non-zero weights per class.
-    effective_concepts: float | None = _goal(
-        "concepts per class", 0.1, reference=4096, optional=True
+    effective_concepts: float | None = field(
+        default=None, kw_only=True, metadata=_goal("concepts per class", 0.1, reference=4096)
     )
     # The share of reasons that the relevance key lists for the predicted class.
-    relevance: float | None = _goal("relevance", 0.001, maximise=True, optional=True)
+    relevance: float | None = field(
+        default=None, kw_only=True, metadata=_goal("relevance", 0.001, maximise=True)
+    )
     # The share of images whose predicted class a text model names from the reasons alone.
-    readability: float | None = _goal("readability", 0.001, maximise=True, optional=True)
-    calibration_error: float | None = _goal("calibration error", 0.001, optional=True)
+    readability: float | None = field(
+        default=None, kw_only=True, metadata=_goal("readability", 0.001, maximise=True)
+    )
+    calibration_error: float | None = field(
+        default=None, kw_only=True, metadata=_goal("calibration error", 0.001)
+    )
     # Whether the model was trained with the key as its prior, which flatters `relevance`.
     key_was_prior: bool | None = field(default=None, kw_only=True)
     # Classes with no image here, which every figure above leaves out.

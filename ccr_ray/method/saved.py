@@ -93,6 +93,10 @@ def model_folder(path: Where) -> Location:
 
 
 def _build(config: dict[str, Any], weights: bytes) -> Model:
+    stored: dict[str, Any] = {
+        k: config[k] for k in ("temperature", "novelty_limit", "erased") if k in config
+    }
+    stored |= safetensors.torch.load(weights)
     model = Model(
         classes=list(config["classes"]),
         concepts=list(config["concepts"]),
@@ -102,8 +106,7 @@ def _build(config: dict[str, Any], weights: bytes) -> Model:
         carving=SplitConfig(**config["carving"]),
         encoder=EncoderId(config["encoder"], config["encoder_fingerprint"]),
         hints=RuleHints(**config.get("hints", {})),
-        **{key: config[key] for key in ("temperature", "novelty_limit", "erased") if key in config},
-        **safetensors.torch.load(weights),
+        **stored,
     )
     if model.weights.shape != (len(model.concepts), len(model.classes)):
         raise ValueError("the lists of concepts and classes do not match the weights")

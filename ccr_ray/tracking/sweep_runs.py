@@ -95,9 +95,7 @@ class SweepRuns:
         stamp = int(summary["finished"] * 1000)
         self._log(
             self.parent_id,
-            metrics=[
-                Metric(name, _number(value), stamp, len(records)) for name, value in values.items()
-            ],
+            metrics=_metrics(values, stamp, len(records)),
             tags={"chosen_trial": best["trial"], "verdict": summary["verdict"]["words"]},
         )
         with tempfile.TemporaryDirectory(prefix="ccr-artifacts-") as scratch:
@@ -169,14 +167,10 @@ class SweepRuns:
             )
             run = self._client.create_run(self._experiment, started, tags, f"trial-{number}")
             self._ids[number], self._tags[number] = run.info.run_id, tags
-        metrics = [
-            Metric(
-                name, _number(value), started + (ended - started) * step // len(record.curve), step
-            )
-            for step, epoch in enumerate(record.curve, 1)
-            for name, value in (plain(epoch.val) | {"loss": epoch.loss}).items()
-        ]
-        metrics.append(Metric("seconds", record.seconds, ended, 0))
+        metrics = _metrics({"seconds": record.seconds}, ended, 0)
+        for step, epoch in enumerate(record.curve, 1):
+            stamp = started + (ended - started) * step // len(record.curve)
+            metrics += _metrics(plain(epoch.val) | {"loss": epoch.loss}, stamp, step)
         params = plain(record.params) | {"cut": record.cut}
         self._log(self._ids[number], metrics=metrics, params=params)
         self._client.set_terminated(self._ids[number], _STATUS[record.state], ended)
@@ -199,7 +193,7 @@ class SweepRuns:
     ) -> None:
         self._client.log_batch(
             run_id,
-            metrics=[metric for metric in metrics if metric.value is not None],
+            metrics=metrics,
             params=[Param(k, str(v)[:_LONGEST_VALUE]) for k, v in (params or {}).items()],
             tags=[RunTag(k, str(v)[:_LONGEST_VALUE]) for k, v in (tags or {}).items()],
         )
@@ -213,9 +207,9 @@ class SweepRuns:
                 return
 
 
-def _number(value: float | None) -> float | None:
+def _metrics(values: Mapping[str, float | None], stamp: int, step: int) -> list[Metric]:
     """MLflow refuses True and False. None is a metric that was not measured, and is left out."""
-    return None if value is None else float(value)
+    return [Metric(name, float(v), stamp, step) for name, v in values.items() if v is not None]
 
 
 def _copy(source: Location, names: Sequence[str], target: Path) -> None:

@@ -62,8 +62,9 @@ def suggest(
     problem, candidates = load_candidates(
         data, options, vocabulary=vocabulary, language_model=language_model, model=trained
     )
+    confusions: list[Confusion] = []
     if trained is None:
-        selection, confusions = select_phrases(problem, candidates, count=count), []
+        selection = select_phrases(problem, candidates, count=count)
     else:
         selection, confusions = select_for_model(trained, problem, candidates, count=count)
     if count is not None and len(selection.phrases) < count:

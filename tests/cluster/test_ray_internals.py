@@ -42,6 +42,7 @@ def test_uv_run_changes_no_workers_environment(monkeypatch):
     hook = "ray._private.runtime_env.uv_runtime_env_hook"
     monkeypatch.setattr(f"{hook}._get_uv_run_cmdline", lambda: ["uv", "run"])
     monkeypatch.setattr(f"{hook}.hook", lambda environment: "rebuilt")
+    monkeypatch.setattr("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
     assert ray._private.worker._maybe_modify_runtime_env({}, True) == "rebuilt"
     with ray_internals.workers_share_this_environment():
         assert ray._private.worker._maybe_modify_runtime_env({}, True) == {}

@@ -11,6 +11,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -68,7 +69,7 @@ class _AfterNorm(nn.Module):
     def __init__(self, norm: nn.LayerNorm, parts: Sequence[Affine], rotation: Rotation) -> None:
         super().__init__()
         weight = torch.cat([part.weight for part in parts])
-        bias = torch.cat([part.bias for part in parts]) + weight @ norm.bias
+        bias = torch.cat([cast(Tensor, part.bias) for part in parts]) + weight @ norm.bias
         weight *= norm.weight
         weight -= weight.mean(1, keepdim=True)  # The norm's output has no part along the ones.
         self.matrix = Int8Matrix(rotation(weight) / _STEPS_A_DEVIATION, bias, _MIDDLE)
@@ -114,7 +115,7 @@ class _Int8Layer(nn.Module):
         hidden = self.up(x)
         if self.activation.startswith("gelu"):
             # The exact form is the quicker, and differs from the tanh one by less than a rounding.
-            functional.gelu(hidden, out=hidden)
+            functional.gelu(hidden, out=hidden)  # type: ignore[call-arg]
         else:
             hidden = ACTIVATIONS[self.activation](hidden)
         least = _LOWEST_ACTIVATION.get(self.activation, 0.171) / _ACTIVATION_ZERO

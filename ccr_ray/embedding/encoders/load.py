@@ -24,15 +24,21 @@ def load_encoder(spec: str, device: str | torch.device | None = None) -> Encoder
     spec = canonical(spec)
     if spec == DEFAULT_ENCODER:  # Asked before the imports below, which take seconds.
         hub.check_available(spec, DEFAULT_REPO, hub.OPEN_CLIP_WEIGHTS)
-    if spec == LITE:
-        from ccr_ray.embedding.encoders.lite import load_lite as load
-    elif spec.startswith(TRANSFORMERS):
-        from ccr_ray.embedding.encoders.transformers_models import load_transformers_model as load
-    else:
-        from ccr_ray.embedding.encoders.open_clip_models import load_clip as load
     from ccr_ray.method.devices import best_device
 
-    encoder = load(spec)
+    encoder: Encoder
+    if spec == LITE:
+        from ccr_ray.embedding.encoders.lite import load_lite
+
+        encoder = load_lite(spec)
+    elif spec.startswith(TRANSFORMERS):
+        from ccr_ray.embedding.encoders.transformers_models import load_transformers_model
+
+        encoder = load_transformers_model(spec)
+    else:
+        from ccr_ray.embedding.encoders.open_clip_models import load_clip
+
+        encoder = load_clip(spec)
     tower = encoder.image_tower.to(device or best_device())
     tower.precision = "float16" if tower.mean.is_cuda else "float32"
     return encoder

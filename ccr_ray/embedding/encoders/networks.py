@@ -67,8 +67,10 @@ def by_head(x: Tensor, heads: int) -> Tensor:
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor | None) -> Tensor:
-    parts = (by_head(part, heads) for part in (query, key, value))
-    return functional.scaled_dot_product_attention(*parts, mask).transpose(1, 2).flatten(2)
+    query, key, value = (by_head(part, heads) for part in (query, key, value))
+    return (
+        functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
+    )
 
 
 class FeedForward(nn.Module):

@@ -67,7 +67,7 @@ class _SparseLinear(torch.autograd.Function):
         return functional.linear(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         used = gradient.any(-1)
         result = gradient.new_zeros(*used.shape, ctx.weight.shape[1])
         result[used] = gradient[used] @ ctx.weight

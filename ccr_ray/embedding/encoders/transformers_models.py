@@ -229,7 +229,7 @@ def _preprocessing(folder: Path, family: str) -> TransformersPreprocessing:
     size = {"shortest_edge": size} if isinstance(size, int) else size
     crop = {"height": crop, "width": crop} if isinstance(crop, int) else crop
     final = crop if config.get("do_center_crop") else size
-    resized = (size.get("shortest_edge"),) * 2 if "height" not in size else None
+    resized = (size["shortest_edge"],) * 2 if "height" not in size else None
     width, height = resized or (size["width"], size["height"])
     fits = "height" in final and width >= final["width"] and height >= final["height"]
     if not (fits and config.get("do_resize", True)):

@@ -48,11 +48,8 @@ class SparseTrainer:
             np.zeros((images, room), np.int32),
             *np.zeros((3, images, room), np.float32),
         )
-        self._cuts, self._step_sizes = (
-            (tensor.numpy() for tensor in state.rules)
-            if state.rules
-            else (np.zeros(concepts, np.float32), np.zeros((0, classes), np.float32))
-        )
+        no_rules = torch.zeros(concepts), torch.zeros(0, classes)
+        self._cuts, self._step_sizes = (tensor.numpy() for tensor in state.rules or no_rules)
         self._errors = np.empty((images, classes), np.float32)
         self._losses = np.empty(images, np.float32)
         radius = setup.config.radius
