@@ -47,12 +47,13 @@ def read_edits(
 ) -> Edits:
     if (rule or forbid) and model.cuts is None:
         raise InputError("--rule and --forbid need a model with rules. Train with --recipe rules.")
-    erase, added = [_tidy(phrase) for phrase in erase], [_tidy(phrase) for phrase in add]
+    known = {_tidy(name).casefold(): name for name in (*model.concepts, *model.erased)}
+    erase = [known.get(phrase.casefold(), phrase) for phrase in map(_tidy, erase)]
+    added = [_tidy(phrase) for phrase in add]
     removed = [_named(name, model.concepts, "concept") for name in remove]
     # What is erased can no longer be seen, so it stops being a concept.
-    gone = {phrase.casefold() for phrase in erase}
-    removed += [n for n in model.concepts if _tidy(n).casefold() in gone and n not in removed]
-    if again := [phrase for phrase in model.erased if phrase.casefold() in gone]:
+    removed += [name for name in model.concepts if name in erase and name not in removed]
+    if again := [phrase for phrase in model.erased if phrase in erase]:
         raise InputError(f"{again[0]!r} is already erased from this model.")
     reworded = _rewordings(reword, model.concepts)
     if both := [name for name in reworded if name in removed]:

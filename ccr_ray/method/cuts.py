@@ -16,6 +16,9 @@ _ABSENT, _PRESENT = 0.25, 0.99  # quantiles of a phrase's cosines with the train
 _LEVEL = 0.65  # of the way from the one to the other
 _OFFSET = 0.5  # of a phrase's median cosine, which says more of its wording than of any image
 _TOP_SHARE, _TOP_FEWEST = 0.05, 4  # of the phrases, that an average image may show
+# With few classes, a phrase that suits one of them is in many images. Divided by the number of
+# classes, these are the least shares of images that clearly show it, and of phrases that one shows.
+_PRESENT_OF_A_CLASS, _TOP_OF_A_CLASS = 0.3, 0.6
 
 
 def phrase_cuts(texts: Tensor, data: TrainingSet) -> Tensor:
@@ -24,15 +27,15 @@ def phrase_cuts(texts: Tensor, data: TrainingSet) -> Tensor:
     High for that phrase: past halfway from images that clearly lack it to those that clearly show
     it. And high among all phrases, since one that no image shows has its highest images too.
     """
-    cosines = data.class_sample @ texts.T
+    cosines, classes = data.class_sample @ texts.T, int(data.counts.count_nonzero())
     absent, median, present = (
         cosines.kthvalue(1 + int(share * (len(cosines) - 1)), dim=0).values
-        for share in (_ABSENT, 0.5, _PRESENT)
+        for share in (_ABSENT, 0.5, min(_PRESENT, 1 - _PRESENT_OF_A_CLASS / classes))
     )
     # Among hundreds of classes, the one that shows a phrase is under 1% of the images.
     present = present.maximum((texts @ (data.class_offsets + data.mean).T).amax(dim=1))
     pooled = (cosines[:2048] - _OFFSET * median).flatten()
-    share = min(max(_TOP_SHARE, _TOP_FEWEST / len(texts)), 1)
+    share = min(max(_TOP_SHARE, _TOP_FEWEST / len(texts), _TOP_OF_A_CLASS / classes), 1)
     common = pooled.kthvalue(1 + int((1 - share) * (len(pooled) - 1))).values
     return absent.lerp(present, _LEVEL).maximum(common + _OFFSET * median)
 

@@ -70,7 +70,7 @@ def ready_concepts(folder, dim=16, **more):
 
 
 def test_images_become_a_problem_through_ray(ray_instance, data, phrases, encoder, tmp_path):
-    calls, options = [], DataOptions(encoder=encoder.id.spec)
+    calls, options = [], DataOptions(encoder=encoder.id.spec, address="local")
     store = tmp_path / "store"
     problem = load_problem(data, phrases, options, store=store, connect=lambda: calls.append(1))
     assert calls == [1]

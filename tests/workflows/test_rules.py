@@ -14,6 +14,10 @@ from ccr_ray.cli import app
 from ccr_ray.data.sample import unpack_sample
 from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import explain_embeddings
+from ccr_ray.core.problem import Rows
+from ccr_ray.method.cuts import phrase_cuts
+from ccr_ray.method.training_set import TrainingSet
+from tests.synthetic import unit
 from tests import planted
 from tests.layouts import write
 from tests.sweeps import rows
@@ -152,3 +156,14 @@ def test_blank_frames_and_noise_are_unfamiliar_and_training_pictures_are_not(tmp
     assert [why.unfamiliar for why in ccr_ray.explain(model, tmp_path / "odd").images] == [True] * 5
     ccr_ray.predict(model, inputs[0], out=tmp_path / "known.csv")
     assert sum(row["unfamiliar"] == "True" for row in rows(tmp_path / "known.csv")) < 8
+
+
+def test_with_two_classes_most_images_of_each_pass_a_cut():
+    """A phrase that suits one of two classes is in half of the images, and not in a hundredth."""
+    rng, y = np.random.default_rng(0), np.arange(2000) % 2
+    x = unit(np.eye(200)[y] * 3 + rng.normal(size=(2000, 200)))
+    data = TrainingSet(Rows(x.astype(np.float16), y, np.arange(2000)), ("a", "b"))
+    cuts = phrase_cuts(torch.eye(200)[:100], data).numpy()
+    shown = x[:, :2] > cuts[:2]
+    assert shown[np.arange(2000), y].mean() > 0.65
+    assert shown[np.arange(2000), 1 - y].mean() < 0.02
