@@ -63,9 +63,8 @@ def compare(
     comparison = replace(comparison, files=tuple(map(str, files)), space=str(space))
     write_json(summary, comparison)
 
-    from ccr_ray.tracking.comparison_runs import (
-        record_comparison,  # MLflow takes seconds to import.
-    )
+    # MLflow takes seconds to import.
+    from ccr_ray.tracking.comparison_runs import record_comparison
 
     whole, methods = run_values(comparison, f"compare {Location.of(data).name}")
     run_id = record_comparison(whole, methods, files, tracking_uri)

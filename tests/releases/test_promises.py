@@ -37,7 +37,7 @@ def test_its_models_give_the_same_logits(release):
 
 
 @pytest.mark.parametrize(
-    "file", Path(__file__).parent.glob("*/curves.json"), ids=lambda f: f.parent.name
+    "file", sorted(Path(__file__).parent.glob("*/curves.json")), ids=lambda f: f.parent.name
 )
 def test_its_recipes_give_the_same_loss_curves_on_every_trainer(file):
     for run, then in json.loads(file.read_text()).items():

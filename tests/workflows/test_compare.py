@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from ccr_ray.cli import app
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import LITE_NOTICE
+from ccr_ray.experiments.comparison.logged import run_values
 from ccr_ray.experiments.comparison.results import TITLES
 from ccr_ray.experiments.comparison.summary_table import latex, markdown
 from ccr_ray.tracking.client import open_client
@@ -111,7 +112,7 @@ def test_mlflow_has_a_run_for_each_method_and_the_files(done):
 def test_a_broken_mlflow_store_costs_only_a_warning(done, tmp_path):
     (tmp_path / "file").write_text("")
     uri = f"sqlite:///{tmp_path}/file/mlflow.db"
-    assert record_comparison(done[0], [], name="x", tracking_uri=uri) is None
+    assert record_comparison(*run_values(done[0], "x"), [], uri) is None
 
 
 def test_a_users_text_stays_text(done):

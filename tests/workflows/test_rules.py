@@ -11,16 +11,16 @@ from typer.testing import CliRunner
 import ccr_ray
 from ccr_ray import DataOptions, InputError
 from ccr_ray.cli import app
+from ccr_ray.core.problem import Rows
 from ccr_ray.data.sample import unpack_sample
 from ccr_ray.io.storage import Location
-from ccr_ray.method.explanation import explain_embeddings
-from ccr_ray.core.problem import Rows
 from ccr_ray.method.cuts import phrase_cuts
+from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.training_set import TrainingSet
-from tests.synthetic import unit
 from tests import planted
 from tests.layouts import write
 from tests.sweeps import rows
+from tests.synthetic import unit
 
 QUICK = {"epochs": 4, "min_batches": 10}
 
