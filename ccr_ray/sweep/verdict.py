@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ValidationError
 
-from ccr_ray.concepts.list_file import reasons_file
+from ccr_ray.concepts.automatic import chose_concepts
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.control import Verdict, judge, random_concepts
 from ccr_ray.evaluation.validation import validate
@@ -51,7 +51,7 @@ def against_control(
     log.info("Training the chosen settings on random directions, as a control.")
     job = control_job(model, trial.val.ael)
     # Phrases that were chosen on the training images would have an unfair start on folds of them.
-    folds = 0 if reasons_file(Location.of(info.concepts)).is_file() else info.folds
+    folds = 0 if chose_concepts(folder) else info.folds
     both = functools.partial(outcomes, model=model, folds=folds)
     if cluster and cluster.is_remote:
         real, control = cluster.run(both, [job])[0]

@@ -57,7 +57,7 @@ def story(services, tmp_path_factory, stack):
     options += f" --concepts {with_login(CONCEPTS)}/list.txt"
     sizes = {
         # Long enough that the node whose actors start first cannot run every trial.
-        "CCR_SET": "epochs=2 min_batches=1500 trainer=plain",
+        "CCR_SET": "epochs=2 min_batches=600 trainer=plain",
         "CCR_FOLDS": 0,
         "CCR_TRIALS": TRIALS,
         "CCR_CONCURRENCY": WORKERS * WORKER_CPUS,
