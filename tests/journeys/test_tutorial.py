@@ -11,6 +11,7 @@ from PIL import Image
 from tests.journeys.commands import ROOT, Started, run
 from tests.kubernetes.waiting import answers, free_port
 from tests.layouts import write
+from tests.sweeps import rows
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +35,10 @@ def test_from_a_folder_to_a_served_model(tmp_path):
             else:
                 last = run("bash", "-eo", "pipefail", "-c", block, **shell)
     (answer,) = json.loads(last.stdout)["predictions"]
-    assert answer["prediction"] == "sandal"
+    (predicted,) = rows(tmp_path / "predictions.csv")
+    assert answer["prediction"] == predicted["prediction"]
+    assert answer["probability"] == pytest.approx(float(predicted["probability"]), abs=0.05)
+    best = json.loads((tmp_path / "sweep/summary.json").read_text())["best"]
+    assert best["val"]["accuracy"] > 0.6  # Chance is a third.
     total = sum(concept["contribution"] for concept in answer["concepts"]) + answer["bias"]
     assert total == pytest.approx(answer["logit"], abs=1e-4)
