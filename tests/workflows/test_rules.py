@@ -126,7 +126,7 @@ def test_erasing_a_shortcut_makes_the_model_blind_to_it(tmp_path):
     inputs = planted.write(tmp_path, sizes=(300, 300, 300), marked=marked, noise=0.3, mark=3)
     fooled = train(inputs, tmp_path / "fooled", "default")
     edit = ccr_ray.edit(fooled.model, data=inputs[0], out=tmp_path / "e", erase="A watermark")
-    assert edit.before.accuracy < 0.85 < 0.92 < edit.after.accuracy
+    assert edit.before.accuracy < 0.9 < 0.95 < edit.after.accuracy
     model = ccr_ray.load_model(edit.model)
     assert "a watermark" not in model.concepts
     (pattern,) = model.erased_patterns
