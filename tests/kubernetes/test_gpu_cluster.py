@@ -1,6 +1,7 @@
 """The GPU overlay on logical GPUs, with every password inside a URI and in no usual variable."""
 
 import json
+import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ EMBEDDING_BYTES = len(PLACES) * IMAGES_A_CLASS * WIDTH * 2
 DATA, STORE, OUT = "s3://ccr/data/gpu", "s3://ccr/embeddings/gpu", "s3://ccr/sweeps/gpu"
 CONCEPTS = "s3://ccr/data/gpu-concepts"
 ENCODER = "/opt/tiny-clip"
+REPORT_SECONDS = 10  # between a raylet's reports of its counts
 
 
 def with_login(uri):
@@ -52,6 +54,9 @@ def story(services, tmp_path_factory, stack):
 
     options = f"--data {with_login(DATA)} --out {with_login(STORE)} --encoder local-dir:{ENCODER}"
     story.embed_log = cluster.submit(script=f"jobs/embed.py {options}").finish().log
+    # Weights and pixels crossed between the nodes, in amounts that depend on the scheduler.
+    time.sleep(REPORT_SECONDS + 2)
+    story.received_in_embedding = {w: w.bytes_received() for w in cluster.workers}
 
     options = f"--data {with_login(STORE)} --out {with_login(OUT)}"
     options += f" --concepts {with_login(CONCEPTS)}/list.txt"
@@ -107,12 +112,12 @@ def test_the_user_hears_once_that_the_gpus_go_unused(story):
 
 def test_each_node_fetches_the_embeddings_once(story):
     """Its several actors, their trials and the control all use that one copy."""
-    workers = story.cluster.workers
-    until(
-        lambda: all(w.bytes_received() >= EMBEDDING_BYTES for w in workers), "the raylets' counts"
-    )
-    # All else that a node receives, the encoder's weights included, is less than another copy.
-    assert max(worker.bytes_received() for worker in workers) < 2 * EMBEDDING_BYTES
+
+    def received():
+        return [w.bytes_received() - before for w, before in story.received_in_embedding.items()]
+
+    until(lambda: min(received()) >= EMBEDDING_BYTES, "the raylets' counts")
+    assert max(received()) < 2 * EMBEDDING_BYTES
 
 
 def test_a_model_and_a_store_are_read_from_s3(story, services):
