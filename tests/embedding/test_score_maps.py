@@ -9,6 +9,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.embedding.encoders import score_maps
 from ccr_ray.embedding.encoders.lite import lite_folder
 from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.encoders.networks import SiglipImage
 from ccr_ray.embedding.encoders.score_maps import over_picture, patch_scores
 from tests.embedding.pictures import picture
 from tests.tiny_transformers import write_tiny_model
@@ -25,21 +26,42 @@ def directions(count, dim):
     return torch.randn(count, dim, generator=torch.Generator().manual_seed(0))
 
 
+def scores_from_each_patch_alone(network, pixels, along, monkeypatch):
+    """By whole forward passes, in which the pooling's one query may see a single patch."""
+    attention, scores = nn.functional.scaled_dot_product_attention, []
+
+    def masked(query, key, value, mask):
+        only = torch.arange(key.shape[-2])[None] == len(scores)
+        return attention(query, key, value, only if query.shape[-2] == 1 else None)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(nn.functional, "scaled_dot_product_attention", masked)
+        while len(scores) < len(network.positions):
+            scores.append(along @ nn.functional.normalize(network(pixels))[0])
+    return torch.stack(scores, 1)
+
+
 def assert_is_the_gain_from_more_attention(network, pixels, monkeypatch):
     """The gradient of each score in a bias on the last attention's logits, by plain autograd."""
     monkeypatch.setattr(score_maps, "_TEMPERATURE", 1)
+    monkeypatch.setattr(score_maps, "_PLAIN_WEIGHT", 1)
     along = directions(3, network(pixels).shape[1])
     found = patch_scores(network, pixels, along).flatten(1)
-    biases = []
+    biases, own = [], None
+    if isinstance(network, SiglipImage):
+        own = scores_from_each_patch_alone(network, pixels, along, monkeypatch)
 
     def biased(query, key, value, *arguments, **options):
         biases.append(torch.zeros(key.shape[-2], requires_grad=True))
         return (query @ key.mT / key.shape[-1] ** 0.5 + biases[-1]).softmax(-1) @ value
 
     monkeypatch.setattr(nn.functional, "scaled_dot_product_attention", biased)
-    for score, row in zip(along @ nn.functional.normalize(network(pixels))[0], found, strict=True):
+    for at, score in enumerate(along @ nn.functional.normalize(network(pixels))[0]):
         (expected,) = torch.autograd.grad(score, biases[-1], retain_graph=True)
-        torch.testing.assert_close(row, expected[-len(row) :], atol=1e-6, rtol=1e-3)
+        if own is not None:
+            expected = own[at] - own[at].mean() + 0.7 * expected * own[at].std() / expected.std()
+        expected = expected[-found.shape[1] :]
+        torch.testing.assert_close(found[at], expected, atol=1e-3 * expected.std(), rtol=1e-3)
     assert found.abs().max() > 1e-4
 
 
@@ -63,6 +85,17 @@ def test_so_it_is_under_open_clips_other_poolings(vision, monkeypatch):
         network = open_clip.CLIP(64, {"image_size": 32, **vision}, text).visual.eval()
         pixels = torch.randn(1, 3, 32, 32)
     assert_is_the_gain_from_more_attention(network.requires_grad_(False), pixels, monkeypatch)
+
+
+def test_a_plain_patch_counts_for_less_than_a_detailed_one(encoder, monkeypatch):
+    tower, along = encoder.image_tower, directions(1, encoder.dim)
+    pixels = tower.normalized(encoder.preprocessing.pixels(picture(0))[None]).zero_()
+    pixels[..., : pixels.shape[-1] // 2 : 2] = 1  # stripes on the left half
+    weighted = patch_scores(tower.network, pixels, along)
+    monkeypatch.setattr(score_maps, "_PLAIN_WEIGHT", 1)
+    left, right = (weighted / patch_scores(tower.network, pixels, along)).chunk(2, -1)
+    np.testing.assert_allclose(left, 0.15 + 0.85 * 8 / 9, rtol=1e-4)
+    np.testing.assert_allclose(right, 0.15, rtol=1e-4)
 
 
 def test_a_map_covers_the_whole_picture_and_is_zero_outside_a_crop(encoder):

@@ -172,7 +172,11 @@ class SiglipImage(_VisionTransformer):
         x = self.norm(self.layers(self._patches(pixels) + self.positions))
         query = self.query(self.probe).expand(len(x), -1, -1)
         mixed = attend(query, self.key(x), self.value(x), self.heads, None)
-        vectors: Tensor = self.feed_forward(self.out(mixed))[:, 0]
+        return self.after_pooling(mixed[:, 0])
+
+    def after_pooling(self, mixed: Tensor) -> Tensor:
+        """The embeddings, from rows of what the query gathered."""
+        vectors: Tensor = self.feed_forward(self.out(mixed))
         return vectors
 
 

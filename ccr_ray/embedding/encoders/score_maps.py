@@ -3,6 +3,9 @@
 A network ends by pooling its patches, by attention or by their mean. A patch's part is how far
 the score would rise if the pooling gave it more weight. That takes one forward pass, and for each
 direction a backward pass through only what follows the pooling.
+
+That slope finds small parts well, and undervalues an object that already fills the picture. So
+SigLIP, in which one patch can stand for the whole pooling, adds the score of each patch alone.
 """
 
 from __future__ import annotations
@@ -18,12 +21,15 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.embedding.encoders.networks import SiglipImage
 
 _CELLS = 32  # along a picture's longer side
 # Attention piles up on a few background patches, which hold a summary of the whole picture.
-# Flattening it, and blurring the result, keeps the peak off them.
+# Flattening it, discounting plain patches and blurring the result keep the peak off them.
 _TEMPERATURE = 2.0
 _BLUR = 1 / 14  # standard deviation, as a share of the side
+_PLAIN_WEIGHT = 0.15  # of a patch of one colour. Above 0, so that "sky" can still be found.
+_SLOPE_WEIGHT = 0.7  # beside the patches' own scores, once both have the same spread
 
 
 @dataclass(frozen=True)
@@ -80,20 +86,37 @@ def patch_scores(network: nn.Module, pixels: Tensor, directions: Tensor) -> Tens
         vector = network(pixels)
     if (pooling := watch.found) is None:
         raise InputError("This encoder cannot show where a score comes from. Use a ViT, or lite.")
-    scores = directions @ functional.normalize(vector)[0]
     height, width = pixels.shape[2:]
     rows = math.isqrt(pooling.values.shape[1] * height // width)
     columns = rows * width // height
-    maps = scores.new_zeros(len(scores), rows, columns)
+    maps = _slopes(pooling, directions @ functional.normalize(vector)[0], rows * columns)
+    if isinstance(network, SiglipImage) and len(directions):
+        alone = network.after_pooling(pooling.values.transpose(0, 1).flatten(1))
+        own = directions @ functional.normalize(alone).T
+        scale = own.std(1, keepdim=True) / maps.std(1, keepdim=True).clamp(min=1e-12)
+        maps = own - own.mean(1, keepdim=True) + _SLOPE_WEIGHT * scale * maps
+    return maps.view(-1, rows, columns) * _detail(pixels[0], rows, columns)
+
+
+def _slopes(pooling: _Pooling, scores: Tensor, patches: int) -> Tensor:
+    """scores x patches: the derivative of each score in the log of each patch's weight."""
+    slopes = scores.new_zeros(len(scores), patches)
     for at, score in enumerate(scores):
         (gradient,) = torch.autograd.grad(score, pooling.pooled, retain_graph=True)
         used = gradient.any(2).any(0)
         gradient, pooled = gradient[:, used], pooling.pooled.detach()[:, used]
         gains = gradient @ pooling.values.mT - (gradient * pooled).sum(-1, keepdim=True)
         # Class and register tokens stand before the patches.
-        parts = (pooling.weights[:, used] * gains).sum((0, 1))[-rows * columns :]
-        maps[at] = parts.view(rows, columns)
-    return maps
+        slopes[at] = (pooling.weights[:, used] * gains).sum((0, 1))[-patches:]
+    return slopes
+
+
+def _detail(pixels: Tensor, rows: int, columns: int) -> Tensor:
+    """rows x columns of weights: near 1, but low where a patch is far plainer than the rest."""
+    mean, square = (functional.adaptive_avg_pool2d(x, (rows, columns)) for x in (pixels, pixels**2))
+    spread = (square - mean**2).clamp(min=0).sqrt().mean(0)
+    share = spread / (spread + spread.mean().clamp(min=0.01) / 4)
+    return _PLAIN_WEIGHT + (1 - _PLAIN_WEIGHT) * share
 
 
 def over_picture(
