@@ -21,8 +21,8 @@ export PATH := $(abspath $(BIN)):$(abspath $(CLUSTER))/bin:$(PATH)
 # Each of a sweep's many processes would compile again whatever has no bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup encoders kernels demo lint test setup-slow test-slow test-newest setup-lowest \
-	test-lowest setup-cluster test-cluster bench
+.PHONY: setup encoders kernels demo lint test setup-slow test-slow setup-newest test-newest \
+	setup-lowest test-lowest setup-cluster test-cluster bench
 
 setup: $(VENV)/.ready
 
@@ -67,8 +67,8 @@ $(VENV)/.language-model: $(VENV)/.installed
 test-slow: setup setup-slow
 	$(BIN)/pytest -m 'slow and not cluster' $(PYTEST_ARGS)
 
-test-newest:
-	$(MAKE) test PYTHON='$(NEWEST_PYTHON)' VENV='$(VENV)/newest'
+setup-newest test-newest: %-newest:
+	$(MAKE) --no-print-directory $* PYTHON='$(NEWEST_PYTHON)' VENV='$(VENV)/newest'
 
 setup-lowest: $(LOWEST)/.ready
 
