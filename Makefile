@@ -5,6 +5,8 @@ VENV ?= .venv
 ENCODERS ?= lite siglip
 BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut meaning where suggest
 PYTEST_ARGS ?=
+# How many processes share the quick tests. Each starts a Ray. With 0, pytest's own runs them.
+TEST_PROCESSES ?= 2
 
 BIN := $(VENV)/bin
 CLUSTER := .cluster
@@ -54,7 +56,7 @@ lint: setup
 	$(BIN)/mypy
 
 test: setup
-	$(BIN)/pytest -m 'not slow and not cluster' $(PYTEST_ARGS)
+	$(BIN)/pytest -m 'not slow and not cluster' -n $(TEST_PROCESSES) --dist loadfile $(PYTEST_ARGS)
 
 setup-slow: $(VENV)/.language-model
 
