@@ -44,22 +44,28 @@ def main(scratch, target):
     kept = scratch / "ccr"
     data, concepts = synthetic.write(kept, classes=3, concepts=8, dim=8, sizes=(60, 30, 30))
     (kept / "space.yaml").write_text(SPACE)
+    tracked = ccr_ray.SweepOptions(tracking_uri=f"sqlite:///{scratch}/mlflow.db")
     sweep = ccr_ray.tune(
         data,
         concepts=concepts,
         out=kept / "sweep",
         space=kept / "space.yaml",
         trials=3,
-        sweep=ccr_ray.SweepOptions(tracking_uri=f"sqlite:///{scratch}/mlflow.db"),
+        sweep=tracked,
+    )
+    ccr_ray.tune(
+        data, concepts=concepts, out=kept / "rules-sweep", space="rules", trials=2, sweep=tracked
     )
     ccr_ray.train(
         data, concepts=concepts, out=kept / "model", recipe="paper", settings={"length": 3}
     )
+    ccr_ray.train(data, concepts=concepts, out=kept / "rules", recipe="rules")
     images, encoder = write_images(scratch / "images"), write_tiny_clip(scratch / "clip")
     ccr_ray.embed(images, out=kept / "store", encoder=encoder)
 
     x = np.load(data)["test_x"][:4]
-    logits = {name: ccr_ray.load_model(kept / name).logits(x) for name in ("model", "sweep/model")}
+    models = ("model", "rules", "sweep/model", "rules-sweep/model")
+    logits = {name: ccr_ray.load_model(kept / name).logits(x) for name in models}
     (kept / "logits.json").write_text(json.dumps(plain(logits)))
     (kept / "interface.txt").write_text("\n".join(facts()) + "\n")
     assert sweep.trials == 3
