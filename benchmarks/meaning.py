@@ -43,7 +43,7 @@ def main() -> None:
             concepts = random_concepts(problem.concepts, seed) if random else problem.concepts
             training = Training(data, concepts, recipe(name), seed=seed)
             model = validate(run_to_end(training), data, problem).model
-            metrics = assess(model, problem.test, problem.judges)[0]
+            metrics = assess(model, problem.test, problem.references)[0]
             rows.append([*(getattr(metrics, m) for m in METRICS), training.images_per_second])
         means = " | ".join(f"{statistics.fmean(column):.3f}" for column in zip(*rows, strict=True))
         print(f"| {name}{', random directions' * random} | {means} |")
@@ -67,7 +67,7 @@ def unseen_classes_auroc(problem: Problem, seed: int) -> float:
         class_vectors=problem.class_vectors[kept],
         train=known(problem.train),
         val=known(problem.val),
-        judges=type(problem.judges)(),
+        references=type(problem.references)(),
     )
     data = TrainingSet.of(half)
     model = validate(fit(data, half.concepts, recipe("rules"), seed=seed), data, half).model

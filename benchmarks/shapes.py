@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from ccr_ray.core.problem import Concepts, Rows
+from ccr_ray.core.concepts import Concepts
+from ccr_ray.core.problem import Rows
 from ccr_ray.method.tensors import chunks
 
 

@@ -46,7 +46,7 @@ def main() -> None:
             figures = []
             for seed in range(arguments.seeds):
                 model = run_to_end(Training(images, problem.concepts, recipe(name), seed=seed))
-                metrics = assess(model, getattr(problem, arguments.split), problem.judges)[0]
+                metrics = assess(model, getattr(problem, arguments.split), problem.references)[0]
                 figures.append([getattr(metrics, column) for column in _COLUMNS])
             means = (f"{mean:.3f}" for mean in np.array(figures, float).mean(axis=0))
             print(name, source, len(problem.concepts.names), *means, sep="\t", flush=True)

@@ -13,7 +13,7 @@ import torch
 from torch.nn.functional import normalize
 
 from benchmarks.shapes import IMAGENET, PLACES365, hardware, made_up
-from ccr_ray.core.problem import Concepts
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.method.training import Training
 from ccr_ray.method.training_set import TrainingSet

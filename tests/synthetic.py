@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ccr_ray.core.problem import Concepts, Rows
+from ccr_ray.core.concepts import Concepts
+from ccr_ray.core.problem import Rows
 from ccr_ray.method.training_set import TrainingSet
 
 

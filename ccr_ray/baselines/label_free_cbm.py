@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ccr_ray.baselines.classifier import Classifier, Settings, log_grid
 from ccr_ray.baselines.head import Head, fit_head
-from ccr_ray.core.problem import Concepts
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.method.tensors import as_tensor, chunks
 from ccr_ray.method.training_set import TrainingSet
 

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccr_ray.concepts.language_model import LanguageModel, ask_for_phrases
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import Concepts, EncoderId, Problem
+from ccr_ray.core.problem import EncoderId, Problem
 from ccr_ray.data.class_names import readable_class_name
 from ccr_ray.data.concepts import ConceptList, read_concepts
 from ccr_ray.inputs import sources
@@ -56,18 +57,20 @@ def load_candidates(
     options = replace(options, drop_class_names=False, relevance_key=None)
     if model is not None:
         spec = options.encoder or model.encoder.spec
-        options = replace(options, encoder=spec, **model.carving.settings)
+        options = replace(options, encoder=spec, **model.split_config.settings)
     listed = _phrases_on_offer(data, options, vocabulary, language_model)
     ready = listed.vectors
     if ready is None:
-        side = VectorSource("the phrases", "text")
+        concept_source = VectorSource("the phrases", "text")
     else:
-        side = VectorSource("the vocabulary", "ready", EncoderId(listed.encoder), ready.shape[1])
+        concept_source = VectorSource(
+            "the vocabulary", "ready", EncoderId(listed.encoder), ready.shape[1]
+        )
     # One phrase settles the encoder, and spares the others what only a training needs of them.
     first = ConceptList(listed.names[:1], None if ready is None else ready[:1], listed.encoder)
     for warning in listed.warnings:
         log.warning("%s", warning)
-    problem = build_problem(data, first, side, options, connect=connect)
+    problem = build_problem(data, first, concept_source, options, connect=connect)
     embedded = VectorSource("the data", "ready", problem.encoder, problem.train.x.shape[1])
     if model is not None:
         shared_encoder(embedded, model_source(model), options.encoder)
@@ -75,7 +78,7 @@ def load_candidates(
         none = ready[:0]
         return problem, Candidates(Concepts(listed.names, ready), Concepts((), none), none)
 
-    encoder = shared_encoder(embedded, side, options.encoder)[1]
+    encoder = shared_encoder(embedded, concept_source, options.encoder)[1]
     assert encoder is not None  # There is text to embed.
     general = read_concepts(VOCABULARY).names[::_GENERAL_STRIDE] if len(listed.names) < _FEW else ()
     class_names = [readable_class_name(name) for name in problem.classes]

@@ -8,8 +8,9 @@ import torch
 
 from ccr_ray.concepts.candidates import Candidates
 from ccr_ray.concepts.selection import Contrast, Selection, select_phrases
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import Concepts, Problem, Rows
+from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.data.names import some
 from ccr_ray.inputs.for_model import in_model_classes, warn_of_other_val
 from ccr_ray.method.model import Model

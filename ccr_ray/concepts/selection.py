@@ -12,8 +12,9 @@ import numpy as np
 from ccr_ray.concepts.candidates import Candidates
 from ccr_ray.concepts.evidence import Evidence, Floats, gather_evidence
 from ccr_ray.concepts.synonyms import DuplicateFinder
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import Concepts, Problem
+from ccr_ray.core.problem import Problem
 from ccr_ray.data.class_names import restates_class
 from ccr_ray.data.names import some
 

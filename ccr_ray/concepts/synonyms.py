@@ -8,7 +8,7 @@ import numpy as np
 
 from ccr_ray.concepts.candidates import Candidates
 from ccr_ray.concepts.evidence import Evidence, Floats
-from ccr_ray.core.problem import Concepts
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.data.names import words_of
 
 # Both must hold. Encoders put "red beak" beside "orange beak", and only the images tell whether

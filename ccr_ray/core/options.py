@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ccr_ray.core.errors import InputError
 
 DEFAULT_ENCODER = "ViT-B-16-quickgelu:openai"
+REGIONS_ENCODER = "siglip2"  # the default where regions are asked for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class DataOptions:
     encoding: str | None = None  # of text files; None: Unicode
     group_duplicates: bool = True  # keep copies of one picture on one side of a carved split
     relevance_key: str | None = None  # a concept list by class, against which reasons are scored
+    regions: bool = False  # embed each picture's regions too; a recipe that needs them sets it
 
     def __post_init__(self) -> None:
         for flag, value, valid, bounds in (

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ccr_ray.core.concepts import ConceptLabels, Concepts
+from ccr_ray.core.regions import Regions
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -27,6 +29,7 @@ class Rows:
     x: NDArray[np.float16]  # images x dim, unit rows; may be read-only shared memory
     y: NDArray[np.int64]  # indices into the classes, or UNLABELLED
     positions: NDArray[np.int64]  # each row's place in its data set, for `Images`
+    regions: Regions | None = None  # of the whole data set, read by `positions`
 
     def __len__(self) -> int:
         return len(self.y)
@@ -38,23 +41,7 @@ class Rows:
         ]
 
     def take(self, index: NDArray[np.int64] | slice) -> Rows:
-        return Rows(self.x[index], self.y[index], self.positions[index])
-
-
-@dataclass(frozen=True)
-class RuleHints:
-    """What a person has said of the rules. Each maps a class to some phrases."""
-
-    written_for: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the concept list
-    fixed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the class's whole rule
-    forbidden: Mapping[str, Sequence[str]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Concepts:
-    names: tuple[str, ...]
-    vectors: NDArray[np.float32]  # concepts x dim, unit rows
-    hints: RuleHints = field(default_factory=RuleHints)
+        return Rows(self.x[index], self.y[index], self.positions[index], self.regions)
 
 
 @dataclass(frozen=True)
@@ -63,6 +50,8 @@ class EncoderId:
 
     spec: str | None = None
     fingerprint: str | None = None  # of its weights and preprocessing
+    # Of the arithmetic that embedded the pictures. A model embeds new pictures in the same.
+    precision: str | None = field(default=None, compare=False)
 
     @property
     def notice(self) -> str | None:
@@ -87,12 +76,16 @@ class SplitConfig:
 
 
 @dataclass(frozen=True)
-class MeaningJudges:
-    """What `relevance` and `readability` are measured with, for these concepts and classes."""
+class References:
+    """What the meaning and the truth of reasons are measured against."""
 
     key: NDArray[np.bool_] | None = None  # concepts x classes: the relevance key lists this pair
     reader_phrases: NDArray[np.float32] | None = None  # concepts x dim, less their mean
     reader_classes: NDArray[np.float32] | None = None  # classes x dim
+    concepts: tuple[str, ...] | None = None  # the rows of those two; None: the model's own
+    labels: ConceptLabels | None = None
+    # classes x labelled concepts: the share of a class's training images that show each, or NaN.
+    class_rates: NDArray[np.float64] | None = None
 
 
 class Images(Protocol):
@@ -118,5 +111,5 @@ class Problem:
     concepts_fingerprint: str
     class_vectors: NDArray[np.float32] | None = None  # classes x dim: the class names, embedded
     split_config: SplitConfig = SplitConfig()
-    judges: MeaningJudges = MeaningJudges()
+    references: References = References()
     train_groups: NDArray[Any] | None = None  # of each training row, where DATA has groups

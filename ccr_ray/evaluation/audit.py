@@ -22,7 +22,7 @@ from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor, chunks
 
 if TYPE_CHECKING:
-    from ccr_ray.evaluation.concept_labels import ConceptLabels
+    from ccr_ray.core.concepts import ConceptLabels
 
 TOP_IMAGES = 10
 # Directions this close are 0.2 apart, so refinement at ρ = 0.1 can make them one.

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Images, Problem, Rows
@@ -54,14 +55,6 @@ _MARKS = {
 }
 
 _Cells = tuple[int, NDArray[np.int64], NDArray[np.int64]]  # a concept, table rows, their marks
-
-
-@dataclass(frozen=True)
-class ConceptLabels:
-    positions: NDArray[np.int64]  # of the labelled validation images
-    concepts: tuple[str, ...]
-    shown: NDArray[np.bool_]  # images x concepts
-    known: NDArray[np.bool_]  # images x concepts: False where the table does not say
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccr_ray.core.problem import Concepts
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.evaluation.bootstrap import mean_accuracy, paired_difference
 from ccr_ray.method.metrics import Outcome
 
@@ -28,7 +28,7 @@ class Verdict:
 
 
 def random_concepts(concepts: Concepts, seed: int) -> Concepts:
-    """A direction drawn uniformly from the sphere in the place of each phrase, and no hints."""
+    """A direction drawn uniformly from the sphere in the place of each phrase."""
     rng = np.random.default_rng([_STREAM, seed])
     vectors = rng.standard_normal(concepts.vectors.shape, dtype=np.float32)
     return Concepts(concepts.names, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ccr_ray.core.problem import Concepts, Problem, Rows
+from ccr_ray.core.concepts import Concepts
+from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.data.duplicates import connected, find_duplicates
 from ccr_ray.method.assessment import assess, assess_held_out
 from ccr_ray.method.calibration import calibrate, with_class_statistics
@@ -32,18 +33,20 @@ class Validated:
 def validate(model: Model, data: TrainingSet, problem: Problem, folds: int = 0) -> Validated:
     """On the validation images and, with `folds`, on each fold of train by a model of the rest."""
     held_out = [(with_class_statistics(model, data), problem.val)]
-    concepts = Concepts(tuple(model.concepts), model.text_vectors.cpu().numpy(), model.hints)
+    concepts = Concepts(tuple(model.concepts), model.text_vectors.cpu().numpy(), model.constraints)
     for rest, fold in _folds(data, _ByIdentity(problem), folds, model.seed) if folds else ():
         other = fit(rest, concepts, model.params, seed=model.seed)
         held_out.append((with_class_statistics(other, rest), fold))
     model = calibrate(held_out)
-    return Validated(model, *assess_held_out([(model, problem.val), *held_out[1:]], problem.judges))
+    return Validated(
+        model, *assess_held_out([(model, problem.val), *held_out[1:]], problem.references)
+    )
 
 
 def validate_one(model: Model, data: TrainingSet, problem: Problem) -> Validated:
     """For a single training: measured on validation alone, but calibrated on folds too if small."""
     calibrated = validate(model, data, problem, default_folds(problem)).model
-    return Validated(calibrated, *assess(calibrated, problem.val, problem.judges))
+    return Validated(calibrated, *assess(calibrated, problem.val, problem.references))
 
 
 def default_folds(problem: Problem) -> int:

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ccr_ray.core.concepts import Concepts, Constraints
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import Concepts, EncoderId, RuleHints
+from ccr_ray.core.problem import EncoderId
 from ccr_ray.data.concepts import read_concepts
 from ccr_ray.data.limits import MAX_CONCEPTS
 from ccr_ray.inputs.for_model import model_source
-from ccr_ray.inputs.judges import phrases_by_class
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
+from ccr_ray.inputs.references import phrases_by_class
 from ccr_ray.io.storage import Where
 from ccr_ray.method.explanation import index_of
 from ccr_ray.method.model import Model
@@ -60,7 +61,7 @@ def read_edits(
         raise InputError(f"{both[0]!r} is both removed and reworded. Keep one of the two.")
 
     vectors = dict(zip(model.concepts, model.text_vectors.numpy(), strict=True))
-    written_for = {name: list(phrases) for name, phrases in model.hints.written_for.items()}
+    written_for = {name: list(phrases) for name, phrases in model.constraints.written_for.items()}
     if add_from is not None:
         listed = read_concepts(add_from, options)
         added += listed.names
@@ -77,9 +78,13 @@ def read_edits(
     def carried(old: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
         return {c: [reworded.get(p, p) for p in old[c] if p not in removed] for c in old}
 
-    hints = _hints(
+    constraints = _constraints(
         model,
-        RuleHints(carried(written_for), carried(model.hints.fixed), carried(model.hints.forbidden)),
+        Constraints(
+            carried(written_for),
+            carried(model.constraints.fixed),
+            carried(model.constraints.forbidden),
+        ),
         _by_class(rule, "--rule", model.classes, names),
         _by_class(forbid, "--forbid", model.classes, names),
     )
@@ -88,13 +93,13 @@ def read_edits(
         encoder = shared_encoder(model_source(model), phrases_source, options.encoder)[1]
         assert encoder is not None
         vectors |= zip(new, encoder.encode_texts(new), strict=True)
-    concepts = Concepts(tuple(names), np.stack([vectors[name] for name in names]), hints)
+    concepts = Concepts(tuple(names), np.stack([vectors[name] for name in names]), constraints)
     return Edits(concepts, removed, added, reworded, {phrase: vectors[phrase] for phrase in erase})
 
 
-def _hints(
-    model: Model, old: RuleHints, fixed: dict[str, list[str]], forbidden: dict[str, list[str]]
-) -> RuleHints:
+def _constraints(
+    model: Model, old: Constraints, fixed: dict[str, list[str]], forbidden: dict[str, list[str]]
+) -> Constraints:
     """`old` with new rules and bans, each of which overrides what an earlier edit said."""
     for name, phrases in fixed.items():
         if both := [phrase for phrase in phrases if phrase in forbidden.get(name, ())]:
@@ -113,7 +118,7 @@ def _hints(
         ]
         for c in {**old.forbidden, **forbidden}
     }
-    return RuleHints(old.written_for, kept | fixed, barred)
+    return Constraints(old.written_for, kept | fixed, barred)
 
 
 def _by_class(

@@ -16,9 +16,9 @@ from ccr_ray.data.concepts import ConceptList
 from ccr_ray.data.names import some
 from ccr_ray.data.splits import make_splits
 from ccr_ray.embedding.encoders.blanks import with_blanks
-from ccr_ray.inputs.judges import load_judges
 from ccr_ray.inputs.loading import EmbeddedData, build_problem, load_rows
 from ccr_ray.inputs.pairing import VectorSource, cpu_encoder
+from ccr_ray.inputs.references import load_references
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.io.storage import Where
 from ccr_ray.method.model import Model
@@ -75,7 +75,7 @@ def parts_of(
     if split in (None, "test") and held_out:
         return [Part("test", splits[held_out])]
     if split in ("train", "val") and "train" in splits and (splits["train"].y != UNLABELLED).any():
-        train, val, _ = make_splits(dict(splits), groups=data.groups, **model.carving.settings)
+        train, val, _ = make_splits(dict(splits), groups=data.groups, **model.split_config.settings)
         warn_of_other_val(model, val)
         return [Part(split, val if split == "val" else train)]
     if split not in splits:
@@ -84,7 +84,7 @@ def parts_of(
 
 
 def warn_of_other_val(model: Model, val: Rows) -> None:
-    if model.carving.val_digest not in (None, val.digest()):
+    if model.split_config.val_digest not in (None, val.digest()):
         log.warning(
             "This data is not what the model was trained on, so its validation split is another. "
             "If the model learnt from some of these images, its figures on them are too good."
@@ -112,7 +112,7 @@ def in_model_classes(model: Model, classes: Sequence[str], rows: Rows) -> Rows:
 
 def problem_of(model: Model, data: Where, options: DataOptions) -> Problem:
     """DATA split as it was for the model's training, with the model's own concepts."""
-    carved = dataclasses.replace(options, drop_class_names=False, **model.carving.settings)
+    carved = dataclasses.replace(options, drop_class_names=False, **model.split_config.settings)
     listed = ConceptList(tuple(model.concepts), model.text_vectors.numpy(), model.encoder.spec)
     return build_problem(data, listed, model_source(model), carved)
 
@@ -129,7 +129,7 @@ def problem_for_refit(model: Model, data: Where, options: DataOptions) -> Proble
         train=in_model_classes(model, problem.classes, problem.train),
         val=in_model_classes(model, problem.classes, problem.val),
         class_vectors=None if model.class_vectors is None else model.class_vectors.numpy(),
-        judges=load_judges(model.concepts, model.classes, options),
+        references=load_references(model.concepts, model.classes, options),
     )
 
 
@@ -145,4 +145,5 @@ def joined(parts: list[Part]) -> Rows:
     if len(parts) == 1:
         return parts[0].rows
     columns = zip(*((p.rows.x, p.rows.y, p.rows.positions) for p in parts), strict=True)
-    return Rows(*map(np.concatenate, columns))
+    x, y, positions = map(np.concatenate, columns)
+    return Rows(x, y, positions, parts[0].rows.regions)

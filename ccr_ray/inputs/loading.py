@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ccr_ray.core.concepts import Concepts, Constraints
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import Concepts, EncoderId, Images, Problem, Rows, RuleHints, SplitConfig
+from ccr_ray.core.problem import EncoderId, Images, Problem, Rows, SplitConfig
 from ccr_ray.data.concepts import ConceptList, drop_class_names, read_concepts, readable_class_name
 from ccr_ray.data.detect import manifest_of_files
 from ccr_ray.data.manifest import Manifest
@@ -19,8 +20,8 @@ from ccr_ray.data.ready import ReadyEmbeddings
 from ccr_ray.embedding.maintenance import check_claimable
 from ccr_ray.embedding.store import Store
 from ccr_ray.inputs import sources
-from ccr_ray.inputs.judges import load_judges, phrases_by_class
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
+from ccr_ray.inputs.references import load_references, phrases_by_class
 from ccr_ray.inputs.splitting import check_learnable, one_class_error, split_data
 from ccr_ray.inputs.stores import cached_store, embed_files, fill_store
 from ccr_ray.io.storage import Location, Where
@@ -67,13 +68,13 @@ def load_problem(
 def build_problem(
     data: Where,
     listed: ConceptList,
-    side: VectorSource,
+    concept_source: VectorSource,
     options: DataOptions,
     *,
     store: Where | None = None,
     connect: Callable[[], object] | None = None,
 ) -> Problem:
-    """`load_problem` for concepts that are already read. `side` says whose vectors they are."""
+    """`load_problem` for concepts that are already read."""
     source = sources.open_data(data, options)
     classes = sources.classes_of(source)
     if options.drop_class_names:
@@ -84,7 +85,7 @@ def build_problem(
         check_learnable(source, data)
         if store is not None:
             check_claimable(Location.of(store))
-    identity, encoder = shared_encoder(_data_source(source, data), side, options.encoder)
+    identity, encoder = shared_encoder(_data_source(source, data), concept_source, options.encoder)
 
     vectors, class_vectors = listed.vectors, getattr(source, "class_vectors", None)
     if encoder is not None:
@@ -92,7 +93,7 @@ def build_problem(
         prompts = [f"a photo of a {readable_class_name(name)}" for name in classes]
         class_vectors = encoder.encode_texts(prompts)
     assert vectors is not None  # `shared_encoder` loads an encoder for whatever has no vectors.
-    judges = load_judges(listed.names, classes, options)
+    references = load_references(listed.names, classes, options)
     if isinstance(source, Manifest):
         assert encoder is not None
         place = Location.of(store or cached_store(str(Location.of(data)), encoder))
@@ -108,7 +109,7 @@ def build_problem(
         train=splits["train"],
         val=splits["val"],
         test=splits.get("test"),
-        concepts=Concepts(listed.names, vectors, RuleHints(phrases_by_class(listed, classes))),
+        concepts=Concepts(listed.names, vectors, Constraints(phrases_by_class(listed, classes))),
         encoder=identity,
         images=images,
         data_fingerprint=fingerprint,
@@ -121,7 +122,7 @@ def build_problem(
             splits["val"].digest(),
             options.group_duplicates,
         ),
-        judges=judges,
+        references=references,
         train_groups=None if groups is None else groups[splits["train"].positions],
     )
 
@@ -134,12 +135,12 @@ def load_rows(
     if isinstance(data, Sequence) and not isinstance(data, str):
         source = manifest_of_files(data)
         name = sources.fingerprint_of([str(Location.of(file)) for file in data])
-        side = VectorSource("the images", "images")
+        concept_source = VectorSource("the images", "images")
     else:
         source, name = sources.open_data(data, options), str(Location.of(data))
-        side = _data_source(source, data)
+        concept_source = _data_source(source, data)
     identity, loaded = shared_encoder(
-        side, VectorSource("the model", "model", encoder, dim), options.encoder
+        concept_source, VectorSource("the model", "model", encoder, dim), options.encoder
     )
 
     if isinstance(source, ReadyEmbeddings):

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import torch
 
-from ccr_ray.core.problem import MeaningJudges, Rows
+from ccr_ray.core.problem import References, Rows
 from ccr_ray.method.meaning import readability, relevance
 from ccr_ray.method.metrics import Metrics, Outcome, distances, weighted_drift
 from ccr_ray.method.model import Model
@@ -18,17 +18,17 @@ HeldOut = Sequence[tuple[Model, Rows]]
 
 
 def assess(
-    model: Model, rows: Rows, judges: MeaningJudges | None = None
+    model: Model, rows: Rows, references: References | None = None
 ) -> tuple[Metrics, Outcome]:
     """The model's metrics on labelled rows, and what it did with each."""
-    return assess_held_out([(model, rows)], judges)
+    return assess_held_out([(model, rows)], references)
 
 
 def assess_held_out(
-    held_out: HeldOut, judges: MeaningJudges | None = None
+    held_out: HeldOut, references: References | None = None
 ) -> tuple[Metrics, Outcome]:
     """The same over the images of several models, as in cross-validation."""
-    judged, judges = held_out[0][0], judges or MeaningJudges()
+    judged, references = held_out[0][0], references or References()
     device, count = judged.mean.device, sum(len(rows) for _, rows in held_out)
     empty, parts, fired, drifts = 0, [], [], []
     for model, rows in held_out:
@@ -59,24 +59,24 @@ def assess_held_out(
         balanced_accuracy=outcome.balanced_accuracy,
         top5_accuracy=outcome.top5_accuracy,
         effective_concepts=judged.weights.count_nonzero().item() / len(judged.classes),
-        relevance=relevance(outcome, judges),
-        readability=readability(outcome, judges),
+        relevance=relevance(outcome, references),
+        readability=readability(outcome, references),
         calibration_error=outcome.calibration_error,
-        key_was_prior=_key_was_prior(judged, judges),
+        key_was_prior=_key_was_prior(judged, references),
         absent_classes=len(judged.classes) - len(outcome.labels.unique()),
     )
     return metrics, outcome
 
 
-def _key_was_prior(model: Model, judges: MeaningJudges) -> bool | None:
+def _key_was_prior(model: Model, references: References) -> bool | None:
     """Whether most of what the concept list said of its classes is in the key."""
-    if judges.key is None:
+    if references.key is None:
         return None
     rows = {name: row for row, name in enumerate(model.concepts)}
     listed = [
-        bool(judges.key[rows[phrase], column])
+        bool(references.key[rows[phrase], column])
         for column, name in enumerate(model.classes)
-        for phrase in model.hints.written_for.get(name, ())
+        for phrase in model.constraints.written_for.get(name, ())
         if phrase in rows
     ]
     return model.cuts is not None and 2 * sum(listed) > len(listed)

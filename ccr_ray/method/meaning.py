@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import torch
 
-from ccr_ray.core.problem import MeaningJudges
+from ccr_ray.core.problem import References
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.tensors import as_tensor, chunks
 
 
-def relevance(outcome: Outcome, judges: MeaningJudges) -> float | None:
+def relevance(outcome: Outcome, references: References) -> float | None:
     """The share of all reasons that the key lists for the predicted class."""
-    if judges.key is None or outcome.reasons is None or not (given := outcome.reasons >= 0).any():
+    if (
+        references.key is None
+        or outcome.reasons is None
+        or not (given := outcome.reasons >= 0).any()
+    ):
         return None
-    listed = as_tensor(judges.key)[outcome.reasons, outcome.predictions[:, None]]
+    listed = as_tensor(references.key)[outcome.reasons, outcome.predictions[:, None]]
     return listed[given].double().mean().item()
 
 
-def readability(outcome: Outcome, judges: MeaningJudges) -> float | None:
+def readability(outcome: Outcome, references: References) -> float | None:
     """The share of images for which a reader who sees only the reasons names the prediction."""
-    if judges.reader_phrases is None or judges.reader_classes is None or outcome.reasons is None:
+    if (
+        references.reader_phrases is None
+        or references.reader_classes is None
+        or outcome.reasons is None
+    ):
         return None
-    phrases, classes = as_tensor(judges.reader_phrases), as_tensor(judges.reader_classes)
+    phrases, classes = as_tensor(references.reader_phrases), as_tensor(references.reader_classes)
     named = []
     for part in chunks(len(outcome.reasons)):
         reasons = outcome.reasons[part]

@@ -10,8 +10,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ccr_ray.core.concepts import Constraints
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import EncoderId, RuleHints, SplitConfig
+from ccr_ray.core.problem import EncoderId, SplitConfig
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.tensors import as_tensor
@@ -38,7 +39,7 @@ class Model:
     cuts: Tensor | None = None  # concepts: the score above which each is present, with `rule_size`
     typical_scores: Tensor | None = None  # concepts: its mean score in its class, with `rule_size`
     class_vectors: Tensor | None = None  # classes x dim: the class names, which rules draw on
-    hints: RuleHints = dataclasses.field(default_factory=RuleHints)
+    hints: Constraints = dataclasses.field(default_factory=Constraints)
     temperature: float = 1.0  # divides the logits for probabilities; fitted on held-out images
     # For `novelty`, in models that were calibrated: see `method.novelty`.
     training_mean: Tensor | None = None  # dim, with or without `center`
@@ -53,6 +54,16 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({len(self.concepts)} concepts, {len(self.classes)} classes, {self.coder})"
+
+    @property
+    def split_config(self) -> SplitConfig:
+        """How DATA was split. `carving` is its released name."""
+        return self.carving
+
+    @property
+    def constraints(self) -> Constraints:
+        """What people have said of the rules. `hints` is its released name."""
+        return self.hints
 
     @property
     def dim(self) -> int:

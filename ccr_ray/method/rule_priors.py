@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ccr_ray.core.problem import Concepts
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.method.initialization import score_spreads
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.training_set import TrainingSet
@@ -36,8 +36,12 @@ def rule_priors(data: TrainingSet, concepts: Concepts, cuts: Tensor, size: int) 
     lifts = texts @ data.class_offsets.T  # a class's mean score less the mean of all images
     affinity = _affinity(data, texts, lifts)
     written_for, fixed, forbidden = (
-        hint_mask(by_class, concepts.names, data.classes).to(data.device)
-        for by_class in (concepts.hints.written_for, concepts.hints.fixed, concepts.hints.forbidden)
+        class_mask(by_class, concepts.names, data.classes).to(data.device)
+        for by_class in (
+            concepts.constraints.written_for,
+            concepts.constraints.fixed,
+            concepts.constraints.forbidden,
+        )
     )
     shares = _shares_showing(data, texts, cuts).masked_fill(forbidden, -1)
     # Every class gets a rule, from its best phrases if none is good.
@@ -116,7 +120,7 @@ def _echoes(data: TrainingSet, texts: Tensor, ranked: Tensor) -> Tensor:
     return torch.stack(echoes)
 
 
-def hint_mask(
+def class_mask(
     by_class: Mapping[str, Sequence[str]], phrases: Sequence[str], classes: Sequence[str]
 ) -> Tensor:
     rows = {phrase: row for row, phrase in enumerate(phrases)}

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import Concepts
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.cuts import NEVER, cuts_for_counts, phrase_cuts
 from ccr_ray.method.model import Model
-from ccr_ray.method.rule_priors import hint_mask, rule_priors
+from ccr_ray.method.rule_priors import class_mask, rule_priors
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.trainers.state import Parameters, RuleState
 from ccr_ray.method.training_set import TrainingSet
@@ -63,7 +63,7 @@ class Rules:
             return whole.index_copy_(0, self.trained, values)
 
         data, names = self._data, self._concepts.names
-        fixed = hint_mask(self._concepts.hints.fixed, names, data.classes).to(data.device)
+        fixed = class_mask(self._concepts.constraints.fixed, names, data.classes).to(data.device)
         weights = among_all(trained.weights, 0.0).maximum(fixed * _LEAST_FIXED_WEIGHT)
         cuts = among_all(self.state.cuts, NEVER)
         in_class = (trained.concept_vectors @ data.class_offsets.T).amax(dim=1) * trained.scales

@@ -10,8 +10,9 @@ from typing import Any
 import safetensors.torch
 from safetensors import SafetensorError
 
+from ccr_ray.core.concepts import Constraints
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import EncoderId, RuleHints, SplitConfig
+from ccr_ray.core.problem import EncoderId, SplitConfig
 from ccr_ray.io.formats import read_versioned, to_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.codes import Coder
@@ -51,11 +52,11 @@ def pack(model: Model) -> Packed:
         "coder": model.coder,
         "params": model.params,
         "seed": model.seed,
-        "carving": model.carving,
+        "carving": model.split_config,
         "temperature": model.temperature,
         "novelty_limit": model.novelty_limit,
         "erased": model.erased,
-        "hints": model.hints,
+        "hints": model.constraints,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
         "classes": model.classes,
         "concepts": model.concepts,
@@ -105,7 +106,7 @@ def _build(config: dict[str, Any], weights: bytes) -> Model:
         seed=config["seed"],
         carving=SplitConfig(**config["carving"]),
         encoder=EncoderId(config["encoder"], config["encoder_fingerprint"]),
-        hints=RuleHints(**config.get("hints", {})),
+        hints=Constraints(**config.get("hints", {})),
         **stored,
     )
     if model.weights.shape != (len(model.concepts), len(model.classes)):

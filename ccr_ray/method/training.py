@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.errors import CCRError, InputError
-from ccr_ray.core.problem import Concepts
 from ccr_ray.core.progress import progress
 from ccr_ray.method.batches import Batches
 from ccr_ray.method.config import TrainConfig
@@ -57,7 +57,7 @@ class Training:
         self._texts = as_tensor(concepts.vectors).to(data.device, torch.float32).contiguous()
         self.config = config = resolve_auto(config, data, self._texts)
         self._anchors = anchors = disperse(self._texts, float(config.dispersion))
-        self._hints = concepts.hints
+        self._constraints = concepts.constraints
         self._rules = rules = Rules(data, concepts, config) if config.rule_size else None
         if rules:
             anchors = anchors[rules.trained]
@@ -133,7 +133,7 @@ class Training:
             seed=self._seed,
             encoder=self._data.encoder,
             carving=self._data.split_config,
-            hints=self._hints,
+            hints=self._constraints,
         )
         return self._rules.whole_model(model, self._anchors, self._texts) if self._rules else model
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.audit import audit_concepts, write_audit
-from ccr_ray.evaluation.concept_labels import ConceptLabels
 from ccr_ray.evaluation.control import Verdict
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess

@@ -83,7 +83,7 @@ def score_on_test(
 ) -> Metrics | None:
     if problem is None or problem.test is None:
         return None
-    metrics = assess(model, problem.test, problem.judges)[0]
+    metrics = assess(model, problem.test, problem.references)[0]
     if (tested := note_test_score(sweep, command, trial, metrics)) > 1:
         log.info("%d models of this sweep have met the test set. Choose on validation.", tested)
     return metrics

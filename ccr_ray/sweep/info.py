@@ -110,11 +110,11 @@ class SweepInfo:
 
 
 def hints_fingerprint(problem: Problem) -> str:
-    return fingerprint_of(sorted(problem.concepts.hints.written_for.items()))
+    return fingerprint_of(sorted(problem.concepts.constraints.written_for.items()))
 
 
 def key_fingerprint(problem: Problem) -> str | None:
-    return None if problem.judges.key is None else fingerprint_of("key", problem.judges.key)
+    return None if problem.references.key is None else fingerprint_of("key", problem.references.key)
 
 
 _NESTED = {

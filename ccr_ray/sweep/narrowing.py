@@ -15,7 +15,7 @@ from optuna.distributions import (
 )
 from scipy.optimize import brentq
 
-from ccr_ray.core.problem import Concepts
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.method.config import TrainConfig, is_whole
 from ccr_ray.method.dispersion import auto_factor, disperse, factor_of_share, folding_factor
 from ccr_ray.method.metrics import distances

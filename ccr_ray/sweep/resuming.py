@@ -72,7 +72,7 @@ def begin_search(
     if earlier:
         _refuse(folder, earlier.changed_inputs(problem))
     for name, judge in (("relevance", "key"), ("readability", "reader_phrases")):
-        if name in request.space.objectives and getattr(problem.judges, judge) is None:
+        if name in request.space.objectives and getattr(problem.references, judge) is None:
             need = "--relevance-key FILE" if judge == "key" else "`ccr fetch-encoder lite`"
             raise InputError(f"The objective `{name}` cannot be measured without {need}.")
     folds = default_folds(problem) if sweep.folds is None else sweep.folds

@@ -104,7 +104,7 @@ class Trial:
         while True:
             loss = self._training.run_epoch()
             self._curve.append(
-                Epoch(loss, assess(self._training.model(), val, self._problem.judges)[0])
+                Epoch(loss, assess(self._training.model(), val, self._problem.references)[0])
             )
             if self._training.finished:
                 return "complete"

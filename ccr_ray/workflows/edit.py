@@ -14,7 +14,7 @@ from ccr_ray.evaluation.class_changes import ClassChange, class_changes
 from ccr_ray.evaluation.validation import validate_one
 from ccr_ray.inputs.edits import ByClass, read_edits
 from ccr_ray.inputs.for_model import problem_for_refit
-from ccr_ray.inputs.judges import load_judges
+from ccr_ray.inputs.references import load_references
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method import erasure
@@ -84,7 +84,7 @@ def edit(
         options=options,
     )
     problem = problem_for_refit(original, data, options)
-    before, was = assess(original, problem.val, problem.judges)
+    before, was = assess(original, problem.val, problem.references)
 
     erasing = original
     for phrase, vector in edits.erased.items():
@@ -92,7 +92,7 @@ def edit(
     problem = dataclasses.replace(
         problem,
         train=erasure.erased_rows(erasing, problem.train),
-        judges=load_judges(edits.concepts.names, problem.classes, options),
+        references=load_references(edits.concepts.names, problem.classes, options),
     )
     images = TrainingSet.of(problem)
     refitted = run_to_end(Training(images, edits.concepts, original.params, seed=original.seed))

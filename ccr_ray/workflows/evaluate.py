@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ccr_ray.core.options import DataOptions
 from ccr_ray.inputs.for_model import check_split, in_model_classes, joined, open_for, parts_of
-from ccr_ray.inputs.judges import load_judges
+from ccr_ray.inputs.references import load_references
 from ccr_ray.io.storage import Where
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.devices import best_device
@@ -29,10 +29,10 @@ def evaluate(
     check_split(split)
     loaded = load_model(model)
     options = options or DataOptions()
-    judges = load_judges(loaded.concepts, loaded.classes, options)
+    references = load_references(loaded.concepts, loaded.classes, options)
     embedded = open_for(loaded, data, options)
     parts = parts_of(loaded, embedded, split, labelled=True)
     rows = in_model_classes(loaded, embedded.classes, joined(parts))
-    metrics = dataclasses.asdict(assess(loaded.to(best_device()), rows, judges)[0])
+    metrics = dataclasses.asdict(assess(loaded.to(best_device()), rows, references)[0])
     name = split or ("test" if parts[0].split == "test" else "all")
     return Evaluation(**metrics, split=name, images=len(rows), notice=loaded.encoder.notice)

@@ -65,7 +65,7 @@ def train(
         model=str(folder),
         params=model.params,
         val=val,
-        test=assess(model, problem.test, problem.judges)[0] if problem.test else None,
+        test=assess(model, problem.test, problem.references)[0] if problem.test else None,
         train_images_per_second=training.images_per_second,
         encoder=problem.encoder.spec,
         notice=problem.encoder.notice,

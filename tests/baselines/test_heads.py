@@ -10,7 +10,7 @@ from ccr_ray.baselines.classifier import classify
 from ccr_ray.baselines.head import fit_head
 from ccr_ray.baselines.ip_omp import IpOmp
 from ccr_ray.baselines.label_free_cbm import CUTOFF, STRENGTH, LabelFreeCbm
-from ccr_ray.core.problem import Concepts
+from ccr_ray.core.concepts import Concepts
 from tests import synthetic
 from tests.processes import output_of
 

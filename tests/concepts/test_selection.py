@@ -6,9 +6,9 @@ import pytest
 from ccr_ray.concepts.candidates import VOCABULARY, load_candidates
 from ccr_ray.concepts.evidence import gather_evidence
 from ccr_ray.concepts.selection import Contrast, select_phrases
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import Concepts
 from ccr_ray.data.concepts import read_concepts
 from tests.concepts import planted
 

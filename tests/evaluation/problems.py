@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 import torch
 
-from ccr_ray.core.problem import Concepts, EncoderId, Problem, Rows
+from ccr_ray.core.concepts import Concepts
+from ccr_ray.core.problem import EncoderId, Problem, Rows
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import Model

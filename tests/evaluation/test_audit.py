@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
+from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.problem import Rows
 from ccr_ray.evaluation.audit import audit_concepts, summarise, write_audit
-from ccr_ray.evaluation.concept_labels import ConceptLabels
 from ccr_ray.evaluation.detection import detection
 from ccr_ray.io.storage import Location
 from tests.evaluation import problems

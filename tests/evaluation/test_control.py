@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from ccr_ray.core.problem import Concepts
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.evaluation.bootstrap import paired_difference
 from ccr_ray.evaluation.control import judge, random_concepts
 from ccr_ray.method.metrics import Outcome

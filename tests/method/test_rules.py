@@ -8,7 +8,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ccr_ray.core.problem import Concepts, MeaningJudges, Rows, RuleHints
+from ccr_ray.core.concepts import Concepts, Constraints
+from ccr_ray.core.problem import References, Rows
 from ccr_ray.method import training_set
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.calibration import best_temperature
@@ -64,11 +65,11 @@ def test_a_list_by_class_decides_between_phrases_that_both_fit():
     vectors = unit(np.vstack([axes[:6], axes[0] + 0.1 * axes[20]])).astype(np.float32)
     concepts = Concepts((*planted.PARTS[:6], "a feline face"), vectors)
     for phrase in ("whiskers", "a feline face"):
-        hinted = dataclasses.replace(concepts, hints=RuleHints({"cat": [phrase]}))
+        hinted = dataclasses.replace(concepts, constraints=Constraints({"cat": [phrase]}))
         model = fit(data, hinted, recipe("rules", rule_size=1, **QUICK))
         assert [name for name, _ in model.rules()["cat"]] == [phrase]
         key = np.outer(np.array(concepts.names) == phrase, [True, False, False])
-        assert assess(model, Rows(x, y, y), MeaningJudges(key))[0].key_was_prior
+        assert assess(model, Rows(x, y, y), References(key))[0].key_was_prior
 
 
 @pytest.mark.parametrize("true", [0.4, 1.0, 3.0])

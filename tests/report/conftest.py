@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ccr_ray.core.problem import Concepts
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.method.config import recipe
 from ccr_ray.method.training import fit

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ccr_ray.core.problem import Concepts, EncoderId
+from ccr_ray.core.concepts import Concepts
+from ccr_ray.core.problem import EncoderId
 from ccr_ray.method.config import recipe
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.training import Training

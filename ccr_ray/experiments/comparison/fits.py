@@ -93,7 +93,9 @@ def score_ccr(
     except DivergedError as error:
         return f"With seed {seed}: {error}"
     seconds = time.perf_counter() - started
-    metrics, outcome = assess(validate(model, data, problem).model, problem.test, problem.judges)
+    metrics, outcome = assess(
+        validate(model, data, problem).model, problem.test, problem.references
+    )
     weights = model.weights.count_nonzero().item() / len(model.classes)
     drift = None if random else metrics.text_drift
     return Scored(
@@ -179,8 +181,8 @@ def _scores(
         weights_per_class=weights,
         text_drift=drift,
         effective_concepts=None if ael is None else weights,
-        relevance=relevance(outcome, problem.judges),
-        readability=readability(outcome, problem.judges),
+        relevance=relevance(outcome, problem.references),
+        readability=readability(outcome, problem.references),
         calibration_error=outcome.calibration_error,
         accuracy_at_5_concepts=at_5,
         train_seconds=seconds,

@@ -12,7 +12,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ccr_ray.cluster.trainings import Shared, run_jobs
-from ccr_ray.core.problem import Concepts, Problem
+from ccr_ray.core.concepts import Concepts
+from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.bootstrap import Difference, paired_difference
 from ccr_ray.experiments.comparison.fits import perform
 from ccr_ray.experiments.findings import Claim

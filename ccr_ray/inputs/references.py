@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import MeaningJudges
+from ccr_ray.core.problem import References
 from ccr_ray.data.class_names import match_class, readable_class_name
 from ccr_ray.data.concepts import ConceptList, read_concepts
 from ccr_ray.data.names import some
@@ -18,9 +18,9 @@ from ccr_ray.data.names import some
 log = logging.getLogger(__name__)
 
 
-def load_judges(
+def load_references(
     phrases: Sequence[str], classes: Sequence[str], options: DataOptions
-) -> MeaningJudges:
+) -> References:
     from ccr_ray.embedding.encoders.lite import read_texts
 
     key = None if options.relevance_key is None else _key(phrases, classes, options)
@@ -29,9 +29,9 @@ def load_judges(
         read = read_texts([*phrases, *map(readable_class_name, classes)])
     except InputError as error:
         log.info("`readability` is not measured, as its reader is missing. %s", error)
-        return MeaningJudges(key)
+        return References(key)
     read_phrases, read_classes = np.split(read, [len(phrases)])
-    return MeaningJudges(key, read_phrases - read_phrases.mean(axis=0), read_classes)
+    return References(key, read_phrases - read_phrases.mean(axis=0), read_classes)
 
 
 def phrases_by_class(listed: ConceptList, classes: Sequence[str]) -> dict[str, list[str]]:

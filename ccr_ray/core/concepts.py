@@ -1,0 +1,114 @@
+"""The concepts that a training starts from, with all that people have said of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Source = Literal["phrase", "examples", "discovered"]
+Taught = Mapping[str, Mapping[str, bool]]  # concept -> image name -> whether it is present
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What a person has said of the rules. The first three map a class to some concepts."""
+
+    written_for: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the concept list
+    fixed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the class's whole rule
+    forbidden: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    cuts: Mapping[str, float] = field(default_factory=dict)  # concept -> its cut, as a score
+
+
+@dataclass(frozen=True)
+class Crop:
+    """The part of a picture in which a concept is most clearly seen."""
+
+    position: int | None  # of the picture in its data set; None for an example from elsewhere
+    region: int
+    jpeg: str = ""  # in base64; empty until the picture has been read
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """What is known of a concept whose anchor came from pictures, and not from a phrase."""
+
+    source: Source
+    named: bool = False  # by a person; a discovered one is "pattern 3" until then
+    everywhere: bool = False  # It fills its pictures, as a texture or the lighting does.
+    crops: Sequence[Crop] = ()  # the most typical first
+    similar_phrases: Sequence[str] = ()  # those that detect it, which may suggest a name
+
+
+@dataclass(frozen=True)
+class ConceptLabels:
+    """People's answers to which pictures show which concepts."""
+
+    positions: NDArray[np.int64]  # of the labelled images in their data set
+    concepts: tuple[str, ...]
+    shown: NDArray[np.bool_]  # images x concepts
+    known: NDArray[np.bool_]  # images x concepts: False where nobody has said
+    images: tuple[str, ...] = ()  # their names
+
+    def of_rows(
+        self, positions: NDArray[np.int64], concepts: Sequence[str]
+    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """`shown` and `known` for these images and concepts, in their order."""
+        shown, known = np.zeros((2, len(positions), len(concepts)), bool)
+        _, theirs, ours = np.intersect1d(positions, self.positions, return_indices=True)
+        columns = {name: at for at, name in enumerate(self.concepts)}
+        for at, name in enumerate(concepts):
+            if name in columns:
+                known[theirs, at] = self.known[ours, columns[name]]
+                shown[theirs, at] = self.shown[ours, columns[name]]
+        return shown & known, known
+
+    def only(self, positions: NDArray[np.int64]) -> ConceptLabels:
+        at = np.flatnonzero(np.isin(self.positions, positions))
+        images = tuple(self.images[row] for row in at) if self.images else ()
+        return ConceptLabels(
+            self.positions[at], self.concepts, self.shown[at], self.known[at], images
+        )
+
+    def by_name(self) -> dict[str, dict[str, bool]]:
+        """In the form that a model keeps, which outlasts a change in the images' positions."""
+        names = self.images or tuple(map(str, self.positions))
+        return {
+            concept: {names[row]: bool(self.shown[row, at]) for row in rows}
+            for at, concept in enumerate(self.concepts)
+            if len(rows := np.flatnonzero(self.known[:, at]))
+        }
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """Before scoring, x loses ⟨x, readers[j]⟩·patterns[j] for each erased phrase j."""
+
+    phrases: tuple[str, ...]
+    readers: NDArray[np.float32]
+    patterns: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Concepts:
+    """Candidates for a training, which chooses among them."""
+
+    names: tuple[str, ...]
+    vectors: NDArray[np.float32]  # concepts x dim, unit rows
+    constraints: Constraints = field(default_factory=Constraints)
+    # A model keeps all of a `list`, and of a `vocabulary` only what it chose. Concepts that come
+    # from a `model` include its patterns, so no more are discovered.
+    origin: Literal["list", "vocabulary", "model"] = "list"
+    patterns: Mapping[str, Pattern] = field(default_factory=dict)  # those that are not phrases
+    labels: ConceptLabels | None = None  # Those of training images teach, and no others are read.
+    erasure: Erasure | None = None
+    # General phrases x dim, which compete with every concept for a region: see `method.scoring`.
+    background: NDArray[np.float32] | None = None
+
+    def take(self, index: Sequence[int]) -> Concepts:
+        names = tuple(self.names[at] for at in index)
+        patterns = {name: self.patterns[name] for name in names if name in self.patterns}
+        return replace(self, names=names, vectors=self.vectors[list(index)], patterns=patterns)
