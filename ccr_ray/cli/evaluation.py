@@ -12,7 +12,7 @@ from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS
 from ccr_ray.core.options import DataOptions
 
 if TYPE_CHECKING:
-    from ccr_ray.experiments.comparison.results import Comparison
+    from ccr_ray.comparison.results import Comparison
     from ccr_ray.workflows.audit import AuditResult
     from ccr_ray.workflows.reproduce import Reproduction
 
@@ -169,7 +169,7 @@ def audit(
 
 
 def _describe_comparison(result: Comparison) -> str:
-    from ccr_ray.experiments.comparison.summary_table import COLUMNS, cells, notes
+    from ccr_ray.comparison.summary_table import COLUMNS, cells, notes
 
     run = [f"MLflow run: {result.mlflow_run_id}"] if result.mlflow_run_id else []
     return "\n".join([table(COLUMNS, cells(result)), "", *notes(result), "", *result.files, *run])

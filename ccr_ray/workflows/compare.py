@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ccr_ray.cluster import ray_on_demand
+from ccr_ray.comparison.files import write_comparison
+from ccr_ray.comparison.logged import run_values
+from ccr_ray.comparison.results import Comparison
+from ccr_ray.comparison.run import run_comparison
 from ccr_ray.concepts.automatic import concept_list_for
 from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.experiments.comparison.files import write_comparison
-from ccr_ray.experiments.comparison.logged import run_values
-from ccr_ray.experiments.comparison.results import Comparison
-from ccr_ray.experiments.comparison.run import run_comparison
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where

@@ -12,22 +12,22 @@ from ccr_ray.core.budgets import SEEDS, check_count
 from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.core.options import DataOptions
 from ccr_ray.embedding.encoders.specs import SIGLIP
-from ccr_ray.experiments.findings import Findings
-from ccr_ray.experiments.paper import one_setting
-from ccr_ray.experiments.paper.ablation import ablation
-from ccr_ray.experiments.paper.accuracy import accuracy
-from ccr_ray.experiments.paper.cases import cases
-from ccr_ray.experiments.paper.correlations import dispersion
-from ccr_ray.experiments.paper.runs import PaperRuns, paper_config
-from ccr_ray.experiments.paper.runtime import runtime
-from ccr_ray.experiments.paper.theory import theory
-from ccr_ray.experiments.presence import presence
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import writable_folder, write_table
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.report import style
+from ccr_ray.reproduction import one_setting
+from ccr_ray.reproduction.ablation import ablation
+from ccr_ray.reproduction.accuracy import accuracy
+from ccr_ray.reproduction.cases import cases
+from ccr_ray.reproduction.correlations import dispersion
+from ccr_ray.reproduction.findings import Findings
+from ccr_ray.reproduction.presence import presence
+from ccr_ray.reproduction.runs import PaperRuns, paper_config
+from ccr_ray.reproduction.runtime import runtime
+from ccr_ray.reproduction.theory import theory
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from sklearn.linear_model import LogisticRegression
 from typer.testing import CliRunner
 
 from ccr_ray.cli import app
+from ccr_ray.comparison.logged import run_values
+from ccr_ray.comparison.results import TITLES
+from ccr_ray.comparison.summary_table import latex, markdown
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import LITE_NOTICE
-from ccr_ray.experiments.comparison.logged import run_values
-from ccr_ray.experiments.comparison.results import TITLES
-from ccr_ray.experiments.comparison.summary_table import latex, markdown
 from ccr_ray.tracking.client import open_client
 from ccr_ray.tracking.comparison_runs import record_comparison
 from ccr_ray.workflows.compare import compare

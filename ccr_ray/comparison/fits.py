@@ -12,11 +12,11 @@ from ccr_ray.baselines.ip_omp import IpOmp
 from ccr_ray.baselines.label_free_cbm import LabelFreeCbm
 from ccr_ray.baselines.linear_probe import LinearProbe
 from ccr_ray.baselines.zero_shot import ZeroShot
+from ccr_ray.comparison.results import Attempt, Scores
+from ccr_ray.comparison.timing import timed
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.control import random_concepts
 from ccr_ray.evaluation.validation import validate
-from ccr_ray.experiments.comparison.results import Attempt, Scores
-from ccr_ray.experiments.timing import timed
 from ccr_ray.io.formats import plain
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig

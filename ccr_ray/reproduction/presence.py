@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.evaluation.detection import detection
-from ccr_ray.experiments.findings import Claim, Findings
-from ccr_ray.experiments.scenes import all_phrases, write_scenes
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location
 from ccr_ray.io.writing import Row
@@ -23,6 +21,8 @@ from ccr_ray.method.model import Model
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.report import style
+from ccr_ray.reproduction.findings import Claim, Findings
+from ccr_ray.reproduction.scenes import all_phrases, write_scenes
 
 _PRECISION = 0.9
 _AUROC = 0.9

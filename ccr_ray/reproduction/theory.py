@@ -11,11 +11,11 @@ import torch
 from matplotlib.figure import Figure
 
 from ccr_ray.baselines.pursuit import Pursuit
-from ccr_ray.experiments.findings import Claim, Findings
-from ccr_ray.experiments.paper import generative as model
-from ccr_ray.experiments.paper.generative import Descent, Matrix
 from ccr_ray.io.writing import Row
 from ccr_ray.report import style
+from ccr_ray.reproduction import generative as model
+from ccr_ray.reproduction.findings import Claim, Findings
+from ccr_ray.reproduction.generative import Descent, Matrix
 
 _ZERO_LOSS = 1e-10
 _RECOVERED, _FAR = 1e-4, 0.05  # distances from the truth, which starts up to 0.2 away

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ccr_ray.experiments.comparison.fits import score_ccr, try_ccr
-from ccr_ray.experiments.comparison.results import Attempt
-from ccr_ray.experiments.comparison.tuning import best_attempt
+from ccr_ray.comparison.fits import score_ccr, try_ccr
+from ccr_ray.comparison.results import Attempt
+from ccr_ray.comparison.tuning import best_attempt
 from ccr_ray.method.config import recipe
 from ccr_ray.method.training_set import TrainingSet
 from tests.evaluation import problems

@@ -7,13 +7,10 @@ from functools import partial
 
 from ccr_ray.baselines.ip_omp import IpOmp
 from ccr_ray.baselines.pursuit import direct_pursuit
+from ccr_ray.comparison.fits import tune_baseline
+from ccr_ray.comparison.timing import timed
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.bootstrap import paired_difference
-from ccr_ray.experiments.comparison.fits import tune_baseline
-from ccr_ray.experiments.findings import Claim, Findings
-from ccr_ray.experiments.paper.accuracy import TRIALS
-from ccr_ray.experiments.paper.runs import PaperRuns
-from ccr_ray.experiments.timing import timed
 from ccr_ray.io.writing import Row
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
@@ -22,6 +19,9 @@ from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.training import Training, fit
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.report import style
+from ccr_ray.reproduction.accuracy import TRIALS
+from ccr_ray.reproduction.findings import Claim, Findings
+from ccr_ray.reproduction.runs import PaperRuns
 
 _SPEED_UP = 10
 _LONGEST, _SHORTER = 50, 5  # The paper compares k = 50 with k = 10.

@@ -12,9 +12,9 @@ from optuna.samplers import PartialFixedSampler, TPESampler
 from optuna.trial import TrialState
 
 from ccr_ray.cluster.trainings import Shared, run_jobs
+from ccr_ray.comparison.fits import perform, try_ccr
+from ccr_ray.comparison.results import Attempt
 from ccr_ray.core.concepts import Concepts
-from ccr_ray.experiments.comparison.fits import perform, try_ccr
-from ccr_ray.experiments.comparison.results import Attempt
 from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.space import Limits, Space, load_space
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.experiments.findings import Claim, Findings
-from ccr_ray.experiments.paper.curves import over_training
-from ccr_ray.experiments.paper.runs import PaperRuns, curve_rows, mean, more_accurate
+from ccr_ray.reproduction.curves import over_training
+from ccr_ray.reproduction.findings import Claim, Findings
+from ccr_ray.reproduction.runs import PaperRuns, curve_rows, mean, more_accurate
 
 _MUCH = 1.5  # times, for the paper's "substantial" and "significantly"
 

@@ -13,12 +13,8 @@ from typing import Any
 import numpy as np
 
 from ccr_ray.cluster.trainings import Shared, run_jobs
-from ccr_ray.core.errors import CCRError, InputError
-from ccr_ray.core.problem import Problem
-from ccr_ray.evaluation.bootstrap import paired_difference
-from ccr_ray.evaluation.control import judge
-from ccr_ray.experiments.comparison.fits import Scored, perform, score_baseline, score_ccr
-from ccr_ray.experiments.comparison.results import (
+from ccr_ray.comparison.fits import Scored, perform, score_baseline, score_ccr
+from ccr_ray.comparison.results import (
     TITLES,
     Attempt,
     Comparison,
@@ -26,7 +22,11 @@ from ccr_ray.experiments.comparison.results import (
     Scores,
     Skipped,
 )
-from ccr_ray.experiments.comparison.tuning import RANDOM, best_attempt, narrowed_spaces, tune_ccr
+from ccr_ray.comparison.tuning import RANDOM, best_attempt, narrowed_spaces, tune_ccr
+from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.core.problem import Problem
+from ccr_ray.evaluation.bootstrap import paired_difference
+from ccr_ray.evaluation.control import judge
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.sweep.space import Limits, Space
 

@@ -12,8 +12,6 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ccr_ray.core.problem import Problem, Rows
-from ccr_ray.experiments.findings import Claim, Findings
-from ccr_ray.experiments.paper.runs import PaperRuns
 from ccr_ray.io.writing import Row
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
@@ -21,6 +19,8 @@ from ccr_ray.method.tensors import as_tensor, chunks
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.report import style
+from ccr_ray.reproduction.findings import Claim, Findings
+from ccr_ray.reproduction.runs import PaperRuns
 
 STRONGEST = 10
 _RIGHT, _WRONG = 3, 1  # images shown

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from functools import partial
 
+from ccr_ray.comparison.fits import make_baseline, tune_baseline
+from ccr_ray.comparison.results import TITLES
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.bootstrap import paired_difference
-from ccr_ray.experiments.comparison.fits import make_baseline, tune_baseline
-from ccr_ray.experiments.comparison.results import TITLES
-from ccr_ray.experiments.findings import Claim, Findings
-from ccr_ray.experiments.paper.curves import over_training
-from ccr_ray.experiments.paper.runs import PaperRuns, curve_rows, mean, more_accurate
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.reproduction.curves import over_training
+from ccr_ray.reproduction.findings import Claim, Findings
+from ccr_ray.reproduction.runs import PaperRuns, curve_rows, mean, more_accurate
 
 # The paper tunes IP-OMP, and takes label-free CBM as published, which is its first trial.
 TRIALS = {"ip_omp": 3, "label_free_cbm": 1}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ccr_ray.experiments.comparison.results import TITLES, Comparison, Measured
+from ccr_ray.comparison.results import TITLES, Comparison, Measured
 
 COLUMNS = (
     *("Method", "Accuracy", "Minus CCR [95%]", "Balanced", "Top-5"),

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ccr_ray.comparison.files import summary_row
+from ccr_ray.comparison.results import Comparison, Measured, Skipped
+from ccr_ray.comparison.summary_table import markdown
 from ccr_ray.core.run_values import RunValues
-from ccr_ray.experiments.comparison.files import summary_row
-from ccr_ray.experiments.comparison.results import Comparison, Measured, Skipped
-from ccr_ray.experiments.comparison.summary_table import markdown
 
 _PARAMS = ("max_concepts", "max_drift", "seeds", "trials")
 _UNTESTED = ("limit_applies", "within_limit", "val_accuracy", "trials", "train_seconds")

@@ -12,17 +12,17 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ccr_ray.cluster.trainings import Shared, run_jobs
+from ccr_ray.comparison.fits import perform
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.bootstrap import Difference, paired_difference
-from ccr_ray.experiments.comparison.fits import perform
-from ccr_ray.experiments.findings import Claim
 from ccr_ray.io.writing import Row
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.method.metrics import Metrics, Outcome
 from ccr_ray.method.training import DivergedError, Training
 from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.reproduction.findings import Claim
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")

@@ -7,13 +7,13 @@ import torch
 from scipy.stats import spearmanr
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.experiments.findings import Claim, Findings
-from ccr_ray.experiments.paper.runs import PaperRuns
 from ccr_ray.io.writing import Row
 from ccr_ray.method.dispersion import auto_factor, disperse
 from ccr_ray.method.metrics import distances
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.report import style
+from ccr_ray.reproduction.findings import Claim, Findings
+from ccr_ray.reproduction.runs import PaperRuns
 
 _SAMPLE = 1000  # concepts whose pairs are measured and drawn
 _SAME_ORDER = 0.9  # Spearman's correlation

@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import pairwise
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.experiments.findings import Claim, Findings
-from ccr_ray.experiments.paper.curves import against
-from ccr_ray.experiments.paper.runs import (
+from ccr_ray.reproduction.curves import against
+from ccr_ray.reproduction.findings import Claim, Findings
+from ccr_ray.reproduction.runs import (
     PaperRuns,
     Variant,
     curve_rows,

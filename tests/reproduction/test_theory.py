@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from ccr_ray.experiments.paper import generative, theory
-from ccr_ray.experiments.paper.generative import Descent
+from ccr_ray.reproduction import generative, theory
+from ccr_ray.reproduction.generative import Descent
 
 
 def test_the_draws_follow_the_generative_model():

@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ccr_ray.experiments.paper.runs import Run
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.report import style
+from ccr_ray.reproduction.runs import Run
 
 _LABELS = {
     "accuracy": "Validation accuracy, %",

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from matplotlib.figure import Figure
 
-from ccr_ray.experiments.comparison import summary_table
-from ccr_ray.experiments.comparison.results import Comparison, Measured, Skipped
-from ccr_ray.experiments.comparison.run import Runs
+from ccr_ray.comparison import summary_table
+from ccr_ray.comparison.results import Comparison, Measured, Skipped
+from ccr_ray.comparison.run import Runs
 from ccr_ray.io.formats import plain
 from ccr_ray.io.storage import Location
 from ccr_ray.io.writing import Row, write_table

@@ -1,1 +1,0 @@
-"""The paper's experiments. Each gives a figure, its numbers, and claims judged from those."""
