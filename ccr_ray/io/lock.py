@@ -1,4 +1,4 @@
-"""One driver to a sweep. A dead driver's lock never blocks the next."""
+"""One driver to an output folder. A dead driver's lock never blocks the next."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ import filelock
 
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.io.conditional import read_or_empty, replace_if
-from ccr_ray.io.storage import Location
+from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import writable_folder
 
 _LOCK = ".lock"
 _RENEWAL = 2.0  # seconds between a lease's renewals
@@ -20,15 +21,36 @@ _EXPIRY = 12.0  # seconds with no renewal, after which its holder counts as dead
 
 
 class LockLost(CCRError):
-    """The sweep is another driver's now, so this one may write nothing more."""
+    """The folder is another driver's now, so this one may write nothing more."""
 
 
 @contextlib.contextmanager
-def sweep_lock(folder: Location) -> Iterator[Callable[[], None]]:
+def claimed_folder(out: Where) -> Iterator[Location]:
+    """`out`, writable, and no other command's until the block ends.
+
+    Look for earlier results inside the block: before it, another command may be about to write.
+    """
+    folder = writable_folder(out)
+    refusal = f"Another command is writing to {folder}. Wait for it, or choose another --out."
+    with _held(folder, refusal) as check:
+        yield folder
+        check()
+
+
+def sweep_lock(folder: Location) -> contextlib.AbstractContextManager[Callable[[], None]]:
     """Hold the sweep. The function yielded raises if another driver has taken it over since."""
+    return _held(
+        folder,
+        f"Another driver is running the sweep {folder}. Watch it with `ccr status`, stop it, or "
+        "choose another --out.",
+    )
+
+
+@contextlib.contextmanager
+def _held(folder: Location, refusal: str) -> Iterator[Callable[[], None]]:
     folder.mkdir()
     if not folder.local:
-        with _lease(folder) as check:
+        with _lease(folder, refusal) as check:
             yield check
         return
     # The kernel drops this lock when its process dies. `is_locked` holds it for an instant.
@@ -36,7 +58,7 @@ def sweep_lock(folder: Location) -> Iterator[Callable[[], None]]:
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise _refusal(folder) from None
+        raise InputError(refusal) from None
     try:
         yield lambda: None
     finally:
@@ -68,7 +90,7 @@ def _abandoned_text(file: Location, timeout: float) -> str | None:
 
 
 @contextlib.contextmanager
-def _lease(folder: Location) -> Iterator[Callable[[], None]]:
+def _lease(folder: Location, refusal: str) -> Iterator[Callable[[], None]]:
     """An object store has no locks. A holder rewrites a file, and others watch it change.
 
     No two clocks are compared, so machines that disagree on the time do no harm.
@@ -77,7 +99,7 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
 
     def check() -> None:
         if not read_or_empty(file).startswith(me):
-            raise LockLost(f"Another driver took over the sweep {folder}, so this one stops.")
+            raise LockLost(f"Another driver took over {folder}, so this one stops.")
 
     def renew() -> None:
         while not stop.wait(_RENEWAL):
@@ -88,7 +110,7 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
 
     abandoned = _abandoned_text(file, _EXPIRY)
     if abandoned is None or not replace_if(file, abandoned, me):
-        raise _refusal(folder)
+        raise InputError(refusal)
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
@@ -99,10 +121,3 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
         with contextlib.suppress(OSError, CCRError):
             check()
             file.remove()
-
-
-def _refusal(folder: Location) -> InputError:
-    return InputError(
-        f"Another driver is running the sweep {folder}. Watch it with `ccr status`, stop it, or "
-        "choose another --out."
-    )

@@ -25,17 +25,21 @@ class S3Object:
         with self._connected() as client:
             try:
                 found = client.get_object(Bucket=self.bucket, Key=self.key)
-                held, condition = found["Body"].read(), {"IfMatch": found["ETag"]}
+                held, tag = found["Body"].read(), found["ETag"]
+                # HTTP quotes the tag, but Ceph and DigitalOcean Spaces match it only when bare.
+                conditions = [{"IfMatch": tag}, {"IfMatch": tag.strip('"')}]
             except client.exceptions.NoSuchKey:
-                held, condition = b"", {"IfNoneMatch": "*"}
-            try:
-                if held == expected:
+                held, conditions = b"", [{"IfNoneMatch": "*"}]
+            for condition in conditions if held == expected else ():
+                try:
                     client.put_object(Bucket=self.bucket, Key=self.key, Body=content, **condition)
-            except client.exceptions.ClientError as error:
-                code = error.response["Error"].get("Code")
-                if code not in {*_LOST_THE_RACE, "NotImplemented"}:
-                    raise
-                return code != "NotImplemented"
+                    break
+                except client.exceptions.ClientError as error:
+                    code = error.response["Error"].get("Code")
+                    if code == "NotImplemented":
+                        return False
+                    if code not in _LOST_THE_RACE:
+                        raise
         return True
 
     def read_at(self, length: int, position: int) -> bytes:
