@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import logging
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ccr_ray.core.concepts import ConceptLabels
+from ccr_ray.core.concepts import ConceptLabels, Taught
 from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Images, Problem, Rows
-from ccr_ray.data.names import some, words_of
+from ccr_ray.data.names import counted, some, words_of
 from ccr_ray.data.tables import Sheet, Table, match_headers, read_sheets, sheet_with
+from ccr_ray.evaluation.image_names import find_images
 from ccr_ray.io.storage import Location, Where
 
 log = logging.getLogger(__name__)
@@ -50,7 +49,7 @@ _SHOWN, _ABSENT, _BLANK, _UNKNOWN = 1, 0, -1, -2
 _MARKS = {
     **dict.fromkeys(("true", "t", "yes", "y", "x", "✓", "present"), _SHOWN),
     **dict.fromkeys(("false", "f", "no", "n", "absent"), _ABSENT),
-    **dict.fromkeys(("na", "n/a", "#n/a", "nan", "null", "none", "?"), _UNKNOWN),
+    **dict.fromkeys(("na", "n/a", "#n/a", "nan", "null", "none", "?", "skip", "unsure"), _UNKNOWN),
     "": _BLANK,
 }
 
@@ -65,114 +64,194 @@ class LabelTable:
     images: tuple[str, ...]
     places: tuple[str, ...]  # where the table first names each
     concepts: tuple[str, ...]
-    marks: NDArray[np.int8]  # images x concepts
+    marks: NDArray[np.int8]  # images x concepts: shown, absent or unknown
 
-    def on(self, val: Rows, others: Iterable[Rows | None], images: Images) -> ConceptLabels:
-        """What it says of the validation images. Its other images are only checked to exist."""
-        found = _positions(self.images, val, others, images)
-        example = images.name(int(val.positions[0]))
-        if unknown := [at for at, name in enumerate(self.images) if name not in found]:
+    def on(self, splits: Iterable[Rows | None], images: Images) -> ConceptLabels:
+        """Its answers for the images of every split. Each image that it names must be DATA's."""
+        held = [rows for rows in splits if rows]
+        positions = find_images(self.images, held, images, self.file.parent)
+        if len(unknown := np.flatnonzero(positions < 0)):
             raise InputError(
                 f"{self.places[unknown[0]]}: the data set has no image "
                 f"{self.images[unknown[0]]!r} ({len(unknown):,} of the table's "
-                f"{len(self.images):,} images are unknown). Name images as in {example!r}."
+                f"{len(self.images):,} images are unknown). Name images as in "
+                f"{images.name(int(held[0].positions[0]))!r}, or by their paths from the table."
             )
-        positions = np.array([found[name] for name in self.images], np.int64)
-        used = np.isin(positions, val.positions)
-        if not used.any():
-            raise InputError(
-                f"{self.file} labels no validation image, and the audit uses only those. "
-                f"Label some, such as {example!r}."
-            )
-        if not used.all():
-            log.info("%s of the %s labelled images are validation images.", used.sum(), len(used))
-        marks = self.marks[used]
-        # In a table that never marks a concept as absent, whatever is not marked is absent.
-        known = marks != _UNKNOWN if (self.marks != _ABSENT).all() else marks >= _ABSENT
-        return ConceptLabels(positions[used], self.concepts, marks == _SHOWN, known)
+        # One image may be written in several ways.
+        distinct, image_of = np.unique(positions, return_inverse=True)
+        shown, absent = np.zeros((2, len(distinct), len(self.concepts)), bool)
+        np.logical_or.at(shown, image_of, self.marks == _SHOWN)
+        np.logical_or.at(absent, image_of, self.marks == _ABSENT)
+        for image, concept in np.argwhere(shown & absent)[:1]:
+            row = np.flatnonzero(image_of == image)[-1]
+            raise _contradiction(self.places[row], self.images[row], self.concepts[concept])
+        return _labels(distinct, self.concepts, shown, shown | absent, held, images)
 
 
 def read_concept_labels(
     where: Where, problem: Problem, options: DataOptions | None = None
 ) -> ConceptLabels:
+    """A table's answers for the validation images, on which a model is audited."""
     table = read_label_table(where, problem.concepts.names, options)
-    return table.on(problem.val, (problem.train, problem.test), problem.images)
+    labels = table.on((problem.train, problem.val, problem.test), problem.images)
+    return of_validation(labels, problem.val, table.file, problem.images)
+
+
+def of_validation(labels: ConceptLabels, val: Rows, file: Where, images: Images) -> ConceptLabels:
+    used = labels.only(val.positions)
+    if not len(used.positions):
+        raise InputError(
+            f"{file} labels no validation image, and the audit uses only those. "
+            f"Label some, such as {images.name(int(val.positions[0]))!r}."
+        )
+    if len(used.positions) < len(labels.positions):
+        counts = len(used.positions), len(labels.positions)
+        log.info("%s of the %s labelled images are validation images.", *counts)
+    return used
+
+
+def labels_of_taught(
+    taught: Taught, splits: Iterable[Rows | None], images: Images
+) -> ConceptLabels:
+    """The answers that a model keeps, for those of their images that DATA still has."""
+    held = [rows for rows in splits if rows]
+    names = list(dict.fromkeys(name for answers in taught.values() for name in answers))
+    row_of = {name: row for row, name in enumerate(names)}
+    shown, known = np.zeros((2, len(names), len(taught)), bool)
+    for column, answers in enumerate(taught.values()):
+        rows = [row_of[name] for name in answers]
+        shown[rows, column], known[rows, column] = list(answers.values()), True
+    positions = find_images(names, held, images)
+    if gone := [name for name, position in zip(names, positions, strict=True) if position < 0]:
+        log.warning(
+            "The data lacks %s that the model was taught with, so their answers are not used: %s.",
+            counted(len(gone), "image"),
+            some(gone, 3),
+        )
+    distinct, rows_used = np.unique(positions, return_index=True)
+    return _labels(distinct, tuple(taught), shown[rows_used], known[rows_used], held, images)
 
 
 def read_label_table(
-    where: Where, names: Sequence[str], options: DataOptions | None = None
+    where: Where,
+    names: Sequence[str],
+    options: DataOptions | None = None,
+    *,
+    ignore_unknown: bool = False,
 ) -> LabelTable:
-    """All that can be read and checked before any image is embedded."""
+    """All that can be read and checked before any image is embedded.
+
+    A concept that is not among `names` is an error, or with `ignore_unknown` a warning.
+    """
     file = Location.of(where)
     sheets = read_sheets(file, _LONG, encoding=options.encoding if options else None)
     sheet = sheet_with(sheets, _LONG, ["image"])
     table = sheet.table(match_headers(sheet.header, _LONG))
     # A wide table may have a concept that is itself called "concept" or "attribute".
-    strangers = [name for name in sheet.header if not match_headers([name], _LONG)]
-    if "concept" in table.columns and not set(map(_key, strangers)) & set(map(_key, names)):
-        columns = list(_long_cells(table, names))
+    others = {_key(name) for name in sheet.header if not match_headers([name], _LONG)}
+    is_long = {"concept", "present"} <= set(map(_key, sheet.header)) or (
+        "concept" in table.columns and not others & set(map(_key, names))
+    )
+    if is_long:
+        columns = list(_long_cells(table, names, ignore_unknown))
     else:
-        table, columns = _wide_cells(sheet, names)
+        table, columns = _wide_cells(sheet, names, ignore_unknown)
     if not columns:
         raise InputError(
             f"{file} labels no concept. Beside the image column, give a `concept` column, or "
-            f"a column for each concept, such as {names[0]!r}."
+            f"a column for each concept, such as {some(map(repr, names[:1]))}."
         )
-    paths = pa.chunked_array([list(map(_path, table.values("image")))], pa.string())
-    images, image_of_row = _distinct(paths)
+    images, image_of_row = _distinct(table.columns["image"])
     marks = np.full((len(images), len(columns)), _BLANK, np.int8)
     for at, (concept, rows, values) in enumerate(columns):
         marks[image_of_row[rows[values == _UNKNOWN]], at] = _UNKNOWN
         rows, values = rows[values >= _ABSENT], values[values >= _ABSENT]
         marks[image_of_row[rows], at] = values
-        if (clash := marks[image_of_row[rows], at] != values).any():
-            row = rows[clash][0]
-            raise InputError(
-                f"{table.place(row)}: {images[image_of_row[row]]!r} is marked both as showing "
-                f"{names[concept]!r} and as not showing it. Remove one of the rows."
-            )
+        for row in rows[marks[image_of_row[rows], at] != values][:1]:
+            raise _contradiction(table.place(row), images[image_of_row[row]], names[concept])
+    if (marks < _ABSENT).all():
+        raise InputError(
+            f"{file} holds no answers. Write 1 where an image shows a concept, and 0 where not."
+        )
+    # A list of what is shown, or a grid of ticks, has no other way to say "absent".
+    only_ticks = not (is_long and "present" in table.columns) and (marks != _ABSENT).all()
+    marks[marks == _BLANK] = _ABSENT if only_ticks else _UNKNOWN
     places = tuple(map(table.place, _first_rows(image_of_row)))
     concepts = tuple(names[concept] for concept, _, _ in columns)
     return LabelTable(file, tuple(images), places, concepts, marks)
 
 
-def _long_cells(table: Table, names: Sequence[str]) -> Iterator[_Cells]:
+def _labels(
+    positions: NDArray[np.int64],
+    concepts: tuple[str, ...],
+    shown: NDArray[np.bool_],
+    known: NDArray[np.bool_],
+    splits: Sequence[Rows],
+    images: Images,
+) -> ConceptLabels:
+    """Of the images that have an answer and are in a split. An unreadable one is in none."""
+    in_a_split = np.isin(positions, np.concatenate([rows.positions for rows in splits]))
+    used = np.flatnonzero(in_a_split & known.any(axis=1))
+    names = tuple(map(images.name, positions[used].tolist()))
+    return ConceptLabels(positions[used], concepts, shown[used], known[used], names)
+
+
+def _contradiction(place: str, image: str, concept: str) -> InputError:
+    return InputError(
+        f"{place}: {image!r} is marked both as showing {concept!r} and as not showing it. "
+        "Remove one of the rows."
+    )
+
+
+def _long_cells(table: Table, names: Sequence[str], ignore_unknown: bool) -> Iterator[_Cells]:
     written, codes = _distinct(table.columns["concept"])
     marks = _marks(table, "present") if "present" in table.columns else np.full(len(table), _SHOWN)
-    concepts = np.array(
-        _concepts(written, names, [table.place(row) for row in _first_rows(codes)]), np.int64
-    )[codes]
+    places = [table.place(row) for row in _first_rows(codes)]
+    concepts = np.array(_concepts(written, names, places, ignore_unknown), np.int64)[codes]
     for concept in np.unique(concepts[concepts >= 0]):
         rows = np.flatnonzero(concepts == concept)
         yield int(concept), rows, marks[rows]
 
 
-def _wide_cells(sheet: Sheet, names: Sequence[str]) -> tuple[Table, list[_Cells]]:
+def _wide_cells(
+    sheet: Sheet, names: Sequence[str], ignore_unknown: bool
+) -> tuple[Table, list[_Cells]]:
     image, ours = match_headers(sheet.header, _IMAGE)["image"], set(map(_key, names))
     others = {"", *map(_key, _OTHER_COLUMNS)} - ours
     places = {n: at for at, n in enumerate(sheet.header) if at != image and _key(n) not in others}
     written = list(places)
-    concepts = _concepts(written, names, [f"{sheet.file}, header"] * len(written))
+    concepts = _concepts(written, names, [f"{sheet.file}, header"] * len(written), ignore_unknown)
     table = sheet.table({"image": image} | {f"column {n!r}": at for n, at in places.items()})
     rows = np.arange(len(table))
     return table, [
         (concept, rows, _marks(table, f"column {name!r}"))
         for concept, name in sorted(zip(concepts, written, strict=True))
+        if concept >= 0
     ]
 
 
-def _concepts(written: Sequence[str], names: Sequence[str], places: Sequence[str]) -> list[int]:
-    """The index of each phrase, whatever its case and punctuation, and -1 for an empty one."""
+def _concepts(
+    written: Sequence[str], names: Sequence[str], places: Sequence[str], ignore_unknown: bool
+) -> list[int]:
+    """The index of each phrase, whatever its case and punctuation, or -1 if it has none."""
     index = {_key(name): i for i, name in enumerate(names)} | {"": -1}
-    index |= {name: i for i, name in enumerate(names)}
+    exact = {name: i for i, name in enumerate(names)}
+    found = [exact.get(name, index.get(_key(name), -1)) for name in written]
     unknown = [at for at, name in enumerate(written) if _key(name) not in index]
-    if unknown:
+    if unknown and ignore_unknown and max(found) >= 0:
+        log.warning(
+            "%s: the model lacks %s of this table, whose labels are not used: %s.",
+            places[unknown[0]],
+            counted(len(unknown), "concept"),
+            some(repr(written[at]) for at in unknown),
+        )
+    elif unknown:
         first, rest = written[unknown[0]], some(repr(written[at]) for at in unknown[1:])
         raise InputError(
             f"{places[unknown[0]]}: {first!r} is not one of the concepts. {suggest(first, names)} "
             f"Correct or remove it.{f' Also unknown: {rest}.' if rest else ''}"
         )
-    return [index.get(name, index[_key(name)]) for name in written]
+    return found
 
 
 def _marks(table: Table, column: str) -> NDArray[np.int64]:
@@ -195,22 +274,6 @@ def _mark(text: str) -> int | None:
         return None
 
 
-def _positions(
-    names: Sequence[str], val: Rows, others: Iterable[Rows | None], images: Images
-) -> dict[str, int]:
-    """The position of each name that the data set has."""
-    wanted, found = set(names), {}
-    end = 1 + max(int(rows.positions.max()) for rows in (val, *others) if rows)
-    # Images in no split, such as unreadable ones, lie between those in one and after the last.
-    with contextlib.suppress(IndexError):
-        for position in itertools.chain(val.positions.tolist(), range(2 * end)):
-            if (name := _path(images.name(position))) in wanted:
-                found[name] = position
-            if len(found) == len(wanted):
-                break
-    return found
-
-
 def _distinct(column: pa.ChunkedArray) -> tuple[list[str], NDArray[np.int64]]:
     """A column's distinct texts in order of appearance, and each row's index among them."""
     distinct = pc.unique(column)
@@ -223,7 +286,3 @@ def _first_rows(codes: NDArray[np.int64]) -> list[int]:
 
 def _key(phrase: str) -> str:
     return "".join(words_of(unicodedata.normalize("NFC", phrase))) or phrase.strip()
-
-
-def _path(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")

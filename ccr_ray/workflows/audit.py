@@ -12,7 +12,7 @@ from ccr_ray.evaluation.audit import (
     summarise,
     write_audit,
 )
-from ccr_ray.evaluation.concept_labels import read_label_table
+from ccr_ray.evaluation.concept_labels import of_validation, read_label_table
 from ccr_ray.inputs.for_model import validation_rows
 from ccr_ray.inputs.loading import load_rows
 from ccr_ray.io.storage import Where
@@ -48,7 +48,10 @@ def audit(
     file = writable_folder(out) / "audit.csv"
     embedded = load_rows(data, encoder=loaded.encoder, dim=loaded.dim, options=options)
     val = validation_rows(loaded, embedded)
-    labels = table.on(val, embedded.splits.values(), embedded.images) if table else None
+    labels = None
+    if table is not None:
+        labels = table.on(embedded.splits.values(), embedded.images)
+        labels = of_validation(labels, val, table.file, embedded.images)
     audits = audit_concepts(loaded, val, labels)
     write_audit(audits, file)
     return AuditResult(
