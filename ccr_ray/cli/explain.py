@@ -175,6 +175,6 @@ def _account(parts: list[Contribution], bias: float, name: str, total: float) ->
 
 def _placed(part: Contribution) -> str:
     """Its name, and with --where the ninth of the picture that holds its map's peak."""
-    from ccr_ray.report.regions import MappedContribution
+    from ccr_ray.report.where import MappedContribution
 
     return f"{part.name} ({part.peak})" if isinstance(part, MappedContribution) else part.name

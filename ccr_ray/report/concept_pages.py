@@ -17,7 +17,7 @@ from ccr_ray.core.progress import progress
 from ccr_ray.embedding.encoders.specs import refuse_mixed
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.method.model import Model
-from ccr_ray.report import regions
+from ccr_ray.report import where
 from ccr_ray.report.gallery import Gallery
 
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ def concept_maps(
 def _maps(
     model: Model, encoder: Encoder, image: Image, picture: int, concepts: list[int]
 ) -> list[Map]:
-    along = [regions.directions(model, concepts, refined=refined) for refined in (True, False)]
+    along = [where.directions(model, concepts, refined=refined) for refined in (True, False)]
     grids = encoder.score_maps(image, torch.cat(along))
     return [
         Map(
@@ -149,7 +149,7 @@ def _maps(
             concept=concept,
             refined=refined,
             columns=grid.shape[1],
-            heat=base64.b64encode(regions.heat(grid).tobytes()).decode(),
+            heat=base64.b64encode(where.heat(grid).tobytes()).decode(),
         )
         for (refined, concept), grid in zip(product((True, False), concepts), grids, strict=True)
     ]

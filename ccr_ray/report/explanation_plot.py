@@ -15,7 +15,7 @@ from rich.cells import cell_len, chop_cells
 from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import Contribution, Explanation
 from ccr_ray.report import style
-from ccr_ray.report.regions import MappedContribution, shaded
+from ccr_ray.report.where import MappedContribution, shaded
 
 _MOST_BARS = 10
 _MAPS_A_ROW = 5

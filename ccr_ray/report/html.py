@@ -5,10 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
-
-import jinja2
 
 from ccr_ray.evaluation.audit import ConceptAudit, summarise
 from ccr_ray.evaluation.control import Verdict
@@ -17,7 +15,8 @@ from ccr_ray.io.storage import Location
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.report.certainty import Sample, reliability
-from ccr_ray.report.portrait import Portrait
+from ccr_ray.report.overview import Overview
+from ccr_ray.report.templating import templates
 from ccr_ray.sweep.front import excess, hypervolumes, is_candidate, pareto_front, weakly_dominates
 from ccr_ray.sweep.importance import FEWEST_TRIALS, importances, searched_parameters
 from ccr_ray.sweep.info import SweepInfo
@@ -43,55 +42,68 @@ _AUDITED = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
-    name: str  # of the sweep's folder
+class Search:
+    """The sweep that chose a model."""
+
     info: SweepInfo
     records: list[TrialRecord]
     chosen: TrialRecord
-    model: Model
-    samples: list[Sample]  # the images that judged the trials, and then any test images
-    outcome: Outcome  # on validation
     verdict: Verdict
-    portrait: Portrait
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    name: str  # of its folder
+    model: Model
+    samples: list[Sample]  # the held-out images that it was chosen on, and then any test images
+    outcome: Outcome  # on validation
+    overview: Overview
     audits: Sequence[ConceptAudit]
+    search: Search | None
 
 
 def render(report: Report) -> str:
-    info, records, model = report.info, report.records, report.model
-    front = pareto_front(records, info.objectives)
-    limits = info.limits.over(info.space.choose)
+    model = report.model
     data = {
         "classes": [_short(name) for name in model.classes],
         "concepts": [_short(name) for name in model.concepts],
-        "portrait": report.portrait,
+        "overview": report.overview,
         "audits": _audit_columns(model, report.audits),
         "validation_images": len(report.outcome.labels),
+    }
+    page = templates().get_template("report.html")
+    return page.render(
+        **vars(report),
+        figures=_figures(report.samples),
+        reliability=reliability(report.outcome),
+        errors=int((~report.outcome.correct).sum()),
+        audit=summarise([audit for audit in report.audits if audit.in_use]),
+        data=_rounded(plain(data)),
+        sweep=report.search and _sweep(report.search),
+    )
+
+
+def _sweep(search: Search) -> dict[str, Any]:
+    """Unrounded, so that the script shows each figure as the rest of the page does."""
+    info, records = search.info, search.records
+    front = pareto_front(records, info.objectives)
+    limits = info.limits.over(info.space.choose)
+    sweep = {
+        "data_name": PurePosixPath(info.data).name,
+        "front": len(front),
+        "complete": sum(map(is_candidate, records)),
+        "fewest_trials": FEWEST_TRIALS,
+        "within_limits": excess(search.chosen.val, info.objectives, limits) == 0,
         "objectives": info.objectives,
         "limits": limits,
-        "chosen": report.chosen.number,
+        "chosen": search.chosen.number,
         "searched": searched_parameters(info.space),
         "trials": [_trial(record, front, info) for record in records],
         "minutes": [s / 60 for s in itertools.accumulate(record.seconds for record in records)],
         "hypervolumes": hypervolumes(records, info.objectives),
         "importances": importances(info.space, records),
     }
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    templates.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
-    return templates.get_template("report.html").render(
-        **vars(report),
-        data_name=PurePosixPath(info.data).name,
-        front=front,
-        complete=sum(map(is_candidate, records)),
-        fewest_trials=FEWEST_TRIALS,
-        within_limits=excess(report.chosen.val, info.objectives, limits) == 0,
-        figures=_figures(report.samples),
-        reliability=reliability(report.outcome),
-        errors=int((~report.outcome.correct).sum()),
-        audit=summarise([audit for audit in report.audits if audit.in_use]),
-        data=_rounded(plain(data)),
-    )
+    return dict(plain(sweep))
 
 
 def write_report(report: Report, file: Location) -> None:

@@ -23,7 +23,7 @@ from ccr_ray.method.explanation import Explanation, explain_embeddings
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
 from ccr_ray.method.tensors import chunks
-from ccr_ray.report.regions import with_maps
+from ccr_ray.report.where import with_maps
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@ import dataclasses
 import torch
 from torch.nn.functional import normalize
 
-from ccr_ray.report.regions import directions, heat
+from ccr_ray.report.where import directions, heat
 
 
 def test_a_direction_is_how_the_score_moves_with_the_embedding_after_erasing(rules):

@@ -11,8 +11,10 @@ from scipy.stats import binomtest
 
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.inputs.sources import NoImages
+from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.report import concept_pages
+from ccr_ray.report.model_report import report_model
 from tests.report import reports
 from tests.report.conftest import SIZES
 from tests.trials import record
@@ -35,8 +37,8 @@ def position(name):
     return int(name.split(".")[0])
 
 
-def portrait_in(file):
-    return json.loads(re.search(r'id="data">(.*?)</script>', file.read_text())[1])["portrait"]
+def overview_in(file):
+    return json.loads(re.search(r'id="data">(.*?)</script>', file.read_text())[1])["overview"]
 
 
 def test_it_opens_with_the_whole_model(rules, opened):
@@ -54,12 +56,12 @@ def test_it_opens_with_the_whole_model(rules, opened):
 def test_errors_are_held_out_and_no_test_picture_is_opened(rules, opened):
     val = rules.problem.val
     wrong = val.positions[rules.model.logits(val.x).argmax(dim=1).numpy() != val.y].tolist()
-    portrait = portrait_in(rules.file)
+    overview = overview_in(rules.file)
     assert wrong
-    assert sorted(position(portrait["pictures"][n]["name"]) for n in portrait["errors"]) == wrong
+    assert sorted(position(overview["pictures"][n]["name"]) for n in overview["errors"]) == wrong
     assert f"wrong on {len(wrong)} of the {VAL} validation" in opened.inner_text("#errors > p")
     assert max(rules.problem.images.opened) < TRAIN + VAL
-    assert all(p["held_out"] == (position(p["name"]) >= TRAIN) for p in portrait["pictures"])
+    assert all(p["held_out"] == (position(p["name"]) >= TRAIN) for p in overview["pictures"])
 
 
 def test_each_switch_gives_what_without_gives(rules, opened):
@@ -84,7 +86,7 @@ def test_each_switch_gives_what_without_gives(rules, opened):
 
 def test_a_concept_page_has_its_highest_pictures_and_those_at_its_cut(rules, opened):
     model, x = rules.model, embeddings(rules)
-    assert len(portrait_in(rules.file)["pages"]) == model.in_use.sum()
+    assert len(overview_in(rules.file)["pages"]) == model.in_use.sum()
     opened.locator("#concept-tiles .tile").first.click()
     concept = model.concepts.index(name := opened.inner_text("dialog h2"))
     scores = model.scores(x)[:, concept].numpy()
@@ -105,9 +107,9 @@ def test_a_concept_page_has_its_highest_pictures_and_those_at_its_cut(rules, ope
 
 @pytest.mark.parametrize("refined", [True, False])
 def test_a_map_is_of_its_own_picture_and_direction(rules, refined):
-    portrait = portrait_in(rules.file)
-    drawn = next(m for m in reversed(portrait["maps"]) if m["refined"] == refined)
-    picture = rules.problem.images.open(position(portrait["pictures"][drawn["picture"]]["name"]))
+    overview = overview_in(rules.file)
+    drawn = next(m for m in reversed(overview["maps"]) if m["refined"] == refined)
+    picture = rules.problem.images.open(position(overview["pictures"][drawn["picture"]]["name"]))
     vectors = rules.model.concept_vectors if refined else rules.model.text_vectors
     (expected,) = rules.encoder.score_maps(picture, vectors[[drawn["concept"]]])
     cells = np.frombuffer(base64.b64decode(drawn["heat"]), np.uint8)
@@ -168,3 +170,11 @@ def test_it_does_without(lacking, rules, page, tmp_path, caplog):
     page.locator(".rule .link").first.click()
     page.locator("dialog .tile").first.click()
     assert page.locator("dialog input:checked").count() > 0
+
+
+def test_one_model_has_a_report_with_no_search(rules, page, tmp_path):
+    report_model(Location.of(tmp_path), rules.model, rules.problem)
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("nav button").all_inner_texts()[-1] == "Concepts"
+    assert page.locator(".rule").count() == len(rules.model.classes)
+    assert f"{VAL} validation images" in page.inner_text("header")

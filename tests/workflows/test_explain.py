@@ -18,7 +18,7 @@ from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import Contribution, Explanation
 from ccr_ray.report.explanation_plot import draw_explanations
-from ccr_ray.report.regions import MappedContribution
+from ccr_ray.report.where import MappedContribution
 from ccr_ray.workflows.explain import Explanations
 from tests import layouts, synthetic
 

@@ -1,7 +1,7 @@
 // The concepts in use: a tile and a page for each, and their audit.
-const pages = new Map(portrait.pages.map((page) => [page.concept, page]));
+const pages = new Map(overview.pages.map((page) => [page.concept, page]));
 const { audits } = data;
-const [poolValidation, poolTrain] = portrait.pool;
+const [poolValidation, poolTrain] = overview.pool;
 const poolWords = poolTrain
   ? `${count(poolValidation + poolTrain)} images (${count(poolValidation)} from validation and ${count(poolTrain)} from train)`
   : `${count(poolValidation)} validation images`;
@@ -37,14 +37,14 @@ function conceptPage({ concept, present: times, cut, classes, strips }) {
     .flatMap((number) => pictures[number].scores.filter(([active]) => active === concept).map(([, score]) => [number, score]))
     .sort((a, b) => b[1] - a[1]).slice(0, 4);
   const mapped = sides.querySelector("canvas") !== null;
-  const budget = `The report has maps of ${new Set(portrait.maps.map((map) => map.picture)).size} pictures, for the most used concepts first.`;
+  const budget = `The report has maps of ${new Set(overview.maps.map((map) => map.picture)).size} pictures, for the most used concepts first.`;
   const detection = audits.auroc_after[concept] === null ? "" : ` On ${count(audits.labelled_images[concept])} labelled images its AUROC is ${
     audits.auroc_after[concept].toFixed(3)}, and was ${audits.auroc_before[concept].toFixed(3)} before refinement.`;
   return [
     make("h2", {}, data.concepts[concept]),
     quiet(`Present in ${count(times)} of ${poolWords}${cut === null ? "" : `. Its cut is a score of ${cut.toFixed(2)}`}. `,
       `Refinement moved it ${audits.text_drift[concept].toFixed(3)} from its phrase.`, detection),
-    make("p", { class: "relying" }, portrait.whole ? "Classes that rely on it: " : "Classes that weigh it most: ",
+    make("p", { class: "relying" }, overview.whole ? "Classes that rely on it: " : "Classes that weigh it most: ",
       classes.length ? classes.map(([label, weight], i) => [i ? ", " : "", make("strong", {}, data.classes[label]), ` (${weight.toFixed(2)})`]).flat() : "none"),
     findings(concept) !== "" && make("p", { class: "callout warn" }, `Audit: ${findings(concept)}.`),
     strips.highest ? sides : [
@@ -63,17 +63,17 @@ const conceptText = (page) => [data.concepts[page.concept], usedBy(page), findin
 function conceptTile(page) {
   const [number] = page.strips.highest?.[0] ?? [];
   return make("button", { class: "tile", click: () => openPage(conceptPage(page)) },
-    Boolean(pictures[number]?.thumbnail) && frame(pictures[number]),
+    Boolean(pictures[number]?.thumbnail) && pictureFrame(pictures[number]),
     make("strong", {}, data.concepts[page.concept]), usedBy(page), make("span", { class: "wrong" }, findings(page.concept)));
 }
 
-fill("concept-tiles", cards(portrait.pages, 24, conceptText, conceptTile, "tiles"));
+fill("concept-tiles", cards(overview.pages, 24, conceptText, conceptTile, "tiles"));
 const detectionColumns = ["before", "after"].map((when) => [`AUROC ${when}`, (page) => audits[`auroc_${when}`][page.concept], fixed(3)]);
-fill("concept-table", table(portrait.pages, [
+fill("concept-table", table(overview.pages, [
   ["concept", (page) => data.concepts[page.concept]],
-  [portrait.whole ? "used by" : "weighed most by", usedBy],
+  [overview.whole ? "used by" : "weighed most by", usedBy],
   [`images, of ${count(poolValidation + poolTrain)}`, (page) => page.present, count],
   ["drift", (page) => audits.text_drift[page.concept], fixed(3)],
   ...(audits.auroc_after.some((value) => value !== null) ? detectionColumns : []),
-  ...(portrait.pages.some((page) => findings(page.concept)) ? [["findings", (page) => findings(page.concept)]] : []),
+  ...(overview.pages.some((page) => findings(page.concept)) ? [["findings", (page) => findings(page.concept)]] : []),
 ], { open: (page) => openPage(conceptPage(page)) }));

@@ -1,8 +1,8 @@
 // A picture and its explanation. The page runs the model's linear head itself.
-const { portrait } = data;
-const { pictures } = portrait;
+const { overview } = data;
+const { pictures } = overview;
 const [OUTLINE, SHADE] = [[255, 176, 0, 255], [8, 14, 40, 70]];
-const maps = new Map(portrait.maps.map((map) => [`${map.picture} ${map.concept} ${map.refined}`, map]));
+const maps = new Map(overview.maps.map((map) => [`${map.picture} ${map.concept} ${map.refined}`, map]));
 
 // A number for each class, from either form of `ClassValues` in gallery.py.
 function unpack(values) {
@@ -12,16 +12,16 @@ function unpack(values) {
 }
 
 const unpacked = new Map();
-const weightsOf = (concept) => unpacked.get(concept) ?? unpacked.set(concept, unpack(portrait.weights[concept])).get(concept);
+const weightsOf = (concept) => unpacked.get(concept) ?? unpacked.set(concept, unpack(overview.weights[concept])).get(concept);
 
 // As `ccr explain --without` does it: the concepts in `off` score zero, and none takes their place.
 function classify(picture, off = new Set()) {
   const support = unpack(picture.rest);
   const kept = picture.scores.filter(([concept]) => !off.has(concept));
   for (const [concept, score] of kept) weightsOf(concept).forEach((weight, label) => { support[label] += score * weight; });
-  const logits = support.map((sum, label) => sum + portrait.bias[label]);
+  const logits = support.map((sum, label) => sum + overview.bias[label]);
   const [best, second] = [...logits.keys()].sort((a, b) => logits[b] - logits[a]);
-  const odds = logits.map((logit) => Math.exp((logit - logits[best]) / portrait.temperature));
+  const odds = logits.map((logit) => Math.exp((logit - logits[best]) / overview.temperature));
   const total = odds.reduce((a, b) => a + b);
   return {
     best, second, chance: (label) => odds[label] / total,
@@ -56,7 +56,7 @@ function shade(map, image) {
   return canvas;
 }
 
-function frame(picture, map = null) {
+function pictureFrame(picture, map = null) {
   if (!picture.thumbnail) return make("span", { class: "frame nameless" }, picture.name);
   const image = make("img", { src: picture.thumbnail, alt: picture.name });
   return make("span", { class: "frame" }, image, map && shade(map, image));
@@ -66,7 +66,7 @@ const splitOf = (picture) => (picture.held_out ? "validation" : "train");
 
 function tile(number, caption, map = null) {
   const picture = pictures[number];
-  return make("button", { class: "tile", title: picture.name, click: () => openPage(explanation(number)) }, frame(picture, map), caption);
+  return make("button", { class: "tile", title: picture.name, click: () => openPage(explanation(number)) }, pictureFrame(picture, map), caption);
 }
 
 function explanation(number) {
@@ -93,7 +93,7 @@ function explanation(number) {
 
     const parts = picture.scores.map(([concept, score]) => ({ concept, score, value: score * weightsOf(concept)[best] }))
       .sort((a, b) => b.value - a.value);
-    const [bias, rest] = [portrait.bias[best], unpack(picture.rest)[best]];
+    const [bias, rest] = [overview.bias[best], unpack(picture.rest)[best]];
     const longest = Math.max(...[bias, rest, ...parts.map((part) => part.value)].map(Math.abs));
     const line = ({ concept, score, value }) => bar(
       [conceptLink(concept), score < 0 && " (scores below zero)"], value, longest,
@@ -111,6 +111,6 @@ function explanation(number) {
 
   draw();
   return make("div", { class: picture.thumbnail ? "case" : "case bare" },
-    make("div", {}, picture.thumbnail && frame(picture), make("small", { class: "source" }, `${picture.name} (${splitOf(picture)})`)),
+    make("div", {}, picture.thumbnail && pictureFrame(picture), make("small", { class: "source" }, `${picture.name} (${splitOf(picture)})`)),
     make("div", {}, answer, account));
 }

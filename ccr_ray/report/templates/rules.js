@@ -1,6 +1,6 @@
 // The rules beside their pictures, and the errors.
 function ruleCard(label) {
-  const { images, right, concepts, pictures: shown } = portrait.classes[label];
+  const { images, right, concepts, pictures: shown } = overview.classes[label];
   const longest = Math.max(...concepts.map(([, weight]) => weight));
   const example = (number) => {
     const { best } = classify(pictures[number]);
@@ -13,20 +13,27 @@ function ruleCard(label) {
       make("h3", {}, data.classes[label]),
       make("ul", { class: "bars" }, concepts.map(([concept, weight]) => bar(conceptLink(concept), weight, longest))),
       concepts.length === 0 && quiet("No concept counts for this class."),
-      make("small", {}, portrait.bias[label] !== 0 && `Bias ${signed(portrait.bias[label])}. `,
+      make("small", {}, overview.bias[label] !== 0 && `Bias ${signed(overview.bias[label])}. `,
         images ? `Right on ${count(right)} of ${count(images)} in validation.` : "It has no validation image.")),
     shown.length ? make("div", { class: "strip" }, shown.map(example)) : make("small", {}, "No picture of this class is in the report."));
 }
 
-const ruleText = (label) => [data.classes[label], ...portrait.classes[label].concepts.map(([concept]) => data.concepts[concept])].join("\n");
+const ruleText = (label) => [data.classes[label], ...overview.classes[label].concepts.map(([concept]) => data.concepts[concept])].join("\n");
 fill("rule-cards", cards([...data.classes.keys()], 12, ruleText, ruleCard));
 
 const errorCard = (number) => make("div", { class: "card" }, explanation(number));
-fill("error-cards", cards(portrait.errors, 6, (number) => explanation(number).textContent, errorCard));
-fill("close-calls", portrait.close_calls.map(errorCard));
-fill("confusions", table(portrait.confusions, [
+fill("error-cards", cards(overview.errors, 6, (number) => explanation(number).textContent, errorCard));
+fill("close-calls", overview.close_calls.map(errorCard));
+fill("confusions", table(overview.confusions, [
   ["class", ([truth]) => data.classes[truth]],
   ["taken for", ([, guess]) => data.classes[guess]],
   ["images", ([, , times]) => times, count],
-  ["of the class's", ([truth]) => portrait.classes[truth].images, count],
+  ["of the class's", ([truth]) => overview.classes[truth].images, count],
 ], { pageSize: 8 }));
+
+for (const button of document.querySelectorAll("[data-section]")) {
+  button.addEventListener("click", () => {
+    byId(button.dataset.section).scrollIntoView();
+    byId(button.dataset.section).focus({ preventScroll: true });
+  });
+}

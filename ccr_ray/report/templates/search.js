@@ -1,15 +1,15 @@
 // The trials, the front, and what the search learnt.
-const { objectives } = data;
-const plotted = data.trials.filter((trial) => trial.val?.ael > 0);
+const { objectives } = sweep;
+const plotted = sweep.trials.filter((trial) => trial.val?.ael > 0);
 const onFront = (trial) => trial.stand_in === trial.number;
 const formatOf = (objective) => (objective.maximise ? percent : fixed(objective.reference > 1 ? 1 : 3));
 const axes = { y: objectives[0], x: objectives[1] };
 const NEAR = 14; // pixels within which points count as lying under each other
-let picked = data.trials.find((trial) => trial.number === data.chosen);
+let picked = sweep.trials.find((trial) => trial.number === sweep.chosen);
 let places = new Map(); // a trial -> its point on the chart
 
 function standing(trial) {
-  if (trial.number === data.chosen) return "chosen";
+  if (trial.number === sweep.chosen) return "chosen";
   if (trial.state !== "complete") return trial.state === "pruned" ? "stopped early" : "failed";
   if (trial.stand_in === null) return "no concepts";
   return onFront(trial) ? "front" : "beaten";
@@ -26,7 +26,7 @@ function showTrial(trial) {
   const pairs = (entries) => make("table", {}, entries.map(([name, value]) =>
     make("tr", {}, make("td", {}, name), make("td", { class: "number" }, value))));
   const params = (searched) => Object.entries(trial.params)
-    .filter(([name]) => data.searched.includes(name) === searched)
+    .filter(([name]) => sweep.searched.includes(name) === searched)
     .map(([name, value]) => [name, brief(value)]);
   const words = {
     chosen: "On the front, and chosen.",
@@ -65,7 +65,7 @@ function drawFront() {
     width, height: Math.min(420, Math.max(280, 0.6 * width)), xs, ys, log: Math.min(...xs) > 0 && axes.x.reference > 1,
     xLabel: axes.x.label, yLabel: axes.y.label, xFormat: tick(axes.x), yFormat: tick(axes.y),
   });
-  const limit = x(data.limits[axes.x.limit] ?? NaN);
+  const limit = x(sweep.limits[axes.x.limit] ?? NaN);
   if (limit >= left && limit <= right) {
     svg.append(make("line", { class: "limit", x1: limit, x2: limit, y1: 10, y2: bottom }), label({ x: limit - 5, y: bottom - 6, "text-anchor": "end" }, "limit"));
   }
@@ -80,7 +80,7 @@ function drawFront() {
   }
   for (const [trial, [cx, cy]] of places) {
     if (trial === picked) svg.append(make("circle", { class: "ring picked", cx, cy, r: 8 }));
-    if (trial.number === data.chosen) svg.append(make("circle", { class: "ring", cx, cy, r: 13 }));
+    if (trial.number === sweep.chosen) svg.append(make("circle", { class: "ring", cx, cy, r: 13 }));
   }
   svg.addEventListener("click", (event) => {
     const box = svg.getBoundingClientRect();
@@ -98,22 +98,22 @@ atEachWidth("front", () => showTrial(picked));
 
 const STANDINGS = ["chosen", "front", "beaten", "no concepts", "stopped early", "failed"];
 const place = (trial) => STANDINGS.indexOf(standing(trial));
-fill("trial-table", table([...data.trials].sort((a, b) => place(a) - place(b) || a.val?.ael - b.val?.ael), [
+fill("trial-table", table([...sweep.trials].sort((a, b) => place(a) - place(b) || a.val?.ael - b.val?.ael), [
   ["trial", (trial) => trial.number, String],
   ["standing", standing],
   ...objectives.map((objective) => [objective.label, (trial) => trial.val?.[objective.name], formatOf(objective)]),
-  ...data.searched.map((name) => [name, (trial) => trial.params[name], brief]),
+  ...sweep.searched.map((name) => [name, (trial) => trial.params[name], brief]),
 ], { pageSize: 8, open: openTrial }));
 
 atEachWidth("hypervolume", (width) => {
-  const { svg, x, y } = chart({ width, height: 260, xs: [0, ...data.minutes], ys: data.hypervolumes, xLabel: "minutes, summed over the trials", yLabel: "hypervolume" });
-  const steps = data.minutes.map((minute, i) => (i ? `H${x(minute)}V` : `M${x(minute)} `) + y(data.hypervolumes[i]));
+  const { svg, x, y } = chart({ width, height: 260, xs: [0, ...sweep.minutes], ys: sweep.hypervolumes, xLabel: "minutes, summed over the trials", yLabel: "hypervolume" });
+  const steps = sweep.minutes.map((minute, i) => (i ? `H${x(minute)}V` : `M${x(minute)} `) + y(sweep.hypervolumes[i]));
   svg.append(make("path", { class: "steps", d: `${steps.join("")}h0` }));
   fill("hypervolume", svg);
 });
 
 fill("importances", objectives.map((objective) => {
-  const shares = Object.entries(data.importances[objective.name] ?? {});
+  const shares = Object.entries(sweep.importances[objective.name] ?? {});
   return [make("h4", {}, objective.label), shares.length
     ? make("ul", { class: "bars" }, shares.map(([name, share]) => bar(name, share, 1, { format: percent })))
     : make("small", {}, "No parameter stands out.")];

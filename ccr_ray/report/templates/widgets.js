@@ -1,5 +1,5 @@
 // Names reach the page only as text nodes and attribute values, never as markup.
-const SHAPES = new Set(["svg", "g", "circle", "line", "path", "rect", "text", "title"]);
+const SHAPES = new Set(["svg", "g", "circle", "line", "path", "rect", "text", "title", "image"]);
 const present = (children) => children.flat(2).filter((child) => child !== null && child !== false);
 
 function make(tag, attributes = {}, ...children) {
@@ -19,9 +19,14 @@ const fill = (id, ...children) => byId(id)?.replaceChildren(...present(children)
 const quiet = (...words) => make("p", { class: "quiet" }, words);
 const link = (words, click) => make("button", { class: "link", click }, words);
 const count = (value) => value.toLocaleString("en");
-const percent = (value) => `${(100 * value).toFixed(1)}%`;
-const fixed = (digits) => (value) => value.toFixed(digits);
-const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
+// As Python rounds, so that a figure reads the same everywhere: `toFixed` sends an exact tie up.
+const fixed = (digits) => (value) => {
+  const tie = Math.abs(value * 2 ** (digits + 1)) % 2 === 1;
+  const text = (tie ? (2 * Math.round((value * 10 ** digits) / 2)) / 10 ** digits : value).toFixed(digits);
+  return text.replace("-", +text ? "−" : "");
+};
+const percent = (value) => `${fixed(1)(100 * value)}%`;
+const signed = (value) => fixed(2)(value).replace(/^(?!−)/, "+");
 const brief = (value) => (typeof value === "number" ? String(+value.toPrecision(4)) : String(value ?? "none"));
 const bytes = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 
@@ -50,7 +55,7 @@ function chart({ width, height, xs, ys, xLabel, yLabel, log, xFormat = brief, yF
   const svg = make("svg", { width, height, role: "img", "aria-label": `${yLabel} against ${xLabel}` },
     x.ticks.map((v) => [make("line", { x1: x(v), x2: x(v), y1: 10, y2: bottom }), label({ x: x(v), y: bottom + 17 }, xFormat(v))]),
     y.ticks.map((v) => [make("line", { x1: left, x2: right, y1: y(v), y2: y(v) }), label({ x: left - 6, y: y(v) + 4, "text-anchor": "end" }, yFormat(v))]),
-    label({ x: (left + right) / 2, y: height - 5 }, xLabel),
+    label({ x: (left + right) / 2, y: height - 5 }, log ? `${xLabel} (log scale)` : xLabel),
     label({ transform: `translate(11 ${bottom / 2}) rotate(-90)` }, yLabel));
   return { svg, x, y, label, left, right, bottom };
 }
@@ -116,7 +121,7 @@ function table(rows, columns, { pageSize = 12, open = null } = {}) {
   const body = make("tbody");
   const { draw, controls } = pager(listed, pageSize, ({ cells }) => cells.join("\n"), (shown) =>
     body.replaceChildren(...shown.map(({ row, cells }) => make("tr", {}, cells.map((cell, i) =>
-      make("td", { class: kind(i) }, open && !i ? link(cell, () => open(row)) : cell))))));
+      make("td", { class: kind(i), "data-heading": columns[i][0] }, open && !i ? link(cell, () => open(row)) : cell))))));
 
   function sort(column) {
     const direction = headings[column].getAttribute("aria-sort") === "ascending" ? -1 : 1;
@@ -132,31 +137,38 @@ function table(rows, columns, { pageSize = 12, open = null } = {}) {
   return [controls, make("div", { class: "scroll" }, make("table", {}, make("thead", {}, make("tr", {}, headings)), body))];
 }
 
-// Pages open over the report, and keep their own history: MLflow's frame allows no navigation.
-const visited = [];
+// Pages open over the document, in <dialog id="page">. Each is a step in the browser's history, so
+// its Back closes one. A frame, such as MLflow's, may not navigate: there the buttons alone do it.
+const [pageStack, inHistory] = [[], window === window.top];
+let pageDepth = 0;
 
 function openPage(content) {
-  const dialog = byId("page");
-  if (!dialog.open) visited.length = 0;
-  visited.push(make("div", { tabindex: -1 },
-    make("div", { class: "row controls" },
-      visited.length > 0 && make("button", { class: "button", click: () => { visited.pop(); showLatestPage(); } }, "Back"),
-      make("button", { class: "button", click: () => dialog.close() }, "Close")),
+  const button = (words, click) => make("button", { class: "button", click }, words);
+  pageStack.length = pageDepth;
+  pageStack.push(make("div", { tabindex: -1 },
+    make("div", { class: "row controls" }, pageDepth > 0 && button("Back", () => closePages(1)), button("Close", () => closePages())),
     content));
-  showLatestPage();
+  if (inHistory) history.pushState({ ...history.state, pageDepth: pageStack.length }, "");
+  showPage(pageStack.length);
 }
 
-function showLatestPage() {
-  fill("page", visited.at(-1));
+function closePages(steps = pageDepth) {
+  if (!steps) return;
+  pageDepth -= steps; // at once, so that a second click cannot go back twice
+  if (inHistory) history.go(-steps);
+  else showPage(pageDepth);
+}
+
+function showPage(depth) {
+  pageDepth = depth <= pageStack.length ? depth : 0; // A reload forgets the pages.
+  if (!pageDepth) return byId("page")?.close();
+  fill("page", pageStack[depth - 1]);
   if (!byId("page").open) byId("page").showModal();
-  visited.at(-1).focus();
+  pageStack[depth - 1].focus();
   byId("page").scrollTop = 0;
 }
 
-byId("page").addEventListener("click", (event) => event.target === byId("page") && byId("page").close());
-for (const button of document.querySelectorAll("[data-section]")) {
-  button.addEventListener("click", () => {
-    byId(button.dataset.section).scrollIntoView();
-    byId(button.dataset.section).focus({ preventScroll: true });
-  });
-}
+addEventListener("popstate", (event) => showPage(event.state?.pageDepth ?? 0));
+byId("page")?.addEventListener("click", (event) => event.target === byId("page") && closePages());
+byId("page")?.addEventListener("cancel", (event) => { event.preventDefault(); closePages(); });
+byId("page")?.addEventListener("close", () => byId("page").open || closePages());

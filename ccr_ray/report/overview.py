@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ccr_ray.core.problem import Images, Rows
+from ccr_ray.core.problem import Problem
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor
@@ -30,7 +30,7 @@ _ERRORS_SHARE, _RULES_SHARE = 0.25, 0.45  # of the gallery's budgets, by the end
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassPortrait:
+class ClassOverview:
     images: int  # in validation
     right: int
     concepts: list[tuple[int, float]]  # with their weights
@@ -38,11 +38,11 @@ class ClassPortrait:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Portrait:
+class Overview:
     """Classes, concepts and pictures are named by their indices."""
 
     whole: bool  # whether the classes' concepts are all that the model weighs
-    classes: list[ClassPortrait]
+    classes: list[ClassOverview]
     confusions: list[tuple[int, int, int]]  # the true class, the predicted one, how often
     errors: list[int]
     close_calls: list[int]  # right with the lowest probability, where the errors are few
@@ -55,9 +55,9 @@ class Portrait:
     temperature: float
 
 
-def portray(model: Model, val: Rows, outcome: Outcome, train: Rows, images: Images) -> Portrait:
-    """`outcome` is what the model does with `val`."""
-    gallery = Gallery(model, val, train, images)
+def overview_of(model: Model, problem: Problem, outcome: Outcome, *, use_encoder: bool) -> Overview:
+    """`outcome` is what the model does with the validation images."""
+    gallery = Gallery(model, problem.val, problem.train, problem.images)
     errors, close_calls = _hard_cases(model, gallery)
     longest = int(model.weights.count_nonzero(dim=0).max())
     whole = model.cuts is not None and longest <= _LONGEST_RULE
@@ -72,10 +72,10 @@ def portray(model: Model, val: Rows, outcome: Outcome, train: Rows, images: Imag
     pictures = gallery.pictures()
     mapped = [number for number in by_priority if pictures[number].thumbnail][:MAPPED_PICTURES]
     pairs = zip(outcome.labels[wrong].tolist(), outcome.predictions[wrong].tolist(), strict=True)
-    return Portrait(
+    return Overview(
         whole=whole,
         classes=[
-            ClassPortrait(images=size, right=right, concepts=concepts, pictures=shown)
+            ClassOverview(images=size, right=right, concepts=concepts, pictures=shown)
             for size, right, concepts, shown in zip(*columns, strict=True)
         ],
         confusions=[(*pair, times) for pair, times in Counter(pairs).most_common(_CONFUSIONS)],
@@ -84,7 +84,7 @@ def portray(model: Model, val: Rows, outcome: Outcome, train: Rows, images: Imag
         pages=pages,
         pool=(gallery.held_out, len(gallery.pool) - gallery.held_out),
         pictures=pictures,
-        maps=concept_maps(model, gallery, pages, mapped),
+        maps=concept_maps(model, gallery, pages, mapped if use_encoder else []),
         weights=gallery.weights(),
         bias=model.bias.tolist(),
         temperature=model.temperature,
