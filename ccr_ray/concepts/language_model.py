@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import logging
 import os
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from ccr_ray.concepts.replies import phrases_in
+from ccr_ray.concepts.replies import answer_in_cut, phrases_in
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.home import ccr_home
 from ccr_ray.core.progress import progress
@@ -134,21 +135,25 @@ def _reply(client: openai.OpenAI, model: LanguageModel, prompt: str) -> str:
     import openai
 
     def complete(**limits: Any) -> tuple[str, bool]:
-        """The reply's whole lines, and whether the token limit cut it."""
+        """The answer, and whether a token limit cut it off before any phrase."""
         choice = client.chat.completions.create(
             model=model.name, messages=[{"role": "user", "content": prompt}], **limits
         ).choices[0]
         text, cut = _without_key(choice.message.content or ""), choice.finish_reason == "length"
-        return (text.rsplit("\n", 1)[0] if cut else text), cut
+        text = answer_in_cut(text) if cut else text
+        return text, cut and not phrases_in(text)
 
     url = redact(model.url)
     try:
         # Reasoning models refuse these limits, or spend all the tokens on thinking.
-        try:
+        with contextlib.suppress(openai.BadRequestError):
             text, cut = complete(temperature=0, max_tokens=model.max_tokens)
-        except openai.BadRequestError:
-            return complete()[0]
-        return complete()[0] if cut and (not text or "<think>" in text) else text
+            if not cut:
+                return text
+        text, cut = complete()
+        if cut:
+            raise _Unanswered("the server's token limit came before the answer; raise that limit")
+        return text
     except openai.APITimeoutError:
         raise _Unanswered(f"no answer in {model.timeout:g} s; raise --llm-timeout") from None
     except openai.APIConnectionError:

@@ -11,7 +11,9 @@ from typing import Any
 _MOST_PHRASES = 15  # of one reply; a small model may go on for ever
 _MOST_WORDS, _MOST_CHARACTERS = 7, 80  # Anything longer is a sentence.
 
-_THINKING = re.compile(r"^.*</think>|<think>.*$", re.DOTALL)
+# Many chat templates put the opening tag in the prompt, so a reply may have only the closing one.
+_THOUGHT = r"\A.*(?:</think(?:ing)?>|\[/THINK\])"
+_THINKING = re.compile(rf"{_THOUGHT}|(?:<think(?:ing)?>|\[THINK\]).*", re.DOTALL)
 _JSON = re.compile(r"[\[{].*[\]}]", re.DOTALL)
 _BULLET = re.compile(r"\s*(?:[-*+•–]|\(?[0-9]+[.)])\s+")
 _HEADING = re.compile(r"\s*(?:#|```)|.*:[*_\s]*$")
@@ -31,6 +33,16 @@ def phrases_in(reply: str) -> list[str]:
     """
     phrases = (_phrase(item) for item in _items(_THINKING.sub("", reply)))
     return list(dict.fromkeys(filter(None, phrases)))[:_MOST_PHRASES]
+
+
+def answer_in_cut(reply: str) -> str:
+    """The whole lines of a reply that a token limit cut, or "" where they may be only thoughts.
+
+    They are an answer if the thinking has ended, or if they are a bare list from the first line.
+    """
+    whole = reply.rpartition("\n")[0]
+    lines = [line for line in whole.splitlines() if line.strip()][:_MOST_PHRASES]
+    return whole if re.match(_THOUGHT, whole, re.DOTALL) or all(map(phrases_in, lines)) else ""
 
 
 def _items(reply: str) -> list[str]:

@@ -96,7 +96,25 @@ def test_replies_without_phrases_are_an_error():
         ask(server)
 
 
-@pytest.mark.parametrize("limited", [failure(400), completion("<think>A snail\nhas", "length")])
+THOUGHTS = [
+    completion(text, "length")
+    for text in (
+        "<think>A snail\nhas",
+        "Okay, the user wants features.\n- maybe slime\n- or horns\nBut",
+        "Thinking Process:\n\n1. **Analyze the request**\n2. Brainstorm\n3.",
+        "slime\nhorns\n</think>\n\na sh",
+    )
+]
+
+
+@pytest.mark.parametrize("thoughts", THOUGHTS)
+def test_thoughts_that_the_server_cuts_off_are_no_phrases(thoughts, ccr_home):
+    with chat_server(lambda _: thoughts) as server, pytest.raises(CCRError, match="token limit"):
+        ask(server, ["snail"])
+    assert not list(ccr_home.glob("answers/*"))
+
+
+@pytest.mark.parametrize("limited", [failure(400), *THOUGHTS])
 def test_a_reasoning_model_is_asked_without_limits(limited):
     with chat_server(lambda r: limited if "max_tokens" in r.body else by_class(r)) as server:
         assert ask(server, ["snail"]) == ["a shell"]
