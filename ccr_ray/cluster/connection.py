@@ -25,6 +25,8 @@ from ccr_ray.io.redaction import redact
 log = logging.getLogger(__name__)
 
 LAUNCHER_CONFIG = "ray_bootstrap_config.yaml"
+# A socket's path has at most 103 bytes on macOS, and 107 on Linux.
+_LONGEST_TMPDIR = 103 - len("/ray/session_2026-01-01_00-00-00_000000_1234567/sockets/plasma_store")
 
 # Set while `connect` runs an instance of its own, which no other node will join.
 embedded = threading.Event()
@@ -85,6 +87,7 @@ def _start_embedded(stack: ExitStack) -> None:
         # A process that renames itself would overwrite the HOME by which the watchdog knows it.
         "SPT_NOENV": "1",
         **_token_variables(home),
+        **_short_temporary_folder(stack),
     }
     stack.enter_context(ray_internals.loopback_only())
     embedded.set()
@@ -97,6 +100,28 @@ def _start_embedded(stack: ExitStack) -> None:
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": str(home)}},
         )
+
+
+def _short_temporary_folder(stack: ExitStack) -> dict[str, str]:
+    """Ray's sockets lie in its temporary folder, whose path a batch scheduler may make too long.
+
+    Through a link, Ray's logs and spilled objects still go where the scheduler has room for them.
+    """
+    folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
+    if len(os.fsencode(folder)) <= _LONGEST_TMPDIR:
+        return {}
+    link = Path(f"/tmp/ccr-{secrets.token_hex(8)}")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        link.symlink_to(os.path.abspath(folder))
+    except OSError as error:
+        raise InputError(
+            f"The temporary folder {folder} has too long a path for Ray's sockets, and no link to "
+            f"it can be made in /tmp ({error.strerror}). Set RAY_TMPDIR to a folder whose path has "
+            f"at most {_LONGEST_TMPDIR} characters."
+        ) from None
+    stack.callback(link.unlink, missing_ok=True)
+    return {"RAY_TMPDIR": str(link)}
 
 
 def _guard_agents(stack: ExitStack, folder: Path) -> None:
