@@ -26,6 +26,11 @@ from ccr_ray.data.limits import (
 )
 from ccr_ray.io.storage import Location
 
+SAVE_AS_PICTURES = (
+    "Save each picture as a PNG file in a folder for its class, or pass the pixels to "
+    "`ccr_ray.ConceptClassifier` in Python."
+)
+
 _CHUNK_VALUES = 1 * MB
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, TokenError, SyntaxError, ValueError)
 
@@ -71,6 +76,17 @@ def npz_arrays(file: Location) -> Iterator[dict[str, StoredArray]]:
 def shape_of(array: StoredArray) -> tuple[int, ...]:
     with _reading(array) as (header, _):
         return header.shape
+
+
+def refuse_pixels(array: StoredArray) -> None:
+    """Flattened, as the advice for embeddings would have it, pictures train a useless model."""
+    with _reading(array) as (header, _):
+        shape, whole = header.shape, header.dtype.kind in "iu"
+    if len(shape) > 3 or (len(shape) == 3 and (whole or shape[1] == shape[2])):
+        raise InputError(
+            f"{array.place} has the shape {shape}, so it holds pixels and not embeddings. "
+            + SAVE_AS_PICTURES
+        )
 
 
 def read_array(array: StoredArray) -> NDArray[Any]:

@@ -25,13 +25,14 @@ from ccr_ray.data.archives import (
     list_members,
     within_folder,
 )
+from ccr_ray.data.arrays import SAVE_AS_PICTURES
 from ccr_ray.data.layouts.cifar import read_cifar
 from ccr_ray.data.layouts.cub import read_cub
-from ccr_ray.data.layouts.folder_tables import read_pictures
 from ccr_ray.data.layouts.idx import IDX_IMAGES, read_idx
 from ccr_ray.data.layouts.imagenet import read_imagenet
 from ccr_ray.data.layouts.label_table import manifest_of_tables
 from ccr_ray.data.layouts.parquet import holds_images, read_parquet
+from ccr_ray.data.layouts.pictures import read_picture_folder
 from ccr_ray.data.layouts.places365 import read_places365
 from ccr_ray.data.layouts.table_columns import check_named_columns, read_image_tables
 from ccr_ray.data.layouts.table_paths import images_near, stems_of
@@ -45,6 +46,23 @@ _MOST_SIBLINGS = 4  # A folder with more subfolders than this is not such a wrap
 _MOST_ENTRIES = 25_000  # ImageNet-21k has the most. Past it, asking each layout only costs time.
 _RESULT_MARKS = r"/(index-[0-9a-f]{32}\.parquet|trials\.csv|weights\.safetensors)$"
 _UNREAD_ARCHIVES = (".7z", ".rar", ".bz2", ".xz", ".zst")
+# Extensions of what holds pictures but is not read -> what it is, and what to do.
+_UNREAD = {
+    (*_UNREAD_ARCHIVES, *ARCHIVE_SUFFIXES): ("archives", "Unpack, and give the folder."),
+    (".arrow",): (
+        "Arrow files",
+        "If Hugging Face's `save_to_disk` wrote the set, open it with `datasets.load_from_disk`, "
+        'save each split as in `to_parquet("train.parquet")`, and give the folder of those.',
+    ),
+    (".npy", ".npz"): (
+        "NumPy arrays",
+        f"Embeddings go to a command that reads them, as one file. For pixels: {SAVE_AS_PICTURES}",
+    ),
+    (".h5", ".hdf5", ".mat", ".mdb", ".tfrecord", ".tfrecords", ".nii", ".nii.gz"): (
+        "arrays or records of another program",
+        SAVE_AS_PICTURES,
+    ),
+}
 
 
 def read_manifest(data: Where, options: DataOptions | None = None) -> Manifest:
@@ -102,12 +120,9 @@ def _read_file(file: Location, options: DataOptions) -> Manifest:
     if file.suffix in listing.IMAGE_SUFFIXES or listing.begins_as_image(file):
         rows = manifest_rows(1, path=name, stamp=listing.stamp_of(file))
         return make_manifest(root, "files", (), [rows])
-    if file.suffix in _UNREAD_ARCHIVES:
-        raise InputError(
-            f"{file} is an archive that is not read in place. Unpack it, and give the folder."
-        )
-    if file.suffix in (".npz", ".npy"):
-        raise InputError(f"{file} holds arrays, not images. Give a data set of images here.")
+    for suffixes, (_, advice) in _UNREAD.items():
+        if name.lower().endswith(suffixes):
+            raise InputError(f"{file} is not read in place. {advice}")
     stems = functools.cache(lambda: stems_of(images_near(root, root)["path"]))
     tables = read_image_tables(root, file, stems, options)
     check_named_columns(tables, options)
@@ -128,12 +143,27 @@ def _read_folder(root: Location, options: DataOptions) -> Manifest:
         return read_webdataset(root, tars, options.encoding)
     if packed and not isinstance(root, ViewedLocation):
         return _read_with_archives(root, files, packed, options)
-    if (manifest := read_pictures(root, files, images, options)) is None:
+    if (manifest := read_picture_folder(root, files, images, options)) is None:
         raise _nothing_found(root, files)
-    if packed:
-        warning = f"Left out, being archives within an archive: {some(packed)}. Unpack them."
+    if unread := _not_unpacked(files, images):
+        warning = (
+            f"Left out, being archives within an archive or among loose pictures: {some(unread)}. "
+            "If they hold other pictures, unpack them."
+        )
         return replace(manifest, warnings=(*manifest.warnings, warning))
     return manifest
+
+
+def _not_unpacked(files: pa.Table, images: pa.Table) -> list[str]:
+    """The archives beside which no folder of their name holds pictures."""
+    archives = listing.with_suffix(files, *ARCHIVE_SUFFIXES, ".7z", ".rar")["path"].to_pylist()
+    folders = _folders_of(images) if archives else []
+    held = {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}
+    return [archive for archive in archives if folder_of(archive) not in held]
+
+
+def _folders_of(images: pa.Table) -> list[str]:
+    return list(pc.unique(pc.replace_substring_regex(images["path"], "[^/]*$", "")).to_pylist())
 
 
 def _still_packed(files: pa.Table, images: pa.Table) -> list[str]:
@@ -149,10 +179,7 @@ def _still_packed(files: pa.Table, images: pa.Table) -> list[str]:
             return not pc.any(pc.starts_with(images["path"], f"{folder}/")).as_py()
         return split_within(name) not in (None, *unpacked_splits)
 
-    folders = (
-        pc.unique(pc.replace_substring_regex(images["path"], "[^/]*$", "")) if archives else []
-    )
-    unpacked_splits = {split_within(folder.as_py()) for folder in folders}
+    unpacked_splits = set(map(split_within, _folders_of(images) if archives else []))
     return [] if unpacked_splits <= {None} else list(filter(is_missing_part, archives))
 
 
@@ -208,10 +235,9 @@ def _named_layout(folder: Location, depth: int, options: DataOptions) -> Manifes
 
 def _nothing_found(root: Location, files: pa.Table) -> InputError:
     present = files.filter(pc.not_equal(files["stamp"], MISSING))
-    if archives := listing.with_suffix(present, *_UNREAD_ARCHIVES, *ARCHIVE_SUFFIXES)[
-        "path"
-    ].to_pylist():
-        return InputError(f"{root} holds no images, but archives: {some(archives)}. Unpack them.")
+    for suffixes, (kind, advice) in _UNREAD.items():
+        if paths := listing.with_suffix(present, *suffixes)["path"].to_pylist():
+            return InputError(f"{root} holds no images, but {kind}: {some(paths)}. {advice}")
     return InputError(
         f"{root} holds no images. Give a folder with a subfolder of images for each class, a table "
         "of paths and labels, or another layout that docs/data.md lists."

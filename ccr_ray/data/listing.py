@@ -35,13 +35,10 @@ _IMAGE_START = re.compile(
     re.DOTALL,
 )
 _JUNK = {
-    "__macosx",
-    "thumbs.db",
-    "desktop.ini",
-    "__pycache__",
-    "@eadir",
-    "$recycle.bin",
-    "dicomdir",
+    *("__macosx", "thumbs.db", "desktop.ini", "__pycache__", "dicomdir", "lost+found"),
+    *("$recycle.bin", "system volume information", "network trash folder"),
+    # The thumbnails, bins and snapshots of Synology, QNAP and NetApp.
+    *("@eadir", "#recycle", "#snapshot", "@__thumb", "@recycle", "@recently-snapshot", "~snapshot"),
 }
 _LISTING = pa.schema([("path", pa.string()), ("stamp", pa.string())])
 _CHUNK = 65_536
@@ -49,7 +46,7 @@ _BASE = r"\w+://[^/]*/|/|(?:\.\./)*"
 
 
 def is_junk(name: str) -> bool:
-    """Hidden files such as .DS_Store and ._photo.jpg, and the litter of Windows and Office."""
+    """Hidden files such as ._photo.jpg, and the litter of Windows, Office and a NAS."""
     return name.startswith((".", "~$")) or name.lower() in _JUNK
 
 

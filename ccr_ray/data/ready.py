@@ -112,6 +112,8 @@ def _choose(
     parsed = {name: meaning for name in stored if (meaning := _parse(name))}
     prefixes = sorted({owner for owner, key in parsed.values() if key.endswith("_x")})
     if not prefixes:
+        if stored:
+            arrays.refuse_pixels(max(stored.values(), key=lambda array: array.size))
         raise InputError(
             f"{location} has no train_x: it holds {some(stored, 10) or 'nothing'}. Save the "
             "embeddings as train_x and the labels as train_y, and likewise for val and test."
@@ -178,6 +180,7 @@ def _count_rows(location: Location, stored: Mapping[str, StoredArray]) -> dict[s
         shape = arrays.shape_of(array)
         if shape[:1] == (0,):
             continue
+        arrays.refuse_pixels(array)
         arrays.check_matrix_shape(array, shape)
         for other, (_, width) in shapes.items():
             if shape[1] != width:

@@ -1,4 +1,6 @@
+import io
 import shutil
+import tarfile
 import zipfile
 
 import pytest
@@ -104,3 +106,76 @@ def test_tiny_imagenet(tmp_path):
     write(tmp_path / "words.txt", "n00000001\towl, hooter\nn00000002\tfox\nn00000003\tfox\n")
     found = [row[:2] for row in contents(read_manifest(tmp_path))]
     assert found == [("train", "owl"), ("train", "fox"), ("val", "fox")]
+
+
+@pytest.mark.parametrize("name", ["fox.zip", "fox.rar"])
+def test_a_class_that_is_still_packed_is_named(tmp_path, name):
+    inner = write_zip(tmp_path / "inner", {"1.png": PNG}).read_bytes()
+    members = {"cat/1.png": PNG, "cat/2.png": PNG, "dog/1.png": PNG, "cat.zip": inner, name: inner}
+    for path, content in members.items():
+        write(tmp_path / "set" / path, content)
+    for data in (tmp_path / "set", write_zip(tmp_path / "set.zip", members)):
+        (warning,) = read_manifest(data).warnings
+        assert f"pictures: {name}. " in warning
+
+
+def test_of_members_with_one_name_the_last_is_read_and_the_rest_reported(tmp_path):
+    last = picture(1, 1)
+    members = {"a/1.png": PNG, "b/1.png": PNG, "a\\1.png": encoded(last)}
+    manifest = read_manifest(write_zip(tmp_path / "set.zip", members))
+    assert contents(manifest)[0] == ("train", "a", last.tobytes())
+    assert "same name: 1, such as 'a/1.png'" in manifest.warnings[0]
+
+
+def test_a_zip_of_too_many_members_is_refused_before_they_are_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)  # It then writes as for 65,536 members.
+    file = write_zip(tmp_path / "set.zip", {"a/1.png": PNG, "b/1.png": PNG, "c/1.png": PNG})
+    monkeypatch.setattr(archives, "MAX_ARCHIVE_FILES", 3)
+    assert len(read_manifest(file)) == 3
+    monkeypatch.setattr(archives, "MAX_ARCHIVE_FILES", 2)
+    monkeypatch.delattr(zipfile, "ZipFile")
+    with pytest.raises(InputError, match="more than 2 files"):
+        read_manifest(file)
+
+
+def test_deflate64_is_refused_by_name(tmp_path):
+    content = bytearray(write_zip(tmp_path / "set.zip", {"a/1.png": PNG}).read_bytes())
+    content[content.rindex(b"PK\1\2") + 10] = 9
+    write(tmp_path / "set.zip", bytes(content))
+    with pytest.raises(InputError, match=r"Deflate64.*Unpack"):
+        read_manifest(tmp_path / "set.zip")
+
+
+def legacy(folder, suffix, name):
+    """An archive whose class has the bytes `name`, in an encoding that it does not declare."""
+    file = folder / f"set{suffix}"
+    if suffix == ".zip":
+        write_zip(file, {"Q" * len(name) + "/1.png": PNG, "b/1.png": PNG})
+        write(file, file.read_bytes().replace(b"Q" * len(name), name))
+        return file
+    with tarfile.open(file, "w", format=tarfile.GNU_FORMAT, encoding="latin-1") as archive:
+        for path in (name.decode("latin-1") + "/1.png", "b/1.png"):
+            info = tarfile.TarInfo(path)
+            info.size = len(PNG)
+            archive.addfile(info, io.BytesIO(PNG))
+    return file
+
+
+@pytest.mark.parametrize("suffix", [".zip", ".tar"])
+@pytest.mark.parametrize("written", ["cp850", "utf-8"])
+def test_names_are_utf8_if_they_can_be_and_else_as_the_flag_says(tmp_path, suffix, written):
+    file = legacy(tmp_path, suffix, "café".encode(written))
+    manifest = read_manifest(file, DataOptions(encoding="cp850"))
+    assert [name for _, name, _ in contents(manifest)] == ["b", "café"]
+
+
+def test_names_that_may_be_misread_are_shown_with_the_way_out(tmp_path):
+    name = "café".encode("cp850")
+    (warning,) = read_manifest(
+        legacy(tmp_path, ".zip", name), DataOptions(encoding="cp1252")
+    ).warnings
+    assert "caf‚/1.png" in warning
+    assert "cp850" in warning
+    (warning,) = read_manifest(legacy(tmp_path, ".tar", name)).warnings
+    assert r"caf\x82/1.png" in warning
+    assert "--encoding" in warning

@@ -107,3 +107,28 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 def test_a_file_name_that_is_not_utf8(tmp_path):
     found, _ = read(tmp_path, os.fsdecode(b"caf\xe9/na\xefve.png"), "tea/1.png")
     assert found[r"caf\xe9/na\xefve.png"] == ("train", r"caf\xe9")
+
+
+def test_classes_below_their_initials(tmp_path):
+    expected = {
+        "train/a/abbey/1.png": ("train", "abbey"),
+        "train/a/arena/hockey/1.png": ("train", "arena/hockey"),
+        "train/b/barn/1.png": ("train", "barn"),
+        "val/b/barn/1.png": ("val", "barn"),
+    }
+    assert read(tmp_path, *expected) == (expected, "")
+
+
+@pytest.mark.parametrize(
+    ("folders", "warned"),
+    [
+        ("bird/owl bird/tit fish/cod", True),
+        ("bird/day bird/night fish/day", False),
+        ("ill/case1 ill/case2 well/case3", False),
+        ("A/A_upper A/lower B/B_upper B/lower", False),
+    ],
+)
+def test_subfolders_that_could_be_the_classes_are_pointed_out(tmp_path, folders, warned):
+    found, warnings = read(tmp_path, *(f"{folder}/1.png" for folder in folders.split()))
+    assert all(path.startswith(f"{name}/") for path, (_, name) in found.items())
+    assert ("subfolders, such as cod, owl, tit" in warnings) if warned else not warnings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from ccr_ray.data.layouts.path_splits import (
     splits_of_siblings,
     unused_split_names,
 )
-from ccr_ray.data.listing import entries, escaped, locate
+from ccr_ray.data.listing import IMAGE_SUFFIXES, entries, escaped, list_files, locate, with_suffix
 from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
 from ccr_ray.data.names import class_name, counted, some, split_named
 from ccr_ray.io.storage import Location
@@ -41,9 +42,8 @@ def read_folders(root: Location, images: pa.Table) -> Manifest:
         if len(tops) == 1 and tops[0].lower() in _CONTAINERS:
             labels = None
         elif tops != [""]:
-            inside = entries(locate(root, prefix))
-            empty = [f for f in inside if escaped(f.name) not in tops and f.is_dir()]
-            folders |= {class_name(escaped(folder.name)) for folder in empty}
+            labels = _past_initials(held, prefix, labels, warnings)
+            folders |= _empty_folders(root, prefix, tops)
             if "" in tops:
                 loose = held["path"].filter(pc.equal(labels, ""))
                 warnings.append(
@@ -66,7 +66,42 @@ def read_folders(root: Location, images: pa.Table) -> Manifest:
     elif empty_classes := sorted(folders.difference(manifest.classes)):
         warnings.append(f"Empty class folders, left out: {some(empty_classes, 20)}.")
     warnings += unused_split_names(manifest.table, manifest.classes)
-    return replace(manifest, warnings=(*warnings, *manifest.warnings))
+    return replace(manifest, warnings=(*dict.fromkeys(warnings), *manifest.warnings))
+
+
+def _empty_folders(root: Location, prefix: str, tops: list[str]) -> set[str]:
+    inside = entries(locate(root, prefix))
+    others = [escaped(f.name) for f in inside if escaped(f.name) not in tops and f.is_dir()]
+    return {
+        class_name(name)
+        for name in others
+        if not len(with_suffix(list_files(root, prefix + name), *IMAGE_SUFFIXES))
+    }
+
+
+def _past_initials(
+    images: pa.Table, prefix: str, labels: pa.ChunkedArray, warnings: list[str]
+) -> pa.ChunkedArray:
+    """`labels`, or the folders below them where those are only initials, as in a/abbey.
+
+    Other subfolders with names of their own may be classes or mere sources, so they draw a warning.
+    """
+    rest = pc.utf8_slice_codeunits(images["path"], len(prefix))
+    folders = pc.replace_substring_regex(rest, "/?[^/]*$", "", max_replacements=1)
+    parts = [folder.split("/") for folder in pc.unique(folders).to_pylist() if folder]
+    # Numbered subfolders are patients, clips or dates.
+    if not all(len(part) > 1 and re.match(r"[^\W\d_]{2}\D*$", part[1]) for part in parts):
+        return labels
+    pairs = {(part[0], part[1]) for part in parts}
+    if all(top.casefold() == below[0].casefold() for top, below in pairs):
+        return pc.replace_substring_regex(folders, "^[^/]*/", "", max_replacements=1)
+    tops, belows = (sorted(set(names)) for names in zip(*pairs, strict=True))
+    if len(tops) < len(belows) == len(pairs) and not any(map(split_named, belows)):
+        warnings.append(
+            f"The classes are {some(tops, 3)}. If they should be the subfolders, such as "
+            f"{some(belows, 3)}, move those up a level, or give a label table."
+        )
+    return labels
 
 
 def _split_folders(

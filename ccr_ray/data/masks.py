@@ -1,0 +1,116 @@
+"""Masks and thumbnails, which lie among a data set's pictures but are not examples of a class.
+
+A file counts as one when it is named like one and, unlike the other pictures, looks like one. The
+name alone would lose the class "with_mask", and the look alone every line drawing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from ccr_ray.data.images import ImageReader, RejectedImage
+from ccr_ray.io.storage import Location
+
+_MASK_WORDS = (
+    r"masks?|trimaps?|mattes?|seg(?:s|mentation\w*|maps?)?|gt(?:fine|coarse)?|ground[ _-]?truths?|"
+    r"label(?:s|ids|maps?)?|annotations?"
+)
+_THUMBNAIL_WORDS = r"thumb(?:s|nails?)?|previews?"
+_SAMPLE = 8  # pictures decoded of each kind
+_FLAT = 0.9  # In a mask, at least this share of the pixels equal their neighbour.
+_SMALLER = 3  # A picture has at least this many times its thumbnail's area.
+_MOST_A_PICTURE = 5  # Files that outnumber the pictures by more than this are the data itself.
+
+
+@dataclass(frozen=True)
+class SortedPictures:
+    """Each is rows of a listing."""
+
+    pictures: pa.Table
+    masks: pa.Table
+    thumbnails: pa.Table
+
+
+def sort_pictures(root: Location, images: pa.Table) -> SortedPictures:
+    paths, reader = images["path"], ImageReader(root)
+
+    def sampled(measure: Callable[[Image], float], rows: NDArray[np.bool_]) -> list[float]:
+        at, values = np.flatnonzero(rows), []
+        for row in at[np.linspace(0, len(at) - 1, min(len(at), _SAMPLE), dtype=int)]:
+            with contextlib.suppress(RejectedImage):
+                values.append(measure(reader.read({"path": paths[row].as_py()})))
+        return values
+
+    masks, thumbnails = np.zeros((2, len(images)), bool)
+    for kind in (*_named(paths, _MASK_WORDS), *_namesakes(paths)):
+        if _most([flat >= _FLAT for flat in sampled(_flatness, kind & ~masks)]):
+            masks |= kind
+    if not (_are_extras(masks) and _most([flat < _FLAT for flat in sampled(_flatness, ~masks)])):
+        masks[:] = False
+
+    if kinds := _named(paths, _THUMBNAIL_WORDS):
+        full = np.median(sampled(_area, ~masks & ~np.any(kinds, axis=0)) or [0])
+        for kind in kinds:
+            if _most([area * _SMALLER <= full for area in sampled(_area, kind)]):
+                thumbnails |= kind & ~masks
+        thumbnails &= _are_extras(thumbnails)
+    return SortedPictures(*map(images.filter, (~masks & ~thumbnails, masks, thumbnails)))
+
+
+def _named(paths: pa.ChunkedArray, words: str) -> list[NDArray[np.bool_]]:
+    """The paths that have one of `words`, apart by that word, its place, and their extension."""
+    pattern = rf"(?i)(?:^|\PL)(?:{words})(?:\PL|$)"
+    rows = np.flatnonzero(pc.match_substring_regex(paths, pattern))
+    last = rf"(?i)^(?:.*\PL)?(?P<word>{words})(?:[^\pL/][^/]*)?(?P<below>/.*)?$"
+    named = paths.take(rows)
+    found = pc.extract_regex(named, last)
+    kinds = pc.binary_join_element_wise(
+        pc.replace_substring_regex(pc.struct_field(found, "word"), r"[\d_].*", ""),
+        pc.utf8_slice_codeunits(pc.struct_field(found, "below"), 0, 1),
+        _extensions(named),
+        "",
+    )
+    return _apart(len(paths), rows, kinds)
+
+
+def _namesakes(paths: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
+    """The paths that differ from another only in their extension, apart by that extension."""
+    stems = pc.replace_substring_regex(paths, r"\.[^./]*$", "", max_replacements=1)
+    twin = np.asarray(pc.equal(stems[1:], stems[:-1]), bool)  # A listing is sorted.
+    rows = np.union1d(np.flatnonzero(twin), np.flatnonzero(twin) + 1)
+    return _apart(len(paths), rows, _extensions(paths.take(rows)))
+
+
+def _extensions(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.struct_field(pc.extract_regex(paths, r"(?P<end>\.\pL{3,4}|)$"), "end")
+
+
+def _apart(count: int, rows: NDArray[np.intp], kinds: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
+    groups = np.zeros((len(distinct := pc.unique(kinds)), count), bool)
+    groups[np.asarray(pc.index_in(kinds, distinct), int), rows] = True
+    return list(groups)
+
+
+def _are_extras(rows: NDArray[np.bool_]) -> bool:
+    return bool(0 < rows.sum() <= _MOST_A_PICTURE * (~rows).sum())
+
+
+def _most(votes: list[bool]) -> bool:
+    return bool(votes) and 4 * sum(votes) >= 3 * len(votes)
+
+
+def _flatness(image: Image) -> float:
+    pixels = np.asarray(image)
+    return float((pixels[:, 1:] == pixels[:, :-1]).all(axis=2).sum() / _area(image))
+
+
+def _area(image: Image) -> float:
+    return image.width * image.height
