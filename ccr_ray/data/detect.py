@@ -32,13 +32,13 @@ from ccr_ray.data.layouts.idx import IDX_IMAGES, read_idx
 from ccr_ray.data.layouts.imagenet import read_imagenet
 from ccr_ray.data.layouts.label_table import manifest_of_tables
 from ccr_ray.data.layouts.parquet import holds_images, read_parquet
-from ccr_ray.data.layouts.pictures import read_picture_folder
 from ccr_ray.data.layouts.places365 import read_places365
 from ccr_ray.data.layouts.table_columns import check_named_columns, read_image_tables
 from ccr_ray.data.layouts.table_paths import images_near, stems_of
 from ccr_ray.data.layouts.webdataset import is_shard, read_webdataset
 from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import some, split_named, split_within
+from ccr_ray.data.picture_folder import read_picture_folder
 from ccr_ray.io.storage import Location, Where
 
 _WRAPPERS = 3  # Unpacking adds a folder or two around a data set, as torchvision does.
