@@ -35,7 +35,7 @@ def concept_list_for(
         return file
     problem, candidates = load_candidates(data, options, connect=connect)
     selection = select_phrases(problem, candidates)
-    write_list(selection, file)
+    write_list(selection.by_class, file, selection.decisions)
     log.info("Chose %d concepts, and saved them in %s.", len(selection.phrases), file)
     return file
 

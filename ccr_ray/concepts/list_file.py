@@ -1,14 +1,15 @@
-"""A selection on disk: the concept list, and beside it the reasons."""
+"""Chosen phrases on disk: the concept list, and beside it the reasons."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ccr_ray.concepts.selection import Decision, Selection
 from ccr_ray.core.errors import InputError
-from ccr_ray.io.formats import write_csv
+from ccr_ray.data.phrase_lists import list_text
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.io.writing import writable_folder
+from ccr_ray.io.writing import writable_folder, write_table
 
 _PREAMBLE = """\
 # Phrases chosen by ccr-ray, under the classes whose training images show them.
@@ -33,13 +34,13 @@ def new_list_file(out: Where, *, overwrite: bool) -> Location:
     return file
 
 
-def write_list(selection: Selection, file: Location) -> None:
-    """The list is written last, so that its reasons are there whenever it is."""
-    columns = [field.name for field in dataclasses.fields(Decision)]
-    write_csv(reasons_file(file), columns, map(dataclasses.astuple, selection.decisions))
-    sections = (
-        "\n".join([f"{' '.join(name.split())}:", *phrases])
-        for name, phrases in selection.by_class.items()
-    )
-    text = "\n\n".join([_PREAMBLE, *sections]) + "\n"
-    file.write_bytes(text.encode(errors="backslashreplace"))
+def write_list(
+    by_class: Mapping[str, Sequence[str]], file: Location, reasons: Sequence[Any] = ()
+) -> None:
+    """The phrases under their classes. `reasons` are dataclasses of one type, a row of CSV each.
+
+    The list is written last, so that its reasons are there whenever it is.
+    """
+    if reasons:
+        write_table(reasons_file(file), [dataclasses.asdict(reason) for reason in reasons])
+    file.write_text(f"{_PREAMBLE}\n\n{list_text(by_class)}\n")

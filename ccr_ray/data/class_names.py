@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from ccr_ray.data.names import words_of
+from ccr_ray.data.names import class_name, words_of
 
 _LEAD = re.compile(
     r"^(?:(?:an?|the) )?(?:(?:photo(?:graph)?|picture|image)s? of )?(?:(?:an?|the|some) )?"
 )
-_PLURALS = (
-    (r"(?<!s)s$", ""),
-    (r"(?:(?<=[sxzo])|(?<=[cs]h))es$", ""),
-    (r"ies$", "y"),
-    (r"ves$", "f"),
-    (r"ves$", "fe"),
-    (r"men$", "man"),
-    (r"mice$", "mouse"),
-    (r"geese$", "goose"),
-    (r"children$", "child"),
-    (r"people$", "person"),
+_PLURALS = tuple(
+    (re.compile(plural), singular)
+    for plural, singular in (
+        (r"(?<!s)s$", ""),
+        (r"(?:(?<=[sxzo])|(?<=[cs]h))es$", ""),
+        (r"ies$", "y"),
+        (r"ves$", "f"),
+        (r"ves$", "fe"),
+        (r"men$", "man"),
+        (r"mice$", "mouse"),
+        (r"geese$", "goose"),
+        (r"children$", "child"),
+        (r"people$", "person"),
+    )
 )
+_PARTICIPLE = re.compile(r"(?=.*[aeiouy].*(?:ed|ing)$)(.{3,}?)(?:(?<!e)ed|ing)")
+_SHORT_SYLLABLE = re.compile(r"[^aeiou]*[aeiou][^aeiouwxy]")
+_UNSPACED = re.compile(r"[\u3040-\u9fff]|[^\u3040-\u9fff]+")  # Chinese and Japanese: a word a sign
 
 
 def readable_class_name(name: str) -> str:
@@ -46,14 +52,38 @@ def restates_class(phrase: str, classes: Sequence[str]) -> str | None:
     return next((index[key] for key in _keys(phrase) if key in index), None)
 
 
+def restating(phrases: Iterable[str], classes: Sequence[str]) -> dict[str, list[str]]:
+    """For each class that has any, the phrases that contain or restate its name.
+
+    Such a phrase explains nothing of that class, though it may of another. Words count whole, in
+    any number, spaced or joined, and with or without -ed or -ing.
+
+    >>> restating(["scratch marks", "cardboard box", "a card"], ["cardboard", "scratches"])
+    {'scratches': ['scratch marks'], 'cardboard': ['cardboard box']}
+    """
+    named: dict[str, dict[str, None]] = {}
+    for name in classes:
+        for key in (key for form in _forms(name) for key in _stems(_without_lead(form))):
+            named.setdefault(key, {})[name] = None
+    named.pop("", None)
+    longest = max(map(len, named), default=0) + len("ning")
+    found: dict[str, list[str]] = {}
+    for phrase in phrases:
+        keys = (key for run in _runs(phrase, longest) for key in _stems(run))
+        for name in dict.fromkeys(name for key in keys for name in named.get(key, ())):
+            found.setdefault(name, []).append(phrase)
+    return found
+
+
 def match_class(name: str, classes: Sequence[str]) -> str | None:
     """The class that a concept list means by `name`, whatever its case, underscores or plural.
 
     >>> match_class("Aquarium Fishes", ["apple", "aquarium_fish"])
     'aquarium_fish'
     """
-    if name in classes:
-        return name
+    for spelling in (name, class_name(name)):
+        if spelling in classes:
+            return spelling
     return restates_class(readable_class_name(name), classes) or restates_class(name, classes)
 
 
@@ -64,13 +94,16 @@ def _index(classes: tuple[str, ...]) -> dict[str, str]:
     for name in classes:
         index.setdefault(_keys(readable_class_name(name))[0], name)
     for name in classes:
-        bare = re.sub(r"\s*\(.*\)$", "", _without_ids(name))
-        # Commas list synonyms, and what follows a slash qualifies the name.
-        for form in (readable_class_name(name), *bare.split(","), bare.partition("/")[0]):
-            for key in _keys(form):
-                index.setdefault(key, name)
+        for key in (key for form in _forms(name) for key in _keys(form)):
+            index.setdefault(key, name)
     index.pop("", None)
     return index
+
+
+def _forms(name: str) -> tuple[str, ...]:
+    """What a class is called. Commas list synonyms, and what follows a slash qualifies the name."""
+    bare = re.sub(r"\s*\(.*\)$", "", _without_ids(name))
+    return (readable_class_name(name), *bare.split(","), bare.partition("/")[0])
 
 
 def _without_ids(name: str) -> str:
@@ -79,9 +112,39 @@ def _without_ids(name: str) -> str:
     return re.sub(r" \(n[0-9]{8}\)$", "", name)
 
 
+def _without_lead(text: str) -> str:
+    return _LEAD.sub("", " ".join(words_of(text))).replace(" ", "")
+
+
 def _keys(text: str) -> list[str]:
     """The letters of `text` without its lead, followed by each singular that they could have."""
-    words = " ".join(words_of(text))
-    key = _LEAD.sub("", words).replace(" ", "")
-    singulars = (re.sub(plural, singular, key) for plural, singular in _PLURALS)
-    return list(dict.fromkeys([key, *singulars])) if len(key) > 2 else [key]
+    return _singulars(_without_lead(text))
+
+
+def _singulars(key: str) -> list[str]:
+    if len(key) <= 2 or not key.endswith(("s", "en", "e")):
+        return [key]
+    return list(dict.fromkeys([key, *(plural.sub(one, key) for plural, one in _PLURALS)]))
+
+
+def _stems(key: str) -> list[str]:
+    """Its singulars, or what it could be without -ed or -ing: "pitted" gives "pit"."""
+    if not (found := _PARTICIPLE.fullmatch(key)):
+        return _singulars(key)
+    stem = found[1]
+    # After one short vowel and one consonant, as in "caring", an e was lost: that is no "car".
+    if _SHORT_SYLLABLE.fullmatch(stem):
+        return [key, f"{stem}e"]
+    return [key, stem, stem[:-1] if stem[-1] == stem[-2] else f"{stem}e"]
+
+
+def _runs(phrase: str, longest: int) -> Iterator[str]:
+    """The letters of each run of neighbouring words, up to `longest`. "a" alone is no run."""
+    words = [part for word in words_of(phrase) for part in _UNSPACED.findall(word)]
+    for start in range(len(words)):
+        run = ""
+        for word in words[start:]:
+            if len(run := run + word) > longest:
+                break
+            if run not in ("a", "an", "the") or len(words) == 1:
+                yield run

@@ -17,7 +17,7 @@ from ccr_ray.data import arrays
 from ccr_ray.data.class_names import readable_class_name as readable_class_name
 from ccr_ray.data.class_names import restates_class as restates_class
 from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES, MAX_CONCEPTS, MAX_PHRASE_CHARACTERS
-from ccr_ray.data.names import class_name, counted, some
+from ccr_ray.data.names import counted, some
 from ccr_ray.data.phrase_lists import Phrase, text_phrases
 from ccr_ray.data.ready import read_encoder
 from ccr_ray.data.tables import TABLE_SUFFIXES, match_headers, read_table
@@ -118,7 +118,7 @@ def _read_npz(file: Location) -> ConceptList:
                 "Save one row a name."
             )
         names = arrays.read_strings(stored["names"])
-        if blank := [row for row, name in enumerate(names) if not _clean(name)]:
+        if blank := [row for row, name in enumerate(names) if not clean_phrase(name)]:
             raise InputError(f"{file}: names, row {blank[0]} is empty. Name every concept.")
         concepts, rows = _distinct(file, (Phrase(f"row {at}", n) for at, n in enumerate(names)))
         vectors = arrays.read_unit_rows(stored["embeddings"], np.float32)[rows]
@@ -191,14 +191,14 @@ def _distinct(file: Location, phrases: Iterable[Phrase]) -> tuple[ConceptList, l
                 f"{file}, {place}: the phrase has {len(written):,} characters, and the limit is "
                 f"{MAX_PHRASE_CHARACTERS:,}. Give each concept a line of its own."
             )
-        if not (phrase := _clean(written)):
+        if not (phrase := clean_phrase(written)):
             continue
         first, first_index = kept.setdefault(phrase.lower(), (phrase, index))
         held = written_for.setdefault(first, {})
         # Classes share features, so a phrase under a further class is no mistake.
         if first_index != index and all(name in held for name in classes):
             repeated.append(phrase)
-        held.update(dict.fromkeys(map(class_name, classes)))
+        held.update(dict.fromkeys(classes))
         if len(kept) > MAX_CONCEPTS:
             raise _too_many(file)
     if not kept:
@@ -215,7 +215,7 @@ def _distinct(file: Location, phrases: Iterable[Phrase]) -> tuple[ConceptList, l
     return concepts, [index for _, index in kept.values()]
 
 
-def _clean(phrase: str) -> str:
+def clean_phrase(phrase: str) -> str:
     return unicodedata.normalize("NFC", " ".join(phrase.translate(_INVISIBLE).split()))
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +28,9 @@ _CHATTER = re.compile(
     r"(?:would|do|if) you\b|want me\b|note:|these .*[.!]$)",
     re.IGNORECASE,
 )
+_LITERAL = re.compile(r'"(?:[^"\\]|\\.)+"(?=:?$)')  # as in JSON, perhaps as a heading
+# What needs no quotes: it begins with a letter, and has nothing that markup or prose is known by.
+_PLAIN = re.compile(r"[^\W\d_](?:[^\W_]|[ ,'&/()-]|(?<=[^\W_])_(?=[^\W_]))*(?<! )")
 _BELOW_HASHES = 10  # Other headings rank below every level of Markdown's.
 
 
@@ -44,6 +49,14 @@ class _Line:
     text: str  # without Markdown's emphasis too
     after_blank: bool
     outside_fence: bool
+
+    @property
+    def literal(self) -> str | None:
+        """What its double quotes hold, if the line is no more than that or that and a colon."""
+        if found := _LITERAL.match(self.written):
+            with contextlib.suppress(ValueError):
+                return str(json.loads(found[0]))
+        return None
 
     @property
     def hashes(self) -> int:
@@ -65,12 +78,37 @@ class _Line:
         )
 
 
+def list_text(by_class: Mapping[str, Sequence[str]]) -> str:
+    """Phrases under their classes, in quotes where `text_phrases` would not read them as written.
+
+    >>> print(list_text({"cat": ["whiskers"], "1. glass": ["a rim", "#1 sign"]}))
+    cat:
+    whiskers
+    <BLANKLINE>
+    "1. glass":
+    a rim
+    "#1 sign"
+    """
+    alone = sum(map(bool, by_class.values())) == 1  # A bare heading over everything is a title.
+    return "\n\n".join(
+        "\n".join([f"{_written(name, quote=alone)}:", *map(_written, phrases)])
+        for name, phrases in by_class.items()
+    )
+
+
+def _written(text: str, *, quote: bool = False) -> str:
+    if not quote and _PLAIN.fullmatch(text) and not (_CHATTER.match(text) or _TITLE.match(text)):
+        return text
+    letters = (json.dumps(letter, ensure_ascii=not letter.isprintable())[1:-1] for letter in text)
+    return f'"{"".join(letters)}"'
+
+
 def text_phrases(text: str, skipped: list[str]) -> Iterator[Phrase]:
     """The phrases of `text` under their headings. Lines left out as prose go into `skipped`."""
     lines = list(_lines(text))
     roles = _roles(lines)
     items = [line for line, role in zip(lines, roles, strict=True) if role == "item"]
-    rows = [_class_and_list(line.text) for line in items]
+    rows = [None if line.literal else _class_and_list(line.text) for line in items]
     headings: dict[int, _Line] = {}  # those in force, by rank
     found: list[tuple[_Line, list[_Line]]] = []
     for line, role in zip(lines, roles, strict=True):
@@ -83,6 +121,7 @@ def text_phrases(text: str, skipped: list[str]) -> Iterator[Phrase]:
             found.append((line, list(headings.values())))
     # A heading over everything is the list's title, not a class.
     titles = set(found[0][1]).intersection(found[-1][1]) if found else set()
+    titles = {heading for heading in titles if not heading.literal}
     one_class_a_line = len(rows) > 1 and all(rows) and titles.issuperset(found[0][1])
     for (line, above), row in zip(found, rows, strict=True):
         place = f"line {line.number}"
@@ -126,6 +165,8 @@ def _roles(lines: Sequence[_Line]) -> list[str]:
     colons_are_common = sum(line.colon for line in lines) * 200 >= len(lines)
 
     def role(line: _Line, below: _Line | None, first: bool) -> str:
+        if line.literal and not line.bullet and not line.outside_fence:
+            return "heading" if line.colon else "item"
         if line.hashes or (first and _TITLE.fullmatch(line.text)):
             return "heading"
         if line.colon and (first or line.after_blank or is_list or colons_are_common):
@@ -168,6 +209,8 @@ def _class_and_list(text: str) -> tuple[str, list[str]] | None:
 
 
 def _phrase(line: _Line) -> str:
+    if line.literal:
+        return line.literal
     # "**Long whiskers**: used to feel" is a phrase and its gloss. "**Ears**: pointed" is not.
     if (lead := _BOLD_LEAD.match(line.written)) and " " in lead[1]:
         return lead[1]
@@ -180,5 +223,7 @@ def _unquoted(text: str) -> str:
 
 
 def _heading_name(line: _Line) -> str:
+    if line.literal:
+        return line.literal
     name = line.text.lstrip("# ").rstrip(":： ")
     return "" if _CHATTER.match(name) else re.sub(r"^[0-9]+[.)]\s+", "", name)

@@ -69,7 +69,7 @@ def suggest(
         selection, confusions = select_for_model(trained, problem, candidates, count=count)
     if count is not None and len(selection.phrases) < count:
         log.warning("Only %d phrases qualify, fewer than --count.", len(selection.phrases))
-    write_list(selection, file)
+    write_list(selection.by_class, file, selection.decisions)
     return SuggestResult(
         out=str(file),
         concepts=selection.phrases,

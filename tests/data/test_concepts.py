@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.data.class_names import match_class
+from ccr_ray.data.class_names import match_class, restating
 from ccr_ray.data.concepts import (
     ConceptList,
     drop_class_names,
@@ -232,6 +232,32 @@ CLASSES = ["dog", "bus", "butterfly", "car", "017.Blue_Jay", "church/outdoor", "
 )
 def test_what_only_restates_a_class(phrase, expected):
     assert restates_class(phrase, CLASSES) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "same", "other"),
+    [
+        ("cardboard", ["cardboard box", "torn card board"], ["a card", "a board"]),
+        ("scratches", ["scratch marks", "scratched metal", "a scratch"], ["a scrape"]),
+        ("rolled-in_scale", ["dark rolled in scales"], ["fish scales", "rolled steel"]),
+        ("crazing", ["a crazed glaze"], ["crazy paving"]),
+        ("pit", ["pitted surface", "pitting"], ["a pitcher", "spit"]),
+        ("car", ["parked cars", "a car's wheel"], ["a carpet", "caring hands", "a scar"]),
+        ("017.Blue_Jay", ["a bluejay's crest"], ["blue wings", "017"]),
+        ("c/church/outdoor", ["church tower"], ["outdoor seats"]),
+        ("tench, Tinca tinca", ["a tench's fin", "tinca tinca"], ["a trench"]),
+        ("wolf", ["a pack of wolves"], ["wool"]),
+        ("A", ["a"], ["a straight line"]),
+        ("猫", ["猫的胡须"], ["胡须"]),
+    ],
+)
+def test_phrases_that_contain_their_class(name, same, other):
+    assert restating([*other, *same], [name, "zebra"]) == {name: same}
+
+
+def test_a_phrase_restates_every_class_that_it_names():
+    found = restating(["a church by a lake"], ["church/indoor", "church/outdoor", "lake", "sea"])
+    assert list(found) == ["church/indoor", "church/outdoor", "lake"]
 
 
 def test_dropping_every_concept_is_an_error():
