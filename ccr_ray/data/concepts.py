@@ -22,6 +22,7 @@ from ccr_ray.data.phrase_lists import Phrase, text_phrases
 from ccr_ray.data.ready import read_encoder
 from ccr_ray.data.tables import TABLE_SUFFIXES, match_headers, read_table
 from ccr_ray.data.text import parse_json, read_text, unfenced
+from ccr_ray.data.wording import wording_warnings
 from ccr_ray.io.storage import Location, Where
 
 _HEADERS = {
@@ -207,9 +208,10 @@ def _distinct(file: Location, phrases: Iterable[Phrase]) -> tuple[ConceptList, l
         )
     dropped, examples = counted(len(repeated), "duplicate concept"), dict.fromkeys(repeated)
     warning = f"Dropped {dropped} from {file.name}: {some(map(repr, examples))}."
+    names = tuple(phrase for phrase, _ in kept.values())
     concepts = ConceptList(
-        tuple(phrase for phrase, _ in kept.values()),
-        warnings=(warning,) if repeated else (),
+        names,
+        warnings=(*([warning] if repeated else []), *wording_warnings(names)),
         written_for={phrase: tuple(held) for phrase, held in written_for.items() if held},
     )
     return concepts, [index for _, index in kept.values()]

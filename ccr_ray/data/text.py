@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import codecs
-import math
+import contextlib
 import re
 from typing import Any
 
-import charset_normalizer
 import rapidjson
 
 from ccr_ray.core.errors import InputError
@@ -21,6 +20,7 @@ NAME_THE_ENCODING = (
 FENCE = re.compile(r"^ *(?:```|~~~)[\w+-]* *$", re.MULTILINE)
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_MARKS = [("\ufeff".encode(f"{n}-{end}"), n) for n in ("utf-32", "utf-16") for end in ("le", "be")]
 _LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
 
 
@@ -36,29 +36,26 @@ def read_text(
         content = file.read_bytes()
     except PermissionError:
         raise InputError(f"Cannot read {file}: permission denied. Make it readable.") from None
-    # No other encoding is offered: on a short list, a guess turns "żółty" into other letters.
-    allowed = ["utf_8", "utf_16", "utf_32", *([codec_name(encoding)] if encoding else [])]
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=allowed, threshold=math.inf
-    ).best()
-    if decoded is None:
-        tried = f"neither UTF-8 nor {encoding}" if encoding else "not UTF-8"
-        raise InputError(f"{file} is {tried} text. {NAME_THE_ENCODING}, or save it as UTF-8.")
-    # Files that were joined end to end carry a mark each; DOS programs end a file with Ctrl-Z.
-    text = str(decoded).replace("\ufeff", "").rstrip("\x1a\0")
-    if "\0" in text:
-        raise InputError(
-            f"{file} is not a text file, or is UTF-16 without a byte order mark. "
-            "Save it as UTF-8, or give --encoding utf-16-le."
-        )
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    # No other encoding is tried: on a short list, a guess turns "żółty" into other letters.
+    unicode = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
+    problem = f"is {f'neither UTF-8 nor {encoding}' if encoding else 'not UTF-8'} text"
+    for codec in [unicode, codec_name(encoding)] if encoding else [unicode]:
+        with contextlib.suppress(UnicodeError):
+            # Files joined end to end carry a mark each; DOS programs end a file with Ctrl-Z.
+            text = content.decode(codec).replace("\ufeff", "").rstrip("\x1a\0")
+            if "\0" not in text:
+                return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+            problem = "is not a text file, or is utf-16-le without a byte order mark"
+    raise InputError(f"{file} {problem}. {NAME_THE_ENCODING}, or save it as UTF-8.")
 
 
 def codec_name(encoding: str) -> str:
     try:
-        return codecs.lookup(encoding.lower().replace("windows-", "cp")).name
+        name = codecs.lookup(encoding.lower().replace("windows-", "cp")).name
+        "a".encode(name)  # Some codecs, such as base64, are not for text.
     except LookupError:
         raise InputError(f"There is no encoding {encoding!r}. {NAME_THE_ENCODING}.") from None
+    return name
 
 
 def unfenced(text: str) -> str:

@@ -8,6 +8,7 @@ import io
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.io.storage import Location
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NUMBER = re.compile(r" *[-+](?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)? *")
 
 
 def plain(value: Any) -> Any:
@@ -79,5 +81,5 @@ def write_csv(file: Location, columns: Sequence[str], rows: Iterable[Sequence[An
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
-        return "'" + value
+        return value if _NUMBER.fullmatch(value) else "'" + value
     return value

@@ -269,4 +269,6 @@ def test_the_papers_lists_are_read_whole(test_data):
     sizes = {"cifar10": 128, "cifar100": 824, "cub": 208, "places365": 2207, "imagenet": 4523}
     for name, size in sizes.items():
         concepts = read_concepts(test_data / "concepts" / f"{name}.txt")
-        assert (len(concepts.names), concepts.warnings) == (size, ())
+        assert len(concepts.names) == size
+        negated = name in ("cifar100", "places365", "imagenet")  # "no legs"
+        assert ["negation" in warning for warning in concepts.warnings] == [True] * negated

@@ -27,11 +27,12 @@ def test_a_legacy_encoding_is_refused_until_it_is_named(tmp_path, encoding):
 
 @pytest.mark.parametrize("saved", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_unicode_is_read_whatever_encoding_the_other_files_have(tmp_path, saved):
-    for text in LEGACY.values():
+    for text in [*LEGACY.values(), "© mark"]:
         file = write(tmp_path / "c.txt", text.encode(saved))
         assert {read_text(file, encoding=e) for e in (None, "cp1250", "cp1252", "gbk")} == {text}
 
 
-def test_an_unknown_encoding_is_named(tmp_path):
-    with pytest.raises(InputError, match="no encoding 'klingon'"):
-        read_text(write(tmp_path / "c.txt", "fur"), encoding="klingon")
+@pytest.mark.parametrize("name", ["klingon", "base64"])
+def test_an_unknown_encoding_is_named(tmp_path, name):
+    with pytest.raises(InputError, match=f"no encoding '{name}'"):
+        read_text(write(tmp_path / "c.txt", "fur"), encoding=name)
