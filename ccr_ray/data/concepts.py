@@ -60,20 +60,25 @@ def read_concepts(where: Where, options: DataOptions | None = None) -> ConceptLi
             "in an .npz as `embeddings` and `names`."
         )
     if file.suffix in TABLE_SUFFIXES:
-        return _distinct(file, _table_phrases(file, encoding))[0]
+        return distinct_concepts(file, _table_phrases(file, encoding))
     text = read_text(file, encoding=encoding, max_bytes=MAX_CONCEPT_FILE_BYTES)
     if file.suffix == ".json" or _JSON_START.match(unfenced(text)):
         value = parse_json(unfenced(text), file, pairs=True)
-        return _distinct(file, _json_phrases(value, file))[0]
+        return distinct_concepts(file, _json_phrases(value, file))
     if _MARKDOWN_TABLE.search(text):
-        return _distinct(file, _table_phrases(file, encoding))[0]
+        return distinct_concepts(file, _table_phrases(file, encoding))
     skipped: list[str] = []
-    concepts = _distinct(file, text_phrases(text, skipped))[0]
+    concepts = distinct_concepts(file, text_phrases(text, skipped))
     if not skipped:
         return concepts
     lines = some((repr(line[:60]) for line in skipped), 3)
     warning = f"Left out of {file.name}, being prose around the list: {lines}."
     return replace(concepts, warnings=(*concepts.warnings, warning))
+
+
+def distinct_concepts(source: Location, phrases: Iterable[Phrase]) -> ConceptList:
+    """`phrases` tidied, checked and without repeats. Messages call them `source`."""
+    return _distinct(source, phrases)[0]
 
 
 def drop_class_names(concepts: ConceptList, classes: Sequence[str]) -> ConceptList:

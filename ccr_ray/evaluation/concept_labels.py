@@ -64,7 +64,9 @@ class LabelTable:
     images: tuple[str, ...]
     places: tuple[str, ...]  # where the table first names each
     concepts: tuple[str, ...]
-    marks: NDArray[np.int8]  # images x concepts: shown, absent or unknown
+    shown: NDArray[np.bool_]  # images x concepts
+    known: NDArray[np.bool_]  # images x concepts
+    unanswered: tuple[tuple[str, str], ...] = ()  # the image and concept of rows with no answer
 
     def on(self, splits: Iterable[Rows | None], images: Images) -> ConceptLabels:
         """Its answers for the images of every split. Each image that it names must be DATA's."""
@@ -80,8 +82,8 @@ class LabelTable:
         # One image may be written in several ways.
         distinct, image_of = np.unique(positions, return_inverse=True)
         shown, absent = np.zeros((2, len(distinct), len(self.concepts)), bool)
-        np.logical_or.at(shown, image_of, self.marks == _SHOWN)
-        np.logical_or.at(absent, image_of, self.marks == _ABSENT)
+        np.logical_or.at(shown, image_of, self.shown)
+        np.logical_or.at(absent, image_of, self.known & ~self.shown)
         for image, concept in np.argwhere(shown & absent)[:1]:
             row = np.flatnonzero(image_of == image)[-1]
             raise _contradiction(self.places[row], self.images[row], self.concepts[concept])
@@ -178,7 +180,13 @@ def read_label_table(
     marks[marks == _BLANK] = _ABSENT if only_ticks else _UNKNOWN
     places = tuple(map(table.place, _first_rows(image_of_row)))
     concepts = tuple(names[concept] for concept, _, _ in columns)
-    return LabelTable(file, tuple(images), places, concepts, marks)
+    unanswered = dict.fromkeys(
+        (images[image], concepts[at])
+        for at, (_, rows, _) in enumerate(columns if is_long else ())
+        for image in image_of_row[rows][marks[image_of_row[rows], at] == _UNKNOWN]
+    )
+    shown, known = marks == _SHOWN, marks != _UNKNOWN
+    return LabelTable(file, tuple(images), places, concepts, shown, known, tuple(unanswered))
 
 
 def _labels(

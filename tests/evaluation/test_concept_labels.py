@@ -129,6 +129,8 @@ def test_unanswered_questions_are_unknown_even_if_every_answer_is_yes(tmp_path):
     labels = of_every_split(tmp_path / "a.csv", text)
     assert cells(labels) == {(2, "red beak"): True, (17, "label"): True}
     assert labels.images == ("photos/2.png", "photos/17.png")
+    table = read_label_table(tmp_path / "a.csv", PROBLEM.concepts.names)
+    assert table.unanswered == (("photos/2.png", "label"), (A, "label"))
 
 
 @pytest.mark.parametrize(
