@@ -20,7 +20,7 @@ from ccr_ray.inputs.loading import load_problem
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
 from ccr_ray.method.novelty import novelty
-from ccr_ray.method.training import Training, fit, run_to_end
+from ccr_ray.method.training import fit, run_to_end, start_training
 from ccr_ray.method.training_set import TrainingSet
 
 SEEDS = range(3)
@@ -41,7 +41,7 @@ def main() -> None:
         rows = []
         for seed in SEEDS:
             concepts = random_concepts(problem.concepts, seed) if random else problem.concepts
-            training = Training(data, concepts, recipe(name), seed=seed)
+            training = start_training(data, concepts, recipe(name), seed=seed)
             model = validate(run_to_end(training), data, problem).model
             metrics = assess(model, problem.test, problem.references)[0]
             rows.append([*(getattr(metrics, m) for m in METRICS), training.images_per_second])

@@ -15,7 +15,7 @@ import numpy as np
 from ccr_ray import DataOptions, recipe
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.method.assessment import assess
-from ccr_ray.method.training import Training, run_to_end
+from ccr_ray.method.training import run_to_end, start_training
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.workflows.suggest import suggest
 
@@ -45,7 +45,9 @@ def main() -> None:
         for source, problem in problems.items():
             figures = []
             for seed in range(arguments.seeds):
-                model = run_to_end(Training(images, problem.concepts, recipe(name), seed=seed))
+                model = run_to_end(
+                    start_training(images, problem.concepts, recipe(name), seed=seed)
+                )
                 metrics = assess(model, getattr(problem, arguments.split), problem.references)[0]
                 figures.append([getattr(metrics, column) for column in _COLUMNS])
             means = (f"{mean:.3f}" for mean in np.array(figures, float).mean(axis=0))

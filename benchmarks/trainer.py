@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 from benchmarks.shapes import IMAGENET, PLACES365, hardware, made_up
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.method.config import TrainConfig, recipe
-from ccr_ray.method.training import Training
+from ccr_ray.method.dense_training import DenseTraining
 from ccr_ray.method.training_set import TrainingSet
 
 ROUNDS = 5
@@ -33,7 +33,7 @@ def main() -> None:
 def on_cpu() -> None:
     rows, classes, concepts = made_up(PLACES365, 100_000)
     data = TrainingSet(rows, classes, device="cpu")
-    default = Training(data, concepts, recipe("default"))
+    default = DenseTraining(data, concepts, recipe("default"))
     paper = recipe("paper", length=30)
     cases = {
         "plain loop, paper, batch 100": _some_steps(data, concepts, paper, "plain", 100),
@@ -66,12 +66,12 @@ def on_gpu() -> None:
         ),
         "graph, default": recipe("default", length=49),
     }.items():
-        training = Training(data, concepts, config)
+        training = DenseTraining(data, concepts, config)
         speed = statistics.median(_epoch(training) for _ in range(3))
         print(f"| {name} | {speed:,.0f} | {speed / baseline:.0f} | {200 * len(data) / speed:.0f} |")
 
 
-def _epoch(training: Training) -> float:
+def _epoch(training: DenseTraining) -> float:
     started, batches = time.perf_counter(), training.setup.batches
     training.run_epoch()
     return batches.per_epoch * batches.size / (time.perf_counter() - started)
@@ -80,7 +80,7 @@ def _epoch(training: Training) -> float:
 def _some_steps(
     data: TrainingSet, concepts: Concepts, config: TrainConfig, trainer: str, steps: int
 ) -> Callable[[], float]:
-    training = Training(data, concepts, config.updated({"trainer": trainer}))
+    training = DenseTraining(data, concepts, config.updated({"trainer": trainer}))
 
     def measure() -> float:
         draws = training.setup.batches.draws(training.epochs_done)[:steps]
@@ -92,7 +92,7 @@ def _some_steps(
     return measure
 
 
-def _scoring(training: Training) -> Callable[[], float]:
+def _scoring(training: DenseTraining) -> Callable[[], float]:
     from ccr_ray.method.trainers.sparse.trainer import score
 
     anchors = training.setup.anchors

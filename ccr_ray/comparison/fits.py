@@ -20,10 +20,11 @@ from ccr_ray.evaluation.validation import validate
 from ccr_ray.io.formats import plain
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.divergence import DivergedError
 from ccr_ray.method.meaning import readability, relevance
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
-from ccr_ray.method.training import DivergedError, fit
+from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 
 SHORTENINGS = 2  # further trainings of a trial whose explanations came out too long

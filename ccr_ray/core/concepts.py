@@ -39,8 +39,8 @@ class Pattern:
     source: Source
     named: bool = False  # by a person; a discovered one is "pattern 3" until then
     everywhere: bool = False  # It fills its pictures, as a texture or the lighting does.
-    crops: Sequence[Crop] = ()  # the most typical first
-    similar_phrases: Sequence[str] = ()  # those that detect it, which may suggest a name
+    crops: tuple[Crop, ...] = ()  # the most typical first
+    similar_phrases: tuple[str, ...] = ()  # those that detect it, which may suggest a name
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Concepts:
     patterns: Mapping[str, Pattern] = field(default_factory=dict)  # those that are not phrases
     labels: ConceptLabels | None = None  # Those of training images teach, and no others are read.
     erasure: Erasure | None = None
-    # General phrases x dim, which compete with every concept for a region: see `method.scoring`.
+    # General phrases x dim, the same whatever the list. Scores and cuts are relative to theirs.
     background: NDArray[np.float32] | None = None
 
     def take(self, index: Sequence[int]) -> Concepts:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from ccr_ray.core.problem import Rows
 from ccr_ray.data.class_names import restates_class
@@ -19,7 +18,7 @@ from ccr_ray.io.storage import Location
 from ccr_ray.io.writing import write_table
 from ccr_ray.method.metrics import distances
 from ccr_ray.method.model import Model
-from ccr_ray.method.tensors import as_tensor, chunks
+from ccr_ray.method.tensors import chunks
 
 if TYPE_CHECKING:
     from ccr_ray.core.concepts import ConceptLabels
@@ -140,13 +139,10 @@ def _behaviour(model: Model, rows: Rows) -> tuple[Tensor, Tensor]:
     firings = torch.zeros_like(model.scales, dtype=torch.int64)
     before, after = _TopImages(model, count), _TopImages(model, count)
     for part in chunks(len(rows)):
-        centred = model.centred(rows.x[part])
-        scores = centred @ model.concept_vectors.T
-        before.add(centred @ model.text_vectors.T, part.start)
+        scores = model.scores(rows.take(part))
+        before.add(unrefined(model).scores(rows.take(part)), part.start)
         after.add(scores, part.start)
-        firings += (model.coder(scores.mul_(model.scales), model.cuts) != 0).sum(
-            dim=0, dtype=torch.int32
-        )
+        firings += (model.codes_of(scores) != 0).sum(dim=0, dtype=torch.int32)
     kept = (after.rows[:, :, None] == before.rows[:, None, :]).sum(dim=(1, 2))
     return firings, (count - kept).double() / count
 
@@ -181,7 +177,7 @@ def _with_detection(
     audits: list[ConceptAudit], model: Model, rows: Rows, labels: ConceptLabels
 ) -> list[ConceptAudit]:
     _, ours, theirs = np.intersect1d(rows.positions, labels.positions, return_indices=True)
-    x = _unit(rows.x[ours], model)
+    labelled = rows.take(ours)
     index = {name: i for i, name in enumerate(model.concepts)}
     # A concept that was labelled and then edited out of the model has no score.
     pairs = [(index[name], at) for at, name in enumerate(labels.concepts) if name in index]
@@ -189,8 +185,7 @@ def _with_detection(
     for part in chunks(len(pairs), _CONCEPT_CHUNK):
         chosen = [concept for concept, _ in pairs[part]]
         texts, refined = (
-            (vectors[chosen] @ x.T).cpu().numpy()
-            for vectors in (model.text_vectors, model.directions)
+            one.take(chosen).scores(labelled).T.cpu().numpy() for one in (unrefined(model), model)
         )
         for (concept, column), old, new in zip(pairs[part], texts, refined, strict=True):
             known = labels.known[theirs, column]
@@ -208,5 +203,6 @@ def _with_detection(
     return scored
 
 
-def _unit(x: np.ndarray, model: Model) -> Tensor:
-    return normalize(as_tensor(x).to(model.mean))
+def unrefined(model: Model) -> Model:
+    """`model` with each phrase's own embedding for its direction. Its scores rank as those do."""
+    return dataclasses.replace(model, concept_vectors=model.text_vectors)

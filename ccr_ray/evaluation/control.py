@@ -31,7 +31,8 @@ def random_concepts(concepts: Concepts, seed: int) -> Concepts:
     """A direction drawn uniformly from the sphere in the place of each phrase."""
     rng = np.random.default_rng([_STREAM, seed])
     vectors = rng.standard_normal(concepts.vectors.shape, dtype=np.float32)
-    return Concepts(concepts.names, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return Concepts(concepts.names, vectors, origin=concepts.origin, erasure=concepts.erasure)
 
 
 def judge(

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.data.duplicates import connected, find_duplicates
-from ccr_ray.method.assessment import assess, assess_held_out
+from ccr_ray.method.assessment import HeldOut, assess, assess_held_out
 from ccr_ray.method.calibration import calibrate, with_class_statistics
+from ccr_ray.method.crops import with_crops
 from ccr_ray.method.metrics import Metrics, Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.training import fit
@@ -21,6 +20,9 @@ from ccr_ray.method.training_set import TrainingSet
 
 FEW_IMAGES = 100  # With fewer, one validation image is worth more than a point of accuracy.
 _FOLDS = 4
+_FOLDED: dict[
+    TrainingSet, tuple[tuple[int, int], list[tuple[TrainingSet, Rows]]]
+] = {}  # the latest
 
 
 @dataclass(frozen=True)
@@ -28,25 +30,33 @@ class Validated:
     model: Model  # calibrated
     metrics: Metrics
     outcome: Outcome
+    held_out: HeldOut  # what was judged, in the order of `outcome`
 
 
-def validate(model: Model, data: TrainingSet, problem: Problem, folds: int = 0) -> Validated:
-    """On the validation images and, with `folds`, on each fold of train by a model of the rest."""
+def validate(
+    model: Model,
+    data: TrainingSet,
+    problem: Problem,
+    folds: int = 0,
+    on_epoch: Callable[[int, int], object] | None = None,
+) -> Validated:
+    """On the validation images and, with `folds`, on each fold of train by a model of the rest.
+
+    Each of those chooses its own concepts from `problem.concepts`, as `model` did.
+    """
     held_out = [(with_class_statistics(model, data), problem.val)]
-    concepts = Concepts(tuple(model.concepts), model.text_vectors.cpu().numpy(), model.constraints)
-    for rest, fold in _folds(data, _ByIdentity(problem), folds, model.seed) if folds else ():
-        other = fit(rest, concepts, model.params, seed=model.seed)
+    for rest, fold in folds_of(data, problem, folds, model.seed):
+        other = fit(rest, problem.concepts, model.params, seed=model.seed, on_epoch=on_epoch)
         held_out.append((with_class_statistics(other, rest), fold))
-    model = calibrate(held_out)
-    return Validated(
-        model, *assess_held_out([(model, problem.val), *held_out[1:]], problem.references)
-    )
+    held_out[0] = calibrate(held_out), problem.val
+    return Validated(held_out[0][0], *assess_held_out(held_out, problem.references), held_out)
 
 
 def validate_one(model: Model, data: TrainingSet, problem: Problem) -> Validated:
     """For a single training: measured on validation alone, but calibrated on folds too if small."""
-    calibrated = validate(model, data, problem, default_folds(problem)).model
-    return Validated(calibrated, *assess(calibrated, problem.val, problem.references))
+    judged = validate(model, data, problem, default_folds(problem))
+    model = with_crops(judged.model, problem.images)
+    return Validated(model, *assess(model, problem.val, problem.references), judged.held_out[:1])
 
 
 def default_folds(problem: Problem) -> int:
@@ -77,27 +87,19 @@ def _inseparable(problem: Problem) -> NDArray[np.object_]:
     return connected(len(train), np.concatenate(links)).astype(str).astype(object)
 
 
-@dataclass(frozen=True)
-class _ByIdentity:
-    """A problem as a key of the cache below, for which its training set already stands."""
-
-    problem: Problem = dataclasses.field(compare=False)
-
-
-@functools.lru_cache(maxsize=1)
-def _folds(
-    data: TrainingSet, key: _ByIdentity, folds: int, seed: int
+def folds_of(
+    data: TrainingSet, problem: Problem, folds: int, seed: int
 ) -> list[tuple[TrainingSet, Rows]]:
-    """Every trial of a worker shares these training sets, and so their statistics."""
-    problem = key.problem
-    numbers = fold_numbers(problem.train.y, _inseparable(problem), folds, seed)
-    pairs = []
-    for number in np.unique(numbers):
-        rest, fold = (
-            problem.train.take(np.flatnonzero(m)) for m in (numbers != number, numbers == number)
-        )
-        if len(rest):
-            pairs.append(
-                (TrainingSet.of(dataclasses.replace(problem, train=rest), data.device), fold)
-            )
-    return pairs
+    """For each fold, the rest of train and the fold. Trainings of `data` share these sets."""
+    if not folds:
+        return []
+    if _FOLDED.get(data, (None,))[0] != (folds, seed):
+        numbers = fold_numbers(problem.train.y, _inseparable(problem), folds, seed)
+        pairs = [
+            (data.part(np.flatnonzero(~held)), problem.train.take(np.flatnonzero(held)))
+            for held in (numbers == number for number in np.unique(numbers))
+            if not held.all()
+        ]
+        _FOLDED.clear()
+        _FOLDED[data] = (folds, seed), pairs
+    return _FOLDED[data][1]

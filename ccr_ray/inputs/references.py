@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import References
+from ccr_ray.core.problem import Problem, References
 from ccr_ray.data.class_names import match_class, readable_class_name
 from ccr_ray.data.concepts import ConceptList, read_concepts
 from ccr_ray.data.names import some
+from ccr_ray.method.truth import class_rates
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +32,21 @@ def load_references(
         read = read_texts([*phrases, *map(readable_class_name, classes)])
     except InputError as error:
         log.info("`readability` is not measured, as its reader is missing. %s", error)
-        return References(key)
+        return References(key, concepts=tuple(phrases))
     read_phrases, read_classes = np.split(read, [len(phrases)])
-    return References(key, read_phrases - read_phrases.mean(axis=0), read_classes)
+    return References(key, read_phrases - read_phrases.mean(axis=0), read_classes, tuple(phrases))
+
+
+def with_labels(problem: Problem, labels: ConceptLabels | None) -> Problem:
+    """`problem` with concept labels. Those of training images teach, and the rest only judge."""
+    if labels is None:
+        return problem
+    rates = class_rates(labels, problem.train, len(problem.classes))
+    return replace(
+        problem,
+        concepts=replace(problem.concepts, labels=labels.only(problem.train.positions)),
+        references=replace(problem.references, labels=labels, class_rates=rates),
+    )
 
 
 def phrases_by_class(listed: ConceptList, classes: Sequence[str]) -> dict[str, list[str]]:

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
+from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.problem import References, Rows
 from ccr_ray.method.meaning import readability, relevance
 from ccr_ray.method.metrics import Metrics, Outcome, distances, weighted_drift
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor, chunks
+from ccr_ray.method.truth import Claims, mean_within_class_auroc, true_share
 
 # Models of one recipe, each with images that it did not learn from. The first is the one judged.
 HeldOut = Sequence[tuple[Model, Rows]]
@@ -27,23 +34,42 @@ def assess(
 def assess_held_out(
     held_out: HeldOut, references: References | None = None
 ) -> tuple[Metrics, Outcome]:
-    """The same over the images of several models, as in cross-validation."""
+    """The same over the images of several models, as in cross-validation.
+
+    Each may have chosen other concepts, so the outcome numbers its reasons as `references` does.
+    """
     judged, references = held_out[0][0], references or References()
-    device, count = judged.mean.device, sum(len(rows) for _, rows in held_out)
-    empty, parts, fired, drifts = 0, [], [], []
+    count = sum(len(rows) for _, rows in held_out)
+    numbers = {name: at for at, name in enumerate(references.concepts or judged.concepts)}
+    empty, named, parts, claims, fired, drifts = 0, 0, [], [], [], []
     for model, rows in held_out:
+        device = model.mean.device
         firings = torch.zeros(len(model.concepts), dtype=torch.int64, device=device)
+        # The last entry of each is where the −1 after an image's last reason lands.
+        renumbered = [*(numbers.setdefault(name, len(numbers)) for name in model.concepts), -1]
+        is_named = torch.tensor([*map(model.is_named, model.concepts), False], device=device)
         for part in chunks(len(rows)):
-            codes = model.codes(rows.x[part])
+            scores = model.scores(rows.take(part))
+            codes = model.codes_of(scores)
             active, logits = codes != 0, model.head(codes)
             firings += active.sum(dim=0, dtype=torch.int32)
             empty += int((~active.any(dim=1)).sum())
             contributions = codes.mul_(model.weights.T[logits.argmax(dim=1)])
             labels = as_tensor(rows.y[part]).to(device)
-            parts.append(Outcome.of(logits / judged.temperature, labels, contributions))
+            outcome = Outcome.of(logits / judged.temperature, labels, contributions)
+            reasons = outcome.reasons
+            assert reasons is not None
+            named += int(is_named[reasons].sum())
+            parts.append(replace(outcome, reasons=reasons.new_tensor(renumbered)[reasons]))
+            if references.labels is not None:
+                claims.append(
+                    _claims(model, rows.take(part), scores, active, reasons, references.labels)
+                )
         fired.append(int(firings.sum()))
         drifts.append(weighted_drift(model.directions, model.text_vectors, firings))
     outcome = Outcome.joined(parts)
+    assert outcome.reasons is not None
+    given = int((outcome.reasons >= 0).sum())
     deviations = distances(judged.concept_vectors, judged.anchors)
     if judged.cuts is not None and judged.in_use.any():
         deviations = deviations[judged.in_use]  # The others never move, and would dilute the mean.
@@ -62,17 +88,55 @@ def assess_held_out(
         relevance=relevance(outcome, references),
         readability=readability(outcome, references),
         calibration_error=outcome.calibration_error,
+        reasons_per_image=given / count,
+        named_share=named / given if given else None,
         key_was_prior=_key_was_prior(judged, references),
         absent_classes=len(judged.classes) - len(outcome.labels.unique()),
     )
+    if claims:
+        metrics = _with_truth(metrics, Claims.joined(claims), references, given)
     return metrics, outcome
+
+
+def _claims(
+    model: Model, rows: Rows, scores: Tensor, listed: Tensor, reasons: Tensor, labels: ConceptLabels
+) -> Claims:
+    """A concept that the model lacks gets a last column, of no score and never listed."""
+    at = np.flatnonzero(np.isin(rows.positions, labels.positions))
+    numbers = {name: number for number, name in enumerate(model.concepts)}
+    columns = [numbers.get(name, -1) for name in labels.concepts]
+    are_reasons = (reasons[:, :, None] == torch.arange(len(numbers), device=reasons.device)).any(1)
+
+    def labelled(values: Tensor, lacking: float) -> NDArray[Any]:
+        padded = np.pad(values.cpu().numpy()[at], ((0, 0), (0, 1)), constant_values=lacking)
+        return padded[:, columns]
+
+    return Claims(
+        rows.y[at],
+        *(labelled(scores, np.nan), labelled(listed, False), labelled(are_reasons, False)),
+        *labels.of_rows(rows.positions[at], labels.concepts),
+    )
+
+
+def _with_truth(metrics: Metrics, claims: Claims, references: References, reasons: int) -> Metrics:
+    of_reasons = true_share(claims, claims.reasons, references.class_rates)
+    of_concepts = true_share(claims, claims.listed, references.class_rates)
+    return replace(
+        metrics,
+        true_reasons=of_reasons[0],
+        true_reasons_by_class=of_reasons[1],
+        true_concepts=of_concepts[0],
+        true_concepts_by_class=of_concepts[1],
+        unlabelled_reasons=reasons - int((claims.reasons & claims.known).sum()),
+        within_class_auroc=mean_within_class_auroc(claims),
+    )
 
 
 def _key_was_prior(model: Model, references: References) -> bool | None:
     """Whether most of what the concept list said of its classes is in the key."""
     if references.key is None:
         return None
-    rows = {name: row for row, name in enumerate(model.concepts)}
+    rows = {name: row for row, name in enumerate(references.concepts or model.concepts)}
     listed = [
         bool(references.key[rows[phrase], column])
         for column, name in enumerate(model.classes)

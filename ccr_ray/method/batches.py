@@ -24,6 +24,7 @@ class Batch:
     x: Tensor  # images x dim, float32, centred if the config says so
     targets: Tensor  # images x classes; a row sums to its image's weight in the loss
     windows: Tensor  # images: where each one's dropout mask starts in `Batches.dropout`
+    rows: Tensor  # of the real images in the training set. They follow the synthetic ones.
 
 
 class Batches:
@@ -91,7 +92,7 @@ class Batches:
             else:
                 logits = self._logits(x[:made])
             torch.mul(logits.softmax(dim=1), weights[:made], out=targets[:made])
-        return Batch(x, targets, windows)
+        return Batch(x, targets, windows, rows[made:])
 
     def dropout_masks(self, batch: Batch) -> Tensor:
         """Images x concepts: 0 for a dropped code, and 1 / (1 − dropout) for a kept one."""

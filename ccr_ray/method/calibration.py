@@ -20,6 +20,7 @@ _UNFAMILIAR_SPREADS = 2.0  # above the mean novelty of held-out images
 
 def with_class_statistics(model: Model, data: TrainingSet) -> Model:
     """`model`, able to give a `novelty` against `data`, which it was trained on."""
+    data = data.as_seen_by(model.params, model.erasure)
     directions = normalize(damped(data.class_offsets[data.counts > 0], data.damped_axes))
     return dataclasses.replace(
         model, training_mean=data.mean, class_directions=directions, damped_axes=data.damped_axes
@@ -31,9 +32,9 @@ def calibrate(held_out: HeldOut) -> Model:
     logits, labels, novelties = [], [], []
     for model, rows in held_out:
         rows = rows.take(slice(None, None, 1 + len(rows) // _MOST_IMAGES))
-        logits.append(model.logits(rows.x).cpu())
+        logits.append(model.logits(rows).cpu())
         labels.append(as_tensor(rows.y))
-        values = novelty(model, rows.x)
+        values = novelty(model, rows)
         assert values is not None
         novelties.append(values)
     pooled = torch.cat(novelties)

@@ -21,7 +21,7 @@ class Coder:
     cut: float
 
     def __call__(self, scores: Tensor, cuts: Tensor | None = None) -> Tensor:
-        """With a cut for each concept, `topk` keeps the k scores that are farthest above theirs."""
+        """With `cuts`, as rules of the model format 2 have, the k scores farthest above theirs."""
         if cuts is not None:
             margins, kept = (scores - cuts).topk(int(self.cut), dim=1, sorted=False)
             values = torch.where(margins > 0, scores.gather(1, kept), 0)
@@ -34,30 +34,24 @@ class Coder:
         return torch.zeros_like(scores).scatter(1, kept, values)
 
 
-def soft_topk(scores: Tensor, k: int, width: float, cuts: Tensor | None = None) -> Tensor:
+def soft_topk(scores: Tensor, k: int, width: float) -> Tensor:
     """`topk` for training, in which the cut is a sigmoid halfway between scores k and k + 1.
 
     A hard cut gives no gradient for which concepts are kept. This one does, and it tends to the
-    hard cut as `width` shrinks. With `cuts`, it never falls below a concept's own.
+    hard cut as `width` shrinks.
     """
-    margins = scores if cuts is None else scores - cuts
-    margins, kept = margins.topk(min(k + RUNNERS_UP, scores.shape[1]), dim=1)
+    values, kept = scores.topk(min(k + RUNNERS_UP, scores.shape[1]), dim=1)
     with torch.no_grad():
-        cut, shared = soft_cut(margins, k, own_cuts=cuts is not None)
-        shares = cut_shares(torch.sigmoid((margins - cut) / width)) * shared
+        cut = soft_cut(values, k)
+        shares = cut_shares(torch.sigmoid((values - cut) / width))
     # To the gradient, the cut follows the scores near it, so one concept gets in at another's cost.
-    cut = cut + (shares * (margins - margins.detach())).sum(dim=1, keepdim=True)
-    values = scores.gather(1, kept) * torch.sigmoid((margins - cut) / width)
-    return torch.zeros_like(scores).scatter(1, kept, values)
+    cut = cut + (shares * (values - values.detach())).sum(dim=1, keepdim=True)
+    return torch.zeros_like(scores).scatter(1, kept, values * torch.sigmoid((values - cut) / width))
 
 
-def soft_cut(margins: Tensor, k: int, *, own_cuts: bool) -> tuple[Tensor, Tensor]:
-    """Each image's cut among its sorted `margins`, and whether competition for k places sets it."""
-    middle = margins[:, k - 1 : k + 1].mean(dim=1, keepdim=True)
-    if not own_cuts:
-        return middle, torch.ones_like(middle, dtype=torch.bool)
-    shared = (middle > 0) & (margins.shape[1] > k)
-    return middle * shared, shared
+def soft_cut(ranked: Tensor, k: int) -> Tensor:
+    """Each image's cut among its sorted scores."""
+    return ranked[:, k - 1 : k + 1].mean(dim=1, keepdim=True)
 
 
 def cut_shares(gates: Tensor) -> Tensor:

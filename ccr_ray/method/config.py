@@ -52,6 +52,9 @@ class TrainConfig:
     # The most concepts that a class may weigh. It makes the weights positive, and gives each
     # concept its own cut. None: every class weighs every concept.
     rule_size: Count | None = None
+    regions: bool = False  # score a concept by a picture's best regions, not its pooled embedding
+    # The most discovered concepts in a rule. auto: 0 with a concept list, and otherwise 2.
+    discover: Annotated[int, Field(ge=0, le=100)] | Auto = 0
 
     def __post_init__(self) -> None:
         for name in PARAMETERS:
@@ -68,6 +71,10 @@ class TrainConfig:
                 "`rule_size` sets each concept's cut on centred scores, and keeps at most `length` "
                 "concepts an image. It needs code=topk and center=true, as the recipe `rules` has."
             )
+        if self.regions and not self.rule_size:
+            raise InputError("`regions` needs a `rule_size`, as the recipe `grounded` has.")
+        if self.discover not in (0, "auto") and not self.rule_size:
+            raise InputError("`discover` adds patterns to rules. Use the recipe `grounded`.")
 
     def updated(self, changes: Mapping[str, Any]) -> TrainConfig:
         """This config with `changes`, in which `threshold` or `length` replaces the other."""
@@ -100,7 +107,7 @@ def parse(name: str, value: Any) -> Any:
 
 def is_whole(name: str) -> bool:
     """Whether the numbers that the parameter `name` takes are whole ones."""
-    return "Count" in TrainConfig.__annotations__.get(name, "")
+    return name == "discover" or "Count" in TrainConfig.__annotations__.get(name, "")
 
 
 @functools.cache
@@ -135,11 +142,22 @@ RECIPES = {
 RECIPES["rules"] = RECIPES["default"].updated(
     {
         "rule_size": 5,
+        "class_weights": "balanced",
         "lr_concepts": 1e-3,
         "lr_head": 0.03,
         "weight_decay": 0.2,
         "lr_scales": 0,
         "min_batches": 40,
+    }
+)
+RECIPES["grounded"] = RECIPES["rules"].updated(
+    {
+        "regions": True,
+        "discover": "auto",
+        "synthetic": 0,
+        "batch_size": 64,
+        "min_batches": 12,
+        "epochs": 8,
     }
 )
 

@@ -16,7 +16,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Rows
 from ccr_ray.method.model import Model
 from ccr_ray.method.novelty import damped, damping_axes
-from ccr_ray.method.tensors import as_tensor, chunks
+from ccr_ray.method.tensors import as_tensor
 
 _MOST_IMAGES = 20_000
 _ROUNDS = 6
@@ -26,7 +26,10 @@ _FEWEST_EXCEPTIONS = 2  # images that differ from the rest of their class
 def erase(model: Model, train: Rows, phrase: str, vector: Tensor) -> Model:
     """`model` with one more erasure. Its concepts and weights have yet to be fitted to that."""
     rows = train.take(np.random.default_rng(0).permutation(len(train))[:_MOST_IMAGES])
-    x, y = model.after_erasure(as_tensor(rows.x).float()), as_tensor(rows.y)
+    x, y = (
+        model.over(rows, lambda x: _where_shown(model.after_erasure(x), vector)),
+        as_tensor(rows.y),
+    )
     residuals = _within_classes(x, y)
     pattern = vector
     # The phrase is a noisy detector. The images that it picks give a better one, and so on.
@@ -52,23 +55,9 @@ def erase(model: Model, train: Rows, phrase: str, vector: Tensor) -> Model:
     )
 
 
-def erased_rows(model: Model, rows: Rows) -> Rows:
-    """`rows` as a training must see them for its result to carry the erasures of `model`."""
-    if not model.erased:
-        return rows
-    x = np.empty_like(rows.x)
-    for part in chunks(len(rows)):
-        x[part] = model.after_erasure(as_tensor(rows.x[part]).float()).numpy()
-    return dataclasses.replace(rows, x=x)
-
-
-def with_erasures_of(source: Model, model: Model) -> Model:
-    return dataclasses.replace(
-        model,
-        erased=source.erased,
-        erased_readers=source.erased_readers,
-        erased_patterns=source.erased_patterns,
-    )
+def _where_shown(x: Tensor, vector: Tensor) -> Tensor:
+    """Each picture's embedding, or that of the region in which the phrase scores highest."""
+    return x if x.ndim == 2 else x[torch.arange(len(x)), (x @ vector).argmax(dim=1)]
 
 
 def _within_classes(values: Tensor, y: Tensor) -> Tensor:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ccr_ray.core.concepts import Source
 from ccr_ray.core.errors import InputError, suggest
-from ccr_ray.method.model import Model
+from ccr_ray.method.model import Embeddings, Model
 from ccr_ray.method.novelty import familiarity
 
 
@@ -19,6 +19,9 @@ class Contribution:
     score: float
     weight: float
     contribution: float  # score x weight
+    source: Source = field(default="phrase", kw_only=True)
+    # The probability that the image shows it, under `rules` and `grounded`.
+    presence: float | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Explanation:
 
 def explain_embeddings(
     model: Model,
-    embeddings: ArrayLike | Tensor,
+    embeddings: Embeddings,
     names: Sequence[str],
     labels: Sequence[str | None] | None = None,
     *,
@@ -87,11 +90,13 @@ def explain_embeddings(
     assumed = [index_of(name, model.concepts, "concept") for name in assume]
     other = None if versus is None else index_of(versus, model.classes, "class")
     removed = [index_of(name, model.concepts, "concept") for name in without]
-    codes = model.codes(embeddings)
+    scores = model.scores(embeddings)
+    codes = model.codes_of(scores)
+    presences = model.presence_of(scores) if model.has_presence else [None] * len(codes)
     novelties, unfamiliar = familiarity(model, embeddings)
     explanations = []
     for row, (code, logits) in enumerate(zip(codes, model.head(codes), strict=True)):
-        chosen = int(logits.argmax())
+        chosen, presence = int(logits.argmax()), presences[row]
         probability = model.probabilities(logits)[chosen].item()
         explanations.append(
             Explanation(
@@ -106,8 +111,8 @@ def explain_embeddings(
                 assuming=_assuming(model, code, chosen, assumed) if assumed else None,
                 logit=logits[chosen].item(),
                 bias=model.bias[chosen].item(),
-                concepts=_contributions(model, code, model.weights[:, chosen]),
-                versus=None if other is None else _versus(model, code, logits, chosen, other),
+                concepts=_contributions(model, code, presence, model.weights[:, chosen]),
+                versus=None if other is None else _versus(model, code, presence, logits, other),
                 without=_without(model, code, chosen, removed) if removed else None,
             )
         )
@@ -129,20 +134,34 @@ def index_of(name: str, names: Sequence[str], kind: str) -> int:
     return loose[0]
 
 
-def _contributions(model: Model, code: Tensor, weights: Tensor) -> list[Contribution]:
+def _contributions(
+    model: Model, code: Tensor, presence: Tensor | None, weights: Tensor
+) -> list[Contribution]:
     active = code.nonzero()[:, 0]
     terms = zip(active.tolist(), code[active].tolist(), weights[active].tolist(), strict=True)
-    parts = [Contribution(model.concepts[i], s, w, s * w) for i, s, w in terms]
+    parts = [
+        Contribution(
+            *(model.concepts[i], s, w, s * w),
+            source=model.source(model.concepts[i]),
+            presence=None if presence is None else presence[i].item(),
+        )
+        for i, s, w in terms
+    ]
     return sorted(parts, key=lambda part: -part.contribution)
 
 
-def _versus(model: Model, code: Tensor, logits: Tensor, chosen: int, other: int) -> Versus:
+def _versus(
+    model: Model, code: Tensor, presence: Tensor | None, logits: Tensor, other: int
+) -> Versus:
+    chosen = int(logits.argmax())
     return Versus(
         other=model.classes[other],
         logit=logits[other].item(),
         margin=(logits[chosen] - logits[other]).item(),
         bias=(model.bias[chosen] - model.bias[other]).item(),
-        concepts=_contributions(model, code, model.weights[:, chosen] - model.weights[:, other]),
+        concepts=_contributions(
+            model, code, presence, model.weights[:, chosen] - model.weights[:, other]
+        ),
     )
 
 

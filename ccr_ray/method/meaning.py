@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
 from ccr_ray.core.problem import References
 from ccr_ray.method.metrics import Outcome
@@ -17,7 +18,7 @@ def relevance(outcome: Outcome, references: References) -> float | None:
         or not (given := outcome.reasons >= 0).any()
     ):
         return None
-    listed = as_tensor(references.key)[outcome.reasons, outcome.predictions[:, None]]
+    listed = _rows(as_tensor(references.key), outcome.reasons, outcome.predictions[:, None])
     return listed[given].double().mean().item()
 
 
@@ -33,7 +34,14 @@ def readability(outcome: Outcome, references: References) -> float | None:
     named = []
     for part in chunks(len(outcome.reasons)):
         reasons = outcome.reasons[part]
-        read = (phrases[reasons] * (reasons >= 0)[..., None]).sum(dim=1)
+        read = _rows(phrases, reasons).sum(dim=1)
         guesses = (read @ classes.T).argmax(dim=1)
         named.append((guesses == outcome.predictions[part]) & (reasons >= 0).any(dim=1))
     return torch.cat(named).double().mean().item()
+
+
+def _rows(table: Tensor, reasons: Tensor, *columns: Tensor) -> Tensor:
+    """Zeros stand for no reason, and for a concept past the table's, such as a discovered one."""
+    listed = (reasons >= 0) & (reasons < len(table))
+    values = table[(reasons * listed, *columns)]
+    return values * (listed if columns else listed[..., None])

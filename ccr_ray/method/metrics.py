@@ -51,6 +51,27 @@ class Metrics:
     calibration_error: float | None = field(
         default=None, kw_only=True, metadata=_goal("calibration error", 0.001)
     )
+    # Of the reasons, and of all listed concepts, the share that concept labels mark as present.
+    true_reasons: float | None = field(
+        default=None, kw_only=True, metadata=_goal("true reasons", 0.001, maximise=True)
+    )
+    true_concepts: float | None = field(
+        default=None, kw_only=True, metadata=_goal("true concepts", 0.001, maximise=True)
+    )
+    # The same two for a model that knew only the class, from the labels of training images.
+    true_reasons_by_class: float | None = field(default=None, kw_only=True)
+    true_concepts_by_class: float | None = field(default=None, kw_only=True)
+    # The reasons that have no label, which `true_reasons` leaves out.
+    unlabelled_reasons: int | None = field(default=None, kw_only=True)
+    # The chance that an image which shows a concept outscores one of its class which does not.
+    within_class_auroc: float | None = field(
+        default=None, kw_only=True, metadata=_goal("within-class AUROC", 0.001, maximise=True)
+    )
+    reasons_per_image: float | None = field(default=None, kw_only=True)
+    # The share of reasons whose concept came from a phrase or was named by a person.
+    named_share: float | None = field(
+        default=None, kw_only=True, metadata=_goal("share of named reasons", 0.001, maximise=True)
+    )
     # Whether the model was trained with the key as its prior, which flatters `relevance`.
     key_was_prior: bool | None = field(default=None, kw_only=True)
     # Classes with no image here, which every figure above leaves out.

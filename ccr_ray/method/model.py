@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +11,30 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ccr_ray.core.concepts import Constraints
+from ccr_ray.core.concepts import Concepts, Constraints, Erasure, Pattern, Source, Taught
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import EncoderId, SplitConfig
+from ccr_ray.core.problem import EncoderId, Rows, SplitConfig
+from ccr_ray.core.regions import Grid
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.tensors import as_tensor
+from ccr_ray.method.presence import log_odds, presence_code
+from ccr_ray.method.scoring import against_picture, best_regions
+from ccr_ray.method.tensors import REGION_CHUNK, as_tensor, chunks
+
+Embeddings = ArrayLike | Tensor | Rows  # images x dim, or images x regions x dim
+_BY_CONCEPT = (
+    *("concept_vectors", "anchors", "text_vectors", "scales", "offsets", "contrasts"),
+    *("cuts", "widths", "typical_scores", "weights"),
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Model:
-    """For a unit embedding x, concept i scores scales[i]·⟨concept_vectors[i], x − mean⟩."""
+    """For a unit embedding x, concept i scores scales[i]·⟨concept_vectors[i], x − mean⟩.
+
+    A model that takes regions scores each, and a concept's score comes from its best ones: see
+    `method.scoring`.
+    """
 
     classes: list[str]
     concepts: list[str]
@@ -37,7 +51,15 @@ class Model:
     encoder: EncoderId
     carving: SplitConfig = dataclasses.field(default_factory=SplitConfig)  # how DATA was split
     cuts: Tensor | None = None  # concepts: the score above which each is present, with `rule_size`
-    typical_scores: Tensor | None = None  # concepts: its mean score in its class, with `rule_size`
+    widths: Tensor | None = None  # concepts: of the model of presence; see `method.presence`
+    typical_scores: Tensor | None = None  # concepts: its code where present, with `rule_size`
+    background: Tensor | None = None  # general phrases x dim: see `baselines`
+    contrasts: Tensor | None = None  # concepts: how much of a picture's mean score is taken off
+    offsets: Tensor | None = None  # concepts: keeps a score comparable with its cut when refined
+    grid: Grid | None = None  # of the regions that it takes
+    patterns: Mapping[str, Pattern] = dataclasses.field(default_factory=dict)  # not from phrases
+    taught: Taught = dataclasses.field(default_factory=dict)  # the concept labels it learnt from
+    warnings: list[str] = dataclasses.field(default_factory=list)  # of its training
     class_vectors: Tensor | None = None  # classes x dim: the class names, which rules draw on
     hints: Constraints = dataclasses.field(default_factory=Constraints)
     temperature: float = 1.0  # divides the logits for probabilities; fitted on held-out images
@@ -69,19 +91,78 @@ class Model:
     def dim(self) -> int:
         return len(self.mean)
 
-    def centred(self, embeddings: ArrayLike | Tensor) -> Tensor:
-        """What the concepts are scored on: unit embeddings, less the mean and what is erased."""
+    @property
+    def takes_regions(self) -> bool:
+        return self.params.regions
+
+    @property
+    def has_presence(self) -> bool:
+        """Not without `rule_size`, nor for rules of the model format 2."""
+        return self.widths is not None
+
+    def source(self, concept: str) -> Source:
+        return self.patterns[concept].source if concept in self.patterns else "phrase"
+
+    def is_named(self, concept: str) -> bool:
+        """Whether its name is a phrase or came from a person."""
+        return self.source(concept) != "discovered" or self.patterns[concept].named
+
+    def as_concepts(self) -> Concepts:
+        """Its concepts as they were before refinement, to fit again."""
+        return Concepts(
+            tuple(self.concepts),
+            self.text_vectors.cpu().numpy(),
+            self.constraints,
+            origin="model",
+            patterns=self.patterns,
+            erasure=self.erasure,
+            background=None if self.background is None else self.background.float().cpu().numpy(),
+        )
+
+    @property
+    def erasure(self) -> Erasure | None:
+        if self.erased_readers is None or self.erased_patterns is None:
+            return None
+        readers, patterns = (t.cpu().numpy() for t in (self.erased_readers, self.erased_patterns))
+        return Erasure(tuple(self.erased), readers, patterns)
+
+    def unit(self, embeddings: Embeddings) -> Tensor:
+        """What this model takes of `embeddings`, checked and normalised, on its device."""
+        if isinstance(embeddings, Rows):
+            regions = embeddings.regions if self.takes_regions else None
+            embeddings = regions.read(embeddings.positions) if regions else embeddings.x
         x = as_tensor(embeddings).to(self.mean)
-        if x.ndim != 2 or x.shape[1] != self.dim:
+        if self.takes_regions and x.ndim == 2 and len(x):
             raise InputError(
-                f"This model takes images x {self.dim} embeddings, and these have the shape "
+                "This model takes images x regions x dim embeddings, and these are pooled, one for "
+                "each image. Give it the pictures, or a store from `ccr embed --regions`."
+            )
+        if self.takes_regions and x.ndim == 2:
+            x = x[:, None].expand(-1, len(self.grid or "x"), -1)
+        if x.ndim != 2 + self.takes_regions or x.shape[-1] != self.dim:
+            shape = "images x regions" if self.takes_regions else "images"
+            raise InputError(
+                f"This model takes {shape} x {self.dim} embeddings, and these have the shape "
                 f"{tuple(x.shape)}. Embed the images with {self.encoder.spec or 'its encoder'}."
             )
-        lengths = x.norm(dim=1, keepdim=True)
+        lengths = x.norm(dim=-1, keepdim=True)
         if (bad := (~torch.isfinite(lengths) | (lengths == 0))).any():
             row = bad.nonzero()[0, 0].item()
             raise InputError(f"Embedding row {row} is zero or not finite. Embed that image again.")
-        return self.after_erasure(x / lengths - self.mean)
+        return x / lengths
+
+    def over(self, embeddings: Embeddings, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """`function` of the unit embeddings. Regions go a chunk at a time, as they are large."""
+        given = embeddings if isinstance(embeddings, Rows) else as_tensor(embeddings)
+        if not self.takes_regions or len(given) <= REGION_CHUNK:
+            return function(self.unit(given))
+        parts = chunks(len(given), REGION_CHUNK)
+        taken = (given.take(part) if isinstance(given, Rows) else given[part] for part in parts)
+        return torch.cat([function(self.unit(part)) for part in taken])
+
+    def centred(self, embeddings: Embeddings) -> Tensor:
+        """What the concepts are scored on: unit embeddings, less the mean and what is erased."""
+        return self.after_erasure(self.unit(embeddings) - self.mean)
 
     def after_erasure(self, x: Tensor) -> Tensor:
         if self.erased_readers is None or self.erased_patterns is None:
@@ -96,15 +177,62 @@ class Model:
         lost = self.concept_vectors @ self.erased_patterns.T @ self.erased_readers
         return torch.nn.functional.normalize(self.concept_vectors - lost)
 
-    def scores(self, embeddings: ArrayLike | Tensor) -> Tensor:
+    def unit_region_scores(self, x: Tensor, concepts: Sequence[int] | None = None) -> Tensor:
+        """`region_scores` of unit embeddings, unchecked."""
+        some = slice(None) if concepts is None else list(concepts)
+        centred = self.after_erasure((x if x.ndim == 3 else x[:, None]) - self.mean)
+        if self.contrasts is None or self.offsets is None:
+            return centred @ self.concept_vectors[some].T * self.scales[some]
+        cosines = centred @ (self.concept_vectors[some] - self.baselines[some]).T
+        return (
+            against_picture(cosines, self.contrasts[some]) * self.scales[some] + self.offsets[some]
+        )
+
+    @property
+    def baselines(self) -> Tensor:
+        """Concepts x dim: what comes off each direction before scoring.
+
+        For a phrase it is the mean of the background, which is what all phrases have in common.
+        """
+        if self.background is None:
+            return torch.zeros_like(self.anchors)
+        phrases = self.mean.new_tensor([name not in self.patterns for name in self.concepts])
+        return phrases.outer(self.background.to(phrases).mean(dim=0))
+
+    def unit_scores(self, x: Tensor) -> Tensor:
+        """`scores` of unit embeddings, unchecked."""
+        return best_regions(self.unit_region_scores(x))
+
+    def region_scores(
+        self, embeddings: Embeddings, concepts: Sequence[int] | None = None
+    ) -> Tensor:
+        """Images x regions x concepts: each concept's map, of which its score is the best part."""
+        return self.over(embeddings, lambda x: self.unit_region_scores(x, concepts))
+
+    def scores(self, embeddings: Embeddings) -> Tensor:
         """Every concept's score (images x concepts). The embeddings are normalised first."""
-        return (self.centred(embeddings) @ self.concept_vectors.T).mul_(self.scales)
+        return self.over(embeddings, self.unit_scores)
 
-    def codes(self, embeddings: ArrayLike | Tensor) -> Tensor:
-        """The kept scores, and zero elsewhere (images x concepts)."""
-        return self.coder(self.scores(embeddings), self.cuts)
+    def presence(self, embeddings: Embeddings) -> Tensor:
+        """The probability that each image shows each concept."""
+        return self.presence_of(self.scores(embeddings))
 
-    def logits(self, embeddings: ArrayLike | Tensor) -> Tensor:
+    def presence_of(self, scores: Tensor) -> Tensor:
+        if self.cuts is None or self.widths is None:
+            raise InputError("This model has no `presence`. Train with `rules` or `grounded`.")
+        return log_odds(scores, self.cuts, self.widths).sigmoid()
+
+    def codes(self, embeddings: Embeddings) -> Tensor:
+        """What the head is given: a value for each listed concept, and zero elsewhere."""
+        return self.codes_of(self.scores(embeddings))
+
+    def codes_of(self, scores: Tensor) -> Tensor:
+        if self.cuts is None or self.widths is None:
+            return self.coder(scores, self.cuts)
+        odds = log_odds(scores, self.cuts, self.widths) * self.in_use
+        return presence_code(odds, int(self.coder.cut))
+
+    def logits(self, embeddings: Embeddings) -> Tensor:
         """Images x classes."""
         return self.head(self.codes(embeddings))
 
@@ -133,6 +261,26 @@ class Model:
         """Which concepts some class weighs."""
         return self.weights.any(dim=1)
 
+    def take(self, index: Sequence[int]) -> Model:
+        """With only these concepts."""
+        names = [self.concepts[at] for at in index]
+        rows: dict[str, Any] = {
+            name: value[list(index)]
+            for name, value in self.tensors().items()
+            if name in _BY_CONCEPT
+        }
+        patterns = {name: self.patterns[name] for name in names if name in self.patterns}
+        return dataclasses.replace(self, concepts=names, patterns=patterns, **rows)
+
+    def extended(self, other: Model) -> Model:
+        """With the concepts of `other` after its own."""
+        ours, theirs = self.tensors(), other.tensors()
+        rows: dict[str, Any] = {
+            name: torch.cat([ours[name], theirs[name]]) for name in _BY_CONCEPT if name in ours
+        }
+        names, patterns = self.concepts + other.concepts, {**self.patterns, **other.patterns}
+        return dataclasses.replace(self, concepts=names, patterns=patterns, **rows)
+
     def tensors(self) -> dict[str, Tensor]:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
@@ -140,3 +288,11 @@ class Model:
     def to(self, device: torch.device | str) -> Model:
         moved: dict[str, Any] = {name: value.to(device) for name, value in self.tensors().items()}
         return dataclasses.replace(self, **moved)
+
+
+def erasure_fields(erasure: Erasure | None, device: torch.device) -> dict[str, Any]:
+    """`erasure` as arguments of `Model`."""
+    if erasure is None:
+        return {}
+    readers, patterns = (as_tensor(a).to(device) for a in (erasure.readers, erasure.patterns))
+    return {"erased": list(erasure.phrases), "erased_readers": readers, "erased_patterns": patterns}

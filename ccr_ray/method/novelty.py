@@ -8,41 +8,53 @@ image that is more like a blank frame or noise than like any class gets one plus
 from __future__ import annotations
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ccr_ray.method.model import Model
+from ccr_ray.core.problem import Rows
+from ccr_ray.method.model import Embeddings, Model
 from ccr_ray.method.tensors import as_tensor
 
 _AXES = 64
 _LIKE_A_BLANK = 0.6  # a cosine
 
 
-def novelty(model: Model, embeddings: ArrayLike | Tensor) -> Tensor | None:
+def novelty(model: Model, embeddings: Embeddings) -> Tensor | None:
     """From 0 to 2 for each image. None for a model that was saved without these statistics."""
-    if model.training_mean is None or model.class_directions is None or model.damped_axes is None:
+    if model.class_directions is None:
         return None
-    shift, axes = model.mean - model.training_mean, model.damped_axes
+    return model.over(embeddings, lambda x: unit_novelty(model, x))
 
-    def directions(rows: ArrayLike | Tensor) -> Tensor:
-        return normalize(damped(model.centred(rows) + shift, axes))
 
-    x = directions(embeddings)
-    nearest = (x @ model.class_directions.T).amax(dim=1)
+def unit_novelty(model: Model, x: Tensor) -> Tensor:
+    """`novelty` of unit embeddings, unchecked."""
+    mean, axes, classes = model.training_mean, model.damped_axes, model.class_directions
+    assert mean is not None
+    assert axes is not None
+    assert classes is not None
+
+    def directions(unit: Tensor) -> Tensor:
+        centred = model.after_erasure(whole_picture(unit) - model.mean)
+        return normalize(damped(centred + (model.mean - mean), axes))
+
+    x = directions(x)
+    nearest = (x @ classes.T).amax(dim=1)
     if model.blanks is None:
         return 1 - nearest
-    blank = (x @ directions(model.blanks).T).amax(dim=1)
+    blank = (x @ directions(normalize(model.blanks.to(x), dim=-1)).T).amax(dim=1)
     return torch.where(blank > nearest.clamp_min(_LIKE_A_BLANK), 1 + blank, 1 - nearest)
 
 
-def familiarity(
-    model: Model, embeddings: ArrayLike | Tensor
-) -> tuple[list[float | None], list[bool]]:
+def whole_picture(x: Tensor) -> Tensor:
+    """Images x dim. For regions it is their mean, so that a model needs nothing but them."""
+    return x if x.ndim == 2 else normalize(x.mean(dim=1))
+
+
+def familiarity(model: Model, embeddings: Embeddings) -> tuple[list[float | None], list[bool]]:
     """Each image's novelty, and whether it is unfamiliar."""
     values = novelty(model, embeddings)
     if values is None or model.novelty_limit is None:
-        count = len(as_tensor(embeddings))
+        count = len(embeddings if isinstance(embeddings, Rows) else as_tensor(embeddings))
         return [None] * count, [False] * count
     return values.tolist(), (values > model.novelty_limit).tolist()
 

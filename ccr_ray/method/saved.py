@@ -8,20 +8,24 @@ from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
+from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
-from ccr_ray.core.concepts import Constraints
+from ccr_ray.core.concepts import Constraints, Pattern
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId, SplitConfig
+from ccr_ray.core.regions import Grid
 from ccr_ray.io.formats import read_versioned, to_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
 
-FORMAT_VERSION = 2  # Version 1 has no cuts, calibration, hints or erasure.
+# Version 2 has no presence, regions or patterns, and version 1 no cuts, calibration or erasure.
+FORMAT_VERSION = 3
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
+_PLAIN = ("temperature", "novelty_limit", "erased", "warnings", "taught")
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ def pack(model: Model) -> Packed:
         "format_version": FORMAT_VERSION,
         "encoder": model.encoder.spec,
         "encoder_fingerprint": model.encoder.fingerprint,
+        "precision": model.encoder.precision,
         "notice": model.encoder.notice,
         "dim": model.dim,
         "coder": model.coder,
@@ -60,6 +65,10 @@ def pack(model: Model) -> Packed:
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
         "classes": model.classes,
         "concepts": model.concepts,
+        "grid": model.grid,
+        "warnings": model.warnings,
+        "patterns": model.patterns,
+        "taught": model.taught,
     }
     return Packed(to_json(config).encode(), weights)
 
@@ -94,9 +103,7 @@ def model_folder(path: Where) -> Location:
 
 
 def _build(config: dict[str, Any], weights: bytes) -> Model:
-    stored: dict[str, Any] = {
-        k: config[k] for k in ("temperature", "novelty_limit", "erased") if k in config
-    }
+    stored: dict[str, Any] = {k: config[k] for k in _PLAIN if k in config}
     stored |= safetensors.torch.load(weights)
     model = Model(
         classes=list(config["classes"]),
@@ -105,7 +112,11 @@ def _build(config: dict[str, Any], weights: bytes) -> Model:
         params=TrainConfig(**config["params"]),
         seed=config["seed"],
         carving=SplitConfig(**config["carving"]),
-        encoder=EncoderId(config["encoder"], config["encoder_fingerprint"]),
+        encoder=EncoderId(
+            config["encoder"], config["encoder_fingerprint"], config.get("precision")
+        ),
+        grid=Grid(**config["grid"]) if config.get("grid") else None,
+        patterns=TypeAdapter(dict[str, Pattern]).validate_python(config.get("patterns", {})),
         hints=Constraints(**config.get("hints", {})),
         **stored,
     )

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 _CHUNK = 2048  # images scored at once, so that memory does not grow with a split
+REGION_CHUNK = 64  # the same where each image has regions
 
 
 def chunks(count: int, size: int = _CHUNK) -> Iterator[slice]:

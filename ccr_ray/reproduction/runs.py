@@ -19,8 +19,9 @@ from ccr_ray.evaluation.bootstrap import Difference, paired_difference
 from ccr_ray.io.writing import Row
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig, recipe
+from ccr_ray.method.dense_training import DenseTraining
+from ccr_ray.method.divergence import DivergedError
 from ccr_ray.method.metrics import Metrics, Outcome
-from ccr_ray.method.training import DivergedError, Training
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.reproduction.findings import Claim
 
@@ -105,7 +106,7 @@ class PaperRuns:
     def cut(self, config: TrainConfig) -> float:
         """The λ, or the k, that a training with `config` would use."""
         light = config.updated({"trainer": "plain"})
-        return Training(self.data, self.problem.concepts, light).setup.coder.cut
+        return DenseTraining(self.data, self.problem.concepts, light).setup.coder.cut
 
 
 def mean(runs: Sequence[Run], metric: str) -> float:
@@ -145,7 +146,7 @@ def _watched(data: TrainingSet, problem: Problem, *, variant: Variant, seed: int
     if variant.concepts is not None:
         kept = np.random.default_rng(seed).permutation(len(concepts.names))[: variant.concepts]
         concepts = Concepts(tuple(concepts.names[at] for at in kept), concepts.vectors[kept])
-    training, curve = Training(data, concepts, variant.config, seed=seed), {}
+    training, curve = DenseTraining(data, concepts, variant.config, seed=seed), {}
     while True:
         curve[training.epochs_done], outcome = assess(training.model(), problem.val)
         if training.finished:

@@ -14,9 +14,10 @@ from ccr_ray.evaluation.bootstrap import paired_difference
 from ccr_ray.io.writing import Row
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.dense_training import DenseTraining
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.tensors import as_tensor
-from ccr_ray.method.training import Training, fit
+from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.report import style
 from ccr_ray.reproduction.accuracy import TRIALS
@@ -82,7 +83,7 @@ def _time_all(
 ) -> dict[str, _Timing]:
     """In one job, so that every method has the same cores and none runs beside another."""
     concepts = problem.concepts
-    Training(data, concepts, config, seed=seed).run_epoch()  # Compiling is not training.
+    DenseTraining(data, concepts, config, seed=seed).run_epoch()  # Compiling is not training.
     model, seconds = timed(fit, data, concepts, config, seed=seed)
     metrics, outcome = assess(model, problem.val)
     k = min(max(1, round(metrics.ael)), _LONGEST)

@@ -17,9 +17,10 @@ from ccr_ray.io.formats import plain
 from ccr_ray.io.redaction import redact
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.divergence import DivergedError
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.saved import Packed, pack
-from ccr_ray.method.training import DivergedError, Epoch, Training
+from ccr_ray.method.training import Epoch, Training, start_training
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.sweep.objectives import Objectives
 from ccr_ray.sweep.pruning import should_prune
@@ -87,7 +88,7 @@ class Trial:
             state=state,
             params=self._training.config if self._training else self._request.config,
             curve=tuple(self._curve),
-            cut=self._training.setup.coder.cut if self._training else None,
+            cut=self._training.cut if self._training else None,
             error=error,
             seconds=self._seconds,
             resumed_at=self._resumed_at,
@@ -98,7 +99,7 @@ class Trial:
         request, val = self._request, self._problem.val
         if self._training is None:
             concepts = self._problem.concepts
-            self._training = Training(self._data, concepts, request.config, seed=request.seed)
+            self._training = start_training(self._data, concepts, request.config, seed=request.seed)
             if self._checkpoint:
                 self._restore(self._training, self._checkpoint)
         while True:
@@ -119,7 +120,7 @@ class Trial:
     def _save(self) -> bytes:
         """A line of JSON, then the trainer's tensors."""
         assert self._training
-        tensors = {name: tensor.cpu() for name, tensor in self._training.state.tensors().items()}
+        tensors = {name: tensor.cpu() for name, tensor in self._training.checkpoint().items()}
         header = json.dumps({"curve": plain(self._curve), "seconds": self._seconds})
         return header.encode() + b"\n" + safetensors.torch.save(tensors)
 

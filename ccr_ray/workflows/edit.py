@@ -22,7 +22,7 @@ from ccr_ray.method.assessment import assess
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.saved import load_model, model_folder
 from ccr_ray.method.tensors import as_tensor
-from ccr_ray.method.training import Training, run_to_end
+from ccr_ray.method.training import run_to_end, start_training
 from ccr_ray.method.training_set import TrainingSet
 
 _Given = TypeVar("_Given")
@@ -91,12 +91,13 @@ def edit(
         erasing = erasure.erase(erasing, problem.train, phrase, as_tensor(vector))
     problem = dataclasses.replace(
         problem,
-        train=erasure.erased_rows(erasing, problem.train),
+        concepts=dataclasses.replace(edits.concepts, erasure=erasing.erasure),
         references=load_references(edits.concepts.names, problem.classes, options),
     )
     images = TrainingSet.of(problem)
-    refitted = run_to_end(Training(images, edits.concepts, original.params, seed=original.seed))
-    refitted = erasure.with_erasures_of(erasing.to(images.device), refitted)
+    refitted = run_to_end(
+        start_training(images, problem.concepts, original.params, seed=original.seed)
+    )
     after = validate_one(refitted, images, problem)
 
     result = EditResult(

@@ -17,7 +17,7 @@ from ccr_ray.method import config as configs
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.metrics import Metrics
-from ccr_ray.method.training import Training, run_to_end
+from ccr_ray.method.training import run_to_end, start_training
 from ccr_ray.method.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def train(
     concepts = concepts or concept_list_for(data, folder, options, overwrite=overwrite)
     problem = load_problem(data, concepts, options)
     images = TrainingSet.of(problem)
-    training = Training(images, problem.concepts, config, seed=options.seed)
+    training = start_training(images, problem.concepts, config, seed=options.seed)
     validated = validate_one(run_to_end(training), images, problem)
     model, val = validated.model, validated.metrics
     if val.ael == 0:

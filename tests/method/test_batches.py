@@ -6,7 +6,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from ccr_ray.core.problem import Rows
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
-from ccr_ray.method.training import Training, fit
+from ccr_ray.method.dense_training import DenseTraining
+from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 from tests.synthetic import task
 
@@ -14,7 +15,7 @@ DATA, CONCEPTS, VAL = task(sizes=(1000, 500), noise=1.8)
 
 
 def batches(**changes):
-    return Training(DATA, CONCEPTS, recipe("paper", trainer="plain", **changes)).setup.batches
+    return DenseTraining(DATA, CONCEPTS, recipe("paper", trainer="plain", **changes)).setup.batches
 
 
 def subset(rows):

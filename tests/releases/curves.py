@@ -8,7 +8,7 @@ import json
 import numpy as np
 
 from ccr_ray import recipe
-from ccr_ray.method.training import Training
+from ccr_ray.method.dense_training import DenseTraining
 from tests.synthetic import task
 
 SHORT = {"epochs": 4, "min_batches": 6, "batch_size": 50, "length": 6, "precision": "float32"}
@@ -18,7 +18,7 @@ TRAINERS = ("plain", "sparse", "graph")
 def curve(name, trainer):
     data, concepts, val = task(noise=1.6)
     config = recipe(name, trainer=trainer, lr_concepts=0.01, **SHORT)
-    training = Training(data, concepts, config, seed=3)
+    training = DenseTraining(data, concepts, config, seed=3)
     losses = [training.run_epoch() for _ in range(config.epochs)]
     model = training.model()
     return {

@@ -48,7 +48,8 @@ def test_its_recipes_give_the_same_loss_curves_on_every_trainer(file):
 
 def test_its_model_explains_and_is_edited(release, tmp_path):
     (why,) = ccr_ray.explain(release / "model", data=release / "data.npz", rows=[0]).images
-    assert (why.novelty, why.unfamiliar) == (None, False)
+    calibrated = "novelty_limit" in json.loads((release / "model/config.json").read_text())
+    assert (why.novelty is not None, why.unfamiliar) == (calibrated, False)
     given = {"data": release / "data.npz", "out": tmp_path / "edited", "remove": ["concept 0"]}
     assert len(ccr_ray.load_model(ccr_ray.edit(release / "model", **given).model).concepts) == 7
 

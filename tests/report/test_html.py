@@ -11,7 +11,7 @@ from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.method.config import recipe
 from ccr_ray.method.explanation import explain_embeddings
-from ccr_ray.method.training import Training
+from ccr_ray.method.training import start_training
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.sweep.front import pareto_front
 from tests import synthetic
@@ -41,7 +41,9 @@ def dense(tmp_path_factory):
     concepts = Concepts(tuple(listed["names"].tolist()), listed["embeddings"])
     problem = reports.problem_of(arrays, concepts, Pictures())
     model = dataclasses.replace(
-        Training(TrainingSet.of(problem), concepts, recipe(trainer="plain", length=30)).model(),
+        start_training(
+            TrainingSet.of(problem), concepts, recipe(trainer="plain", length=30)
+        ).model(),
         classes=[f"{HOSTILE}class {c}" for c in range(1000)],
         concepts=[f"{HOSTILE}concept {i} " + "long " * 100 for i in range(5000)],
     )

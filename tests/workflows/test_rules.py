@@ -11,11 +11,12 @@ from typer.testing import CliRunner
 import ccr_ray
 from ccr_ray import DataOptions, InputError
 from ccr_ray.cli import app
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import Rows
 from ccr_ray.data.sample import unpack_sample
 from ccr_ray.io.storage import Location
-from ccr_ray.method.cuts import phrase_cuts
 from ccr_ray.method.explanation import explain_embeddings
+from ccr_ray.method.rules.detectors import make_detectors
 from ccr_ray.method.training_set import TrainingSet
 from tests import planted
 from tests.layouts import write
@@ -163,7 +164,8 @@ def test_with_two_classes_most_images_of_each_pass_a_cut():
     rng, y = np.random.default_rng(0), np.arange(2000) % 2
     x = unit(np.eye(200)[y] * 3 + rng.normal(size=(2000, 200)))
     data = TrainingSet(Rows(x.astype(np.float16), y, np.arange(2000)), ("a", "b"))
-    cuts = phrase_cuts(torch.eye(200)[:100], data).numpy()
+    listed = Concepts(tuple(map(str, range(100))), np.eye(100, 200, dtype=np.float32))
+    cuts = make_detectors(data, listed, ccr_ray.recipe("rules")).model.cuts.numpy()
     shown = x[:, :2] > cuts[:2]
     assert shown[np.arange(2000), y].mean() > 0.65
     assert shown[np.arange(2000), 1 - y].mean() < 0.02

@@ -60,7 +60,7 @@ class GraphTrainer:
         x, head = batch.x.to(self._dtype), weights.to(self._dtype)
         scores = x @ (concepts * scales).to(self._dtype).T
         if setup.coder.code == "topk":
-            kept, values, gates, shared = self._top(scores, width)
+            kept, values, gates = self._top(scores, width)
             slopes = gates * setup.batches.dropout[batch.windows[:, None] + kept]
             codes = scores.zero_().scatter_(1, kept, (values * slopes).to(self._dtype))
         else:
@@ -77,7 +77,7 @@ class GraphTrainer:
             passed = to_scores.gather(1, kept) * slopes
             if setup.soft:
                 to_gates = passed * values * (1 - gates) / width
-                passed += to_gates - shared * cut_shares(gates) * to_gates.sum(dim=1, keepdim=True)
+                passed += to_gates - cut_shares(gates) * to_gates.sum(dim=1, keepdim=True)
             to_scores = codes.scatter_(1, kept, passed.to(self._dtype))  # zero everywhere else
         else:
             to_scores.mul_(slopes)
@@ -89,17 +89,14 @@ class GraphTrainer:
         if setup.rates[0]:
             concepts.copy_(project(concepts, setup.anchors, setup.config.radius))
 
-    def _top(self, scores: Tensor, width: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | bool]:
-        """Each image's kept concepts, their scores and gates, and whether they compete."""
-        k, rules = int(self._setup.coder.cut), self._state.rules
-        margins = scores - rules.cuts if rules else scores
+    def _top(self, scores: Tensor, width: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each image's kept concepts, their scores and their gates."""
+        k = int(self._setup.coder.cut)
         if not self._setup.soft:
-            margins, kept = margins.topk(k, dim=1, sorted=False)
-            gates = margins > 0 if rules else torch.ones_like(margins)
-            return kept, scores.gather(1, kept).float(), gates.float(), False
-        margins, kept = margins.topk(min(k + RUNNERS_UP, scores.shape[1]), dim=1)
-        cut, shared = soft_cut(margins.float(), k, own_cuts=rules is not None)
-        return kept, scores.gather(1, kept).float(), ((margins - cut) / width).sigmoid(), shared
+            values, kept = scores.topk(k, dim=1, sorted=False)
+            return kept, values.float(), torch.ones_like(values).float()
+        values, kept = scores.topk(min(k + RUNNERS_UP, scores.shape[1]), dim=1)
+        return kept, values.float(), ((values - soft_cut(values.float(), k)) / width).sigmoid()
 
     def _descend(self, gradients: Parameters, number: Tensor, factor: Tensor) -> None:
         state, adam = self._state, self._setup.config.optimizer == "adam"
@@ -121,11 +118,7 @@ class GraphTrainer:
                 direction = momentum / (square / bias_correction).sqrt_().add_(EPSILON)
             else:
                 direction = momentum.mul_(MOMENTUM).add_(gradient)
-            if state.rules and parameter is state.parameters.weights:
-                direction = direction * state.rules.step_sizes
-                parameter.addcmul_(direction, factor, value=-rate).clamp_min_(0)
-            else:
-                parameter.addcmul_(direction, factor, value=-rate)
+            parameter.addcmul_(direction, factor, value=-rate)
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from ccr_ray.method.trainers.state import EPSILON, MOMENTUM, SQUARE_DECAY, Param
 
 class PlainTrainer:
     def __init__(self, setup: Setup, state: State) -> None:
-        self._setup, self._rules = setup, state.rules
+        self._setup = setup
         self._parameters = Parameters(*(p.detach().requires_grad_() for p in state.parameters))
         groups = [{"params": [parameter]} for parameter in self._parameters]
         self._optimizer: torch.optim.Optimizer
@@ -48,8 +48,8 @@ class PlainTrainer:
         ):
             scores = batch.x @ concepts.T
         scores = scores.float() * log_scales.exp() if setup.config.scale_scores else scores.float()
-        cuts, k = self._rules.cuts if self._rules else None, int(setup.coder.cut)
-        codes = soft_topk(scores, k, width, cuts) if setup.soft else setup.coder(scores, cuts)
+        k = int(setup.coder.cut)
+        codes = soft_topk(scores, k, width) if setup.soft else setup.coder(scores)
         logits = (codes * setup.batches.dropout_masks(batch)) @ weights + bias
         return cross_entropy(logits, batch.targets)
 
@@ -64,10 +64,7 @@ class PlainTrainer:
         with torch.no_grad():
             if setup.config.weight_decay:
                 weights.mul_(1 - setup.config.lr_head * factor * setup.config.weight_decay)
-            before = weights.clone() if self._rules else weights
             self._optimizer.step()
-            if self._rules:
-                weights.copy_(before.lerp(weights, self._rules.step_sizes).clamp_min(0))
             if setup.rates[0]:
                 concepts.copy_(project(concepts, setup.anchors, setup.config.radius))
         return loss.detach()

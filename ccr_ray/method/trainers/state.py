@@ -29,13 +29,6 @@ class Parameters(NamedTuple):
         return Parameters(*map(torch.zeros_like, self))
 
 
-class RuleState(NamedTuple):
-    """What training with `rule_size` adds. It changes between epochs only."""
-
-    cuts: Tensor  # concepts
-    step_sizes: Tensor  # concepts x classes: a factor on each weight's step; 0 outside the rules
-
-
 @dataclass(frozen=True)
 class State:
     """Trainers change these tensors in place, always in float32."""
@@ -43,13 +36,11 @@ class State:
     parameters: Parameters
     momenta: Parameters
     squares: Parameters  # Adam's second moments
-    rules: RuleState | None = None
 
     def tensors(self) -> dict[str, Tensor]:
         return {
             f"{group}.{name}": tensor
             for group, tensors in vars(self).items()
-            if tensors is not None
             for name, tensor in tensors._asdict().items()
         }
 
@@ -81,7 +72,7 @@ class Setup:
         return (
             config.lr_concepts if config.radius != 0 else 0.0,
             config.lr_head,
-            0.0 if config.rule_size else config.lr_head,
+            config.lr_head,
             config.lr_scales if config.scale_scores else 0.0,
         )
 
@@ -89,7 +80,7 @@ class Setup:
     def soft(self) -> bool:
         """Whether training uses `soft_topk`."""
         has_runners_up = self.coder.code == "topk" and self.coder.cut < len(self.anchors)
-        return (has_runners_up or self.config.rule_size is not None) and self.config.softness > 0
+        return has_runners_up and self.config.softness > 0
 
 
 class Trainer(Protocol):

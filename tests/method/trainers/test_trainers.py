@@ -9,7 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
-from ccr_ray.method.training import DivergedError, Training, fit
+from ccr_ray.method.dense_training import DenseTraining
+from ccr_ray.method.divergence import DivergedError
+from ccr_ray.method.training import fit
 from tests.synthetic import task
 
 DATA, CONCEPTS, VAL = task(concepts=150)
@@ -20,9 +22,6 @@ CONFIGS = {
     "hard topk": recipe("paper", code="topk", length=8, class_weights="balanced", **SHORT),
     "default": recipe(length=4, lr_concepts=0.01, **SHORT),
     "default, dropout": recipe(length=4, dropout=0.3, synthetic=0.5, **SHORT),
-    "rules": recipe("rules", length=4, lr_concepts=0.01, **SHORT),
-    "rules, competing": recipe("rules", length=1, dropout=0.3, **SHORT),
-    "rules, hard cuts": recipe("rules", length=500, softness=0, **SHORT),
     "every concept": recipe(length=500, **SHORT),
 }
 FAST = ["sparse", "graph"]
@@ -30,7 +29,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 
 
 def after_steps(config, trainer, steps, data=DATA):
-    training = Training(data, CONCEPTS, config.updated({"trainer": trainer}), seed=1)
+    training = DenseTraining(data, CONCEPTS, config.updated({"trainer": trainer}), seed=1)
     loss = training.trainer.run(
         training.setup.batches.draws(0)[:steps], training.schedule()[:steps]
     )
@@ -46,8 +45,7 @@ def test_gradients_and_loss_equal_autograd(name, trainer):
     assert fast_loss == pytest.approx(plain_loss, rel=1e-5)
     assert plain.state.momenta.concepts.abs().max() > 0
     for expected, got in zip(plain.state.momenta, fast.state.momenta, strict=True):
-        if not (config.rule_size and got.ndim == 1):  # Rules train neither bias nor scales.
-            assert (got - expected).norm() <= 1e-4 * expected.norm()
+        assert (got - expected).norm() <= 1e-4 * expected.norm()
 
 
 @pytest.mark.parametrize("trainer", FAST)
@@ -64,7 +62,7 @@ def test_sparse_gradients_equal_autograd_on_rows_wider_than_a_block(name, precis
     data, concepts, _ = task(classes=71, concepts=150, dim=100)
     config = CONFIGS[name].updated({"optimizer": "sgd", "precision": precision})
     plain, fast = (
-        Training(data, concepts, config.updated({"trainer": t})) for t in ("plain", "sparse")
+        DenseTraining(data, concepts, config.updated({"trainer": t})) for t in ("plain", "sparse")
     )
     for training in (plain, fast):
         training.trainer.run(training.setup.batches.draws(0)[:1], training.schedule()[:1])
@@ -77,7 +75,7 @@ def test_sparse_gradients_equal_autograd_on_rows_wider_than_a_block(name, precis
 @pytest.mark.parametrize("name", ["paper", "abs", "hard topk"])
 def test_sparse_codes_equal_dense_codes(name):
     config = CONFIGS[name].updated({"dropout": 0})
-    start = Training(DATA, CONCEPTS, config, seed=1)
+    start = DenseTraining(DATA, CONCEPTS, config, seed=1)
     x = start.setup.batches.batch(start.setup.batches.draws(0)[0]).x
     codes = after_steps(config, "sparse", 1)[0].trainer.codes
     dense = np.zeros((len(x), len(CONCEPTS.names)), np.float32)
@@ -88,7 +86,7 @@ def test_sparse_codes_equal_dense_codes(name):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("trainer", FAST)
-@pytest.mark.parametrize("name", ["paper", "default", "rules"])
+@pytest.mark.parametrize("name", ["paper", "default"])
 def test_final_accuracy_matches_the_plain_trainer(name, trainer, precision):
     data, concepts, val = task(sizes=(200, 1000), noise=1.8)
     config = CONFIGS[name].updated({"epochs": 20})
@@ -108,7 +106,7 @@ def test_final_accuracy_matches_the_plain_trainer(name, trainer, precision):
 )
 def test_no_concept_leaves_its_ball(trainer, name, precision, radius, rate):
     changes = {"trainer": trainer, "precision": precision, "radius": radius, "lr_concepts": rate}
-    training = Training(DATA, CONCEPTS, CONFIGS[name].updated(changes))
+    training = DenseTraining(DATA, CONCEPTS, CONFIGS[name].updated(changes))
     training.run_epoch()
     for vectors in (training.state.parameters.concepts, training.model().concept_vectors):
         assert (vectors.double() - training.setup.anchors).norm(dim=1).max() <= radius
@@ -124,10 +122,10 @@ def test_frozen_concepts_do_not_move(trainer, frozen):
 
 
 @pytest.mark.parametrize("trainer", ["plain", *FAST])
-@pytest.mark.parametrize("name", ["default, dropout", "rules"])
+@pytest.mark.parametrize("name", ["default, dropout"])
 def test_a_seed_repeats_and_a_checkpoint_continues_exactly(name, trainer):
     config = CONFIGS[name].updated({"trainer": trainer})
-    first, second = (Training(DATA, CONCEPTS, config, seed=5) for _ in range(2))
+    first, second = (DenseTraining(DATA, CONCEPTS, config, seed=5) for _ in range(2))
     first.run_epoch()
     second.restore(first.state.tensors(), first.epochs_done)
     while not second.finished:
@@ -146,7 +144,7 @@ def test_divergence_is_an_error(name, trainer):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_the_graph_step_never_needs_a_value_on_the_host(name):
-    training = Training(DATA, CONCEPTS, CONFIGS[name].updated({"trainer": "graph"}))
+    training = DenseTraining(DATA, CONCEPTS, CONFIGS[name].updated({"trainer": "graph"}))
     draws, schedule, seen = training.setup.batches.draws(0), training.schedule(), set()
 
     class Watch(TorchDispatchMode):
@@ -176,7 +174,7 @@ def test_the_captured_graph_follows_the_plain_trainer(name):
 @pytest.mark.gpu
 @needs_gpu
 def test_an_epoch_on_a_gpu_does_not_synchronise_and_keeps_the_bound():
-    training = Training(task("cuda", concepts=150)[0], CONCEPTS, recipe(lr_concepts=0.01))
+    training = DenseTraining(task("cuda", concepts=150)[0], CONCEPTS, recipe(lr_concepts=0.01))
     draws, schedule = training.setup.batches.draws(0), training.schedule().cuda()
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -32,7 +32,6 @@ def update(
     bias: Group,
     log_scales: Group,
     scales: Array,
-    step_sizes: Array,
     rates: Array,
     shrink: float,
     optimizer: Optimizer,
@@ -41,10 +40,7 @@ def update(
     sine: float,
     threads: int,
 ) -> None:
-    """One step, given the gradient `errors` at the logits. `cosine` and `sine` place the rim.
-
-    `step_sizes` are those of the rules' weights, and have no rows in a model without rules.
-    """
+    """One step, given the gradient `errors` at the logits. `cosine` and `sine` place the rim."""
     d, d_momenta, d_squares = concepts
     w, w_momenta, w_squares = weights
     count, dim, classes = len(d), d.shape[1], w.shape[1]
@@ -55,24 +51,10 @@ def update(
     for thread in prange(threads):
         settings = (adam, beta1, beta2, bias_correction, epsilon)
         gradient = np.empty(max(dim, classes) + BLOCK, np.float32)
-        before = np.empty(classes, np.float32)
         for first in range(thread * _SHARE, count, threads * _SHARE):
             for i in range(first, min(first + _SHARE, count)):
                 combine(errors, images, values, starts[i], starts[i + 1], gradient)
-                if len(step_sizes):
-                    _descend_positive(
-                        w[i],
-                        gradient,
-                        w_momenta[i],
-                        w_squares[i],
-                        step_sizes[i],
-                        rates[1],
-                        shrink,
-                        settings,
-                        before,
-                    )
-                else:
-                    _descend(w[i], gradient, w_momenta[i], w_squares[i], rates[1], shrink, settings)
+                _descend(w[i], gradient, w_momenta[i], w_squares[i], rates[1], shrink, settings)
                 if rates[0] > 0:
                     combine(x, images, score_gradients, starts[i], starts[i + 1], gradient)
                     _descend(d[i], gradient, d_momenta[i], d_squares[i], rates[0], _ONE, settings)
@@ -142,27 +124,6 @@ def _descend(
             m = _ZERO if abs(m) < _LEAST_MOMENTUM else m
             momentum[j] = m
             parameter[j] = shrink * parameter[j] - rate * m
-
-
-@inner_kernel
-def _descend_positive(
-    weights: Array,
-    gradient: Array,
-    momentum: Array,
-    square: Array,
-    step_sizes: Array,
-    rate: float,
-    shrink: float,
-    optimizer: Optimizer,
-    before: Array,
-) -> None:
-    """`_descend` with a step size for each weight, and no weight below zero."""
-    for j in range(len(weights)):
-        before[j] = shrink * weights[j]
-    _descend(weights, gradient, momentum, square, rate, shrink, optimizer)
-    for j in range(len(weights)):
-        moved = before[j] + step_sizes[j] * (weights[j] - before[j])
-        weights[j] = _ZERO if moved < 0 else moved
 
 
 @inner_kernel

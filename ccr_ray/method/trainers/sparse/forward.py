@@ -16,9 +16,7 @@ from ccr_ray.method.trainers.sparse.kept_scores import largest, outside
 from ccr_ray.method.trainers.sparse.row_math import combine, dot, exponentiate
 from ccr_ray.method.trainers.sparse.simd import BLOCK, LANES, larger, load, splat, store
 
-THRESHOLD, ABS_THRESHOLD, TOPK, OWN_CUTS = range(
-    4
-)  # OWN_CUTS is `topk` with a cut for each concept
+THRESHOLD, ABS_THRESHOLD, TOPK = range(3)
 _ONE, _ZERO = np.float32(1), np.float32(0)
 _NEGLIGIBLE = np.float32(1e-15)  # its square is still a normal float32; subnormals are slow
 
@@ -37,7 +35,6 @@ class Codes(NamedTuple):
 def forward(
     products: Array,
     scales: Array,
-    cuts: Array,
     code: int,
     cut: float,
     width: float,
@@ -54,7 +51,6 @@ def forward(
     """Fill `codes`, `losses`, and `errors`: the mean loss's gradient at the logits.
 
     `products` is images x concepts, in float32 or as the bits of bfloat16. Width 0 is a hard cut.
-    Scores are ranked by their margins over `cuts`, which are zero but for OWN_CUTS.
     """
     images, concepts = products.shape
     counts, kept, kept_scores, slopes, score_gradients = codes
@@ -64,27 +60,21 @@ def forward(
         chosen, spare = np.empty(len(scores), np.int32), np.empty(len(scores), np.int32)
         logits = np.zeros(len(bias) + 2 * BLOCK, np.float32)
         for b in range(thread * images // threads, (thread + 1) * images // threads):
-            _margins(products[b], scales, cuts, scores)
-            if code >= TOPK:
+            _scaled(products[b], scales, scores)
+            if code == TOPK:
                 found = largest(scores, concepts, kept.shape[1], chosen, values, spare)
             else:
                 low = -cut if code == ABS_THRESHOLD else -np.inf
                 found = outside(scores, concepts, np.float32(low), np.float32(cut), chosen)
-            k, middle, shared = int(cut), _ZERO, width > 0 and found > cut
-            if shared:
-                middle = (scores[chosen[k - 1]] + scores[chosen[k]]) / np.float32(2)
-                if code == OWN_CUTS and middle <= 0:
-                    middle, shared = _ZERO, False
-            soft = shared or (width > 0 and code == OWN_CUTS)
+            k, soft = int(cut), width > 0 and found > cut
             if soft:
+                middle = (scores[chosen[k - 1]] + scores[chosen[k]]) / np.float32(2)
                 _gate(scores, chosen, found, middle, np.float32(width), gates)
 
             count = 0
             for j in range(found):
                 i, gate = chosen[j], gates[j] if soft else _ONE
-                if code == OWN_CUTS and not soft and scores[i] <= 0:
-                    gate = _ZERO
-                mask, score = dropout[windows[b] + i], scores[i] + cuts[i]
+                mask, score = dropout[windows[b] + i], scores[i]
                 chosen[count], values[count] = i, score * gate * mask
                 kept[b, count], kept_scores[b, count], slopes[b, count] = i, score, gate * mask
                 count += 1 if soft or mask != 0 else 0  # Dropped or not, a score moves a soft cut.
@@ -95,19 +85,17 @@ def forward(
             for j in range(count):
                 score_gradients[b, j] = dot(errors, b, weights, chosen[j]) * slopes[b, j]
             if soft:
-                _through_gates(
-                    score_gradients[b], kept_scores[b], gates, count, np.float32(width), shared
-                )
+                _through_gates(score_gradients[b], kept_scores[b], gates, count, np.float32(width))
 
 
 @inner_kernel
-def _margins(products: Array, scales: Array, cuts: Array, scores: Array) -> None:
+def _scaled(products: Array, scales: Array, scores: Array) -> None:
     for i in range(len(products)):
         product = products[i]
         if isinstance(product, np.uint16):
-            scores[i] = np.uint32(product << 16).view(np.float32) * scales[i] - cuts[i]
+            scores[i] = np.uint32(product << 16).view(np.float32) * scales[i]
         else:
-            scores[i] = product * scales[i] - cuts[i]
+            scores[i] = product * scales[i]
 
 
 @inner_kernel
@@ -151,14 +139,14 @@ def _cross_entropy(logits: Array, bias: Array, target: Array, share: float, erro
 
 @inner_kernel
 def _through_gates(
-    score_gradients: Array, scores: Array, gates: Array, count: int, width: float, shared: bool
+    score_gradients: Array, scores: Array, gates: Array, count: int, width: float
 ) -> None:
-    """Add to `score_gradients` what reaches the scores through the gates and a `shared` cut."""
+    """Add to `score_gradients` what reaches the scores through the gates and their cut."""
     to_cut, nearness = _ZERO, np.float32(NEARNESS_FLOOR)
     for j in range(count):
         to_gate = score_gradients[j] * scores[j] * (_ONE - gates[j]) / width
         score_gradients[j] += to_gate
         to_cut -= to_gate
         nearness += gates[j] * (_ONE - gates[j])
-    for j in range(count if shared else 0):
+    for j in range(count):
         score_gradients[j] += to_cut * gates[j] * (_ONE - gates[j]) / nearness

@@ -48,8 +48,6 @@ class SparseTrainer:
             np.zeros((images, room), np.int32),
             *np.zeros((3, images, room), np.float32),
         )
-        no_rules = torch.zeros(concepts), torch.zeros(0, classes)
-        self._cuts, self._step_sizes = (tensor.numpy() for tensor in state.rules or no_rules)
         self._errors = np.empty((images, classes), np.float32)
         self._losses = np.empty(images, np.float32)
         radius = setup.config.radius
@@ -82,8 +80,7 @@ class SparseTrainer:
         forward.forward(
             (products.view(torch.uint16) if products.dtype == torch.bfloat16 else products).numpy(),
             scales,
-            self._cuts,
-            forward.OWN_CUTS if self._state.rules else _CODES[setup.coder.code],
+            _CODES[setup.coder.code],
             float(setup.coder.cut),
             width if setup.soft else 0.0,
             setup.batches.dropout.numpy(),
@@ -106,7 +103,6 @@ class SparseTrainer:
             self.codes,
             *self._groups,
             scales,
-            self._step_sizes,
             torch.tensor(setup.rates).mul_(step).numpy(),
             np.float32(1 - config.lr_head * factor * config.weight_decay),
             (adam, *map(np.float32, (MOMENTUM, SQUARE_DECAY, bias_correction, EPSILON))),
