@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 def embed(
     data: Annotated[str, Argument(metavar="DATA", help="A data set of images.")],
     out: Annotated[str, Option("--out", metavar="STORE", help="The store's folder or URI.")],
+    regions: Annotated[
+        bool,
+        Option(
+            "--regions",
+            help="Also store each picture's regions, which the recipe grounded needs: 16 KB a "
+            "picture. A new store's encoder is then siglip2.",
+        ),
+    ] = False,
     as_json: flags.Json = False,
     *,
     options: DataOptions,
@@ -29,7 +37,7 @@ def embed(
     Other commands take the store as DATA. The same command again embeds only what is missing.
     """
     present(
-        lambda: ccr_ray.embed(data, out=out, options=options),
+        lambda: ccr_ray.embed(data, out=out, options=options, regions=regions),
         _describe_store,
         as_json,
     )
@@ -39,7 +47,8 @@ def fetch_encoder(
     spec: Annotated[
         str,
         Argument(
-            metavar="SPEC", help="siglip, hf:REPO, an open_clip MODEL:TAG, hf-hub:REPO or lite."
+            metavar="SPEC",
+            help="siglip2, or any other that --encoder takes.",
         ),
     ],
     as_json: flags.Json = False,
@@ -56,6 +65,8 @@ def _describe_store(result: EmbedResult) -> str:
         f"Embedded {result.embedded:,}, reused {result.reused:,} and rejected "
         f"{result.rejected:,} images, with {result.encoder} in {result.precision}."
     ]
+    if result.regions:
+        lines.append(f"Each picture has {result.regions} regions.")
     if result.images_per_second is not None:
         took = result.seconds
         lines += [

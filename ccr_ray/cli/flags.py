@@ -56,7 +56,7 @@ Settings = Annotated[
 _DATA_FLAGS = {
     "encoder": (
         "SPEC",
-        "The image-text model: siglip (google/siglip-base-patch16-224); hf:REPO or "
+        "The image-text model: siglip2 or siglip (Google's, at base size); hf:REPO or "
         "hf:FOLDER in transformers format; MODEL:TAG, hf-hub:REPO or local-dir:PATH "
         "in open_clip format; or lite, a small, weak one for tests. It must match a "
         "model's or store's own, which is the default. For new images the default is "

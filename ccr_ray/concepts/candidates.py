@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import EncoderId, Problem
 from ccr_ray.data.class_names import readable_class_name
 from ccr_ray.data.concepts import ConceptList, read_concepts
+from ccr_ray.embedding.encoders.vocabulary import VOCABULARY
 from ccr_ray.inputs import sources
 from ccr_ray.inputs.for_model import model_source
 from ccr_ray.inputs.loading import build_problem
@@ -26,7 +26,6 @@ from ccr_ray.method.model import Model
 
 log = logging.getLogger(__name__)
 
-VOCABULARY = Path(__file__).with_name("vocabulary.txt")
 
 _FEW = 1_000  # Fewer candidates than this are ranked among general phrases too.
 _GENERAL_STRIDE = 16  # One phrase in so many of the built-in vocabulary serves for that.

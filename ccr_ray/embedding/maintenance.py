@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import filelock
+import numpy as np
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.embedding.shards import DamagedShard, KeyIndex, Shard, write_shard
+from ccr_ray.embedding.shards import DamagedShard, KeyIndex, Shard, copy_rows, stray_regions
 from ccr_ray.embedding.store import (
     HEADER,
     INDEX_NAME,
@@ -72,12 +73,16 @@ def claimed(location: Location, root: Location) -> Iterator[StoreInfo]:
             for file in (*location.children(), *(location / "shards").children()):
                 if _PARTIAL.fullmatch(file.name):
                     file.remove()
+            for file in stray_regions(location):
+                file.remove()
         if header_if_whole(location) is None:
             write_json(location / HEADER, StoreInfo(root=str(root), salt=str(root)))
         yield read_header(location)
 
 
-def prune(store: Store, shards: Sequence[Shard], files: Sequence[Location]) -> None:
+def prune(
+    store: Store, shards: Sequence[Shard], files: Sequence[Location], record_size: int | None
+) -> None:
     """Drop the vectors and indexes that `store` does not use.
 
     Only `shards` and `files` are looked at. They were there before this run, so what an overlapping
@@ -85,20 +90,17 @@ def prune(store: Store, shards: Sequence[Shard], files: Sequence[Location]) -> N
     """
     needed = KeyIndex(store.keys[store.embedded])
     for shard in shards:
-        if store.uses(shard):
+        if store.contents.uses(shard) and (shard.has_regions or not record_size):
             try:
-                used, _ = needed.match(shard.read("keys")[0])
+                (keys,) = shard.read("keys")
+                used, _ = needed.match(keys)
                 if used.all():
                     continue
                 if used.any():
-                    keys, digests, vectors = (
-                        array[used] for array in shard.read("keys", "digests", "vectors")
-                    )
-                    kept = {"keys": keys, "digests": digests, "vectors": vectors}
-                    write_shard(store.location, shard.encoder, shard.precision, **kept)
+                    copy_rows(shard, np.flatnonzero(used), keys[used], store.location, record_size)
             except DamagedShard:
                 continue
-        shard.file.remove()
+        shard.remove()
     for file in files:
         if INDEX_NAME.fullmatch(file.name) and file.name != store.contents.index:
             file.remove()

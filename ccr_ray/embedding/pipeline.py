@@ -24,7 +24,7 @@ from ccr_ray.data.names import counted
 from ccr_ray.embedding import steps
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.placement import Placement, nodes_that_see, plan
-from ccr_ray.embedding.precision import Precision, choose, report
+from ccr_ray.embedding.precision import Precision, choose, report, warn_of_idle_gpu
 from ccr_ray.embedding.steps import EmbeddedBatches, Positions
 from ccr_ray.embedding.workers import DecodeAndEncode, Encode, decodes, measure_precisions
 
@@ -46,17 +46,24 @@ class _Job:
     plan: Placement
     readers: dict[str, str] | None  # selects the nodes that can read the images
     precision: Precision
+    regions: bool
 
 
 def embed_on_ray(
-    manifest: Manifest, positions: Positions, encoder: Encoder, precision: Precision
+    manifest: Manifest,
+    positions: Positions,
+    encoder: Encoder,
+    precision: Precision,
+    regions: bool = False,
 ) -> EmbeddedBatches:
     """Each of these rows once, in any order: embedded, or rejected with a reason."""
     has = capacity()
+    if precision.name == "int8" and has.largest_node_gpus >= 1:
+        warn_of_idle_gpu()
     chosen = plan(has, len(positions))
     readers = _readers(manifest, positions, chosen)
     tower = ray.put(encoder.image_tower)
-    job = _Job(manifest, encoder.preprocessing, tower, chosen, readers, precision)
+    job = _Job(manifest, encoder.preprocessing, tower, chosen, readers, precision, regions)
     scarce = "GPU" if chosen.gpus else "CPU"
     log.info("Running up to %s on %ss.", counted(chosen.actors, "encoder"), scarce)
     if ray.available_resources().get(scarce, 0) < 1:
@@ -144,7 +151,7 @@ def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
         "compute": ray.data.ActorPoolStrategy(
             min_size=1, max_size=job.plan.actors, initial_size=job.plan.actors
         ),
-        "fn_constructor_args": ([job.tower], job.plan.cpus, job.precision),
+        "fn_constructor_args": ([job.tower], job.plan.cpus, job.precision, job.regions),
         "num_cpus": job.plan.cpus,
         "num_gpus": job.plan.gpus,
         # A dead actor ends the round, and the next one starts from what is missing.

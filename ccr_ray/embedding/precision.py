@@ -16,12 +16,13 @@ from ccr_ray.core.errors import InputError, suggest
 if TYPE_CHECKING:
     import torch
 
-    from ccr_ray.embedding.encoders.encoder import ImageTower
+    from ccr_ray.embedding.encoders.image_tower import ImageTower
 
 log = logging.getLogger(__name__)
 
 AUTO = "auto"
 CHOICES = (AUTO, "float32", "bfloat16", "int8")
+_MOST_EXACT_FIRST = ("float32", "float16", "bfloat16", "int8")
 SAMPLE = 8  # images that each candidate embeds
 _FEWEST_WORTH_MEASURING = 64
 _LEAST_COSINE = 0.99  # median, to float32
@@ -37,27 +38,52 @@ class Precision:
 
     @classmethod
     def of(cls, option: str, stored: Collection[str] = ()) -> Precision:
-        """What `--precision` means for a store that holds vectors of these precisions."""
+        """What `--precision` means beside vectors of these precisions, in a store or a model."""
         if option not in CHOICES:
             raise InputError(f"There is no --precision {option!r}. {suggest(option, CHOICES)}")
-        if option != AUTO:
-            return cls(option, required=True)
-        order = ("float16", "float32", "bfloat16", "int8")
-        return cls(next((name for name in order if name in stored), AUTO))
+        return cls(most_exact(stored) or AUTO) if option == AUTO else cls(option, required=True)
+
+    @classmethod
+    def preferring(cls, name: str | None) -> Precision:
+        """Any precision that vectors can be in, which includes a GPU's float16."""
+        return cls(name if name in _MOST_EXACT_FIRST else cls.of(name or AUTO).name)
 
     def needs_measuring(self, tower: ImageTower, images: int) -> bool:
         return self.name == AUTO and tower.is_large and images >= _FEWEST_WORTH_MEASURING
 
-    def apply(self, tower: ImageTower, device: torch.device) -> ImageTower:
-        """The float32 `tower` on `device` in this precision. int8 runs only on a CPU."""
-        if self.name == "int8" and self.required and not tower.has_int8:
+    def on(self, tower: ImageTower, device: torch.device) -> str:
+        """The precision that this comes to for `tower` on `device`."""
+        default = "float16" if device.type == "cuda" else "float32"
+        if self.name != "int8" or tower.has_int8:
+            # float16 differs from float32 by little more than a store's own rounding.
+            return default if self.name in (AUTO, "float16") else self.name
+        if self.required:
             raise InputError(
                 "--precision int8 needs a ViT encoder and an x86 CPU with AVX2. Leave it out to "
                 "get the fastest precision that works here."
             )
-        usable = self.required or self.name in ("float32", *_faster(tower, device))
-        default = "float16" if device.type == "cuda" else "float32"
-        return tower.converted(self.name if usable else default, device)
+        log.warning(
+            "The earlier pictures were embedded in int8, which needs an x86 CPU with AVX2. These "
+            "are embedded in %s, so probabilities will differ a little from those on such a CPU.",
+            default,
+        )
+        return default
+
+    def apply(self, tower: ImageTower, device: torch.device) -> ImageTower:
+        """The float32 `tower` on `device` in this precision. int8 runs only on a CPU."""
+        return tower.converted(self.on(tower, device), device)
+
+
+def most_exact(precisions: Collection[str]) -> str | None:
+    """The precision that stands for a mixture."""
+    return next((name for name in _MOST_EXACT_FIRST if name in precisions), None)
+
+
+def warn_of_idle_gpu() -> None:
+    log.warning(
+        "The pictures are embedded in int8, which runs only on CPUs, so the GPU stays idle. To "
+        "use it, embed them all again with --precision float32 or bfloat16, or into a new store."
+    )
 
 
 @dataclass(frozen=True)

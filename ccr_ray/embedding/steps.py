@@ -16,10 +16,11 @@ from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from ccr_ray.embedding.precision import SAMPLE, Precision, measure, report
+from ccr_ray.embedding.precision import SAMPLE, Precision, measure, report, warn_of_idle_gpu
 
 if TYPE_CHECKING:
-    from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower
+    from ccr_ray.embedding.encoders.encoder import Encoder
+    from ccr_ray.embedding.encoders.image_tower import ImageTower
 
 DIGEST_BYTES = 16
 KILLER = "decoding it keeps killing the worker"
@@ -46,6 +47,7 @@ class Embedded(TypedDict):
     encoding: NDArray[np.float64]
     precision: NDArray[np.object_]  # of the computation
     vector: NDArray[np.float16]
+    regions: NotRequired[NDArray[np.uint8]]  # records of the tower's codec
     on_gpu: NotRequired[NDArray[np.bool_]]  # from a worker, for the driver
 
 
@@ -97,13 +99,14 @@ def decode(rows: pa.Table, reader: ImageReader, preprocessing: Preprocessing) ->
     return batch
 
 
-def encode(batch: Decoded, tower: ImageTower) -> Embedded:
+def encode(batch: Decoded, tower: ImageTower, regions: bool = False) -> Embedded:
     began, count = time.perf_counter(), len(batch["position"])
-    vectors = tower.encode(batch["pixels"])
+    pixels = batch["pixels"]
+    vectors, records = tower.encode_regions(pixels) if regions else (tower.encode(pixels), None)
     rejected = batch["rejected"].copy()
     broken = ~(np.linalg.norm(vectors, axis=1) > 0.5)
     rejected[broken & (rejected == "")] = "the encoder gave it a vector of NaN or zeros"
-    return Embedded(
+    embedded = Embedded(
         position=batch["position"],
         rejected=rejected,
         digest=batch["digest"],
@@ -112,6 +115,9 @@ def encode(batch: Decoded, tower: ImageTower) -> Embedded:
         precision=np.full(count, tower.precision, object),
         vector=vectors.astype(np.float16),
     )
+    if records is not None:
+        embedded["regions"] = records
+    return embedded
 
 
 def sample_rows(manifest: Manifest, positions: Positions) -> pa.Table:
@@ -124,7 +130,11 @@ def readable_pixels(batch: Decoded) -> NDArray[np.uint8]:
 
 
 def embed_here(
-    manifest: Manifest, positions: Positions, encoder: Encoder, precision: Precision | None = None
+    manifest: Manifest,
+    positions: Positions,
+    encoder: Encoder,
+    precision: Precision | None = None,
+    regions: bool = False,
 ) -> EmbeddedBatches:
     """Without Ray. By default in float32, or float16 on a GPU, with nothing measured."""
     from ccr_ray.method.devices import best_device
@@ -136,10 +146,12 @@ def embed_here(
         report(measurements)
     else:
         tower = (precision or Precision()).apply(encoder.image_tower, device)
+    if tower.precision == "int8" and device.type == "cuda":
+        warn_of_idle_gpu()
     size = _SLOW_BATCH if tower.is_large and device.type == "cpu" else _BATCH
     order = rows_to_embed(manifest, positions)
     for at in range(0, len(order), size):
-        yield encode(decode(order.slice(at, size), reader, encoder.preprocessing), tower)
+        yield encode(decode(order.slice(at, size), reader, encoder.preprocessing), tower, regions)
 
 
 def _digest(stored: bytes | NDArray[np.uint8]) -> bytes:

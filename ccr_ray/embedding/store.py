@@ -21,7 +21,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId
+from ccr_ray.core.regions import Grid
 from ccr_ray.data.manifest import SCHEMA, Manifest
+from ccr_ray.embedding.precision import most_exact
 from ccr_ray.embedding.shards import KEY, DamagedShard, KeyIndex, Keys, Shard, list_shards
 from ccr_ray.io.formats import read_versioned
 from ccr_ray.io.storage import Location, Where
@@ -49,6 +51,16 @@ class Contents(BaseModel, frozen=True):
     images: int
     rejected: int
     data_fingerprint: str
+    regions: Grid | None = None  # where every image has them
+
+    @property
+    def precisions(self) -> list[str]:
+        """That the vectors were computed in."""
+        return list(self.precision.get("computed", ()))
+
+    def uses(self, shard: Shard) -> bool:
+        """An unfinished run may have left shards of another encoder or precision."""
+        return shard.encoder == self.encoder_fingerprint and shard.precision in self.precisions
 
 
 class StoreInfo(BaseModel, frozen=True):
@@ -70,17 +82,13 @@ class Store:
 
     @property
     def encoder(self) -> EncoderId:
-        return EncoderId(self.contents.encoder, self.contents.encoder_fingerprint)
+        held = self.contents
+        return EncoderId(held.encoder, held.encoder_fingerprint, most_exact(held.precisions))
 
     @property
     def embedded(self) -> NDArray[np.bool_]:
         """Which rows of the manifest have a vector."""
         return np.asarray(self.manifest.table["rejected"].is_null())
-
-    def uses(self, shard: Shard) -> bool:
-        """An unfinished run may have left shards of another encoder or precision."""
-        same = shard.encoder == self.contents.encoder_fingerprint
-        return same and shard.precision in self.contents.precision.get("computed", ())
 
     def vectors(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
         """The vectors of these distinct rows, holding one shard at a time beside them."""
@@ -90,7 +98,7 @@ class Store:
         damaged: dict[Location, str] = {}
         # A second look finds the rows that another run has just moved to a new shard.
         for _ in range(2):
-            for shard in filter(self.uses, list_shards(self.location)):
+            for shard in filter(self.contents.uses, list_shards(self.location)):
                 try:
                     keys, held = shard.read("keys", "vectors")
                 except DamagedShard as error:
@@ -140,20 +148,24 @@ def open_store(where: Where) -> Store:
             f"The embedding into {location} has not finished. Run the same `ccr embed` command "
             "again: it goes on where it stopped."
         )
+    rows, keys = read_index(location, contents, [*SCHEMA.names, "rejected"])
+    manifest = Manifest(Location.of(header.root), contents.layout, contents.classes, rows)
+    return Store(location, contents, manifest, keys)
+
+
+def read_index(location: Location, contents: Contents, columns: list[str]) -> tuple[pa.Table, Keys]:
     try:
         content = (location / contents.index).read_bytes()
         if _index_name(content) != contents.index:
             raise pa.ArrowInvalid("it fails its checksum")
-        table = pq.ParquetFile(pa.BufferReader(content)).read([*SCHEMA.names, "rejected", "key"])
+        table = pq.ParquetFile(pa.BufferReader(content)).read([*columns, "key"])
         keys = np.frombuffer(table["key"].combine_chunks().buffers()[1], KEY, len(table))
     except (FileNotFoundError, KeyError, pa.ArrowException) as error:
         raise IncompleteStore(
             f"Cannot read {location / contents.index} ({error}). Run `ccr embed` on the store "
             "again, which rebuilds it."
         ) from None
-    rows = table.drop_columns("key")
-    manifest = Manifest(Location.of(header.root), contents.layout, contents.classes, rows)
-    return Store(location, contents, manifest, keys)
+    return table.drop_columns("key"), keys
 
 
 def keys_of(manifest: Manifest, salt: str) -> Keys:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -21,8 +21,16 @@ from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import MISSING, Manifest
 from ccr_ray.data.names import counted
 from ccr_ray.embedding import store as stores
-from ccr_ray.embedding.maintenance import claimed, prune
-from ccr_ray.embedding.shards import DamagedShard, KeyIndex, Keys, list_shards, shards_of
+from ccr_ray.embedding.maintenance import claimed, header_if_whole, prune
+from ccr_ray.embedding.shards import (
+    DamagedShard,
+    KeyIndex,
+    Keys,
+    Shard,
+    copy_rows,
+    list_shards,
+    shards_of,
+)
 from ccr_ray.embedding.steps import DIGEST_BYTES, KILLER, EmbeddedBatches, Positions, content_digest
 from ccr_ray.embedding.store import Contents, Store, StoreInfo
 from ccr_ray.embedding.writer import Seconds, ShardWriter
@@ -36,6 +44,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SAMPLE = 64  # images compared by content before a moved data set's vectors are trusted
+_MOST_CHECKED_IN_PASSING = 50_000  # images whose regions are all read, although nobody asked
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,19 @@ class Update:
     embedded: int
     reused: int
     seconds: Seconds
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """The shards that can serve an update."""
+
+    encoder: str | None  # its fingerprint
+    precision: str | None  # None: any
+    record_size: int | None  # of a picture's regions; None: they are not needed
+    check_regions: bool  # in full, and not only that their files are not cut short
+
+    def shards(self, store: Location) -> list[Shard]:
+        return shards_of(store, self.encoder, self.precision, regions=bool(self.record_size))
 
 
 @dataclass(frozen=True)
@@ -64,11 +86,22 @@ def update_store(
     *,
     max_rejected: float,
     precision: str | None = None,
+    regions: bool = False,
+    repair: bool = False,
+    borrow_from: Sequence[Location] = (),
 ) -> Update:
     """`embed` is given the manifest's rows that need it, and is not called if there are none.
 
-    Given a `precision`, vectors that were computed in another are replaced.
+    Given a `precision`, vectors that were computed in another are replaced, as are those without
+    regions if `regions` are asked for. `repair` reads all the regions, however many, to find
+    damage. What the stores in `borrow_from` hold of these images is copied, and not embedded.
     """
+    wanted = _Wanted(
+        encoder.id.fingerprint,
+        precision,
+        encoder.image_tower.codec.size if regions else None,
+        repair or len(manifest) <= _MOST_CHECKED_IN_PASSING,
+    )
     with claimed(location, manifest.root) as header:
         if header.contents and header.contents.encoder_fingerprint != encoder.id.fingerprint:
             log.warning(
@@ -85,9 +118,11 @@ def update_store(
         shards = shards_of(location, encoder.id.fingerprint)
         if precision and (others := sorted({shard.precision for shard in shards} - {precision})):
             log.warning("Replacing the %s vectors in %s with %s.", others[0], location, precision)
-        stock = _stored_rows(location, manifest, encoder, header.salt, precision)
+        stock = _stored_rows(location, manifest, header.salt, wanted)
         if header.root != str(manifest.root) and not _same_images(manifest, stock):
-            stock = _stored_rows(location, manifest, encoder, str(manifest.root), precision)
+            stock = _stored_rows(location, manifest, str(manifest.root), wanted)
+        for other in borrow_from:
+            _borrow(other, location, manifest, stock, wanted)
         reused = int(stock.held.sum())
         rejected = _known_rejections(location, manifest, encoder, stock)
         missing = np.setdiff1d(np.flatnonzero(~stock.held), list(rejected)).astype(np.int64)
@@ -112,8 +147,8 @@ def update_store(
                         advance(len(at))
                         stop_if_too_many()
         began = time.perf_counter()
-        store = _commit(location, manifest, encoder, stock, rejected, precision)
-        prune(store, *earlier)
+        store = _commit(location, manifest, encoder, stock, rejected, wanted)
+        prune(store, *earlier, wanted.record_size)
         seconds = writer.seconds()
         seconds = replace(seconds, writing=seconds.writing + time.perf_counter() - began)
     if rejected:
@@ -121,6 +156,13 @@ def update_store(
             "Left out as unreadable: %s. %s lists the reasons.",
             counted(len(rejected), "image"),
             location / stores.REJECTED,
+        )
+    if len(mixed := store.contents.precisions) > 1 and "int8" in mixed:
+        log.warning(
+            "%s mixes %s, so a picture's answer depends a little on which it got. --precision "
+            "float32 makes them all alike.",
+            location,
+            " and ".join(mixed),
         )
     return Update(store, store.contents.images - reused, reused, seconds)
 
@@ -131,23 +173,46 @@ def _lost_its_header(location: Location, encoder: Encoder) -> bool:
     return finished and not shards_of(location, encoder.id.fingerprint)
 
 
-def _stored_rows(
-    location: Location, manifest: Manifest, encoder: Encoder, salt: str, precision: str | None
-) -> _StoredRows:
+def _stored_rows(location: Location, manifest: Manifest, salt: str, wanted: _Wanted) -> _StoredRows:
     keys = stores.keys_of(manifest, salt)
     held, digests = np.zeros(len(keys), bool), np.zeros((len(keys), DIGEST_BYTES), np.uint8)
     index = KeyIndex(keys)
-    for shard in shards_of(location, encoder.id.fingerprint, precision):
+    for shard in wanted.shards(location):
         try:
             # Reading the vectors checks them, so that a damaged shard is embedded again.
             shard_keys, shard_digests, _ = shard.read("keys", "digests", "vectors")
+            if wanted.record_size:
+                rows = np.arange(len(shard_keys))
+                shard.records(rows if wanted.check_regions else rows[-1:], wanted.record_size)
         except DamagedShard as error:
             log.warning("Dropping a damaged shard, %s.", error)
-            shard.file.remove()
+            shard.remove()
             continue
         known, at = index.match(shard_keys)
         held[at], digests[at] = True, shard_digests[known]
     return _StoredRows(salt, keys, held, digests)
+
+
+def _borrow(
+    other: Location, location: Location, manifest: Manifest, stock: _StoredRows, wanted: _Wanted
+) -> None:
+    """Copy the rows that `stock` lacks from another store, unless that would mix precisions."""
+    header = None if stock.held.all() or other == location else header_if_whole(other)
+    if header is None or header.root != str(manifest.root):
+        return
+    index = KeyIndex(stores.keys_of(manifest, header.salt))
+    precisions = {shard.precision for shard in wanted.shards(location)}
+    for shard in wanted.shards(other):
+        if precisions - {shard.precision}:
+            continue
+        with suppress(DamagedShard):
+            keys, digests = shard.read("keys", "digests")
+            known, at = index.match(keys)
+            rows, at = np.flatnonzero(known)[~stock.held[at]], at[~stock.held[at]]
+            if len(rows):
+                copy_rows(shard, rows, stock.keys[at], location, wanted.record_size)
+                stock.held[at], stock.digests[at] = True, digests[rows]
+                precisions.add(shard.precision)
 
 
 def _same_images(manifest: Manifest, stock: _StoredRows) -> bool:
@@ -222,7 +287,7 @@ def _commit(
     encoder: Encoder,
     stock: _StoredRows,
     rejected: dict[int, str],
-    precision: str | None,
+    wanted: _Wanted,
 ) -> Store:
     _write_rejected(location, manifest, rejected)
     if not stock.held.any():
@@ -232,8 +297,7 @@ def _commit(
     reasons = np.full(len(manifest), None, object)
     reasons[list(rejected)] = list(rejected.values())
     rows = manifest.table.append_column("rejected", pa.array(reasons, pa.string()))
-    shards = shards_of(location, encoder.id.fingerprint, precision)
-    computed = sorted({shard.precision for shard in shards})
+    computed = sorted({shard.precision for shard in wanted.shards(location)})
     contents = Contents(
         index=stores.write_index(location, rows, stock.keys),
         encoder=str(encoder.id.spec),
@@ -247,6 +311,7 @@ def _commit(
         images=int(stock.held.sum()),
         rejected=len(rejected),
         data_fingerprint=stores.data_fingerprint(manifest, stock.held, stock.digests),
+        regions=encoder.grid if wanted.record_size else None,
     )
     version = 1 if set(computed) <= {"float16", "float32"} else stores.FORMAT_VERSION
     header = StoreInfo(

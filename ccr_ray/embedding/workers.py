@@ -42,13 +42,15 @@ def measure_precisions(
 class Encode:
     """Takes the driver's own weights from the object store, so it needs no disk and no hub."""
 
-    def __init__(self, tower: list[ray.ObjectRef[Any]], cpus: int, precision: Precision) -> None:
+    def __init__(
+        self, tower: list[ray.ObjectRef[Any]], cpus: int, precision: Precision, regions: bool
+    ) -> None:
         device = _take_device(cpus)
-        self._on_gpu = device.type == "cuda"
+        self._on_gpu, self._regions = device.type == "cuda", regions
         self._tower = precision.apply(ray.get(tower[0]), device)
 
     def __call__(self, batch: Decoded) -> Embedded:
-        embedded = encode(batch, self._tower)
+        embedded = encode(batch, self._tower, self._regions)
         embedded["on_gpu"] = np.full(len(embedded["position"]), self._on_gpu)
         return embedded
 
@@ -59,11 +61,12 @@ class DecodeAndEncode:
         tower: list[ray.ObjectRef[Any]],
         cpus: int,
         precision: Precision,
+        regions: bool,
         *,
         reader: ImageReader,
         preprocessing: Preprocessing,
     ) -> None:
-        self._encode = Encode(tower, cpus, precision)
+        self._encode = Encode(tower, cpus, precision, regions)
         self._reader, self._preprocessing = reader, preprocessing
 
     def __call__(self, rows: pa.Table) -> Embedded:

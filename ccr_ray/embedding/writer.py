@@ -11,7 +11,7 @@ from ccr_ray.embedding.shards import Keys, write_shard
 from ccr_ray.embedding.steps import Embedded
 from ccr_ray.io.storage import Location
 
-_MOST_ROWS = 16_384
+_MOST_ROWS, _MOST_ROWS_WITH_REGIONS = 16_384, 4_096
 # A crash loses what is not yet written: a tenth of the run so far, within these bounds.
 _SHORTEST_WAIT, _LONGEST_WAIT = 2.0, 60.0
 
@@ -49,10 +49,12 @@ class ShardWriter:
             self._began = self._written = max(self._opened, now - decoding - encoding)
         self._decoding += decoding
         self._encoding += encoding
-        self._waiting.append(batch)
+        if (batch["rejected"] == "").any():
+            self._waiting.append(batch)
         self._rows += len(batch["position"])
         wait = min(max((now - self._began) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
-        if self._rows >= _MOST_ROWS or now - self._written >= wait:
+        most = _MOST_ROWS_WITH_REGIONS if "regions" in batch else _MOST_ROWS
+        if self._rows >= most or now - self._written >= wait:
             self._flush()
 
     def seconds(self) -> Seconds:
@@ -75,9 +77,11 @@ class ShardWriter:
         keys = self._keys[np.concatenate([batch["position"] for batch in batches])]
         digests = np.concatenate([batch["digest"] for batch in batches])
         vectors = np.concatenate([batch["vector"] for batch in batches])
+        regions = [batch["regions"] for batch in batches if "regions" in batch]
         for precision in set(precisions[good]):
             rows = good & (precisions == precision)
             arrays = {"keys": keys[rows], "digests": digests[rows], "vectors": vectors[rows]}
-            write_shard(self._store, self._encoder, precision, **arrays)
+            records = np.concatenate(regions)[rows] if regions else None
+            write_shard(self._store, self._encoder, precision, **arrays, records=records)
         self._written = time.perf_counter()
         self._writing += self._written - began

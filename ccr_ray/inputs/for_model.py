@@ -37,6 +37,7 @@ class Part:
 
 
 def open_for(model: Model, data: Where | Sequence[Where], options: DataOptions) -> EmbeddedData:
+    options = dataclasses.replace(options, regions=model.takes_regions)
     return load_rows(data, encoder=model.encoder, dim=model.dim, options=options)
 
 
@@ -112,7 +113,12 @@ def in_model_classes(model: Model, classes: Sequence[str], rows: Rows) -> Rows:
 
 def problem_of(model: Model, data: Where, options: DataOptions) -> Problem:
     """DATA split as it was for the model's training, with the model's own concepts."""
-    carved = dataclasses.replace(options, drop_class_names=False, **model.split_config.settings)
+    carved = dataclasses.replace(
+        options,
+        drop_class_names=False,
+        regions=options.regions or model.takes_regions,
+        **model.split_config.settings,
+    )
     listed = ConceptList(tuple(model.concepts), model.text_vectors.numpy(), model.encoder.spec)
     return build_problem(data, listed, model_source(model), carved)
 

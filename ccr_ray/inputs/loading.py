@@ -11,14 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccr_ray.core.concepts import Concepts, Constraints
-from ccr_ray.core.options import DataOptions
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DEFAULT_ENCODER, REGIONS_ENCODER, DataOptions
 from ccr_ray.core.problem import EncoderId, Images, Problem, Rows, SplitConfig
 from ccr_ray.data.concepts import ConceptList, drop_class_names, read_concepts, readable_class_name
 from ccr_ray.data.detect import manifest_of_files
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.ready import ReadyEmbeddings
 from ccr_ray.embedding.maintenance import check_claimable
+from ccr_ray.embedding.precision import AUTO, Precision
 from ccr_ray.embedding.store import Store
+from ccr_ray.embedding.stored_regions import regions_of
 from ccr_ray.inputs import sources
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
 from ccr_ray.inputs.references import load_references, phrases_by_class
@@ -76,6 +79,7 @@ def build_problem(
 ) -> Problem:
     """`load_problem` for concepts that are already read."""
     source = sources.open_data(data, options)
+    _check_regions(source, data, options)
     classes = sources.classes_of(source)
     if options.drop_class_names:
         listed = drop_class_names(listed, classes)
@@ -85,7 +89,10 @@ def build_problem(
         check_learnable(source, data)
         if store is not None:
             check_claimable(Location.of(store))
-    identity, encoder = shared_encoder(_data_source(source, data), concept_source, options.encoder)
+    identity, encoder = shared_encoder(
+        _data_source(source, data), concept_source, options.encoder, default_encoder(options)
+    )
+    precision = _precision(options, concept_source.encoder)
 
     vectors, class_vectors = listed.vectors, getattr(source, "class_vectors", None)
     if encoder is not None:
@@ -96,8 +103,14 @@ def build_problem(
     references = load_references(listed.names, classes, options)
     if isinstance(source, Manifest):
         assert encoder is not None
-        place = Location.of(store or cached_store(str(Location.of(data)), encoder))
-        source = fill_store(place, source, encoder, options, connect=connect).store
+        place = Location.of(store or cached_store(str(Location.of(data)), encoder, precision.name))
+        source = fill_store(
+            place, source, encoder, options, connect=connect, precision=precision
+        ).store
+    elif isinstance(source, Store):
+        _warn_of_other_precision(source, precision)
+    if isinstance(source, Store):
+        identity = replace(identity, precision=source.encoder.precision)
 
     splits, images, fingerprint = split_data(source, options)
     if len(np.unique(splits["train"].y)) < 2:
@@ -138,10 +151,12 @@ def load_rows(
         concept_source = VectorSource("the images", "images")
     else:
         source, name = sources.open_data(data, options), str(Location.of(data))
+        _check_regions(source, data, options)
         concept_source = _data_source(source, data)
     identity, loaded = shared_encoder(
         concept_source, VectorSource("the model", "model", encoder, dim), options.encoder
     )
+    precision = _precision(options, encoder)
 
     if isinstance(source, ReadyEmbeddings):
         images = sources.NoImages.of(source)
@@ -150,20 +165,61 @@ def load_rows(
         assert loaded is not None
         named = source.layout == "files"
         if named and len(source) < FEW_IMAGES:
-            rows = {"train": embed_files(source, loaded)}
-            return EmbeddedData((), rows, sources.ManifestImages(source), None, identity, loaded)
+            loaded = loaded.in_precision(precision.name, required=precision.required)
+            rows = {"train": embed_files(source, loaded, options.regions)}
+            return EmbeddedData((), rows, sources.ManifestImages(source), None, loaded.id, loaded)
         options = replace(options, max_rejected=0) if named else options
-        place = cached_store(name, loaded)
-        source = fill_store(place, source, loaded, options, without_ray_below=FEW_IMAGES).store
+        place = cached_store(name, loaded, precision.name)
+        source = fill_store(
+            place, source, loaded, options, without_ray_below=FEW_IMAGES, precision=precision
+        ).store
+    else:
+        _warn_of_other_precision(source, precision)
     manifest = source.manifest
     return EmbeddedData(
         classes=manifest.classes,
-        splits=sources.with_vectors(source, sources.labels_by_split(manifest, source.embedded)),
+        splits=sources.with_vectors(
+            source, sources.labels_by_split(manifest, source.embedded), options.regions
+        ),
         images=sources.ManifestImages(manifest),
         groups=sources.groups_of(manifest),
-        encoder=identity,
+        encoder=replace(identity, precision=source.encoder.precision),
         loaded=loaded,
     )
+
+
+def default_encoder(options: DataOptions) -> str:
+    return REGIONS_ENCODER if options.regions else DEFAULT_ENCODER
+
+
+def _precision(options: DataOptions, model: EncoderId) -> Precision:
+    """`--precision` where it is given, and otherwise that of the model's own pictures."""
+    return Precision.of(options.precision, [model.precision or AUTO])
+
+
+def _warn_of_other_precision(store: Store, precision: Precision) -> None:
+    alike = {"float16": "float32"}
+    held = store.contents.precisions
+    if precision.name != AUTO and len({alike.get(n, n) for n in (*held, precision.name)}) > 1:
+        log.warning(
+            "%s was embedded in %s, not %s, and is used as it is. Answers will differ a little "
+            "from those for the same pictures as files. `ccr embed --precision` changes a store.",
+            store.location,
+            " and ".join(held),
+            precision.name,
+        )
+
+
+def _check_regions(source: sources.Source, data: Where, options: DataOptions) -> None:
+    """Refuse embedded DATA that lacks the regions asked for, before any slow step."""
+    if options.regions and isinstance(source, Store):
+        regions_of(source)
+    if options.regions and isinstance(source, ReadyEmbeddings):
+        raise InputError(
+            f"{Location.of(data)} holds one embedding a picture, and `grounded` needs each "
+            "picture's regions. Give the pictures themselves, or a store from `ccr embed "
+            "--regions`, or use the recipe `rules`."
+        )
 
 
 def _data_source(source: sources.Source, data: Where) -> VectorSource:

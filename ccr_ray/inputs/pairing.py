@@ -34,7 +34,7 @@ class VectorSource:
 
 
 def shared_encoder(
-    data: VectorSource, other: VectorSource, flag: str | None
+    data: VectorSource, other: VectorSource, flag: str | None, default: str = DEFAULT_ENCODER
 ) -> tuple[EncoderId, Encoder | None]:
     """The encoder of both, given `--encoder`. It is loaded only if it has work to do."""
     for one, partner in ((data, other), (other, data)):
@@ -57,11 +57,12 @@ def shared_encoder(
     asked = "--encoder" if flag else "this run"
     if data.dim is not None and other.dim is not None and not renamed:
         _refuse_mismatch([data, other, VectorSource(asked, "text", EncoderId(spec))])
-        return EncoderId(spec, data.encoder.fingerprint or other.encoder.fingerprint), None
+        fingerprint = data.encoder.fingerprint or other.encoder.fingerprint
+        return EncoderId(spec, fingerprint, data.encoder.precision or other.encoder.precision), None
     # Names that differ are refused before any weights are fetched.
     named_only = [side for side in (data, other) if not side.encoder.fingerprint]
     _refuse_mismatch([*named_only, VectorSource(asked, "text", EncoderId(spec))])
-    encoder = cpu_encoder(spec or DEFAULT_ENCODER)
+    encoder = cpu_encoder(spec or default)
     _refuse_mismatch([data, other, VectorSource(asked, "text", encoder.id, encoder.dim)])
     return encoder.id, encoder
 
@@ -74,6 +75,16 @@ def _refuse_mismatch(sides: list[VectorSource]) -> None:
                 f"The vectors of {one.name} have width {one.dim}, but those of {other.name} have "
                 f"width {other.dim}. They come from two encoders: use one for both."
             )
+
+
+def encoder_for(encoder_id: EncoderId, spec: str | None = None) -> Encoder:
+    """The encoder that embeds new pictures as a model's were. `spec` is `--encoder`."""
+    model = VectorSource("the model", "model", encoder_id)
+    if not (spec or encoder_id.spec):
+        raise InputError("The model does not say which encoder it is for. Name it with --encoder.")
+    encoder = shared_encoder(VectorSource("the images", "images"), model, spec)[1]
+    assert encoder is not None  # There are images to embed.
+    return encoder.in_precision(encoder_id.precision)
 
 
 def cpu_encoder(spec: str) -> Encoder:

@@ -24,6 +24,7 @@ from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import SPLITS
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
 from ccr_ray.embedding.store import Store, is_store, open_store
+from ccr_ray.embedding.stored_regions import regions_of
 from ccr_ray.io.remote_file import StoreUnavailable
 from ccr_ray.io.storage import Where
 
@@ -91,11 +92,17 @@ def labels_by_split(manifest: Manifest, usable: NDArray[np.bool_]) -> dict[str, 
     return splits
 
 
-def with_vectors(store: Store, splits: Mapping[str, Rows]) -> dict[str, Rows]:
-    """The same rows with their vectors, from one pass over the store."""
+def with_vectors(
+    store: Store, splits: Mapping[str, Rows], regions: bool = False
+) -> dict[str, Rows]:
+    """The same rows with their vectors, from one pass over the store, and perhaps regions."""
+    stored = regions_of(store) if regions else None
     vectors = store.vectors(np.concatenate([rows.positions for rows in splits.values()]))
     parts = np.split(vectors, np.cumsum([len(rows) for rows in splits.values()])[:-1])
-    return {name: replace(splits[name], x=x) for name, x in zip(splits, parts, strict=True)}
+    return {
+        name: replace(splits[name], x=x, regions=stored)
+        for name, x in zip(splits, parts, strict=True)
+    }
 
 
 def groups_of(manifest: Manifest) -> NDArray[Any] | None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,8 +16,10 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.home import ccr_home
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED, Rows
+from ccr_ray.core.regions import RegionsInMemory
 from ccr_ray.data.manifest import Manifest
-from ccr_ray.embedding.precision import Precision
+from ccr_ray.embedding.maintenance import header_if_whole
+from ccr_ray.embedding.precision import AUTO, Precision
 from ccr_ray.embedding.shards import shards_of
 from ccr_ray.embedding.steps import EmbeddedBatches, Positions, embed_here
 from ccr_ray.embedding.update import Update, update_store
@@ -29,11 +32,20 @@ if TYPE_CHECKING:
 _FEW_FOR_A_LARGE_ENCODER, _FEW_FOR_A_SMALL_ONE = 1_000, 5_000
 
 
-def cached_store(source: str, encoder: Encoder) -> Location:
-    """The store that every command shares for this data set and this encoder."""
+def cached_store(source: str, encoder: Encoder, precision: str = AUTO) -> Location:
+    """The store that every command shares for this data set and this encoder.
+
+    A precision other than the one that it holds gets a store beside it, so neither is replaced.
+    """
     cache = Location.of(os.environ.get("CCR_CACHE") or ccr_home() / "embeddings")
     name = hashlib.sha256(ascii((source, encoder.id.fingerprint)).encode()).hexdigest()[:24]
+    if precision != AUTO and _precisions(cache / name, encoder) - {precision}:
+        return cache / f"{name}-{precision}"
     return cache / name
+
+
+def _precisions(store: Location, encoder: Encoder) -> set[str]:
+    return {shard.precision for shard in shards_of(store, encoder.id.fingerprint)}
 
 
 def fill_store(
@@ -44,27 +56,33 @@ def fill_store(
     *,
     connect: Callable[[], object] | None = None,
     without_ray_below: int = 0,
+    precision: Precision | None = None,
+    repair: bool = False,
+    borrow_from: Sequence[Location] = (),
 ) -> Update:
     """Update a store. Ray is imported, and `connect` called, only if there is work for it.
 
-    A cluster that the user names gets the work from `without_ray_below` images up.
+    A cluster that the user names gets the work from `without_ray_below` images up. `precision`
+    stands in for that of `options`. A store that has regions keeps them.
     """
-    asked, tower = Precision.of(options.precision), encoder.image_tower
+    asked, tower = precision or Precision.of(options.precision), encoder.image_tower
+    header = header_if_whole(location)
+    held = header.contents if header else None
+    regions = options.regions or bool(held and held.regions and tower.has_regions)
     few = _FEW_FOR_A_LARGE_ENCODER if tower.is_large else _FEW_FOR_A_SMALL_ONE
     named = options.address or os.environ.get("RAY_ADDRESS")
 
     def run(positions: Positions) -> EmbeddedBatches:
-        stored = {shard.precision for shard in shards_of(location, encoder.id.fingerprint)}
-        precision = Precision.of(options.precision, stored)
+        chosen = Precision.of(AUTO, _precisions(location, encoder)) if asked.name == AUTO else asked
         if len(positions) < (without_ray_below if named else few):
-            return embed_here(manifest, positions, encoder, precision)
+            return embed_here(manifest, positions, encoder, chosen, regions)
         if connect is None:
             stack.enter_context(cluster.connect(options.address))
         else:
             connect()
         from ccr_ray.embedding.pipeline import embed_on_ray
 
-        return embed_on_ray(manifest, positions, encoder, precision)
+        return embed_on_ray(manifest, positions, encoder, chosen, regions)
 
     with ExitStack() as stack:
         return update_store(
@@ -74,16 +92,24 @@ def fill_store(
             run,
             max_rejected=options.max_rejected,
             precision=asked.name if asked.required else None,
+            regions=regions,
+            repair=repair,
+            borrow_from=borrow_from,
         )
 
 
-def embed_files(manifest: Manifest, encoder: Encoder) -> Rows:
+def embed_files(manifest: Manifest, encoder: Encoder, regions: bool = False) -> Rows:
     """Files that a user names are not cached, and none of them may be left out."""
-    positions = np.arange(len(manifest))
-    vectors = np.empty((len(manifest), encoder.dim), np.float16)
-    for batch in embed_here(manifest, positions, encoder):
+    positions, batches = np.arange(len(manifest)), []
+    precision = Precision.preferring(encoder.id.precision)
+    for batch in embed_here(manifest, positions, encoder, precision, regions):
         for at, reason in zip(batch["position"], batch["rejected"], strict=True):
             if reason:
                 raise InputError(f"Cannot use {manifest.row(at)['id']}: {reason}. Check the file.")
-        vectors[batch["position"]] = batch["vector"]
-    return Rows(vectors, np.full(len(manifest), UNLABELLED), positions)
+        batches.append(batch)
+    vectors = np.concatenate([batch["vector"] for batch in batches])
+    rows = Rows(vectors, np.full(len(manifest), UNLABELLED), positions)
+    if not regions:
+        return rows
+    values = encoder.image_tower.codec.unpack(np.concatenate([b["regions"] for b in batches]))
+    return replace(rows, regions=RegionsInMemory(encoder.grid, positions, values))

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.options import DEFAULT_ENCODER, DataOptions
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data.ready import is_ready
 from ccr_ray.embedding.maintenance import check_claimable, header_if_whole
 from ccr_ray.embedding.precision import Precision
+from ccr_ray.embedding.shards import shards_of
 from ccr_ray.embedding.store import is_store
 from ccr_ray.embedding.writer import Seconds
+from ccr_ray.inputs.loading import default_encoder
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.inputs.sources import list_images
-from ccr_ray.inputs.stores import fill_store
+from ccr_ray.inputs.stores import cached_store, fill_store
 from ccr_ray.io.storage import Location, Where
 
 
@@ -28,6 +30,7 @@ class EmbedResult:
     seconds: Seconds
     images_per_second: float | None  # after start-up; None when nothing was embedded
     precision: str = "float32"  # that the vectors were computed in; several are joined by " and "
+    regions: int = 0  # that the store holds of each picture
 
 
 def embed(
@@ -38,13 +41,16 @@ def embed(
     max_rejected: float = 0.02,
     address: str | None = None,
     options: DataOptions | None = None,
+    regions: bool = False,
 ) -> EmbedResult:
     """Make the store `out` hold the images of `data`, embedding only those that it lacks.
 
-    The encoder defaults to the store's own, and for a new store to the paper's. `options` has
+    `regions` adds each picture's regions, which `grounded` needs. The encoder defaults to the
+    store's own, and for a new store to the paper's, or with regions to `siglip2`. `options` has
     room for more than the three arguments before it, and replaces them.
     """
     options = options or DataOptions(encoder=encoder, max_rejected=max_rejected, address=address)
+    options = replace(options, regions=regions or options.regions)
     encoder = options.encoder
     location = Location.of(out)
     if is_store(data) or is_ready(data):
@@ -57,7 +63,10 @@ def embed(
     manifest = list_images(data, options)
     if encoder is None and (header := header_if_whole(location)) and header.contents:
         encoder = header.contents.encoder
-    update = fill_store(location, manifest, cpu_encoder(encoder or DEFAULT_ENCODER), options)
+    loaded = cpu_encoder(encoder or default_encoder(options))
+    held = {shard.precision for shard in shards_of(location, loaded.id.fingerprint)}
+    cache = cached_store(str(Location.of(data)), loaded, Precision.of(options.precision, held).name)
+    update = fill_store(location, manifest, loaded, options, repair=True, borrow_from=[cache])
     contents = update.store.contents
     return EmbedResult(
         store=str(location),
@@ -68,5 +77,6 @@ def embed(
         notice=contents.notice,
         seconds=update.seconds,
         images_per_second=update.embedded / update.seconds.streaming if update.embedded else None,
-        precision=" and ".join(contents.precision["computed"]),
+        precision=" and ".join(contents.precisions),
+        regions=len(contents.regions or ()),
     )

@@ -11,9 +11,8 @@ from ccr_ray import embed
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.embedding import precision
-from ccr_ray.embedding.encoders import encoder as encoder_module
-from ccr_ray.embedding.encoders import onednn
-from ccr_ray.embedding.encoders.encoder import ImageTower
+from ccr_ray.embedding.encoders import image_tower, onednn
+from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.int8 import Rotation
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
@@ -133,7 +132,7 @@ def run(tmp_path, tiny_clip):
 @pytest.fixture
 def int8_wins(monkeypatch):
     """The tiny encoder counts as large, and any speed as a gain."""
-    monkeypatch.setattr(encoder_module, "_LARGE", 0)
+    monkeypatch.setattr(image_tower, "_LARGE", 0)
     monkeypatch.setattr(precision, "_LEAST_SPEED_UP", 0)
 
 

@@ -179,7 +179,7 @@ def test_missing_files_stop_the_run_before_any_embedding(data, out, encoder):
 
 def test_a_vector_of_nan_is_never_stored(data, out, tiny_clip):
     diverged = load_encoder(tiny_clip, "cpu")
-    diverged.image_tower.network.proj.data.fill_(float("nan"))
+    diverged.image_tower.network.projection.weight.fill_(float("nan"))
     with pytest.raises(InputError, match="NaN"):
         update(data, out, diverged)
     assert stored_vectors(out) == 0

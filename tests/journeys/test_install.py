@@ -36,4 +36,4 @@ def test_the_demo_runs_from_a_wheel_built_from_a_git_url(tmp_path):
     assert result["best"]["val"]["effective_concepts"] <= 5
     assert "not CLIP" in result["notice"]
     assert "not CLIP" in (tmp_path / "ccr-demo/report.html").read_text()
-    assert (site / "ccr_ray/concepts/vocabulary.txt").is_file()
+    assert (site / "ccr_ray/embedding/encoders/vocabulary.txt").is_file()

@@ -36,15 +36,21 @@ def blank_pictures() -> list[Image.Image]:
 
 
 def with_blanks(model: Model, fingerprint: str, encoder: Callable[[], Encoder]) -> Model:
-    """`model` knowing them. They are embedded once for each encoder, and cached."""
+    """`model` knowing them. They are embedded once for each encoder and precision, and cached."""
     if model.novelty_limit is None:
         return model
-    file = cache_folder(fingerprint) / "blank-pictures.npy"
+    precision, kind = model.encoder.precision, "regions" if model.takes_regions else "pooled"
+    file = cache_folder(fingerprint) / f"{kind}-{precision or 'float32'}.blanks"
     try:
-        vectors = np.load(io.BytesIO(file.read_bytes()))
-    except (OSError, ValueError, EOFError):
-        vectors, content = encoder().encode_images(blank_pictures()), io.BytesIO()
-        np.save(content, vectors)
+        vectors = np.load(io.BytesIO(file.read_bytes()))["vectors"]
+    except Exception:  # Not cached yet, or damaged, which zipfile and NumPy report in many ways.
+        loaded, pictures = encoder().in_precision(precision), blank_pictures()
+        if model.takes_regions:
+            vectors = loaded.encode_regions(pictures)[1]
+        else:
+            vectors = loaded.encode_images(pictures)
+        content = io.BytesIO()
+        np.savez(content, vectors=vectors)
         with contextlib.suppress(OSError, CCRError):  # The next run then embeds them again.
             file.write_bytes(content.getvalue())
     return dataclasses.replace(model, blanks=torch.from_numpy(vectors).to(model.mean))

@@ -2,89 +2,27 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL.Image import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from ccr_ray.core.problem import EncoderId
-from ccr_ray.embedding.encoders import int8
+from ccr_ray.core.regions import Grid
+from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.phrase_cache import TextTower, embed_phrases
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.encoders.score_maps import over_picture, patch_scores
-
-# What one forward pass takes. A CPU is fastest while the activations fit its cache.
-_CPU_PIXELS, _GPU_IMAGES = 4 * 224 * 224, 256
-_LARGE = 20_000_000  # weights: every ViT-B, and not lite
-
-
-class ImageTower(nn.Module):
-    """Pixels to unit vectors. It pickles, so a Ray worker needs no weights of its own."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
-        super().__init__()
-        self.network = network
-        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
-            self.register_buffer(name, 255 * torch.tensor(values).view(1, -1, 1, 1))
-        self.precision = "float32"
-        self.eval().requires_grad_(False)
-
-    @property
-    def is_large(self) -> bool:
-        """Whether the network, rather than decoding or start-up, is where the time goes."""
-        return sum(tensor.numel() for tensor in self.network.state_dict().values()) >= _LARGE
-
-    @property
-    def has_int8(self) -> bool:
-        return int8.can_convert(self.network)
-
-    def converted(self, precision: str, device: torch.device) -> ImageTower:
-        """This float32 tower in `precision` on `device`, leaving it as it is."""
-        target = torch.device("cpu") if precision == "int8" else device
-        there = self.mean.device.type == target.type
-        network = self.network if there else copy.deepcopy(self.network).to(target)
-        if precision == "int8":
-            network = int8.to_int8(network)
-        elif precision == "bfloat16":
-            network = copy.deepcopy(network).to(torch.bfloat16)
-        tower = copy.deepcopy(self, {id(self.network): network}).to(target)
-        tower.precision = precision
-        return tower
-
-    @torch.inference_mode()
-    def encode(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """images x height x width x 3, to images x dim."""
-        on_cpu = max(_CPU_PIXELS // (pixels.shape[1] * pixels.shape[2]), torch.get_num_threads())
-        size = _GPU_IMAGES if self.mean.is_cuda else on_cpu
-        parts = [self._encode(pixels[at : at + size]) for at in range(0, len(pixels), size)]
-        return torch.cat(parts).cpu().numpy()
-
-    def normalized(self, pixels: NDArray[np.uint8]) -> Tensor:
-        """The network's input: images x 3 x height x width."""
-        x = torch.tensor(pixels, device=self.mean.device).permute(0, 3, 1, 2)
-        return (x.float() - self.mean) / self.std
-
-    def _encode(self, pixels: NDArray[np.uint8]) -> Tensor:
-        x = self.normalized(pixels)
-        if self.precision == "float16":
-            with torch.autocast("cuda", torch.float16):
-                vectors = self.network(x).float()
-            # Some models overflow half precision on some images.
-            if vectors.isfinite().all():
-                return nn.functional.normalize(vectors)
-        vectors = self.network(x.bfloat16() if self.precision == "bfloat16" else x)
-        return nn.functional.normalize(vectors.float())
+from ccr_ray.embedding.precision import AUTO, Precision
+from ccr_ray.method.devices import best_device
 
 
 @dataclass(frozen=True)
@@ -92,14 +30,52 @@ class Encoder:
     id: EncoderId
     dim: int
     preprocessing: Preprocessing
-    image_tower: ImageTower
+    image_tower: ImageTower  # with float32 weights, whatever `id.precision` is
     text_tower: TextTower
+    lower_case: bool = False  # It learnt from lower-case text, and its tokenizer may not know.
+
+    @property
+    def grid(self) -> Grid:
+        """Where its regions lie. An encoder that has none refuses."""
+        return self.image_tower.grid
+
+    def in_precision(self, name: str | None, *, required: bool = False) -> Encoder:
+        """This encoder, embedding pictures in that precision. None and `auto` leave it as it is.
+
+        On a machine that lacks the precision it warns, and `id.precision` names the one it uses,
+        unless the precision is `required`.
+        """
+        if name in (None, AUTO, self.id.precision):
+            return self
+        usable = replace(Precision.preferring(name), required=required).on(
+            self.image_tower, best_device()
+        )
+        return replace(self, id=replace(self.id, precision=usable))
+
+    @functools.cached_property
+    def _tower(self) -> ImageTower:
+        if self.id.precision is None:
+            return self.image_tower
+        return self.image_tower.converted(self.id.precision, best_device())
 
     def encode_images(self, images: Sequence[Image]) -> NDArray[np.float32]:
-        """images x dim, unit rows."""
+        """images x dim, unit rows, rounded as a store rounds them."""
         if not images:
             return np.empty((0, self.dim), np.float32)
-        return self.image_tower.encode(np.stack([self.preprocessing.pixels(i) for i in images]))
+        return self._tower.encode(self._pixels(images)).astype(np.float16).astype(np.float32)
+
+    def encode_regions(
+        self, images: Sequence[Image]
+    ) -> tuple[NDArray[np.float16], NDArray[np.float16]]:
+        """images x dim and images x regions x dim, exactly as a store gives them back."""
+        codec = self.image_tower.codec
+        if not images:
+            return np.empty((0, self.dim), np.float16), codec.unpack(np.empty((0, 0), np.uint8))
+        pooled, records = self._tower.encode_regions(self._pixels(images))
+        return pooled.astype(np.float16), codec.unpack(records)
+
+    def _pixels(self, images: Sequence[Image]) -> NDArray[np.uint8]:
+        return np.stack([self.preprocessing.pixels(image) for image in images])
 
     def score_maps(self, image: Image, directions: Tensor) -> NDArray[np.float32]:
         """directions x rows x columns: the region that raised each direction's score.
@@ -119,7 +95,12 @@ class Encoder:
 
         Embeddings are cached on disk, so only new phrases take time.
         """
-        return embed_phrases(self.text_tower, self.id, phrases).reshape(len(phrases), self.dim)
+        vectors = embed_phrases(self.text_tower, self.id, self.as_tokenized(phrases))
+        return vectors.reshape(len(phrases), self.dim)
+
+    def as_tokenized(self, phrases: Sequence[str]) -> list[str]:
+        """The text that the tokenizer gets, by which vectors are cached."""
+        return [phrase.lower() if self.lower_case else phrase for phrase in phrases]
 
 
 def fingerprint(settings: Mapping[str, Any], weights: Mapping[str, Tensor]) -> str:

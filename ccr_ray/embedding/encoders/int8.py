@@ -3,7 +3,8 @@
 A few channels and tokens of such a network are far larger than the rest, and one scale for all
 would round the rest away. So the tokens are rotated, which spreads each large channel over all of
 them, and whatever does not come straight from a layer norm gets a scale for each token. No scale
-depends on another image, so an image's vector does not depend on its batch.
+depends on another image. The first layer stays in float32: rounding it costs SigLIP 2 four times
+the squared error of all the others together.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from ccr_ray.embedding.encoders.networks import (
     ACTIVATIONS,
     Affine,
     ClipImage,
+    FeedForward,
     Layer,
     SiglipImage,
     attend,
@@ -98,20 +100,16 @@ class _IntoTokens(nn.Module):
         tokens.addcmul_(self.matrix(steps), step).add_(self.bias)
 
 
-class _Int8Layer(nn.Module):
-    def __init__(self, layer: Layer, rotation: Rotation) -> None:
+class _Int8FeedForward(nn.Module):
+    """On rotated tokens, in place."""
+
+    def __init__(self, mlp: FeedForward, rotation: Rotation) -> None:
         super().__init__()
-        mlp = layer.feed_forward
-        self.heads, self.activation = layer.heads, mlp.activation
-        self.attention = _AfterNorm(layer.norm, [layer.query, layer.key, layer.value], rotation)
-        self.out = _IntoTokens(layer.out, rotation, _MIDDLE)
+        self.activation = mlp.activation
         self.up = _AfterNorm(mlp.norm, [mlp.up], rotation)
         self.down = _IntoTokens(mlp.down, rotation, _ACTIVATION_ZERO)
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.attention(x).chunk(3, -1)
-        mixed = attend(query, key, value, self.heads, None)
-        self.out(x, mixed, mixed.abs().amax(-1, keepdim=True).clamp_(min=1e-12) / (_MIDDLE - 1))
         hidden = self.up(x)
         if self.activation.startswith("gelu"):
             # The exact form is the quicker, and differs from the tanh one by less than a rounding.
@@ -124,16 +122,31 @@ class _Int8Layer(nn.Module):
         return x
 
 
-class Int8Layers(nn.Module):
-    """Stands in for these layers, run one after another."""
-
-    def __init__(self, layers: Sequence[Layer]) -> None:
+class _Int8Layer(nn.Module):
+    def __init__(self, layer: Layer, rotation: Rotation) -> None:
         super().__init__()
-        self.rotation = Rotation(len(layers[0].norm.weight))
-        self.layers = nn.Sequential(*(_Int8Layer(layer, self.rotation) for layer in layers))
+        self.heads = layer.heads
+        self.attention = _AfterNorm(layer.norm, [layer.query, layer.key, layer.value], rotation)
+        self.out = _IntoTokens(layer.out, rotation, _MIDDLE)
+        self.feed_forward = _Int8FeedForward(layer.feed_forward, rotation)
 
     def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.rotation(self.layers(self.rotation(x)), back=True)
+        query, key, value = self.attention(x).chunk(3, -1)
+        mixed = attend(query, key, value, self.heads, None)
+        self.out(x, mixed, mixed.abs().amax(-1, keepdim=True).clamp_(min=1e-12) / (_MIDDLE - 1))
+        result: Tensor = self.feed_forward(x)
+        return result
+
+
+class _Rotated(nn.Module):
+    """Runs `steps` on the rotated tokens."""
+
+    def __init__(self, rotation: Rotation, *steps: nn.Module) -> None:
+        super().__init__()
+        self.rotation, self.steps = rotation, nn.Sequential(*steps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        result: Tensor = self.rotation(self.steps(self.rotation(x)), back=True)
         return result
 
 
@@ -147,10 +160,19 @@ def to_int8(network: nn.Module) -> nn.Module:
     found = _layers_of(network)
     assert found is not None
     path, layers = found
-    return copy.deepcopy(network, {id(network.get_submodule(path)): Int8Layers(layers)})
+    if not layers:  # A CLIP of one layer has only its last, which is kept apart.
+        return network
+    exact = min(1, len(layers) - 1)
+    rotation = Rotation(len(layers[0].norm.weight))
+    rounded = _Rotated(rotation, *(_Int8Layer(layer, rotation) for layer in layers[exact:]))
+    replaced = {id(network.get_submodule(path)): nn.Sequential(*layers[:exact], rounded)}
+    if isinstance(network, SiglipImage):
+        head = _Rotated(rotation, _Int8FeedForward(network.feed_forward, rotation))
+        replaced[id(network.patch_head)] = nn.Sequential(network.out, head)
+    return copy.deepcopy(network, replaced)
 
 
 def _layers_of(network: nn.Module) -> tuple[str, list[Layer]] | None:
-    own = isinstance(network, ClipImage | SiglipImage)
-    found = ("layers", list(network.layers)) if own else plain_layers(network)  # type: ignore[arg-type]
-    return found if found and found[1] else None
+    if isinstance(network, ClipImage | SiglipImage):
+        return "layers", cast(list[Layer], list(network.layers))
+    return plain_layers(network)

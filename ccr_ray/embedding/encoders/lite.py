@@ -23,7 +23,8 @@ from torch.nn import functional
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.embedding.encoders import hub
-from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower, fingerprint
+from ccr_ray.embedding.encoders.encoder import Encoder, fingerprint
+from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.networks import attend
 from ccr_ray.embedding.encoders.phrase_cache import embed_phrases
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
@@ -61,7 +62,7 @@ def load_lite(spec: str = LITE) -> Encoder:
             f"The lite encoder is damaged ({error}). Delete {folder}, and run "
             "`ccr fetch-encoder lite`."
         ) from None
-    tower = ImageTower(_resnet(weights), _PREPROCESSING)
+    tower = ImageTower(_ResNet(_resnet(weights)), _PREPROCESSING)
     return Encoder(
         identity, len(weights["fc.weight"]), _PREPROCESSING, tower, _SentenceText(folder)
     )
@@ -83,6 +84,26 @@ def joining_map(texts: Tensor, classifier: Tensor) -> Tensor:
     ridge = t.T @ t + torch.eye(t.shape[1], dtype=t.dtype)
     solution: Tensor = torch.linalg.solve(ridge, t.T @ w)
     return solution.float().contiguous()
+
+
+class _ResNet(nn.Module):
+    """The embedding is the mean of the patches' own, since only a linear map follows it."""
+
+    patch_size = 32
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        *stages, self.pool, self.projection = network.children()
+        self.stages = nn.Sequential(*stages)
+        self.dim = self.projection.out_features
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        vectors: Tensor = self.projection(self.pool(self.stages(pixels)).flatten(1))
+        return vectors
+
+    def with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        x = self.stages(pixels)
+        return self.projection(self.pool(x).flatten(1)), self.projection(x.flatten(2).mT)
 
 
 def _resnet(weights: dict[str, Tensor]) -> nn.Module:

@@ -116,7 +116,10 @@ def _layers(weights: Mapping[str, Tensor], tower: str, architecture: Architectur
 
 
 class _VisionTransformer(nn.Module):
-    """Patches, then `layers`, then a pooling that differs between the two families."""
+    """Patches, then `layers`, then a pooling that differs between the two families.
+
+    `with_patches` gives the embedding that `forward` does, and each patch's own beside it.
+    """
 
     def __init__(self, weights: Mapping[str, Tensor], layers: list[Layer]) -> None:
         super().__init__()
@@ -138,8 +141,13 @@ class _VisionTransformer(nn.Module):
 class ClipImage(_VisionTransformer):
     """The embedding is that of a class token, which stands before the patches."""
 
-    def __init__(self, weights: Mapping[str, Tensor], architecture: Architecture) -> None:
-        *layers, last = _layers(weights, "vision_model", architecture)
+    def __init__(
+        self,
+        weights: Mapping[str, Tensor],
+        architecture: Architecture,
+        layers: list[Layer] | None = None,
+    ) -> None:
+        *layers, last = layers or _layers(weights, "vision_model", architecture)
         super().__init__(weights, layers)
         self.last = last
         self.class_token = nn.Buffer(weights["vision_model.embeddings.class_embedding"])
@@ -147,18 +155,43 @@ class ClipImage(_VisionTransformer):
         self.last_norm = _norm(weights, "vision_model.post_layernorm", architecture)
         self.projection = Affine(weights["visual_projection.weight"])
 
+    @property
+    def dim(self) -> int:
+        return len(self.projection.weight)
+
     def forward(self, pixels: Tensor) -> Tensor:
-        x = torch.cat([self.class_token.expand(len(pixels), 1, -1), self._patches(pixels)], 1)
-        x = self.last(self.layers(self.first_norm(x + self.positions)), keep=slice(1))
-        vectors: Tensor = self.projection(self.last_norm(x[:, 0]))
+        return self._pooled(self._tokens(pixels))
+
+    def with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """A patch's embedding is what the last attention would give if it saw that patch alone.
+
+        The residual and the MLP are left out: they carry the whole picture (ClearCLIP, 2024).
+        """
+        x = self._tokens(pixels)
+        alone = self.last.out(self.last.value(self.last.norm(x[:, 1:])))
+        return self._pooled(x), self.projection(self.last_norm(alone))
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        """Before the last layer."""
+        x = torch.cat([self.class_token.expand(pixels.shape[0], 1, -1), self._patches(pixels)], 1)
+        tokens: Tensor = self.layers(self.first_norm(x + self.positions))
+        return tokens
+
+    def _pooled(self, x: Tensor) -> Tensor:
+        vectors: Tensor = self.projection(self.last_norm(self.last(x, keep=slice(1))[:, 0]))
         return vectors
 
 
 class SiglipImage(_VisionTransformer):
     """The embedding is what one learnt query gathers from the patches by attention."""
 
-    def __init__(self, weights: Mapping[str, Tensor], architecture: Architecture) -> None:
-        super().__init__(weights, _layers(weights, "vision_model", architecture))
+    def __init__(
+        self,
+        weights: Mapping[str, Tensor],
+        architecture: Architecture,
+        layers: list[Layer] | None = None,
+    ) -> None:
+        super().__init__(weights, layers or _layers(weights, "vision_model", architecture))
         head = "vision_model.head"
         self.heads = architecture.heads
         self.norm = _norm(weights, "vision_model.post_layernorm", architecture)
@@ -167,12 +200,26 @@ class SiglipImage(_VisionTransformer):
         self.query, self.key, self.value = map(Affine, *(part.chunk(3) for part in fused))
         self.out = _affine(weights, f"{head}.attention.out_proj")
         self.feed_forward = FeedForward(weights, f"{head}.layernorm", f"{head}.mlp", architecture)
+        # The same layers, under a name of their own so that int8 can replace them for the patches.
+        self.patch_head: nn.Module = nn.Sequential(self.out, self.feed_forward)
+
+    @property
+    def dim(self) -> int:
+        return len(self.out.weight)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        return self._pooled_and_values(pixels)[0]
+
+    def with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """A patch's embedding is what the pooling would give if it attended to that patch alone."""
+        pooled, values = self._pooled_and_values(pixels)
+        return pooled, self.patch_head(values)
+
+    def _pooled_and_values(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         x = self.norm(self.layers(self._patches(pixels) + self.positions))
-        query = self.query(self.probe).expand(len(x), -1, -1)
-        mixed = attend(query, self.key(x), self.value(x), self.heads, None)
-        return self.after_pooling(mixed[:, 0])
+        query, values = self.query(self.probe).expand(x.shape[0], -1, -1), self.value(x)
+        mixed = attend(query, self.key(x), values, self.heads, None)
+        return self.after_pooling(mixed[:, 0]), values
 
     def after_pooling(self, mixed: Tensor) -> Tensor:
         """The embeddings, from rows of what the query gathered."""

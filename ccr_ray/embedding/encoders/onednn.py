@@ -5,13 +5,12 @@ The documented route, `torch.ao`, is deprecated and has one scale for a whole ba
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-# Without VNNI a CPU adds two products in 16 bits, and 2 x 255 x 63 is the most that fits.
-_LARGEST_WEIGHT = 63
 _ONE_BY_ONE = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
 
 
@@ -21,15 +20,28 @@ def is_available() -> bool:
     )
 
 
+@functools.cache
+def _largest_weight() -> int:
+    """Without VNNI a CPU adds two products in 16 bits, and 2 x 255 x 63 is the most that fits.
+
+    It is tried, since oneDNN can be told to leave a CPU's instructions unused.
+    """
+    product = Int8Matrix(torch.ones(64, 64), None, 0, largest=127)
+    found = product(torch.full((1, 64, 64), 255, dtype=torch.uint8))
+    return 127 if (found - 64 * 255).abs().max() < 1 else 63
+
+
 class Int8Matrix(nn.Module):
-    """(bytes - zero) @ weightᵀ + bias, with the weight rounded to 7 bits.
+    """(bytes - zero) @ weightᵀ + bias, with the weight rounded to 8 bits, or 7 on older CPUs.
 
     It runs as a 1 x 1 convolution, which on AVX2 is quicker than oneDNN's matrix product.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, zero: int) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, zero: int, largest: int | None = None
+    ) -> None:
         super().__init__()
-        steps = weight.abs().amax(1).clamp(min=1e-12) / _LARGEST_WEIGHT
+        steps = weight.abs().amax(1).clamp(min=1e-12) / (largest or _largest_weight())
         rounded = (weight / steps[:, None]).round_()
         self.weight = nn.Buffer(rounded.to(torch.int8).contiguous()[:, :, None, None])
         self.steps = nn.Buffer(steps)

@@ -1,12 +1,13 @@
-"""The layers of open_clip's and timm's vision transformers, as `networks.Layer`s."""
+"""open_clip's and timm's vision transformers, or their layers, as those of `networks`."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import nn
 
-from ccr_ray.embedding.encoders.networks import Architecture, Layer
+from ccr_ray.embedding.encoders.networks import Architecture, ClipImage, Layer, SiglipImage
 
 # For each kind of block: where its network keeps the blocks, and its names for a layer's parts.
 _KINDS = {
@@ -14,6 +15,60 @@ _KINDS = {
     "trunk.blocks": ("norm1", "attn.qkv.", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2"),
 }
 _OURS = ("layer_norm1", "", "self_attn.out_proj", "layer_norm2", "mlp.fc1", "mlp.fc2")
+
+
+# Our name for each weight outside the layers -> theirs.
+_CLIP = {
+    "embeddings.patch_embedding.": "conv1.",
+    "embeddings.position_embedding.weight": "positional_embedding",
+    "embeddings.class_embedding": "class_embedding",
+    "pre_layrnorm.": "ln_pre.",
+    "post_layernorm.": "ln_post.",
+    "projection": "proj",
+}
+_SIGLIP = {
+    "embeddings.patch_embedding.": "trunk.patch_embed.proj.",
+    "embeddings.position_embedding.weight": "trunk.pos_embed",
+    "post_layernorm.": "trunk.norm.",
+    "head.probe": "trunk.attn_pool.latent",
+    "head.query.": "trunk.attn_pool.q.",
+    "head.key_value.": "trunk.attn_pool.kv.",
+    "head.attention.out_proj.": "trunk.attn_pool.proj.",
+    "head.layernorm.": "trunk.attn_pool.norm.",
+    "head.mlp.": "trunk.attn_pool.mlp.",
+}
+
+
+def own_network(visual: Any) -> ClipImage | SiglipImage | None:
+    """The same network on the same weights, if it is a plain CLIP or SigLIP."""
+    if (found := plain_layers(visual)) is None:
+        return None
+    path, layers = found
+    clip, weights = path == "transformer", {}
+    names = _CLIP if clip else _SIGLIP
+    rest = {k: v for k, v in visual.state_dict().items() if not k.startswith(f"{path}.")}
+    for ours, theirs in names.items():
+        if not (keys := [key for key in rest if key.startswith(theirs)]):
+            return None
+        weights |= {f"vision_model.{ours}{key.removeprefix(theirs)}": rest.pop(key) for key in keys}
+    if rest or (clip and visual.pool_type != "tok"):
+        return None
+    if clip:
+        weights["visual_projection.weight"] = weights["vision_model.projection"].T.contiguous()
+        architecture = Architecture(layers=0, heads=0, activation="", norm_eps=visual.ln_post.eps)
+        return ClipImage(weights, architecture, layers)
+    pool = visual.trunk.attn_pool
+    if (activation := _activation(pool.mlp.act)) is None:
+        return None
+    for part in ("weight", "bias"):
+        halves = [weights[f"vision_model.head.{name}.{part}"] for name in ("query", "key_value")]
+        weights[f"vision_model.head.attention.in_proj_{part}"] = torch.cat(halves)
+    positions = "vision_model.embeddings.position_embedding.weight"
+    weights[positions] = weights[positions][0]
+    architecture = Architecture(
+        layers=0, heads=pool.num_heads, activation=activation, norm_eps=pool.norm.eps
+    )
+    return SiglipImage(weights, architecture, layers)
 
 
 def plain_layers(network: Any) -> tuple[str, list[Layer]] | None:

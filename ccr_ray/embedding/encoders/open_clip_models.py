@@ -16,7 +16,9 @@ from torch import Tensor, nn
 from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.embedding.encoders import hub
-from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower, fingerprint
+from ccr_ray.embedding.encoders.encoder import Encoder, fingerprint
+from ccr_ray.embedding.encoders.image_tower import ImageTower
+from ccr_ray.embedding.encoders.open_clip_layers import own_network
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.encoders.specs import HUB, LOCAL
 
@@ -48,7 +50,9 @@ def load_clip(spec: str) -> Encoder:
         dim = text.encode(["a"]).shape[1]
     # The image side moves between devices and machines, so it shares nothing with the text side.
     plain = type(model) in (open_clip.CLIP, open_clip.CustomTextCLIP)
-    network = model.visual if plain else _ImageSide(copy.deepcopy(model))
+    network = (
+        (own_network(model.visual) or model.visual) if plain else _ImageSide(copy.deepcopy(model))
+    )
     identity = EncoderId(spec, fingerprint(settings, model.state_dict()))
     return Encoder(identity, dim, preprocessing, ImageTower(network, preprocessing), text)
 
@@ -87,10 +91,10 @@ def _name_and_tag(spec: str) -> tuple[str, str | None]:
     name, _, tag = spec.partition(":")
     config = open_clip.get_model_config(name)
     if config is None:
-        known = [*open_clip.list_models(), "siglip", "lite"]
+        known = [*open_clip.list_models(), "siglip", "siglip2", "lite"]
         raise InputError(
-            f"There is no encoder {spec!r}. {suggest(name, known)} An encoder is siglip, hf:REPO, "
-            "hf:FOLDER, an open_clip MODEL:TAG, hf-hub:REPO, local-dir:PATH or lite."
+            f"There is no encoder {spec!r}. {suggest(name, known)} An encoder is siglip, siglip2, "
+            "hf:REPO, hf:FOLDER, an open_clip MODEL:TAG, hf-hub:REPO, local-dir:PATH or lite."
         )
     if Path(tag).is_file():
         return name, tag

@@ -10,7 +10,6 @@ import logging
 import os
 import time
 import uuid
-import zipfile
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -23,6 +22,7 @@ from ccr_ray.core.errors import CCRError
 from ccr_ray.core.home import ccr_home
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.core.progress import progress
+from ccr_ray.embedding.encoders.vocabulary import shipped_vectors
 from ccr_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
@@ -47,9 +47,11 @@ class TextTower(Protocol):
 def embed_phrases(
     tower: TextTower, encoder: EncoderId, phrases: Sequence[str]
 ) -> NDArray[np.float32]:
-    """Unit rows, of which only those not yet cached are computed. Warns of cut phrases."""
+    """Unit rows, of which only those neither shipped nor cached are computed. Warns of cut ones."""
     fingerprint, distinct = str(encoder.fingerprint), dict.fromkeys(phrases)
-    known = _read(fingerprint, distinct)
+    shipped = shipped_vectors(fingerprint)
+    known = {p: EmbeddedPhrase(shipped[p], cut=False) for p in distinct if p in shipped}
+    known |= _read(fingerprint, distinct.keys() - known)
     known |= _embed(tower, fingerprint, [phrase for phrase in distinct if phrase not in known])
     if cut := [phrase for phrase in distinct if known[phrase].cut]:
         log.warning(
@@ -98,7 +100,7 @@ def _read(fingerprint: str, wanted: Collection[str]) -> dict[str, EmbeddedPhrase
                 if any(phrase in wanted for phrase in phrases):
                     rows = map(EmbeddedPhrase, arrays["vectors"], arrays["cut"].tolist())
                     found |= {p: row for p, row in zip(phrases, rows, strict=True) if p in wanted}
-        except (OSError, zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+        except Exception as error:  # zipfile, zlib and NumPy report damage in many ways.
             log.debug("Passing over %s: %s", file, error)
     return found
 

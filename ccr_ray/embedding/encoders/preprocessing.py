@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from ccr_ray.core.regions import Grid
+
 _WIDEST = 100  # aspect ratio that is scaled whole, exactly as open_clip does it
 
 
@@ -40,6 +42,13 @@ class Preprocessing:
         # A thin strip would scale to gigabytes, so only the part that the crop keeps is resampled.
         box = self.window(*image.size)
         return np.asarray(image.resize((self.width, self.height), resample, box))
+
+    def grid(self, rows: int, columns: int) -> Grid:
+        """Where equal cells of the encoder's input lie on a picture."""
+        if self.resize_mode == "squash":
+            return Grid(rows, columns, "squash", self._scaled(1, 1)[0] / self.width)
+        zoom = self._scaled(self.width, self.height)[0] / self.width
+        return Grid(rows, columns, "pad" if self.resize_mode == "longest" else "crop", zoom)
 
     def window(self, width: int, height: int) -> tuple[float, float, float, float]:
         """Left, top, right and bottom of what the encoder sees, in an image's own pixels."""

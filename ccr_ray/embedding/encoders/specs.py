@@ -12,13 +12,15 @@ LOCAL = "local-dir:"
 HUB = "hf-hub:"
 TRANSFORMERS = "hf:"
 SIGLIP = "hf:google/siglip-base-patch16-224"
+SIGLIP2 = "hf:google/siglip2-base-patch16-224"
+_SHORT_NAMES = {"siglip": SIGLIP, "siglip2": SIGLIP2}
 
 
 def canonical(spec: str) -> str:
     """`spec` as it is recorded: the same from any working directory."""
     spec = spec.strip()
-    if spec == "siglip":
-        return SIGLIP
+    if spec in _SHORT_NAMES:
+        return _SHORT_NAMES[spec]
     if spec.startswith(TRANSFORMERS):
         name = os.path.expanduser(spec.removeprefix(TRANSFORMERS))
         is_folder = os.path.isdir(name) or name.startswith((".", os.sep))

@@ -24,7 +24,8 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.home import ccr_home
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.embedding.encoders import hub, networks
-from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower, fingerprint
+from ccr_ray.embedding.encoders.encoder import Encoder, fingerprint
+from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.preprocessing import TransformersPreprocessing
 from ccr_ray.embedding.encoders.specs import TRANSFORMERS
 from ccr_ray.io.storage import Location
@@ -107,6 +108,7 @@ def _load(spec: str, folder: Path) -> Encoder:
         preprocessing,
         ImageTower(image_network, preprocessing),
         _Text(folder, text_network),
+        lower_case=not clip,
     )
 
 

@@ -1,0 +1,192 @@
+"""From pixels to a picture's embedding and its regions', in any precision and on any device."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.regions import Grid
+from ccr_ray.embedding.encoders import int8
+from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+from ccr_ray.embedding.encoders.region_codec import RegionCodec, most_regions
+
+# What one forward pass takes. A CPU is fastest while the activations fit its cache.
+_CPU_PIXELS, _GPU_IMAGES = 4 * 224 * 224, 256
+_LARGE = 20_000_000  # weights: every ViT-B, and not lite
+_MOST_REGIONS_A_SIDE = 7
+
+Outputs = tuple[Tensor, ...]
+
+
+class ImageTower(nn.Module):
+    """Pixels to unit vectors. It pickles, so a Ray worker needs no weights of its own."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.network, self.preprocessing = network, preprocessing
+        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
+            self.register_buffer(name, 255 * torch.tensor(values).view(1, -1, 1, 1))
+        self.precision = "float32"
+        self.eval().requires_grad_(False)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the network, rather than decoding or start-up, is where the time goes."""
+        return sum(tensor.numel() for tensor in self.network.state_dict().values()) >= _LARGE
+
+    @property
+    def has_regions(self) -> bool:
+        return hasattr(self.network, "with_patches")
+
+    @property
+    def grid(self) -> Grid:
+        patches = self._patch_grid()
+        side = min(_MOST_REGIONS_A_SIDE, math.isqrt(most_regions(self._dim)))
+        shrink = min(1, side / max(patches))
+        return self.preprocessing.grid(*(max(1, round(count * shrink)) for count in patches))
+
+    @property
+    def codec(self) -> RegionCodec:
+        return RegionCodec(len(self.grid), self._dim)
+
+    @property
+    def has_int8(self) -> bool:
+        return int8.can_convert(self.network)
+
+    def converted(self, precision: str, device: torch.device) -> ImageTower:
+        """This float32 tower in `precision` on `device`, leaving it as it is."""
+        target = torch.device("cpu") if precision == "int8" else device
+        there = self.mean.device.type == target.type
+        network = self.network if there else copy.deepcopy(self.network).to(target)
+        if precision == "int8":
+            network = int8.to_int8(network)
+        elif precision == "bfloat16":
+            network = copy.deepcopy(network).to(torch.bfloat16)
+        tower = copy.deepcopy(self, {id(self.network): network}).to(target)
+        tower.precision = precision
+        return tower
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """images x height x width x 3 in uint8, to images x dim. In float32 it traces to ONNX."""
+        return functional.normalize(self.network(self.normalized(pixels)).float())
+
+    def with_regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """`forward`, and images x regions x dim before `codec` rounds them. It traces too.
+
+        A region is the mean of the unit embeddings of the patches under it, by their area.
+        """
+        grid, (rows, columns) = self.grid, self._patch_grid()
+        network: Any = self.network
+        pooled, patches = network.with_patches(self.normalized(pixels))
+        areas = np.kron(_overlaps(grid.rows, rows), _overlaps(grid.columns, columns))
+        with torch.autocast(pixels.device.type, enabled=False):
+            patches = functional.normalize(patches.float(), dim=-1)
+            regions = torch.tensor(areas, device=pixels.device) @ patches
+        return functional.normalize(pooled.float()), functional.normalize(regions, dim=-1)
+
+    def normalized(self, pixels: Tensor | NDArray[np.uint8]) -> Tensor:
+        """The network's input: images x 3 x height x width."""
+        x = pixels if isinstance(pixels, Tensor) else torch.tensor(pixels, device=self.mean.device)
+        x = (x.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        return x.bfloat16() if self.precision == "bfloat16" else x
+
+    def encode(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """images x height x width x 3, to images x dim."""
+        vectors: NDArray[np.float32] = self._in_batches(lambda part: (self(part),), pixels)[0]
+        return vectors
+
+    def encode_regions(
+        self, pixels: NDArray[np.uint8]
+    ) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+        """`encode`, and each picture's regions as a record of `codec`."""
+
+        def packed(part: Tensor) -> Outputs:
+            pooled, regions = self.with_regions(part)
+            broken = ~regions.sum((1, 2)).isfinite()
+            return pooled.masked_fill(broken[:, None], math.nan), self.codec.pack(regions)
+
+        pooled, records = self._in_batches(packed, pixels)
+        return pooled, records
+
+    @property
+    def _dim(self) -> int:
+        network: Any = self.network
+        return int(network.dim)
+
+    def _patch_grid(self) -> tuple[int, int]:
+        if not self.has_regions:
+            raise InputError(
+                "This encoder gives no regions, which `grounded` and --regions need. Use "
+                "--encoder siglip2, or any plain ViT of CLIP or SigLIP."
+            )
+        network: Any = self.network
+        size = network.patch_size
+        return self.preprocessing.height // size, self.preprocessing.width // size
+
+    def _in_batches(
+        self, step: Callable[[Tensor], Outputs], pixels: NDArray[np.uint8]
+    ) -> list[NDArray[Any]]:
+        @torch.inference_mode()
+        def run(batch: NDArray[np.uint8]) -> Outputs:
+            x = torch.tensor(batch, device=self.mean.device)
+            if self.precision != "float16":
+                return step(x)
+            with torch.autocast(x.device.type, torch.float16):
+                outputs = step(x)
+            # Some models overflow half precision on some images. Only those are computed again.
+            if (broken := ~outputs[0].isfinite().all(1)).any():
+                for output, exact in zip(outputs, step(x[broken]), strict=True):
+                    output[broken] = exact
+            return tuple(output.cpu() for output in outputs)
+
+        if self.precision in ("int8", "bfloat16") and not self.mean.is_cuda:
+            parts = _each_alone(run, pixels)
+        else:
+            fitting = _CPU_PIXELS // (pixels.shape[1] * pixels.shape[2])
+            size = _GPU_IMAGES if self.mean.is_cuda else max(fitting, torch.get_num_threads())
+            parts = [run(pixels[at : at + size]) for at in range(0, len(pixels), size)]
+        return [torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)]
+
+
+def _each_alone(
+    run: Callable[[NDArray[np.uint8]], Outputs], pixels: NDArray[np.uint8]
+) -> list[Outputs]:
+    """Each picture in a batch of its own and on one thread, with as many at once as threads.
+
+    The order in which a sum is taken depends on the batch and on the threads. Coarse rounding
+    grows that last-bit difference, layer by layer, to the size of its own error.
+    """
+
+    def use_one_thread() -> None:
+        torch.get_num_threads()  # A thread's first call resets its count to the process's.
+        torch.set_num_threads(1)
+
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=use_one_thread) as pool:
+            return list(pool.map(run, pixels[:, None]))
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _overlaps(regions: int, patches: int) -> NDArray[np.float32]:
+    """regions x patches along one side: the share of each patch that lies in each region.
+
+    >>> _overlaps(2, 3).tolist()
+    [[1.0, 0.5, 0.0], [0.0, 0.5, 1.0]]
+    """
+    edges = np.linspace(0, patches, regions + 1)[:, None]
+    return np.diff((edges - np.arange(patches)).clip(0, 1), axis=0).astype(np.float32)
