@@ -103,9 +103,9 @@ class RayCluster:
         self.head = self._node("head", group, parameters, head_files)
         until(lambda: answers(f"{self.url}/api/jobs/", headers=self._headers), "the dashboard")
 
-    def add_workers(self):
+    def add_workers(self, count=WORKERS):
         sizes = {"num-cpus": WORKER_CPUS, "num-gpus": self._gpus}
-        for _ in range(WORKERS):
+        for _ in range(count):
             self.workers.append(self._node("worker", self._group, {"address": self._gcs} | sizes))
 
     def submit(self, variables=None, script=None):

@@ -1,7 +1,7 @@
-"""Runs a pod template with no container engine.
+"""Runs a pod template with no kubelet.
 
-Bubblewrap gives a pod its own user, processes and file system. That holds this machine's programs,
-read-only, in place of an image, and the template's volumes. Only the network is shared.
+A pod has its own user, processes and volumes. Only the network is shared. Given a container of our
+image, buildah runs our pods in it. Otherwise bubblewrap lends a pod this machine's programs.
 """
 
 import copy
@@ -16,6 +16,7 @@ from tests.kubernetes.manifests import ROOT, dockerfile, image_environment
 from tests.kubernetes.waiting import answers, free_port, until
 from tests.processes import descendants, survivors
 
+BUILDAH = ("buildah", "--storage-driver=vfs")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys")
 # These say how to compute on this processor, and nothing about the sweep.
 _INHERITED = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -26,10 +27,10 @@ class PodEnded(Exception):
 
 
 class Namespace:
-    """What pods find by name: Services, Secrets and ConfigMaps."""
+    """What pods find by name: Services, Secrets, ConfigMaps and, if it is built, our image."""
 
-    def __init__(self, manifests, secrets):
-        self.secrets = secrets
+    def __init__(self, manifests, secrets, container=None):
+        self.secrets, self.container = secrets, container
         self.config = {
             item["metadata"]["name"]: item["data"] for item in manifests.all("ConfigMap")
         }
@@ -75,19 +76,14 @@ class Pod:
         self._container = container = spec["containers"][0]
         self._files = dict(files or {})
         folder.mkdir(parents=True)
-        programs = Path(shutil.which("bwrap")).parent
         self._environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        self._environment["PATH"] = f"{Path(sys.executable).parent}:{programs}:/usr/bin:/bin"
         self._environment["AWS_EC2_METADATA_DISABLED"] = "true"
-        self._workdir = "/"
-        if "ccr-ray" in container["image"]:
-            self._environment |= image_environment()
-            ((self._workdir,),) = dockerfile("WORKDIR")
-            self._files[f"{self._workdir}/jobs"] = ROOT / "jobs"
         self._environment |= namespace.environment(container) | (variables or {})
-        for path in (ROOT, sys.prefix, sys.base_prefix, programs.parent):
-            self._files[str(path)] = path
-        self._sandbox = self._build_sandbox()
+        names = " ".join(["localhost", folder.name, *namespace.services])
+        (folder / "hosts").write_text(f"127.0.0.1 {names}\n")
+        self._files["/etc/hosts"] = folder / "hosts"
+        ours = "ccr-ray" in container["image"]
+        self._sandbox = self._buildah() if ours and namespace.container else self._bubblewrap(ours)
         command = command or map(namespace.localise, container["command"])
         with (folder / "output.log").open("wb") as log:
             self.process = self._start(command, stdout=log, stderr=log)
@@ -131,34 +127,59 @@ class Pod:
             [*self._sandbox, *command], env=self._environment, stdin=subprocess.DEVNULL, **streams
         )
 
-    def _build_sandbox(self):
-        user = str(self._spec["securityContext"]["runAsUser"])
-        hostname = self.folder.name
-        names = " ".join(["localhost", hostname, *self._namespace.services])
-        (self.folder / "hosts").write_text(f"127.0.0.1 {names}\n")
-        (self.folder / "passwd").write_text(f"pod:x:{user}:{user}::/:/bin/sh\n")
-        files = self._files | {f"/etc/{name}": self.folder / name for name in ("hosts", "passwd")}
+    def _buildah(self):
+        """As the template's user, to whom nothing in the image is writable."""
+        user = "{runAsUser}:{runAsGroup}".format(**self._spec["securityContext"])
+        options = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *BUILDAH, "run"]
+        options += ["--isolation=chroot", f"--user={user}", f"--hostname={self.folder.name}"]
+        options += [f"--env={name}={value}" for name, value in self._environment.items()]
+        for mount in self._container["volumeMounts"]:
+            here, writable = self._volume(mount)
+            options.append(f"--volume={here}:{mount['mountPath']}:{'rw' if writable else 'ro'}")
+        options += [f"--volume={here}:{inside}:ro" for inside, here in self._files.items()]
+        self._environment["PATH"] = os.environ["PATH"]  # buildah's own
+        return [*options, "--", self._namespace.container]
+
+    def _bubblewrap(self, ours):
+        user, workdir, files = str(self._spec["securityContext"]["runAsUser"]), "/", self._files
+        programs = Path(shutil.which("bwrap")).parent
+        self._environment["PATH"] = f"{Path(sys.executable).parent}:{programs}:/usr/bin:/bin"
+        if ours:
+            self._environment = image_environment() | self._environment
+            ((workdir,),) = dockerfile("WORKDIR")
+            files[f"{workdir}/jobs"] = ROOT / "jobs"
+        files |= {str(path): path for path in (ROOT, sys.prefix, sys.base_prefix, programs.parent)}
+        files["/etc/passwd"] = self.folder / "passwd"
+        files["/etc/passwd"].write_text(f"pod:x:{user}:{user}::/:/bin/sh\n")
         options = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc"]
-        options += ["--unshare-user", "--uid", user, "--gid", user]
-        options += ["--unshare-uts", "--hostname", hostname, "--proc", "/proc", "--dev", "/dev"]
+        options += ["--unshare-user", "--uid", user, "--gid", user, "--unshare-uts"]
+        options += ["--hostname", self.folder.name, "--proc", "/proc", "--dev", "/dev"]
         for path in _SYSTEM:
             options += ["--ro-bind-try", path, path]
         for mount in self._container["volumeMounts"]:
-            options += [*self._volume(mount), mount["mountPath"]]
+            here, writable = self._volume(mount)
+            bind = ["--bind" if writable else "--ro-bind", str(here)]
+            options += [*(["--tmpfs"] if self._in_memory(mount) else bind), mount["mountPath"]]
         for inside, here in files.items():
             options += ["--ro-bind", str(here), inside]
         if self._container["securityContext"].get("readOnlyRootFilesystem"):
             options += ["--remount-ro", "/"]
-        return [*options, "--chdir", self._workdir, "--"]
+        return [*options, "--chdir", workdir, "--"]
+
+    def _declared(self, mount):
+        (volume,) = (v for v in self._spec["volumes"] if v["name"] == mount["name"])
+        return volume
+
+    def _in_memory(self, mount):
+        return self._declared(mount).get("emptyDir", {}).get("medium") == "Memory"
 
     def _volume(self, mount):
-        (volume,) = (v for v in self._spec["volumes"] if v["name"] == mount["name"])
-        if volume.get("emptyDir", {}).get("medium") == "Memory":
-            return ["--tmpfs"]
-        folder = self.folder / volume["name"]
+        """Its path here, and whether the pod may write to it."""
+        volume, folder = self._declared(mount), self.folder / mount["name"]
         folder.mkdir()
+        folder.chmod(0o777)  # as an emptyDir is
         if "configMap" not in volume:
-            return ["--bind", str(folder)]
+            return folder, True
         for name, content in self._namespace.config[volume["configMap"]["name"]].items():
             (folder / name).write_text(content)
-        return ["--ro-bind", str(folder / mount.get("subPath", ""))]
+        return folder / mount.get("subPath", ""), False

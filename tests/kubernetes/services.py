@@ -25,7 +25,7 @@ exec postgres -h 127.0.0.1 -p 5432 -k /var/run/postgresql
 
 
 class Services:
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, container=None):
         # Each password is this core, which any escaping leaves as it is, and awkward characters.
         self.cores = {name: secrets.token_hex(12) for name in ("key", "s3", "postgres", "mlflow")}
         key = self.cores["key"]
@@ -39,6 +39,7 @@ class Services:
                 "s3": {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": self.s3_secret},
                 "postgres": {"PGPASSWORD": self.password},
             },
+            container,
         )
         specs, self.pods = manifests.pods(), {}
 
