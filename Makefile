@@ -1,12 +1,19 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
-# The demo uses siglip, and the tests use both.
-ENCODERS ?= lite siglip
+# The demo uses siglip2, and the tests use all three.
+ENCODERS ?= lite siglip siglip2
 BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut meaning where suggest
 PYTEST_ARGS ?=
 # How many processes share the quick tests. Each starts a Ray. With 0, pytest's own runs them.
 TEST_PROCESSES ?= 2
+
+# For `make image`. With BASE=stand-in, the base is made from Debian's packages, and none is pulled.
+IMAGE ?= localhost/ccr-ray
+BASE ?= docker.io/library/python:3.11-slim
+BUILD_FLAGS ?=
+# Runs a command with no network but loopback.
+ISOLATE ?= unshare --net sh -c 'ip link set lo up && "$$@"' isolated
 
 BIN := $(VENV)/bin
 CLUSTER := .cluster
@@ -23,8 +30,9 @@ export PATH := $(abspath $(BIN)):$(abspath $(CLUSTER))/bin:$(PATH)
 # Each of a sweep's many processes would compile again whatever has no bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
+.DELETE_ON_ERROR:
 .PHONY: setup encoders kernels demo lint test setup-slow test-slow setup-newest test-newest \
-	setup-lowest test-lowest setup-cluster test-cluster bench
+	setup-lowest test-lowest setup-cluster test-cluster image test-image bench
 
 setup: $(VENV)/.ready
 
@@ -58,7 +66,19 @@ lint: setup
 test: setup
 	$(BIN)/pytest -m 'not slow and not cluster' -n $(TEST_PROCESSES) --dist loadfile $(PYTEST_ARGS)
 
-setup-slow: $(VENV)/.language-model
+setup-slow: $(VENV)/.language-model $(VENV)/serving/.ready $(VENV)/onnx/.ready
+
+# Where users deploy, with no ccr-ray: a logged model's requirements, and an ONNX file's.
+$(VENV)/serving.txt: $(VENV)/.installed ccr_ray/tracking/pyfunc.py
+	$(BIN)/python -c 'from ccr_ray.tracking.pyfunc import requirements as r; print(*r(), sep="\n")' > $@
+
+$(VENV)/onnx.txt: $(VENV)/.installed
+	printf '%s\n' numpy onnxruntime pillow > $@
+
+$(VENV)/serving/.ready $(VENV)/onnx/.ready: $(VENV)/%/.ready: $(VENV)/%.txt
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/pip --python $(@D) install --quiet --no-compile --constraint constraints.txt --requirement $<
+	touch $@
 
 # One test of `ccr suggest --llm` serves it. It is 270 MB.
 $(VENV)/.language-model: $(VENV)/.installed
@@ -96,7 +116,19 @@ $(CLUSTER)/.ready: tests/kubernetes/programs.txt
 	touch $@
 
 test-cluster: setup setup-cluster
-	$(BIN)/pytest -m cluster $(PYTEST_ARGS)
+	$(BIN)/pytest -m 'cluster and not image' $(PYTEST_ARGS)
+
+# These two need root and buildah, but neither a daemon nor cgroups.
+image test-image: export STORAGE_DRIVER := vfs
+image test-image: export BUILDAH_ISOLATION := chroot
+
+image:
+	test '$(BASE)' != stand-in || tests/kubernetes/stand_in_base.sh stand-in
+	buildah build --file k8s/Dockerfile --tag $(IMAGE) --build-arg BASE=$(BASE) $(BUILD_FLAGS) .
+	buildah images $(IMAGE)
+
+test-image: setup setup-cluster image
+	CCR_TEST_IMAGE=$(IMAGE) $(ISOLATE) $(BIN)/pytest -m image tests/kubernetes $(PYTEST_ARGS)
 
 bench: setup
 	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || exit; done

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -20,23 +20,36 @@ from mlflow.types import ParamSchema, ParamSpec
 from ccr_ray.core.errors import CCRError
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import pack
-from ccr_ray.tracking.bundle import write_bundle
+
+_PACKAGE = Path(__file__).parents[1]
+# The package travels inside the model, and a server needs only these of its dependencies.
+_LIBRARIES = (
+    *("filelock", "huggingface_hub", "lazy_loader", "mlflow", "numpy", "open_clip_torch"),
+    *("pillow", "pillow-heif", "platformdirs", "protobuf", "pyarrow", "pydantic", "pydicom"),
+    *("rich", "safetensors", "sentencepiece", "timm", "tokenizers", "torch", "torchvision"),
+    "transformers",
+)
+
+
+def requirements() -> list[str]:
+    """The versions that are installed here. A build's label, such as +cpu, is on no index."""
+    pins = []
+    for name in _LIBRARIES:
+        with contextlib.suppress(PackageNotFoundError):  # an extra
+            pins.append(f"{name}=={version(name).partition('+')[0]}")
+    return pins
 
 
 def export_model(model_folder: Path, target: Path) -> None:
     # The signature has no inputs, as the model takes images or embeddings. MLflow warns of that.
     signature = ModelSignature(params=ParamSchema([ParamSpec("abstain_below", "double", 0.0)]))
-    with (
-        tempfile.TemporaryDirectory(prefix="ccr-code-") as code,
-        warnings.catch_warnings(record=True),
-    ):
-        bundle = write_bundle(Path(code))
+    with warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(
             str(target),
-            python_model=str(bundle.script),
+            python_model=str(_PACKAGE / "tracking" / "served.py"),
             artifacts={"model": str(model_folder)},
-            code_paths=[str(bundle.package)],
-            pip_requirements=bundle.requirements,
+            code_paths=[str(_PACKAGE)],
+            pip_requirements=requirements(),
             signature=signature,
         )
 
@@ -58,23 +71,15 @@ def register(client: MlflowClient, run_id: str, name: str, model: Model) -> int:
         copy = client.download_artifacts(run_id, "model", scratch)
         client.log_artifacts(run_id, copy, lasting)
         # MLflow registers a broken model with only a warning, so it has to answer first.
-        probe = model.text_vectors[:1].numpy()
-        with _imports_forgotten(scratch):
+        probe, paths = model.anchors[:1].numpy(), list(sys.path)
+        if model.takes_regions and model.grid:
+            probe = np.resize(model.anchors.numpy(), (1, len(model.grid), model.dim))
+        try:
             answer = mlflow.pyfunc.load_model(copy).predict(probe)[0]
+        finally:
+            sys.path[:] = paths  # Loading adds the model's code, which is about to be deleted.
     if not np.isclose(answer["logit"], model.logits(probe).max().item(), atol=1e-4):
         raise CCRError(f"The model in run {run_id} is not the chosen one. Run `ccr sync`.")
     source = f"{client.get_run(run_id).info.artifact_uri}/{lasting}"
     created = client.create_model_version(name, source, run_id, {"weights_sha256": digest})
     return int(created.version)
-
-
-@contextmanager
-def _imports_forgotten(folder: str) -> Iterator[None]:
-    """Loading a model imports its code from `folder`, which is about to be deleted."""
-    try:
-        yield
-    finally:
-        sys.path[:] = [path for path in sys.path if not path.startswith(folder)]
-        for name, module in list(sys.modules.items()):
-            if name.startswith("ccr_ray_") and str(module.__file__).startswith(folder):
-                del sys.modules[name]

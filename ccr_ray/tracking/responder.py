@@ -15,7 +15,8 @@ from PIL.Image import Image
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.decoding import decode_image, to_rgb
-from ccr_ray.embedding.encoders.specs import refuse_mixed
+from ccr_ray.embedding.encoders.blanks import with_blanks
+from ccr_ray.inputs.pairing import encoder_for
 from ccr_ray.io.formats import plain
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.model import Model
@@ -49,35 +50,36 @@ class Responder:
     def answer(self, request: Any, abstain_below: float = 0.0) -> list[dict[str, Any]]:
         """A prediction whose probability is under `abstain_below` is None."""
         try:
-            x = self._embed(_items(request))
-            explanations = explain_embeddings(
-                self._model, x, [""] * len(x), abstain_below=abstain_below
-            )
+            if not (items := _items(request)):
+                return []
+            model, x = self._embed(items)
+            explanations = explain_embeddings(model, x, [""] * len(x), abstain_below=abstain_below)
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         notice = {"notice": self._model.encoder.notice} if self._model.encoder.notice else {}
         return [{key: plain(getattr(e, key)) for key in _KEYS} | notice for e in explanations]
 
     @functools.cached_property
-    def _encoder(self) -> Encoder:
-        from ccr_ray.embedding.encoders.blanks import with_blanks
-        from ccr_ray.embedding.encoders.load import load_encoder
-
-        if self._model.encoder.spec is None:
+    def _for_pictures(self) -> tuple[Model, Encoder]:
+        """Loaded by the first picture, so that a server of embeddings needs no weights."""
+        model = self._model
+        if model.encoder.spec is None:
             raise InputError("This model names no encoder, so it takes embeddings only.")
-        encoder = load_encoder(self._model.encoder.spec)
-        refuse_mixed(self._model.encoder, "the model", encoder.id, "this machine")
-        self._model = with_blanks(self._model, str(encoder.id.fingerprint), lambda: encoder)
-        return encoder
+        encoder = encoder_for(model.encoder)
+        return with_blanks(model, str(encoder.id.fingerprint), lambda: encoder), encoder
 
-    def _embed(self, items: list[Any]) -> NDArray[np.float32]:
-        if items and all(isinstance(item, str | bytes | Image) for item in items):
-            return self._encoder.encode_images([_image(*pair) for pair in enumerate(items)])
+    def _embed(self, items: list[Any]) -> tuple[Model, NDArray[Any]]:
+        if all(isinstance(item, str | bytes | Image) for item in items):
+            model, encoder = self._for_pictures
+            # One at a time, so that a request's pictures are never all decoded at once.
+            pictures = ([_image(*pair)] for pair in enumerate(items))
+            if model.takes_regions:
+                return model, np.concatenate([encoder.encode_regions(p)[1] for p in pictures])
+            return model, np.concatenate([encoder.encode_images(p) for p in pictures])
         try:
-            x = np.array(items, np.float32)
+            return self._model, np.atleast_2d(np.array(items, np.float32))
         except (TypeError, ValueError):
             raise InputError(f"The request is neither images nor embeddings. {_FORMS}") from None
-        return np.atleast_2d(x) if items else x.reshape(0, self._model.dim)
 
 
 def _items(request: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from mlflow.pyfunc import PythonModel, PythonModelContext
 
 class ServedModel(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
-        # MLflow also runs this file to save the model, before the model's own code can be imported.
+        # Logged models import these from whichever ccr_ray a process already has: keep the names.
         from ccr_ray.method.saved import load_model
         from ccr_ray.tracking.responder import Responder
 
