@@ -15,6 +15,7 @@ from .workflows.edit import edit as edit
 from .workflows.embed import embed as embed
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.explain import explain as explain
+from .workflows.export import export as export
 from .workflows.fetch_encoder import fetch_encoder as fetch_encoder
 from .workflows.predict import predict as predict
 from .workflows.reproduce import reproduce as reproduce

@@ -1,0 +1,55 @@
+"""`ccr export`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import ccr_ray
+from ccr_ray.cli import flags
+from ccr_ray.cli.output import present
+
+if TYPE_CHECKING:
+    from ccr_ray.workflows.export import Exported
+
+
+def export(
+    model: Annotated[str, Argument(metavar="MODEL", help="A model's folder, or a sweep's.")],
+    out: Annotated[str, Option("--out", metavar="FILE.onnx", help="The file or URI to write.")],
+    precision: Annotated[
+        str,
+        Option(
+            "--precision",
+            metavar="NAME",
+            help="float32; int8, which is smaller and faster; or auto, for int8 if the model's "
+            "pictures were embedded in it.",
+        ),
+    ] = "auto",
+    encoder: Annotated[
+        str | None,
+        Option(
+            "--encoder",
+            metavar="SPEC",
+            help="The model's encoder, if it has moved or the model does not name it.",
+        ),
+    ] = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Write one ONNX file that runs without PyTorch.
+
+    It holds the image encoder, and gives each answer with its explanation. docs/deploy.md has a
+    program that uses it.
+    """
+    present(
+        lambda: ccr_ray.export(
+            model, out=out, precision=precision, encoder=encoder, overwrite=overwrite
+        ),
+        _describe,
+        as_json,
+    )
+
+
+def _describe(result: Exported) -> str:
+    return f"Checked and wrote {result.out}: {result.bytes / 1e6:,.1f} MB, in {result.precision}."

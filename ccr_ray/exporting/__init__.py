@@ -1,0 +1,1 @@
+"""A model with its image tower as one ONNX file, which runs without PyTorch."""

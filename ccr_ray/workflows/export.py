@@ -1,0 +1,77 @@
+"""`ccr export`: a model and its encoder as one ONNX file."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.embedding.encoders.blanks import with_blanks
+from ccr_ray.inputs.pairing import encoder_for
+from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import writable_folder
+from ccr_ray.method.saved import load_model
+
+log = logging.getLogger(__name__)
+
+_PRECISIONS = ("auto", "float32", "int8")
+
+
+@dataclass(frozen=True)
+class Exported:
+    out: str
+    precision: str
+    bytes: int
+    notice: str | None
+
+
+def export(
+    model: Where,
+    *,
+    out: Where,
+    precision: str = "auto",
+    encoder: str | None = None,
+    overwrite: bool = False,
+) -> Exported:
+    """Write one file that needs only ONNX Runtime, once it has given the model's own answers.
+
+    `precision` is float32, int8, or `auto` for int8 if the model's pictures were embedded in it.
+    """
+    file = Location.of(out)
+    if precision not in _PRECISIONS:
+        raise InputError(
+            f"Export has no --precision {precision!r}. {suggest(precision, _PRECISIONS)}"
+        )
+    if file.suffix != ".onnx":
+        raise InputError(f"--out {file} must end in .onnx.")
+    if file.exists() and not overwrite:
+        raise InputError(f"{file} exists. Choose another --out, or pass --overwrite.")
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise InputError(
+            "Export needs the extra `onnx`: in the clone, run `pip install '.[onnx]'`."
+        )
+    from ccr_ray.exporting.onnx_file import onnx_file
+
+    loaded = load_model(model)
+    writable_folder(file.parent)
+    own = encoder_for(loaded.encoder, encoder)
+    if own.dim != loaded.dim:
+        raise InputError(
+            f"The model takes embeddings of width {loaded.dim}, and {own.id.spec} gives {own.dim}."
+        )
+    trained = "int8" if own.id.precision == "int8" else "float32"
+    precision = trained if precision == "auto" else precision
+    own = own.in_precision(precision, required=True)
+    if precision != trained:
+        log.warning(
+            "The model learnt from pictures embedded in %s. In %s its probabilities differ from "
+            "the report's, and a few labels may.",
+            trained,
+            precision,
+        )
+    loaded = dataclasses.replace(loaded, encoder=own.id)
+    content = onnx_file(with_blanks(loaded, str(own.id.fingerprint), lambda: own), own, precision)
+    file.write_bytes(content)
+    return Exported(str(file), precision, len(content), own.id.notice)
