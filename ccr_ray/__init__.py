@@ -4,6 +4,12 @@
 Ray, Optuna or MLflow.
 """
 
+import os
+
 import lazy_loader
+
+# OpenMP's threads spin while they wait, which costs many times a training's own work as soon as
+# another process wants the cores. It reads this when PyTorch is first imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

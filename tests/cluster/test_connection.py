@@ -206,3 +206,19 @@ def test_a_cluster_is_joined_measured_and_given_time_to_grow(tmp_path):
     assert seen["most"] == [1 + 3 * 4, 3 * 2, 4, 2]
     assert re.match("InputError: .* the most on a node is 4 CPUs and 2 GPUs", seen["too_large"])
     assert (seen["waited"], seen["comes"], seen["nodes"]) == (True, None, 2)
+
+
+@pytest.mark.slow
+def test_ray_starts_under_a_long_tmpdir_and_keeps_its_files_there(tmp_path, monkeypatch):
+    program = """
+        import ray
+        from ccr_ray.cluster import connect
+
+        with connect():
+            print(ray.get(ray.remote(lambda: 6 * 7).remote()))
+    """
+    monkeypatch.delenv("RAY_TMPDIR", raising=False)
+    (folder := tmp_path / ("a scheduler's job " * 6)).mkdir()
+    assert output_of(program, TMPDIR=str(folder)).split()[-1] == "42"
+    assert list(folder.glob("ray/session_2*/logs/raylet.out"))
+    assert folder not in [link.resolve() for link in Path("/tmp").glob("ccr-*")]
