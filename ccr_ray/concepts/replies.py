@@ -38,11 +38,12 @@ def phrases_in(reply: str) -> list[str]:
 def answer_in_cut(reply: str) -> str:
     """The whole lines of a reply that a token limit cut, or "" where they may be only thoughts.
 
-    They are an answer if the thinking has ended, or if they are a bare list from the first line.
+    They are an answer if the thinking has ended, or if they are a list from the first line on.
     """
     whole = reply.rpartition("\n")[0]
     lines = [line for line in whole.splitlines() if line.strip()][:_MOST_PHRASES]
-    return whole if re.match(_THOUGHT, whole, re.DOTALL) or all(map(phrases_in, lines)) else ""
+    opening = lines[:1] if _BULLET.match(whole) else lines  # Talk may follow a bulleted list.
+    return whole if re.match(_THOUGHT, whole, re.DOTALL) or all(map(phrases_in, opening)) else ""
 
 
 def _items(reply: str) -> list[str]:

@@ -1,5 +1,6 @@
 import logging
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -102,6 +103,7 @@ THOUGHTS = [
         "<think>A snail\nhas",
         "Okay, the user wants features.\n- maybe slime\n- or horns\nBut",
         "Thinking Process:\n\n1. **Analyze the request**\n2. Brainstorm\n3.",
+        "1. **Analyze the request:**\n   * Subject: snail\n2.",
         "slime\nhorns\n</think>\n\na sh",
     )
 ]
@@ -120,8 +122,12 @@ def test_a_reasoning_model_is_asked_without_limits(limited):
         assert ask(server, ["snail"]) == ["a shell"]
 
 
-def test_the_line_that_the_token_limit_cut_is_left_out():
-    with chat_server(lambda _: completion("a shell\na slimy tr", "length")) as server:
+@pytest.mark.parametrize(
+    "text",
+    ["a shell\na slimy tr", "1. A shell\n\nHere are more:\n2. A sl", "Hm.</think>a shell\na"],
+)
+def test_the_line_that_the_token_limit_cut_is_left_out(text):
+    with chat_server(lambda _: completion(text, "length")) as server:
         assert ask(server, ["snail"]) == ["a shell"]
 
 
@@ -200,12 +206,14 @@ def test_a_real_server_with_a_small_model(tmp_path):
                 assert server.poll() is None, output.read_text()
                 assert time.monotonic() < deadline, output.read_text()
                 time.sleep(0.5)
-            phrases = ask_for_phrases(model, ["zebra"])
+            phrases = ask_for_phrases(model, ["forest"])
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)  # The model runs in a child of the server.
-    assert phrases
-    assert all(len(phrase.split()) <= 7 for phrase in phrases)
+    # Asked rightly, even this model lists things about a forest. Nothing else may pass for one.
+    assert len(phrases) >= 2
+    assert all(re.fullmatch(r"[a-z ]*(forest|tree)[a-z ]*", phrase) for phrase in phrases), phrases
+    assert any(re.search("tree|leaves|branches", phrase) for phrase in phrases), phrases
 
 
 def _is_up(port):
