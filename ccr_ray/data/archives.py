@@ -167,7 +167,7 @@ def _in_zip(archive: zipfile.ZipFile, file: Location) -> Iterator[tuple[str, Mem
 def _in_tar(archive: tarfile.TarFile, nested: bool = False) -> Iterator[tuple[str, Member | None]]:
     stream = cast(BinaryIO, archive.fileobj)
     seen: dict[str, Member | None] = {}  # A hard link repeats an earlier file.
-    for info in archive:
+    for info in whole_tar(archive):
         if (
             info.name.endswith(".tar")
             and info.size
@@ -185,7 +185,12 @@ def _in_tar(archive: tarfile.TarFile, nested: bool = False) -> Iterator[tuple[st
             member = Member("tar", info.offset_data, info.size) if plain else None
             seen[info.name] = seen.get(info.linkname) if info.islnk() else member
             yield info.name, seen[info.name]
-    # tarfile takes a cut at a header for the end, which should be a block of zeros.
+
+
+def whole_tar(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """Its members. tarfile takes a cut at a header for the end, which is a block of zeros."""
+    yield from archive
+    stream = cast(BinaryIO, archive.fileobj)
     stream.seek(archive.offset)
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise EOFError("it is cut short")

@@ -1,4 +1,4 @@
-"""Which rows are copies of one picture, judged by their vectors.
+"""Which rows are copies of one picture, going by their vectors.
 
 No fixed distance tells a copy from a similar picture under every encoder. So a near duplicate is a
 row that lies far nearer than the other neighbours of its class do: nearer than chance would bring

@@ -135,8 +135,8 @@ def embedding_warnings(
     found = find_duplicates([rows.x for rows in splits.values()], y, first_query=int(starts[1]))
     warnings = []
     for kind, pairs in zip(("Identical", "Nearly identical"), found, strict=True):
-        sides = np.searchsorted(starts, pairs, "right")
-        across = pairs[sides[:, 0] != sides[:, 1]].tolist()
+        split_of = np.searchsorted(starts, pairs, "right")
+        across = pairs[split_of[:, 0] != split_of[:, 1]].tolist()
         warnings += _across_splits(kind, ((describe(a), describe(b)) for a, b in across))
     return warnings
 

@@ -22,7 +22,10 @@ from ccr_ray.io.storage import Location
 
 # A format's name -> the extension of its annotation files, and what they hold.
 _FORMATS = {
-    "YOLO": (".txt", rb"\A\s*\d+(?=.*\.\d)(?:[ \t]+[01]?\.\d[\de-]*|[ \t]+[01]){4,}\s"),
+    "YOLO": (
+        ".txt",
+        rb"\A(?:\xef\xbb\xbf)?\s*\d+(?=.*\.\d)(?:[ \t]+[01]?\.\d[\de-]*|[ \t]+[01]){4,}\s",
+    ),
     "Pascal VOC": (".xml", rb"(?s)<annotation\b.*<bndbox>"),
     "LabelMe": (".json", rb'(?s)"shapes"\s*:.*"points"\s*:'),
     "COCO": (".json", rb'(?s)\A(?=.*"category_id"\s*:)(?=.*"(?:bbox|segmentation)"\s*:)'),

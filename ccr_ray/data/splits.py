@@ -17,8 +17,8 @@ from ccr_ray.data.names import counted
 
 log = logging.getLogger(__name__)
 
-MAX_CARVED = 50_000
-_MOST_MOVED = 0.05  # the share of a carved split that may go back to train to join its duplicates
+MAX_HELD_OUT = 50_000
+_MOST_MOVED = 0.05  # the share of held-out rows that may go back to train to join duplicates
 
 Indices = NDArray[np.int64]
 
@@ -36,10 +36,10 @@ def make_splits(
     """The labelled rows as train, val and test. Each keeps its order, and is copied at most once.
 
     With only train and val, val is the test set. Where that or the data set leaves no val, one is
-    carved from train; it is the same whatever `train_fraction` is. `groups` is indexed by
+    held out of train; it is the same whatever `train_fraction` is. `groups` is indexed by
     position, and None, "", NaN or a negative number marks an image that is in no group.
 
-    With `group_duplicates`, copies of one picture fall on one side of a carved split. Where the
+    With `group_duplicates`, copies of one picture are held out together or not at all. Where the
     rows come without their vectors, `vectors` gives them by position.
     """
     labelled = {name: np.flatnonzero(rows.y != UNLABELLED) for name, rows in splits.items()}
@@ -60,17 +60,17 @@ def make_splits(
         val, test = None, val
         log.info("The data set has no labelled test split, so its val is the test set.")
 
-    carving, thinning = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
+    holding_out, thinning = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
     if val is None:
         numbers = None if groups is None else _group_numbers(groups[train.positions[kept]])
-        carved = _carve(train.y[kept], numbers, val_fraction, carving)
+        in_val = _hold_out(train.y[kept], numbers, val_fraction, holding_out)
         if group_duplicates:
             x = _take(train, kept).x if vectors is None else vectors(train.positions[kept])
-            carved = _keep_duplicates_together(carved, x, train.y[kept], numbers, carving)
+            in_val = _keep_duplicates_together(in_val, x, train.y[kept], numbers, holding_out)
             del x
-        val, kept = train.take(kept[carved]), kept[~carved]
+        val, kept = train.take(kept[in_val]), kept[~in_val]
         whole = "" if numbers is None else ", keeping each group whole"
-        log.info("Carved %s from train for validation%s.", counted(len(val), "image"), whole)
+        log.info("Held out %s from train for validation%s.", counted(len(val), "image"), whole)
     if train_fraction < 1:
         sizes = np.bincount(train.y[kept])
         quotas = _apportion(sizes, round(len(kept) * train_fraction), most=sizes)
@@ -86,12 +86,12 @@ def _take(rows: Rows, index: Indices) -> Rows:
     return rows if len(index) == len(rows) else rows.take(index)
 
 
-def _carve(
+def _hold_out(
     y: Indices, groups: Indices | None, fraction: float, rng: np.random.Generator
 ) -> NDArray[np.bool_]:
     """Which rows go to validation. Every class keeps a row in train."""
     sizes = np.bincount(y)
-    total = min(max(round(len(y) * fraction), 1), MAX_CARVED)
+    total = min(max(round(len(y) * fraction), 1), MAX_HELD_OUT)
     quotas = _apportion(sizes, total, most=np.maximum(sizes - 1, 0))
     if not quotas.any():
         raise InputError(
@@ -102,32 +102,32 @@ def _carve(
 
 
 def _keep_duplicates_together(
-    carved: NDArray[np.bool_],
+    in_val: NDArray[np.bool_],
     x: NDArray[np.float16],
     y: Indices,
     groups: Indices | None,
     rng: np.random.Generator,
 ) -> NDArray[np.bool_]:
-    """`carved`, changed only if it parts duplicates, and then as little as it can be."""
+    """`in_val`, changed only if it parts duplicates, and then as little as it can be."""
     links = np.concatenate(find_duplicates([x], y))
-    if (carved[links[:, 0]] == carved[links[:, 1]]).all():
-        return carved
+    if (in_val[links[:, 0]] == in_val[links[:, 1]]).all():
+        return in_val
     if groups is not None:
         firsts = np.unique(groups, return_index=True)[1][groups]
         links = np.concatenate([links, np.stack([firsts, np.arange(len(y))], axis=1)])
     merged = connected(len(y), links)
-    parted = carved & np.isin(merged, merged[~carved])
+    parted = in_val & np.isin(merged, merged[~in_val])
     log.info("Keeping %s in one split with their duplicates.", counted(int(parted.sum()), "image"))
-    if parted.sum() <= _MOST_MOVED * carved.sum():
-        return carved & ~parted
+    if parted.sum() <= _MOST_MOVED * in_val.sum():
+        return in_val & ~parted
     try:
-        return _draw_groups(y, merged, np.bincount(y[carved], minlength=y.max() + 1), rng)
+        return _draw_groups(y, merged, np.bincount(y[in_val], minlength=y.max() + 1), rng)
     except InputError:
         log.warning(
             "The train images of each class are all copies of one another, or the encoder cannot "
             "tell them apart. Validation holds copies of train images, which flatters its scores."
         )
-        return carved
+        return in_val
 
 
 def _apportion(sizes: Indices, total: int, *, most: Indices) -> Indices:
@@ -175,7 +175,7 @@ def _draw_groups(
     starts = np.searchsorted(cells // width, np.arange(groups.max() + 2)).tolist()
     labels, members = (cells % width).tolist(), counts.tolist()
     sizes = np.bincount(y).tolist()
-    left, wanted, room = list(sizes), quotas.tolist(), MAX_CARVED
+    left, wanted, room = list(sizes), quotas.tolist(), MAX_HELD_OUT
     unmet = sum(quota > 0 for quota in wanted)
     chosen: list[int] = []
     least_bad: tuple[float, int] | None = None
@@ -184,7 +184,7 @@ def _draw_groups(
         held = list(zip(labels[span], members[span], strict=True))
         if sum(members[span]) > room or any(count >= left[label] for label, count in held):
             continue
-        # The change in Σ (carved − quota)² / size over the classes, a chi-squared distance.
+        # The change in Σ (held out − quota)² / size over the classes, a chi-squared distance.
         change = sum(count * (count - 2 * wanted[label]) / sizes[label] for label, count in held)
         if change >= 0:
             least_bad = min(least_bad or (change, group), (change, group))
@@ -202,7 +202,7 @@ def _draw_groups(
     if not chosen:
         raise InputError(
             "No group can be spared for validation: each holds all the train images of some "
-            f"class, or more than {MAX_CARVED:,} images. Use finer groups, or give val and test "
+            f"class, or more than {MAX_HELD_OUT:,} images. Use finer groups, or give val and test "
             "splits."
         )
     return np.isin(groups, chosen)

@@ -104,7 +104,7 @@ def _check_manifest(manifest: Manifest, of_content: Sequence[str]) -> CheckResul
 
 
 def _check_store(store: Store) -> CheckResult:
-    """A store is judged by its vectors, since its images may be on another machine."""
+    """A store is checked by its vectors, since its images may be on another machine."""
     manifest = replace(store.manifest, layout="store")
     splits = with_vectors(store, labels_by_split(manifest, store.embedded))
     warnings = inspection.embedding_warnings(splits, ManifestImages(manifest).name)

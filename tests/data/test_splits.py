@@ -35,11 +35,11 @@ def test_with_only_train_and_val_the_val_is_the_test_set(caplog, unlabelled_test
     assert test is splits["val"]
     assert (np.bincount(train.y).tolist(), np.bincount(val.y).tolist()) == ([45, 45], [5, 5])
     assert "its val is the test set" in caplog.text
-    assert "Carved 10 images" in caplog.text
+    assert "Held out 10 images" in caplog.text
 
 
 @given(SIZES, FRACTIONS, SEEDS)
-def test_a_carved_split_is_a_stratified_partition(sizes, fraction, seed):
+def test_validation_is_a_stratified_partition(sizes, fraction, seed):
     whole = rows(sizes)
     train, val, test = make_splits({"train": whole}, val_fraction=fraction, seed=seed)
     assert test is None
@@ -71,7 +71,7 @@ def test_the_seed_decides_the_split():
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_at_most_50000_are_carved(grouped):
+def test_at_most_50000_are_held_out(grouped):
     groups = np.arange(200_000) // 7 if grouped else None
     val = make_splits({"train": rows([150_000, 50_000])}, groups=groups, val_fraction=0.5)[1]
     assert 49_990 <= len(val) <= 50_000
@@ -89,7 +89,7 @@ def test_groups_never_straddle(sizes, group_size, fraction, seed):
     assert set(train.y) == set(whole.y)
 
 
-def test_grouped_carving_is_stratified():
+def test_grouped_holding_out_is_stratified():
     whole = rows([800, 160, 40])
     groups = np.empty(1000, np.int64)
     groups[np.argsort(whole.y, kind="stable")] = np.arange(1000) // 4

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.progress import progress
-from ccr_ray.data.archives import DAMAGE, SHARD_NAME
+from ccr_ray.data.archives import DAMAGE, SHARD_NAME, whole_tar
 from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.limits import MB
@@ -91,15 +91,10 @@ def _scan(file: Location, warnings: list[str]) -> list[_Sample]:
     samples: dict[str, _Sample] = {}
     try:
         with ExitStack() as closing:
-            stream = open_stream(file, closing)
-            tar = closing.enter_context(tarfile.open(fileobj=stream, mode="r:"))
-            for member in tar:
+            tar = tarfile.TarFile(fileobj=open_stream(file, closing))
+            for member in whole_tar(tar):
                 if member.isfile() and not in_junk(member.name):
                     _add(samples, member, tar, file)
-            # tarfile takes a cut at a header for the end, which should be a block of zeros.
-            stream.seek(tar.offset)
-            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise EOFError
     except (*DAMAGE, OSError):
         if not samples:
             raise InputError(f"{file} is not a whole tar file. Download it again.") from None
