@@ -74,15 +74,15 @@ def explain(
         ),
     ] = 0.0,
     where: Annotated[
-        bool, Option("--where", help="Find the region that raised each concept's score.")
+        bool, Option("--where", help="Give each concept's map: where its score comes from.")
     ] = False,
     plot: Annotated[
         str | None,
         Option(
             "--plot",
             metavar="FILE",
-            help="Save a figure of each image and its concepts, with their regions if --where "
-            "is given: .png, .svg or .pdf.",
+            help="Save a figure of each image and its concepts, with their maps under `grounded` "
+            "or with --where: .png, .svg or .pdf.",
         ),
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file.")] = False,
@@ -117,7 +117,9 @@ def explain(
 
 def in_words(result: Explanations) -> str:
     plotted = [f"Plot: {result.plot}"] if result.plot else []
-    return "\n\n".join([*map(_explanation, result.images), *plotted])
+    notes = [f"  {name}: {'; '.join(note.remarks)}" for name, note in result.concept_notes.items()]
+    noted = ["\n".join(["About these concepts:", *notes])] if notes else []
+    return "\n\n".join([*map(_explanation, result.images), *noted, *plotted])
 
 
 def _explanation(why: Explanation) -> str:
@@ -128,11 +130,11 @@ def _explanation(why: Explanation) -> str:
     if why.unfamiliar:
         lines.append("Unfamiliar: this is unlike the training images, so do not trust the answer.")
     if not why.concepts:
-        lines.append("No concept is active for this image, so the bias alone decides.")
+        lines.append("Only a guess: no concept is present, so the bias alone decides.")
     elif why.bias_decides:
         lines.append("The bias decides: the concepts alone would give another class.")
     lines.append(_account(why.concepts, why.bias, "logit", why.logit))
-    if idle := [_placed(part) for part in why.concepts if part.contribution == 0]:
+    if idle := [_in_brief(part) for part in why.concepts if part.contribution == 0]:
         lines.append(f"Present, but not in the rule for {why.likeliest}: {'; '.join(idle)}")
     if (versus := why.versus) and versus.other == why.likeliest:
         lines.append(f"\n{versus.other} is the prediction itself.")
@@ -161,20 +163,39 @@ def _what_if(word: str, change: Without | Assuming, why: Explanation) -> str:
 
 def _account(parts: list[Contribution], bias: float, name: str, total: float) -> str:
     """The reasons, then what counts against. With the bias they sum to `total`."""
+    from ccr_ray.report.concept_notes import likely
+
     rows = [
-        (f"  {_placed(p)}", f"{p.score: .3f}", f"{p.weight:+.3f}", f"{p.contribution:+.3f}")
+        (
+            f"  {_named(p)}",
+            "" if p.presence is None else f"{likely(p.presence):>4}",
+            *(f"{p.score: .3f}", f"{p.weight:+.3f}", f"{p.contribution:+.3f}"),
+        )
         for p in parts
         if p.contribution
     ]
     reasons = sum(p.contribution > 0 for p in parts)
     if reasons < len(rows):
-        rows.insert(reasons, ("Against:", "", "", ""))
-    rows += [("(bias)", "", "", f"{bias:+.3f}"), (f"({name})", "", "", f"{total:+.3f}")]
-    return table(("Reasons:", " score", "weight", "contribution"), rows)
+        rows.insert(reasons, ("Against:", "", "", "", ""))
+    if round(bias, 3) or not rows:
+        rows.append(("(bias)", "", "", "", f"{bias:+z.3f}"))
+    rows.append((f"({name})", "", "", "", f"{total:+z.3f}"))
+    if any(p.presence is not None for p in parts):
+        return table(("Reasons:", "presence", "evidence", "weight", "contribution"), rows)
+    return table(("Reasons:", " score", "weight", "contribution"), [(r[0], *r[2:]) for r in rows])
 
 
-def _placed(part: Contribution) -> str:
-    """Its name, and with --where the ninth of the picture that holds its map's peak."""
+def _in_brief(part: Contribution) -> str:
+    from ccr_ray.report.concept_notes import likely
+
+    return _named(part) + ("" if part.presence is None else f" {likely(part.presence)}")
+
+
+def _named(part: Contribution) -> str:
+    """With its source, unless that is a phrase, and with --where the place of its map's peak."""
+    from ccr_ray.report.concept_notes import SOURCES
     from ccr_ray.report.where import MappedContribution
 
-    return f"{part.name} ({part.peak})" if isinstance(part, MappedContribution) else part.name
+    remarks = [SOURCES[part.source]] * (part.source != "phrase")
+    remarks += [part.peak] if isinstance(part, MappedContribution) else []
+    return f"{part.name} ({', '.join(remarks)})" if remarks else part.name

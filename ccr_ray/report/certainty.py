@@ -46,6 +46,11 @@ class Sample:
     def accuracy(self) -> Share:
         return Share.of(self.metrics.accuracy, self.images)
 
+    @property
+    def labelled_reasons(self) -> int:
+        reasons = round((self.metrics.reasons_per_image or 0) * self.images)
+        return reasons - (self.metrics.unlabelled_reasons or 0)
+
 
 def reliability(outcome: Outcome) -> list[tuple[float, Share]]:
     """The mean stated probability and the share that is right, in bins of equal count."""

@@ -2,157 +2,229 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.transforms import Affine2D, Transform
 from PIL import Image, ImageOps
-from rich.cells import cell_len, chop_cells
+from rich.console import Console
+from rich.text import Text
 
 from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import Contribution, Explanation
+from ccr_ray.method.model import Model
+from ccr_ray.method.tensors import chunks
 from ccr_ray.report import style
-from ccr_ray.report.where import MappedContribution, shaded
+from ccr_ray.report.concept_notes import SOURCES, concept_notes, likely
+from ccr_ray.report.highlights import cropped, highlighted
+from ccr_ray.report.where import MappedContribution, RegionContribution, shaded
 
 _MOST_BARS = 10
-_MAPS_A_ROW = 5
+_MOST_CROPS = 4
 _PIXELS = 320
 _INK, _GREY = "#1b1f24", "#6b737c"
 # In inches.
-_MARGIN, _TITLE, _PICTURE, _BARS, _GAP, _LINE, _CAPTION = 0.25, 0.55, 2.0, 3.0, 0.2, 0.27, 0.22
+_MARGIN, _PICTURE, _BARS, _GAP, _CROP, _MAP = 0.25, 2.3, 3.5, 0.2, 0.42, 1.1
 
 
-@dataclass(frozen=True)
 class _Card:
-    """Draws in inches from the top left corner of one card."""
+    """Collects drawing in inches from its top left corner, as its height is known only after."""
 
-    whole: Figure
-    left: float
-    top: float
+    def __init__(self) -> None:
+        self.height = 0.0
+        self._steps: list[Callable[[Figure, Transform], object]] = []
 
-    def _share(self, x: float, y: float) -> tuple[float, float]:
-        width, height = self.whole.get_size_inches()
-        return (self.left + x) / width, 1 - (self.top + y) / height
+    def write(
+        self, x: float, y: float, words: str, width: float, size: float = 9, **look: Any
+    ) -> float:
+        """Wraps `words` to `width`. Like `bar` and `show`, it returns the y of its foot."""
+        cells = int(width * 72 / (0.56 * size))  # A Chinese character takes two.
+        lines = Text(" ".join(words.split())).wrap(Console(), cells)
+        text = "\n".join(style.literal(line.plain, cells) for line in lines)
+        look = {"color": _INK, "size": size, "va": "top", "linespacing": 1.3} | look
+        self._steps.append(lambda whole, place: whole.text(x, y, text, transform=place, **look))
+        return self._reach(y + len(lines) * 1.3 * size / 72)
 
-    def box(
-        self, x: float, y: float, width: float, height: float
-    ) -> tuple[float, float, float, float]:
-        (left, bottom), (right, top) = self._share(x, y + height), self._share(x + width, y)
-        return left, bottom, right - left, top - bottom
+    def bar(self, x: float, y: float, width: float, colour: str) -> float:
+        self._steps.append(
+            lambda whole, place: whole.add_artist(
+                Rectangle((x, y), width, 0.05, color=colour, linewidth=0, transform=place)
+            )
+        )
+        return self._reach(y + 0.05)
 
-    def write(self, x: float, y: float, words: str, size: float = 9, **look: Any) -> None:
-        look.setdefault("color", _INK)
-        self.whole.text(*self._share(x, y), words, size=size, **look)
+    def show(self, x: float, y: float, side: float, picture: Image.Image) -> float:
+        width, height = (side * length / max(picture.size) for length in picture.size)
 
-    def bar(self, x: float, y: float, width: float, colour: str) -> None:
-        left, bottom, across, up = self.box(x, y, width, 0.05)
-        self.whole.add_artist(Rectangle((left, bottom), across, up, color=colour, linewidth=0))
+        def draw(whole: Figure, place: Transform) -> None:
+            left, bottom = (place - whole.transFigure).transform((x, y + height))
+            across, up = (width, height) / whole.get_size_inches()
+            panel = whole.add_axes((left, bottom, across, up))
+            panel.imshow(picture)
+            panel.axis("off")
 
-    def show(self, x: float, y: float, side: float, picture: Image.Image) -> None:
-        panel = self.whole.add_axes(self.box(x, y, side, side), anchor="NW")
-        panel.imshow(picture)
-        panel.axis("off")
+        self._steps.append(draw)
+        return self._reach(y + height)
+
+    def draw(self, whole: Figure, left: float, top: float) -> None:
+        width, height = whole.get_size_inches()
+        shares = Affine2D().translate(left, top).scale(1 / width, -1 / height).translate(0, 1)
+        for step in self._steps:
+            step(whole, shares + whole.transFigure)
+
+    def _reach(self, y: float) -> float:
+        self.height = max(self.height, y)
+        return y
 
 
 def draw_explanations(
-    file: Location, explanations: Sequence[Explanation], pictures: Iterable[Image.Image | None]
+    file: Location,
+    model: Model,
+    explanations: Sequence[Explanation],
+    pictures: Iterable[Image.Image | None],
 ) -> None:
     small = [p and ImageOps.contain(p.convert("RGB"), (_PIXELS, _PIXELS)) for p in pictures]
     bars_at = (_PICTURE + _GAP) * any(small)
     width = bars_at + _BARS + (_GAP + _BARS) * bool(explanations[0].versus)
-    side = (bars_at + _BARS + _GAP / 2) / _MAPS_A_ROW - _GAP / 2  # of a map
-
-    def upper_height(why: Explanation, picture: Image.Image | None) -> float:
-        lines = min(len(why.concepts), _MOST_BARS + 1) + 1 + bool(why.versus)
-        tall = _PICTURE * picture.height / _PIXELS if picture else 0
-        return _TITLE + max(lines * _LINE, tall)
-
-    def map_height(picture: Image.Image | None) -> float:
-        return side * picture.height / _PIXELS + _CAPTION if picture else 0
-
-    cards = list(zip(explanations, small, strict=True))
-    heights = [
-        upper_height(why, picture)
-        + math.ceil(len(_mapped(why)) / _MAPS_A_ROW) * (map_height(picture) + _GAP / 2)
-        + 2 * _MARGIN
-        for why, picture in cards
+    cards = [
+        _card(model, why, picture, bars_at, width)
+        for why, picture in zip(explanations, small, strict=True)
     ]
+    heights, pitch = [card.height + 2 * _MARGIN for card in cards], width + 2 * _MARGIN
     # About as many columns as make the whole 4:3.
-    columns = round(math.sqrt(4 / 3 * sum(heights) / (width + 2 * _MARGIN)))
-    columns = min(max(columns, 1), len(cards))
+    columns = min(max(round(math.sqrt(4 / 3 * sum(heights) / pitch)), 1), len(cards))
     rows = [max(heights[at : at + columns]) for at in range(0, len(cards), columns)]
-    whole = Figure(figsize=(columns * (width + 2 * _MARGIN), sum(rows)))
-    for number, (why, picture) in enumerate(cards):
+    whole = Figure(figsize=(columns * pitch, sum(rows)))
+    for number, card in enumerate(cards):
         row, column = divmod(number, columns)
-        card = _Card(whole, _MARGIN + column * (width + 2 * _MARGIN), _MARGIN + sum(rows[:row]))
-        _title(card, why, width)
-        top = _TITLE + _LINE * bool(why.versus)
-        _bars(card, bars_at, top, why.concepts, why.bias)
-        if versus := why.versus:
-            rival_at = bars_at + _BARS + _GAP
-            for x, words in (
-                (bars_at, f"why {why.likeliest}"),
-                (rival_at, f"and not {versus.other}"),
-            ):
-                card.write(x, _TITLE + 0.12, _fitted(words, _BARS), color=_GREY)
-            _bars(card, rival_at, top, versus.concepts, versus.bias)
-        if picture:
-            card.show(0, _TITLE, _PICTURE, picture)
-            for place, part in enumerate(_mapped(why)):
-                down, across = divmod(place, _MAPS_A_ROW)
-                x = across * (side + _GAP / 2)
-                y = upper_height(why, picture) + _GAP / 2 + down * (map_height(picture) + _GAP / 2)
-                colour = _INK if part.contribution else _GREY
-                card.write(x, y + _CAPTION - 0.06, _fitted(part.name, side, 7), 7, color=colour)
-                card.show(x, y + _CAPTION, side, shaded(picture, part.map))
+        card.draw(whole, _MARGIN + column * pitch, _MARGIN + sum(rows[:row]))
     style.save(whole, file)
 
 
-def _title(card: _Card, why: Explanation, width: float) -> None:
-    answer = f"{why.likeliest}  {why.probability:.0%}"
+def _card(
+    model: Model, why: Explanation, picture: Image.Image | None, bars_at: float, width: float
+) -> _Card:
+    card = _Card()
+    top = _title(card, why, width) + _GAP / 2
+    if versus := why.versus:
+        rival_at = bars_at + _BARS + _GAP
+        below = _GAP / 2 + max(
+            card.write(bars_at, top, f"why {why.likeliest}", _BARS, color=_GREY),
+            card.write(rival_at, top, f"and not {versus.other}", _BARS, color=_GREY),
+        )
+        _bars(card, bars_at, below, model, why.concepts, why.bias, picture)
+        _bars(card, rival_at, below, model, versus.concepts, versus.bias, None)
+    else:
+        _bars(card, bars_at, top, model, why.concepts, why.bias, picture)
+    if picture:
+        mapped = [p for p in _listed(why.concepts) if isinstance(p, MappedContribution)]
+        if beside := len(mapped) <= _across(_BARS):
+            _maps(card, bars_at, width, model, mapped, picture)
+        card.show(0, top, _PICTURE, picture)
+        if not beside:
+            _maps(card, 0, width, model, mapped, picture)
+    return card
+
+
+def _title(card: _Card, why: Explanation, width: float) -> float:
+    answer = f"{why.likeliest} {why.probability:.0%}"
     answer = answer if why.prediction is not None else f"withheld ({answer})"
     wrong = why.label not in (None, why.likeliest)
     notes = [f"labelled {why.label}"] * wrong + ["unfamiliar"] * why.unfamiliar
-    notes += ["the bias decides"] * why.bias_decides
-    card.write(0, 0.17, _fitted(answer, width, 13), 13, color=style.VERMILION if wrong else _INK)
+    if why.bias_decides:
+        notes.append("the bias decides" if why.concepts else "only a guess: no concept is present")
+    y = card.write(0, 0, answer, width, 13, color=style.VERMILION if wrong else _INK)
     words = " · ".join([*notes, why.image.rpartition("/")[2]])
-    card.write(0, 0.39, _fitted(words, width), color=style.VERMILION if notes else _GREY)
+    return card.write(0, y, words, width, color=style.VERMILION if notes else _GREY)
 
 
 def _listed(parts: Sequence[Contribution]) -> list[Contribution]:
-    """The largest: the reasons, then those that count against, then those with no weight."""
+    """The largest: the reasons, and then those that count against."""
     largest = sorted(parts, key=lambda part: -abs(part.contribution))[:_MOST_BARS]
-    return sorted(largest, key=lambda part: (part.contribution == 0, -part.contribution))
+    return sorted((p for p in largest if p.contribution), key=lambda part: -part.contribution)
 
 
-def _mapped(why: Explanation) -> list[MappedContribution]:
-    return [part for part in _listed(why.concepts) if isinstance(part, MappedContribution)]
-
-
-def _bars(card: _Card, x: float, y: float, parts: Sequence[Contribution], bias: float) -> None:
+def _bars(
+    card: _Card,
+    x: float,
+    y: float,
+    model: Model,
+    parts: Sequence[Contribution],
+    bias: float,
+    picture: Image.Image | None,
+) -> None:
     listed = _listed(parts)
-    lines = [(part.name, part.contribution, part.contribution != 0) for part in listed]
-    if rest := [part.contribution for part in parts if part not in listed]:
-        lines.append((f"{len(rest)} more", sum(rest), False))
-    if bias or not parts:
-        lines.append(("bias", bias, False))
-    longest = max(abs(value) for _, value, _ in lines) or 1
-    for number, (name, value, counts) in enumerate(lines):
-        at = y + number * _LINE + 0.12
-        idle = number < len(listed) and not counts
-        card.write(x, at, _fitted(name, _BARS - 0.8), color=_INK if counts else _GREY)
-        card.write(
-            x + _BARS, at, "no weight" if idle else f"{value:+.2f}", 8, color=_GREY, ha="right"
-        )
-        colour = (style.BLUE if value > 0 else style.VERMILION) if counts else "#b9bfc5"
-        card.bar(x, at + 0.05, _BARS * abs(value) / longest, colour)
+    lines: list[tuple[str, float, Contribution | None]] = [
+        (part.name, part.contribution, part) for part in listed
+    ]
+    if rest := [part.contribution for part in parts if part.contribution and part not in listed]:
+        lines.append((f"{len(rest)} more", sum(rest), None))
+    if round(bias, 2):
+        lines.append(("bias", bias, None))
+    longest = max((abs(value) for _, value, _ in lines), default=0) or 1
+    for name, value, part in lines:
+        card.write(x + _BARS, y, f"{value:+z.2f}", _BARS, 8, color=_GREY, ha="right")
+        y = card.write(x, y, name, _BARS - 0.5, color=_INK if part else _GREY)
+        if part and (remarks := _remarks(model, part)):
+            y = card.write(x, y, remarks, _BARS, 7, color=_GREY)
+        colour = (style.BLUE if value > 0 else style.VERMILION) if part else "#b9bfc5"
+        y = card.bar(x, y, _BARS * abs(value) / longest, colour)
+        y = (_crops(card, x, y, model, part, picture) if part else y) + 0.08
+    if idle := [part.name for part in parts if not part.contribution]:
+        card.write(x, y, f"Present, with no weight here: {'; '.join(idle)}", _BARS, 7, color=_GREY)
 
 
-def _fitted(text: str, inches: float, size: float = 9) -> str:
-    """Shortened to about this width. A Chinese character takes two cells."""
-    cells = int(inches * 72 / (0.55 * size))
-    text = text if cell_len(text) <= cells else chop_cells(text, cells - 1)[0] + "…"
-    return style.literal(text, len(text))
+def _remarks(model: Model, part: Contribution) -> str:
+    note = concept_notes(model, [part.name]).get(part.name)
+    remarks = [] if part.presence is None else [f"{likely(part.presence)} present"]
+    remarks += [SOURCES[part.source]] * (part.source != "phrase")
+    return " · ".join([*remarks, *(note.remarks if note else ())])
+
+
+def _crops(
+    card: _Card, x: float, y: float, model: Model, part: Contribution, picture: Image.Image | None
+) -> float:
+    """For a concept that came from pictures: this part looks like these."""
+    pattern = model.patterns.get(part.name)
+    jpegs = [crop.jpeg for crop in pattern.crops if crop.jpeg] if pattern else []
+    if not jpegs:
+        return y
+    y += 0.05
+    if picture and model.grid and isinstance(part, RegionContribution):
+        card.show(x, y, _CROP, cropped(picture, part.regions, model.grid))
+        x += _CROP + 0.06
+    card.write(x, y + _CROP / 2 - 0.05, "looks like", 0.6, 7, color=_GREY)
+    for place, jpeg in enumerate(jpegs[:_MOST_CROPS]):
+        crop = Image.open(io.BytesIO(base64.b64decode(jpeg))).convert("RGB")
+        card.show(x + 0.55 + place * (_CROP + 0.04), y, _CROP, crop)
+    return y + _CROP
+
+
+def _across(width: float) -> int:
+    """How many maps fit in a row."""
+    return int((width + _GAP / 2) / (_MAP + _GAP / 2) + 1e-6)
+
+
+def _maps(
+    card: _Card,
+    left: float,
+    right: float,
+    model: Model,
+    parts: Sequence[MappedContribution],
+    picture: Image.Image,
+) -> None:
+    """Below all that the card has so far."""
+    for row in chunks(len(parts), _across(right - left)):
+        top = card.height + _GAP / 2
+        for place, part in enumerate(parts[row]):
+            if model.grid and isinstance(part, RegionContribution):
+                drawn = highlighted(picture, part.regions, model.grid)
+            else:
+                drawn = shaded(picture, part.map).convert("RGB")
+            x = left + place * (_MAP + _GAP / 2)
+            card.write(x, card.show(x, top, _MAP, drawn) + 0.03, part.name, _MAP, 7)

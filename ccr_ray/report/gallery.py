@@ -7,25 +7,26 @@ and the time to write it: of pictures, of their bytes, and of the weights of the
 from __future__ import annotations
 
 import base64
-import io
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 
 from ccr_ray.core.problem import Images, Rows
 from ccr_ray.method.model import Model
 from ccr_ray.method.novelty import familiarity
+from ccr_ray.report.highlights import data_uri
 
-_POOL = 4096  # the images from which a report's pictures are picked
+_POOL, _POOL_OF_REGIONS = 4096, 2048  # the images from which a report's pictures are picked
 _MOST_PICTURES = 1000
-_THUMBNAIL_BYTES = 2_700_000
+_THUMBNAIL_BYTES = 3_600_000  # in base64
 _LONGEST_SIDE = 320
-_BYTES_A_PIXEL = 0.12  # of a typical photograph in WebP
+_BYTES_A_PIXEL = 0.16  # of a typical photograph in WebP
 _MOST_WEIGHTS = 800_000
 _MOST_SWITCHES = 20  # on one picture
 
@@ -43,35 +44,42 @@ ClassValues = Packed | dict[int, float]  # the second leaves out the zeros
 
 @dataclass(frozen=True, kw_only=True)
 class Picture:
-    """Its logits are the bias, plus `rest`, plus each score times that concept's weights."""
+    """Its logits are the bias, plus `rest`, plus each code times that concept's weights."""
 
     name: str
     held_out: bool  # from validation, and not from train
     label: int
-    scores: list[tuple[int, float]]  # its active concepts, or the most influential of very many
+    codes: list[tuple[int, float]]  # of its active concepts, or the most influential of very many
+    # Under rules, all that its codes are made from: the concepts above their cuts, up to the first
+    # that the limit on length leaves out, each with its score and any presence.
+    above_cut: list[tuple[int, float, float | None]]
     more: int  # the other active concepts
     rest: ClassValues  # their contributions
     unfamiliar: bool
     thumbnail: str | None  # a data URI
+    size: tuple[int, int]  # of the picture itself
 
 
 class Gallery:
     """Validation images, and training ones after them where those are few. Never test images."""
 
     def __init__(self, model: Model, val: Rows, train: Rows, images: Images) -> None:
-        rng = np.random.default_rng(0)
-        val = val.take(rng.permutation(len(val))[:_POOL])
-        train = train.take(rng.permutation(len(train))[: _POOL - len(val)])
+        rng, most = np.random.default_rng(0), _POOL_OF_REGIONS if model.takes_regions else _POOL
+        val = val.take(rng.permutation(len(val))[:most])
+        train = train.take(rng.permutation(len(train))[: most - len(val)])
         columns = zip(*((rows.x, rows.y, rows.positions) for rows in (val, train)), strict=True)
-        self.pool = Rows(*map(np.concatenate, columns))  # each part in random order
+        x, y, positions = map(np.concatenate, columns)
+        self.pool = Rows(x, y, positions, val.regions)  # each part in random order
         self.held_out = len(val)  # the pool's first rows
-        self.codes = model.codes(self.pool.x)
+        self.scores = model.scores(self.pool)
+        self.codes = model.codes_of(self.scores)
         self.logits = model.head(self.codes)
-        self._model, self._images = model, images
+        self._model, self.images = model, images
         self._numbers: dict[int, int] = {}  # a row of the pool -> its place in `pictures()`
         self._weighed: set[int] = set()
         self._weight_counts = model.weights.count_nonzero(dim=1).tolist()
         self._weights_left = _MOST_WEIGHTS
+        self._in_use = model.in_use
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -92,35 +100,51 @@ class Gallery:
             self._numbers[row] = len(self)
         return self._numbers[row]
 
-    def open(self, number: int) -> Image | None:
-        return self._images.open(int(self.pool.positions[list(self._numbers)[number]]))
+    @property
+    def positions(self) -> NDArray[np.int64]:
+        """In the data set, of each of `pictures()`."""
+        return self.pool.positions[list(self._numbers)]
 
     def weights(self) -> dict[int, ClassValues]:
         """Of each concept that can be switched off on some picture."""
         return {i: _class_values(self._model.weights[i]) for i in sorted(self._weighed)}
 
     def pictures(self) -> list[Picture]:
-        rows = list(self._numbers)
-        most_bytes = _THUMBNAIL_BYTES // max(len(rows), 1)
+        rows = np.array(list(self._numbers), np.int64)
+        unfamiliar = familiarity(self._model, self.pool.take(rows))[1]
         with ThreadPoolExecutor(4) as threads:
-            thumbnails = list(
-                threads.map(lambda n: _thumbnail(self.open(n), most_bytes), range(len(rows)))
-            )
-        unfamiliar = familiarity(self._model, self.pool.x[rows])[1]
-        return list(map(self._picture, rows, unfamiliar, thumbnails))
+            return list(threads.map(self._picture, rows.tolist(), unfamiliar))
 
-    def _picture(self, row: int, unfamiliar: bool, thumbnail: str | None) -> Picture:
+    def _picture(self, row: int, unfamiliar: bool) -> Picture:
         code, (switches, others) = self.codes[row], self._active(row)
+        position = int(self.pool.positions[row])
+        image = self.images.open(position)
         return Picture(
-            name=self._images.name(int(self.pool.positions[row])),
+            name=self.images.name(position),
             held_out=row < self.held_out,
             label=int(self.pool.y[row]),
-            scores=list(zip(switches, code[switches].tolist(), strict=True)),
+            codes=list(zip(switches, code[switches].tolist(), strict=True)),
+            above_cut=self._above_cut(self.scores[row]),
             more=len(others),
             rest=_class_values(code[others] @ self._model.weights[others]),
             unfamiliar=unfamiliar,
-            thumbnail=thumbnail,
+            thumbnail=_thumbnail(image, _THUMBNAIL_BYTES // len(self)) if image else None,
+            size=image.size if image else (0, 0),
         )
+
+    def _above_cut(self, scores: Tensor) -> list[tuple[int, float, float | None]]:
+        model = self._model
+        if model.cuts is None:
+            return []
+        margins = scores - model.cuts
+        if model.widths is not None:
+            margins = torch.where(self._in_use, margins / model.widths, 0)
+        top = margins.topk(min(int(model.coder.cut) + 1, len(scores)))
+        above = top.indices[top.values > 0]
+        presences = [None] * len(above)
+        if model.has_presence:
+            presences = model.presence_of(scores[None])[0, above].tolist()
+        return list(zip(above.tolist(), scores[above].tolist(), presences, strict=True))
 
     def _active(self, row: int) -> tuple[list[int], list[int]]:
         """The concepts that get a switch, and the others."""
@@ -140,14 +164,8 @@ def _class_values(values: Tensor) -> ClassValues:
     return Packed(scale, base64.b64encode(integers.tobytes()).decode())
 
 
-def _thumbnail(image: Image | None, most_bytes: int) -> str | None:
-    if image is None:
-        return None
-    side, image = min(_LONGEST_SIDE, math.sqrt(most_bytes / _BYTES_A_PIXEL)), image.convert("RGB")
-    while True:
-        image.thumbnail((side, side))
-        content = io.BytesIO()
-        image.save(content, "WEBP", quality=75, method=2)
-        if content.tell() <= most_bytes:
-            return "data:image/webp;base64," + base64.b64encode(content.getvalue()).decode()
+def _thumbnail(image: Image, most_bytes: int) -> str:
+    side = min(_LONGEST_SIDE, math.sqrt(most_bytes / _BYTES_A_PIXEL))
+    while len(uri := data_uri(image, round(side))) > most_bytes:
         side *= 0.8
+    return uri

@@ -7,13 +7,13 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 
 from ccr_ray.core.regions import Grid
+from ccr_ray.method.scoring import BEST_REGIONS
 
-BEST_REGIONS = 2
-_OUTLINE, _SHADE, _DARKEST = (255, 176, 0), (8, 14, 40), 0.6  # as in highlights.js
+_OUTLINE, _SHADE, _DARKEST = (255, 176, 0), (8, 14, 40), 0.45  # as in highlights.js
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,19 @@ class Highlight:
     best: list[int]  # the regions to outline, the highest first
 
 
+def above_median(scores: ArrayLike) -> NDArray[np.float64]:
+    """By how much each region outscores the picture's median one, or zero."""
+    values = np.asarray(scores, float)
+    return np.asarray((values - np.median(values)).clip(min=0))
+
+
 def highlight(
     scores: ArrayLike, grid: Grid, size: tuple[int, int], best: int = BEST_REGIONS
 ) -> Highlight:
-    """Heat is 0 up to the median region's score, and 255 at the highest."""
+    """Heat is 0 up to the median score, and 255 from two thirds of the way to the highest."""
     values = np.asarray(scores, float).ravel()
-    above = (values - np.median(values)).clip(min=0)
-    heat = (255 * above / (above.max() or 1)).round().astype(np.uint8)
+    above = above_median(values)
+    heat = (255 * (1.5 * above / (above.max() or 1)).clip(max=1)).round().astype(np.uint8)
     return Highlight(
         size=size,
         window=tuple(map(round, grid.window(size))),

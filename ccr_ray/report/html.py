@@ -8,13 +8,19 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
+import torch
+
 from ccr_ray.evaluation.audit import ConceptAudit, summarise
 from ccr_ray.evaluation.control import Verdict
 from ccr_ray.io.formats import plain
 from ccr_ray.io.storage import Location
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
+from ccr_ray.method.scoring import BEST_REGIONS
 from ccr_ray.report.certainty import Sample, reliability
+from ccr_ray.report.concept_notes import restated_classes
+from ccr_ray.report.concept_pages import LEAST_WEIGHT
+from ccr_ray.report.maps import MOST_EMBEDDED
 from ccr_ray.report.overview import Overview
 from ccr_ray.report.templating import templates
 from ccr_ray.sweep.front import excess, hypervolumes, is_candidate, pareto_front, weakly_dominates
@@ -29,7 +35,8 @@ _FIGURES = {
     "balanced_accuracy": ("The mean of the classes' own accuracies", "{:.1%}"),
     "ael": ("The mean number of concepts that are present", "{:.1f}"),
     "effective_concepts": ("The mean number of concepts that a class weighs", "{:.1f}"),
-    "empty_rate": ("Here the bias alone decides", "{:.1%}"),
+    "empty_rate": ("Here the model can only guess", "{:.1%}"),
+    "named_share": ("The others are discovered patterns that nobody has named", "{:.1%}"),
     "text_drift": ("How far training moved the concepts from their phrases, from 0 to 2", "{:.3f}"),
     "relevance": ("Reasons that the relevance key lists for the predicted class", "{:.1%}"),
     "readability": ("Predictions that a text model names from the reasons alone", "{:.1%}"),
@@ -59,6 +66,7 @@ class Report:
     outcome: Outcome  # on validation
     overview: Overview
     audits: Sequence[ConceptAudit]
+    warnings: list[str]
     search: Search | None
 
 
@@ -69,6 +77,8 @@ def render(report: Report) -> str:
         "concepts": [_short(name) for name in model.concepts],
         "overview": report.overview,
         "audits": _audit_columns(model, report.audits),
+        "least_weight": LEAST_WEIGHT,
+        "takes_regions": model.takes_regions,
         "validation_images": len(report.outcome.labels),
     }
     page = templates().get_template("report.html")
@@ -77,10 +87,18 @@ def render(report: Report) -> str:
         figures=_figures(report.samples),
         reliability=reliability(report.outcome),
         errors=int((~report.outcome.correct).sum()),
-        audit=summarise([audit for audit in report.audits if audit.in_use]),
+        audit=summarise([report.audits[page.concept] for page in report.overview.pages]),
+        best_regions=BEST_REGIONS,
+        least_weight=LEAST_WEIGHT if _hides_some(model) else None,
+        most_embedded=MOST_EMBEDDED,
         data=_rounded(plain(data)),
         sweep=report.search and _sweep(report.search),
     )
+
+
+def _hides_some(model: Model) -> bool:
+    sizes = torch.cat([model.weights.flatten(), model.bias]).abs()
+    return bool(((sizes > 0) & (sizes < LEAST_WEIGHT)).any())
 
 
 def _sweep(search: Search) -> dict[str, Any]:
@@ -125,10 +143,11 @@ def _audit_columns(model: Model, audits: Sequence[ConceptAudit]) -> dict[str, li
     """Columns, with indices for names, so that each key and each phrase is in the file once."""
     concepts = {name: index for index, name in enumerate(model.concepts)}
     classes = {name: index for index, name in enumerate(model.classes)}
+    restated = restated_classes(model, (audit.concept for audit in audits if audit.in_use))
     return {name: [getattr(audit, name) for audit in audits] for name in _AUDITED} | {
         "nearest_phrase": [concepts[audit.nearest_phrase] for audit in audits],
         "duplicate_of": [concepts.get(audit.duplicate_of or "") for audit in audits],
-        "class_name": [classes.get(audit.class_name or "") for audit in audits],
+        "restates": [classes.get(restated.get(audit.concept, "")) for audit in audits],
     }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ccr_ray.core.problem import Problem
+from ccr_ray.data.inspection import embedding_warnings
 from ccr_ray.evaluation.audit import ConceptAudit, audit_concepts
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
@@ -46,7 +47,14 @@ def report_model(
         outcome=outcome,
         overview=overview_of(model, problem, outcome, use_encoder=search is not None),
         audits=audits,
+        warnings=[*model.warnings, *_duplicates(problem)],
         search=search,
     )
     write_report(report, folder / REPORT)
     return folder / REPORT
+
+
+def _duplicates(problem: Problem) -> list[str]:
+    splits = {"train": problem.train, "val": problem.val, "test": problem.test}
+    given = {name: rows for name, rows in splits.items() if rows}
+    return embedding_warnings(given, problem.images.name)

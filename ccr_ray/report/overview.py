@@ -1,4 +1,4 @@
-"""What the report shows of the chosen model: its rules, its errors and its concepts."""
+"""What the report shows of a model: its rules, its errors and its concepts."""
 
 from __future__ import annotations
 
@@ -12,19 +12,14 @@ from ccr_ray.core.problem import Problem
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor
-from ccr_ray.report.concept_pages import (
-    MAPPED_PICTURES,
-    ConceptPage,
-    Map,
-    concept_maps,
-    concept_pages,
-)
+from ccr_ray.report.concept_pages import ConceptPage, concept_pages, listed_weights
 from ccr_ray.report.gallery import ClassValues, Gallery, Picture
+from ccr_ray.report.maps import Map, concept_maps
 
 _MAIN_CONCEPTS = 5  # of a class of a dense model
 _LONGEST_RULE = 20  # that is shown whole
 _PICTURES_A_CLASS = 4
-_CONFUSIONS = 15
+_CONFUSIONS = 12
 _ERRORS, _FEWEST_CASES = 24, 4
 _ERRORS_SHARE, _RULES_SHARE = 0.25, 0.45  # of the gallery's budgets, by the end of that section
 
@@ -53,24 +48,29 @@ class Overview:
     weights: dict[int, ClassValues]
     bias: list[float]
     temperature: float
+    cuts: dict[int, float]  # their own, or the threshold that all share
+    widths: dict[int, float]  # of their models of presence
 
 
 def overview_of(model: Model, problem: Problem, outcome: Outcome, *, use_encoder: bool) -> Overview:
-    """`outcome` is what the model does with the validation images."""
+    """`outcome` is what the model does with the validation images.
+
+    With `use_encoder`, a pooled model whose data has no regions gets maps all the same.
+    """
     gallery = Gallery(model, problem.val, problem.train, problem.images)
     errors, close_calls = _hard_cases(model, gallery)
-    longest = int(model.weights.count_nonzero(dim=0).max())
-    whole = model.cuts is not None and longest <= _LONGEST_RULE
+    listed = listed_weights(model)
+    longest = int(listed.count_nonzero(dim=0).max())
+    whole = model.cuts is not None and longest <= _LONGEST_RULE and bool((listed >= 0).all())
     count, wrong = len(model.classes), ~outcome.correct
     columns = (
         torch.bincount(outcome.labels, minlength=count).tolist(),
         torch.bincount(outcome.labels[~wrong], minlength=count).tolist(),
-        _heaviest(model, longest) if whole else _main_concepts(model, gallery),
+        _top_concepts(model, listed.T, longest) if whole else _main_concepts(model, gallery),
         _class_pictures(gallery, count),
     )
-    pages, by_priority = concept_pages(model, gallery)
+    pages = concept_pages(model, gallery)
     pictures = gallery.pictures()
-    mapped = [number for number in by_priority if pictures[number].thumbnail][:MAPPED_PICTURES]
     pairs = zip(outcome.labels[wrong].tolist(), outcome.predictions[wrong].tolist(), strict=True)
     return Overview(
         whole=whole,
@@ -84,10 +84,12 @@ def overview_of(model: Model, problem: Problem, outcome: Outcome, *, use_encoder
         pages=pages,
         pool=(gallery.held_out, len(gallery.pool) - gallery.held_out),
         pictures=pictures,
-        maps=concept_maps(model, gallery, pages, mapped if use_encoder else []),
+        maps=concept_maps(model, gallery, pictures, pages, use_encoder=use_encoder),
         weights=gallery.weights(),
         bias=model.bias.tolist(),
         temperature=model.temperature,
+        cuts=_listable(model, _cuts(model)),
+        widths=_listable(model, model.widths),
     )
 
 
@@ -107,13 +109,22 @@ def _hard_cases(model: Model, gallery: Gallery) -> tuple[list[int], list[int]]:
     return added(errors), added(unsure[: max(0, _FEWEST_CASES - len(errors))])
 
 
-def _heaviest(model: Model, most: int) -> list[list[tuple[int, float]]]:
-    return _top_concepts(model, model.weights.T, most)
+def _cuts(model: Model) -> torch.Tensor | None:
+    if model.cuts is None and model.coder.code != "topk":
+        return torch.full_like(model.scales, model.coder.cut)
+    return model.cuts
+
+
+def _listable(model: Model, values: torch.Tensor | None) -> dict[int, float]:
+    """Of the concepts that can enter a code. Without presence, one that no class weighs can too."""
+    listable = model.in_use if model.cuts is None or model.has_presence else model.cuts.isfinite()
+    used = listable.nonzero()[:, 0]
+    return {} if values is None else dict(zip(used.tolist(), values[used].tolist(), strict=True))
 
 
 def _main_concepts(model: Model, gallery: Gallery) -> list[list[tuple[int, float]]]:
     """By their contributions on the class's own images, or by weight where the pool has none."""
-    labels, weights = as_tensor(gallery.pool.y), model.weights.T
+    labels, weights = as_tensor(gallery.pool.y), listed_weights(model).T
     sums = torch.zeros_like(weights).index_add_(0, labels, gallery.codes).clamp_min_(0)
     sums[torch.bincount(labels, minlength=len(weights)) == 0] = 1
     return _top_concepts(model, sums.mul_(weights), _MAIN_CONCEPTS)

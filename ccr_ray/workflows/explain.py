@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,7 +23,8 @@ from ccr_ray.method.explanation import Explanation, explain_embeddings
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
 from ccr_ray.method.tensors import chunks
-from ccr_ray.report.where import with_maps
+from ccr_ray.report.concept_notes import ConceptNote, concept_notes
+from ccr_ray.report.where import with_maps, with_regions
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,9 @@ class Explanations:
     images: list[Explanation]
     plot: str | None
     notice: str | None
+    # Of the listed concepts about which there is more to say than their `source`.
+    concept_notes: dict[str, ConceptNote] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # from the model's training
 
 
 def explain(
@@ -76,6 +80,9 @@ def explain(
     )
     ask(loaded, np.empty((0, loaded.dim)), [])  # Refuses a mistake before any encoder loads.
 
+    for warning in loaded.warnings:
+        log.warning("From the model's training: %s", warning)
+
     embedded = open_for(loaded, files if data is None else data, options or DataOptions())
     loaded = knowing_blanks(loaded, embedded)
     chosen = joined(parts_of(loaded, embedded, split))
@@ -87,7 +94,7 @@ def explain(
     explanations = [
         why
         for part in chunks(len(chosen))
-        for why in ask(loaded, chosen.x[part], names[part], labels[part])
+        for why in ask(loaded, chosen.take(part), names[part], labels[part])
     ]
     if where:
         explanations = _with_maps(explanations, loaded, embedded, chosen)
@@ -96,9 +103,17 @@ def explain(
 
         if len(chosen) > _MOST_PLOTTED:
             log.warning("The plot has the first %d of the %d images.", _MOST_PLOTTED, len(chosen))
-        pictures = map(embedded.images.open, chosen.positions[:_MOST_PLOTTED])
-        draw_explanations(plot_file, explanations[:_MOST_PLOTTED], pictures)
-    return Explanations(explanations, str(plot_file) if plot_file else None, loaded.encoder.notice)
+        drawn, first = explanations[:_MOST_PLOTTED], chosen.take(slice(_MOST_PLOTTED))
+        if loaded.takes_regions and not where:  # Its maps cost nothing.
+            drawn = _with_maps(drawn, loaded, embedded, first)
+        draw_explanations(plot_file, loaded, drawn, map(embedded.images.open, first.positions))
+    return Explanations(
+        explanations,
+        str(plot_file) if plot_file else None,
+        loaded.encoder.notice,
+        concept_notes(loaded, (part.name for why in explanations for part in why.concepts)),
+        list(loaded.warnings),
+    )
 
 
 def _folder_among(files: list[Where]) -> Where | None:
@@ -124,16 +139,20 @@ def _with_maps(
 ) -> list[Explanation]:
     encoder, mapped = None, []
     with progress("Mapping concepts", len(rows)) as advance:
-        for why, position in zip(explanations, rows.positions, strict=True):
-            picture = embedded.images.open(position)
-            if picture is None or embedded.encoder.spec is None:
+        for row, why in enumerate(explanations):
+            picture = embedded.images.open(rows.positions[row])
+            if model.takes_regions:
+                size = picture.size if picture else (1, 1)
+                mapped.append(with_regions(why, model, rows.take(slice(row, row + 1)), size))
+            elif picture is None or embedded.encoder.spec is None:
                 raise InputError(
                     f"--where needs the picture of {why.image}, and the data has only its "
                     "embedding. Give the image files."
                 )
-            if encoder is None:
-                encoder = cpu_encoder(embedded.encoder.spec)
-                refuse_mixed(model.encoder, "the model", encoder.id, "--where")
-            mapped.append(with_maps(why, model, encoder, picture))
+            else:
+                if encoder is None:
+                    encoder = cpu_encoder(embedded.encoder.spec)
+                    refuse_mixed(model.encoder, "the model", encoder.id, "--where")
+                mapped.append(with_maps(why, model, encoder, picture))
             advance(1)
     return mapped

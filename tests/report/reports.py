@@ -1,14 +1,18 @@
 """Reports of made-up sweeps of real models, written as `ccr tune` writes them."""
 
 import dataclasses
+import re
 
 import numpy as np
+from playwright.sync_api import expect
+from scipy.special import softmax
 
 from ccr_ray.core.problem import EncoderId, Problem, Rows
 from ccr_ray.evaluation.control import judge
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.training import Epoch
+from ccr_ray.report.model_report import report_model
 from ccr_ray.report.sweep_report import report_sweep
 from ccr_ray.sweep.choice import Choice
 from tests.trials import record
@@ -56,3 +60,59 @@ def write(folder, info, records, chosen, model, problem):
     best = Choice.of(Location.of(folder), chosen, test, True, None)
     report_sweep(Location.of(folder), info, records, best, model, verdict, problem, None)
     return folder / "report.html"
+
+
+def of_model(folder, model, problem, **given):
+    return report_model(Location.of(folder), model, problem, **given).local
+
+
+def close(page):
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_be_hidden()
+
+
+def cut_off(page):
+    """The text of the cells that do not lie wholly on the screen."""
+    return page.locator("td:visible, th:visible").evaluate_all(
+        """(cells) => cells.filter((cell) => cell.getBoundingClientRect().right > innerWidth)
+            .map((cell) => cell.textContent)"""
+    )
+
+
+def number_in(text):
+    return float(text.replace("−", "-"))
+
+
+def stated_model(page):
+    """The weights, biases, limit on length and temperature, as a reader finds them."""
+    weights, biases = [], []
+    for card in page.locator(".rule").all():
+        names, values = (card.locator(part).all_inner_texts() for part in (".link", ".value"))
+        weights.append(dict(zip(names, map(number_in, values), strict=True)))
+        bias = re.search(r"Bias (\S+)\. ", card.inner_text())
+        biases.append(number_in(bias[1]) if bias else 0)
+    page.locator("#formula summary").click()
+    return weights, biases, int(page.inner_text("#length")), float(page.inner_text("#temperature"))
+
+
+def stated_scores(page, tile):
+    """A picture's name, and the rows of its table of scores."""
+    page.locator(".rule .tile").nth(tile).click()
+    page.locator("dialog summary").click()
+    page.locator("dialog .totals").wait_for()
+    headings = page.locator("dialog .scores th").all_inner_texts()
+    lines = (line.split("\t") for line in page.locator("dialog .scores tbody tr").all_inner_texts())
+    rows = [
+        dict(zip(headings, [name, *map(number_in, rest)], strict=True)) for name, *rest in lines
+    ]
+    name = page.inner_text("dialog .source")
+    close(page)
+    return name, rows
+
+
+def probabilities(evidence, weights, biases, temperature):
+    totals = [
+        bias + sum(value * rule.get(concept, 0) for concept, value in evidence.items())
+        for rule, bias in zip(weights, biases, strict=True)
+    ]
+    return softmax(np.array(totals) / temperature)

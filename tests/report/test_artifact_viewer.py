@@ -26,9 +26,9 @@ def test_it_works_in_mlflow(rules, tmp_path):
         report = viewer.content_frame
         report.get_by_role("button", name="Concepts", exact=True).press("Enter")
         report.locator("#concept-tiles .tile").first.press("Enter")
-        assert report.locator("dialog canvas").count() > 0
+        assert report.locator("dialog .highlight").count() > 0
         report.locator("dialog .tile").first.press("Enter")
         before = report.locator("dialog .answer").inner_text()
         report.locator("dialog input:checked").first.press("Space")
         assert report.locator("dialog .answer").inner_text() != before
-        assert report.locator("dialog img").evaluate("(image) => image.naturalWidth") == 48
+        assert report.locator("dialog .view img").evaluate("(image) => image.naturalWidth") == 48

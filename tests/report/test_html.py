@@ -84,6 +84,7 @@ def test_a_switch_agrees_with_without_where_only_some_concepts_have_one(dense, o
 
 
 def test_a_trial_shows_its_parameters_and_a_command(opened):
+    assert "concepts per image (log scale)" in opened.text_content("#front svg")
     assert opened.locator("#front .front").count() == len(FRONT)
     dominated = next(r for r in RECORDS if r.state == "complete" and r not in FRONT)
     opened.fill("#trial-table input", f"{dominated.params.lr_head:.4g}")
@@ -102,7 +103,7 @@ def test_names_stay_text(opened):
     opened.fill("#concept-tiles input", "concept 4999 ")
     opened.locator("#concept-tiles .tile").click()
     assert opened.inner_text("dialog h2").startswith(f"{HOSTILE}concept 4999")
-    opened.keyboard.press("Escape")
+    reports.close(opened)
     assert opened.evaluate("[...document.images].every((image) => image.naturalWidth > 100)")
 
 
@@ -133,4 +134,5 @@ def test_a_phone_shows_whole_names_and_legible_labels(opened):
     assert opened.locator(".name").evaluate_all(
         "(names) => names.every((name) => name.scrollWidth <= name.clientWidth)"
     )
+    assert reports.cut_off(opened) == []
     assert opened.locator("#front text").first.bounding_box()["height"] >= 12

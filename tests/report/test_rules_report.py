@@ -7,14 +7,13 @@ import re
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 from scipy.stats import binomtest
 
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.inputs.sources import NoImages
-from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import explain_embeddings
-from ccr_ray.report import concept_pages
-from ccr_ray.report.model_report import report_model
+from ccr_ray.report import maps
 from tests.report import reports
 from tests.report.conftest import SIZES
 from tests.trials import record
@@ -46,7 +45,8 @@ def test_it_opens_with_the_whole_model(rules, opened):
     assert order == ["rules", "errors", "certainty", "concepts", "search"]
     assert "This is the whole model" in opened.inner_text("#rules > p")
     cards = opened.locator(".rule").all()
-    for card, (name, rule) in zip(cards, rules.model.rules().items(), strict=True):
+    for card, (name, whole) in zip(cards, rules.model.rules().items(), strict=True):
+        rule = [(concept, weight) for concept, weight in whole if weight >= 0.005]
         assert card.locator("h3").inner_text() == name
         assert card.locator(".name").all_inner_texts() == [concept for concept, _ in rule]
         assert card.locator(".value").all_inner_texts() == [f"{w:.2f}" for _, w in rule]
@@ -79,8 +79,8 @@ def test_each_switch_gives_what_without_gives(rules, opened):
             assert name == why.without.prediction
             assert float(chance[:-1]) == pytest.approx(100 * why.without.probability, abs=0.06)
             changes += name != why.prediction
-        assert "The bias decides" in case.inner_text()
-        opened.keyboard.press("Escape")
+        assert "Only a guess: no concept is present" in case.inner_text()
+        reports.close(opened)
     assert changes
 
 
@@ -97,12 +97,11 @@ def test_a_concept_page_has_its_highest_pictures_and_those_at_its_cut(rules, ope
     assert list(map(position, names[:12])) == expected
     relying = {label for label, rule in model.rules().items() if name in dict(rule)}
     assert set(opened.locator("dialog .relying strong").all_inner_texts()) == relying
-    assert opened.locator("dialog .after canvas").count() > 0
-    assert opened.locator("dialog .before canvas").count() > 0
-    assert f"maps of {concept_pages.MAPPED_PICTURES} pictures" in opened.inner_text(".budget")
+    assert opened.locator("dialog .after .highlight").count() == 8
+    assert opened.locator("dialog .before .highlight").count() == 8
     opened.locator("dialog .tile").first.click()
     opened.get_by_role("button", name="Back").click()
-    assert opened.inner_text("dialog h2") == name
+    expect(opened.locator("dialog h2")).to_have_text(name)
 
 
 @pytest.mark.parametrize("refined", [True, False])
@@ -111,11 +110,44 @@ def test_a_map_is_of_its_own_picture_and_direction(rules, refined):
     drawn = next(m for m in reversed(overview["maps"]) if m["refined"] == refined)
     picture = rules.problem.images.open(position(overview["pictures"][drawn["picture"]]["name"]))
     vectors = rules.model.concept_vectors if refined else rules.model.text_vectors
-    (expected,) = rules.encoder.score_maps(picture, vectors[[drawn["concept"]]])
-    cells = np.frombuffer(base64.b64decode(drawn["heat"]), np.uint8)
-    assert drawn["columns"] == expected.shape[1]
+    regions = rules.encoder.encode_regions([picture])[1][0].astype(float)
+    expected = regions @ vectors[drawn["concept"]].numpy()
+    cells = np.frombuffer(base64.b64decode(drawn["highlight"]["heat"]), np.uint8)
+    assert drawn["highlight"]["best"][0] == expected.argmax()
     assert cells[expected.argmax()] == 255
-    assert (np.diff(cells[np.argsort(expected, axis=None)].astype(int)) >= -1).all()  # rounding
+    assert (np.diff(cells[np.argsort(expected)].astype(int)) >= -1).all()  # rounding
+
+
+def test_a_short_budget_of_maps_goes_to_the_pictures_at_a_cut(rules, tmp_path, monkeypatch):
+    pages = overview_in(rules.file)["pages"]
+    at_cut = {number for page in pages for number, _ in page["strips"].get("at_cut", ())}
+    monkeypatch.setattr(maps, "MOST_EMBEDDED", len(at_cut))
+    trial = record(0, 0.8, 3, 0.1)
+    file = reports.write(tmp_path, rules.info, [trial], trial, rules.model, rules.problem)
+    assert {drawn["picture"] for drawn in overview_in(file)["maps"]} == at_cut
+
+
+def test_an_older_model_of_rules_is_worked_out_from_the_page(rules, page, tmp_path):
+    short = dataclasses.replace(rules.model.coder, cut=1)
+    model = dataclasses.replace(rules.model, widths=None, coder=short)
+    page.goto(reports.of_model(tmp_path, model, rules.problem).as_uri())
+    weights, biases, length, temperature = reports.stated_model(page)
+    dropped = 0
+    for number in range(0, 16, 3):
+        name, rows = reports.stated_scores(page, number)
+        ranked = sorted(rows, key=lambda row: row["cut"] - row["score"])
+        evidence = {row["concept"]: row["score"] for row in ranked[:length]}
+        got = reports.probabilities(evidence, weights, biases, temperature)
+        expected = model.probabilities(model.logits(embeddings(rules)[[position(name)]]))[0]
+        np.testing.assert_allclose(got, expected, atol=0.02)
+        dropped += len(rows) > length
+    assert dropped
+
+
+def test_a_tie_is_rounded_as_python_rounds_it(opened):
+    shares = [right / images for images in (16, 80, 400, 2000) for right in range(images)]
+    assert opened.evaluate("(all) => all.map(percent)", shares) == [f"{s:.1%}" for s in shares]
+    assert opened.evaluate("[signed(-0.001), signed(-0.375)]") == ["+0.00", "−0.38"]
 
 
 def test_each_claim_has_its_sample(opened):
@@ -173,8 +205,8 @@ def test_it_does_without(lacking, rules, page, tmp_path, caplog):
 
 
 def test_one_model_has_a_report_with_no_search(rules, page, tmp_path):
-    report_model(Location.of(tmp_path), rules.model, rules.problem)
-    page.goto((tmp_path / "report.html").as_uri())
+    page.goto(reports.of_model(tmp_path, rules.model, rules.problem).as_uri())
+    assert "There are no outlines here" in page.inner_text("#about-maps")  # No encoder is loaded.
     assert page.locator("nav button").all_inner_texts()[-1] == "Concepts"
     assert page.locator(".rule").count() == len(rules.model.classes)
     assert f"{VAL} validation images" in page.inner_text("header")

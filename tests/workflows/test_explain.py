@@ -3,11 +3,14 @@
 import dataclasses
 import io
 import json
+import re
 
 import numpy as np
 import pytest
+import torch
 from matplotlib import font_manager
 from PIL import Image
+from scipy.special import expit
 from typer.testing import CliRunner
 
 import ccr_ray
@@ -17,10 +20,12 @@ from ccr_ray.cli.explain import in_words
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import Contribution, Explanation
+from ccr_ray.method.saved import save_model
 from ccr_ray.report.explanation_plot import draw_explanations
 from ccr_ray.report.where import MappedContribution
 from ccr_ray.workflows.explain import Explanations
 from tests import layouts, synthetic
+from tests.report import grounded
 
 PHRASES = ["red fur", "green fur", "blue fur", "=cmd|' /c calc'!A1", "a = b", "$x^$ <b>"]
 QUICK = {"epochs": 3, "length": 4, "trainer": "plain"}
@@ -71,7 +76,7 @@ def words(**changes):
 
 def plotted(folder, *explanations, picture=None):
     file = Location.of(folder / "plot.png")
-    draw_explanations(file, explanations, [picture] * len(explanations))
+    draw_explanations(file, grounded.model(), explanations, [picture] * len(explanations))
     return np.asarray(Image.open(io.BytesIO(file.read_bytes())).convert("RGB"))
 
 
@@ -177,6 +182,7 @@ def test_the_overlay_keeps_the_hot_region_bright(tmp_path):
     left = MappedContribution("fur", 2, 1, 2, np.tile([1, 1, 0, 0, 0, 0, 0, 0], (8, 1)).tolist())
     why, red = dataclasses.replace(WHY, concepts=[left]), Image.new("RGB", (64, 64), "red")
     pixels = plotted(tmp_path, why, picture=red).astype(int)
+    pixels = pixels[:, pixels.shape[1] * 42 // 100 :]  # right of the plain picture
     reddish = (pixels[..., 0] > 2 * pixels[..., 1]) & (pixels[..., 1] < 10)
     row = np.flatnonzero(reddish.any(axis=1))[-10]  # near the foot of the overlay
     across = pixels[row, reddish[row], 0]
@@ -198,3 +204,72 @@ def test_chinese_and_japanese_are_drawn_or_the_font_is_named(tmp_path, caplog, m
         pytest.skip("needs a font for Chinese and Japanese")
     assert not np.array_equal(cat, dog)
     assert not np.array_equal(cat, boxes)
+
+
+def test_a_plot_has_every_word_of_a_long_phrase(tmp_path):
+    phrase = " ".join(f"word{number}" for number in range(30))
+    part = MappedContribution(phrase, 2, 1, 2, [[0, 1], [0, 0]])
+    why, file = dataclasses.replace(WHY, concepts=[part]), Location.of(tmp_path / "plot.svg")
+    draw_explanations(file, grounded.model(), [why], [layouts.picture(0, 0)])
+    written = re.findall(r"word\d+", file.read_bytes().decode())
+    assert written == 2 * phrase.split()  # at its bar, and under its map
+
+
+@pytest.fixture(scope="module")
+def grounded_model(base, tiny_clip):
+    """The written-down model on tiny_clip's regions, with cuts that a third of images pass."""
+    encoder, planted = cpu_encoder(tiny_clip), grounded.model()
+    pictures = [Image.open(file).convert("RGB") for file in sorted(base.glob("images/test/*/*"))]
+    regions = encoder.encode_regions(pictures)[1]
+    axes = torch.eye(encoder.dim)[: len(planted.concepts)]
+    vectors = dict.fromkeys(("concept_vectors", "anchors", "text_vectors"), axes)
+    model = dataclasses.replace(
+        planted, **vectors, mean=torch.zeros(encoder.dim), encoder=encoder.id, grid=encoder.grid
+    )
+    cuts = model.scores(regions).quantile(0.67, dim=0)
+    save_model(dataclasses.replace(model, cuts=cuts), Location.of(base / "grounded"))
+    return base / "grounded"
+
+
+def test_grounded_maps_are_the_scores_behind_each_presence(grounded_model, base, tmp_path):
+    plot, loaded = tmp_path / "why.svg", ccr_ray.load_model(grounded_model)
+    result = json.loads(
+        explained(grounded_model, base / "images/test", "--where", "--json", "--plot", plot)
+    )
+    parts = [part for why in result["images"] for part in why["concepts"]]
+    assert {part["source"] for part in parts} == {"phrase", "discovered", "examples"}
+    for part in parts:
+        at, score = loaded.concepts.index(part["name"]), np.sort(part["regions"], None)[-2:].mean()
+        odds = (score - loaded.cuts[at].item()) / loaded.widths[at].item()
+        assert part["presence"] == pytest.approx(expit(odds), abs=1e-4)
+        assert np.shape(part["map"]) == (32, 32)
+    assert result["warnings"] == loaded.warnings
+    assert result["concept_notes"]["a cat's face"]["restates"] == "cat"
+    assert "looks like" in plot.read_text()
+    text = explained(grounded_model, base / "images/test")
+    assert "pattern 1 (discovered)" in text
+    assert "pattern 1: similar to “a scratch”" in text
+    assert "pattern 2: everywhere" in text
+
+
+def test_predict_gives_each_reason_its_presence_and_source(grounded_model, base, tmp_path):
+    ccr_ray.predict(grounded_model, base / "images/test", out=tmp_path / "out.jsonl")
+    rows = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    explanations = ccr_ray.explain(grounded_model, base / "images/test").images
+    assert any(why.concepts for why in explanations)
+    for row, why in zip(rows, explanations, strict=True):
+        reasons = [part for part in why.concepts if part.contribution > 0]
+        assert row["concepts"] == "; ".join(part.name for part in reasons)
+        assert row["source"] == "; ".join(part.source for part in reasons)
+        assert row["presence"] == "; ".join(f"{part.presence:.3f}" for part in reasons)
+        assert row["no_concept"] == (not why.concepts)
+
+
+def test_a_picture_with_no_concept_is_called_a_guess(grounded_model, image, tmp_path, caplog):
+    loaded = ccr_ray.load_model(grounded_model)
+    save_model(dataclasses.replace(loaded, cuts=loaded.cuts + 2), Location.of(tmp_path / "strict"))
+    text = explained(tmp_path / "strict", image, "--where", "--plot", tmp_path / "why.svg")
+    assert "Only a guess: no concept is present" in text
+    assert "only a guess" in (tmp_path / "why.svg").read_text()
+    ccr_ray.predict(tmp_path / "strict", image.parent, out=tmp_path / "out.jsonl")
+    assert "No concept is present in 3 of the 3" in caplog.text

@@ -1,6 +1,6 @@
 // Names reach the page only as text nodes and attribute values, never as markup.
 const SHAPES = new Set(["svg", "g", "circle", "line", "path", "rect", "text", "title", "image"]);
-const present = (children) => children.flat(2).filter((child) => child !== null && child !== false);
+const present = (children) => children.flat(Infinity).filter((child) => child !== null && child !== false);
 
 function make(tag, attributes = {}, ...children) {
   const node = SHAPES.has(tag)
@@ -69,11 +69,12 @@ function atEachWidth(id, draw) {
 }
 
 // One line of a list of class "bars": a name, its value, and a bar of `value / longest`.
-function bar(name, value, longest, { format = fixed(2), look = "", before = null } = {}) {
+function bar(name, value, longest, { format = fixed(2), look = "", before = null, after = null } = {}) {
   return make("li", { class: look || (value < 0 ? "against" : "") }, before,
     make("div", {},
       make("div", { class: "ends" }, make("span", { class: "name" }, name), make("span", { class: "value" }, format(value))),
-      make("div", { class: "bar", style: `width:${(100 * Math.abs(value)) / (longest || 1)}%` })));
+      make("div", { class: "bar", style: `width:${(100 * Math.abs(value)) / (longest || 1)}%` }),
+      after));
 }
 
 // Shows one page of `items` at a time, so that thousands stay quick. `show` is given each page.
@@ -134,7 +135,7 @@ function table(rows, columns, { pageSize = 12, open = null } = {}) {
 
   const headings = columns.map(([heading], i) =>
     make("th", { class: kind(i) }, make("button", { title: "Sort", click: () => sort(i) }, heading)));
-  return [controls, make("div", { class: "scroll" }, make("table", {}, make("thead", {}, make("tr", {}, headings)), body))];
+  return [controls, make("div", { class: columns.length > 4 ? "scroll wide" : "scroll" }, make("table", {}, make("thead", {}, make("tr", {}, headings)), body))];
 }
 
 // Pages open over the document, in <dialog id="page">. Each is a step in the browser's history, so

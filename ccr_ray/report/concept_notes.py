@@ -1,0 +1,61 @@
+"""What the reader of an explanation should know of a concept, besides its name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ccr_ray.data.class_names import restating
+from ccr_ray.method.model import Model
+
+SOURCES = {"phrase": "phrase", "examples": "from examples", "discovered": "discovered"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConceptNote:
+    restates: str | None = None  # a class that it counts for, and whose name it contains
+    everywhere: bool = False  # It fills its pictures, as a texture or the lighting does.
+    similar_phrases: tuple[str, ...] = ()  # that detect a concept which came from pictures
+
+    @property
+    def remarks(self) -> list[str]:
+        similar = ", ".join(f"“{phrase}”" for phrase in self.similar_phrases)
+        return [
+            *[f"restates the class {self.restates}"] * (self.restates is not None),
+            *["everywhere in its pictures, like a texture"] * self.everywhere,
+            *[f"similar to {similar}"] * bool(similar),
+        ]
+
+
+def concept_notes(model: Model, names: Iterable[str]) -> dict[str, ConceptNote]:
+    """Of those of `names` about which there is something to say."""
+    names = list(dict.fromkeys(names))
+    restated = restated_classes(model, names)
+    notes = {name: ConceptNote(restates=label) for name, label in restated.items()}
+    for name in names:
+        if (pattern := model.patterns.get(name)) and (
+            pattern.everywhere or pattern.similar_phrases
+        ):
+            similar = tuple(pattern.similar_phrases)
+            notes[name] = ConceptNote(everywhere=pattern.everywhere, similar_phrases=similar)
+    return notes
+
+
+def restated_classes(model: Model, names: Iterable[str]) -> dict[str, str]:
+    """For each phrase that counts for a class whose name it contains, that class."""
+    rows = {name: row for row, name in enumerate(model.concepts)}
+    phrases = (name for name in names if name not in model.patterns)
+    return {
+        phrase: label
+        for label, found in restating(phrases, model.classes).items()
+        for phrase in found
+        if model.weights[rows[phrase], model.classes.index(label)] > 0
+    }
+
+
+def likely(presence: float) -> str:
+    """
+    >>> likely(0.874), likely(0.9999)
+    ('87%', '>99%')
+    """
+    return ">99%" if presence > 0.995 else f"{presence:.0%}"

@@ -1,0 +1,205 @@
+"""The report of one grounded model, in a real browser."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from ccr_ray.core.concepts import ConceptLabels
+from ccr_ray.inputs.references import with_labels
+from ccr_ray.inputs.sources import NoImages
+from ccr_ray.method.assessment import assess
+from tests.report import grounded, reports
+from tests.report.grounded import CLASSES, CONCEPTS, EMPTY, GRID, SIZE, TEST
+
+MODEL = grounded.model()
+Y, SHOWN, REGIONS = grounded.planted()
+
+
+@pytest.fixture(scope="module")
+def problem():
+    said = SHOWN ^ (np.random.default_rng(1).random(SHOWN.shape) < 0.15)
+    labels = ConceptLabels(np.arange(len(Y)), tuple(CONCEPTS), said, np.ones_like(said))
+    return with_labels(grounded.problem(), labels)
+
+
+@pytest.fixture(scope="module")
+def tested(problem):
+    return assess(MODEL, problem.test, problem.references)[0]
+
+
+@pytest.fixture(scope="module")
+def file(problem, tested, tmp_path_factory):
+    return reports.of_model(tmp_path_factory.mktemp("grounded"), MODEL, problem, test=tested)
+
+
+@pytest.fixture
+def opened(file, page):
+    page.set_viewport_size({"width": 1366, "height": 800})
+    page.goto("about:blank")
+    page.goto(file.as_uri())
+    return page
+
+
+def outlined(frame):
+    """The picture's position, and the regions that are outlined on it."""
+    corners = frame.locator("rect").evaluate_all(
+        "(all) => all.map((box) => [box.x.baseVal.value, box.y.baseVal.value])"
+    )
+    regions = [round(y / SIZE[1] * 4) * GRID.columns + round(x / SIZE[0] * 4) for x, y in corners]
+    return int(frame.locator("img").get_attribute("alt").split(".")[0]), regions
+
+
+def best(position, concept):
+    return np.argsort(-REGIONS[position, :, CONCEPTS.index(concept)])[:2].tolist()
+
+
+def open_concept(page, name):
+    page.locator(".rule").get_by_role("button", name=name, exact=True).first.click()
+
+
+def test_a_prediction_is_worked_out_from_the_page(opened):
+    weights, biases, length, temperature = reports.stated_model(opened)
+    limited = 0
+    for tile in range(0, 12, 2):
+        name, rows = reports.stated_scores(opened, tile)
+        odds = {row["concept"]: (row["score"] - row["cut"]) / row["width"] for row in rows}
+        past_limit = [*sorted(odds.values(), reverse=True)[length:], 0][0]
+        evidence = {concept: max(value - past_limit, 0) for concept, value in odds.items()}
+        assert [row["evidence"] for row in rows] == pytest.approx([*evidence.values()], abs=0.002)
+        got = reports.probabilities(evidence, weights, biases, temperature)
+        expected = MODEL.probabilities(MODEL.logits(REGIONS[[int(name.split(".")[0])]]))[0]
+        np.testing.assert_allclose(got, expected, atol=0.005)
+        limited += past_limit > 0
+    assert limited
+
+
+def test_the_outline_is_the_regions_that_make_the_score_and_stays_when_enlarged(opened):
+    open_concept(opened, "water")
+    frames = opened.locator("dialog .after .frame").all()
+    assert len(frames) == 8
+    for position, regions in map(outlined, frames):
+        assert regions == best(position, "water")
+    position, regions = outlined(frames[-1])
+    frames[-1].click()
+    assert outlined(opened.locator("dialog .view")) == (position, regions)
+    for button in opened.locator("dialog .where[aria-pressed=false]").element_handles():
+        button.click()
+        concept = button.get_attribute("aria-label").removeprefix("Show where: ")
+        assert outlined(opened.locator("dialog .view"))[1] == best(position, concept)
+
+
+def test_every_picture_with_a_concept_has_a_map(opened):
+    bare = opened.locator(".frame:not(:has(.highlight)) img").evaluate_all(
+        "(all) => all.map((image) => parseInt(image.alt))"
+    )
+    assert opened.locator(".frame .highlight").count() > 15
+    assert not MODEL.codes(REGIONS[bare]).any()
+
+
+def test_a_reason_has_its_presence(opened):
+    case = opened.locator("#errors .case:has(.presence)").first
+    position = int(case.locator(".source").inner_text().split(".")[0])
+    line = case.locator("li").first
+    concept = CONCEPTS.index(line.locator("input").get_attribute("aria-label"))
+    score = np.sort(REGIONS[position, :, concept].astype(float))[-2:].mean()
+    expected = 1 / (1 + np.exp((MODEL.cuts[concept].item() - score) / MODEL.widths[concept].item()))
+    assert line.locator(".presence").inner_text().strip() == f"{expected:.0%} present"
+
+
+def test_patterns_have_crops_and_a_restated_class_is_marked(opened):
+    def line(name):
+        return opened.locator(".rule li", has_text=name).first
+
+    marks = {name: line(name).locator(".badge").all_inner_texts() for name in CONCEPTS[:6]}
+    assert {name: badges for name, badges in marks.items() if badges} == {
+        "a cat's face": ["restates the class"],
+        "pattern 1": ["discovered"],
+        "pattern 2": ["from examples", "everywhere"],
+    }
+    assert line("pattern 1").locator("img").evaluate_all(
+        "(all) => all.map((i) => i.naturalWidth)"
+    ) == [20, 20]
+    open_concept(opened, "pattern 1")
+    assert "also detect it: “a scratch”" in opened.inner_text("dialog .pattern")
+    opened.locator("dialog .tile").first.click()
+    assert "This part looks like" in opened.locator("dialog li", has_text="pattern 1").inner_text()
+
+
+def test_what_would_read_as_zero_is_not_listed(opened):
+    text = opened.inner_text("#rule-cards")
+    assert re.findall(r"Bias \S+", text) == ["Bias +0.12."]
+    assert "0.00" not in text
+    assert "a mast" not in text + opened.inner_text("#concept-tiles")
+    assert "under 0.005 are not listed" in opened.text_content("#formula")
+
+
+def test_a_picture_with_no_concept_is_only_a_guess(problem, page, tmp_path):
+    alone = dataclasses.replace(problem, val=problem.val.take(problem.val.positions == EMPTY))
+    page.goto(reports.of_model(tmp_path, MODEL, alone).as_uri())
+    assert "Only a guess: no concept is present" in page.inner_text("#errors .case")
+
+
+def test_the_header_has_one_sample_and_truth_stands_beside_the_class_alone(tested, opened):
+    assert opened.inner_text("#headline small") == f"On {TEST} test images"
+    assert opened.locator("#headline dd").all_inner_texts() == [
+        *(f"{tested.accuracy:.1%}", f"{tested.ael:.1f}"),
+        *(f"{tested.true_reasons:.1%}", f"{tested.named_share:.1%}"),
+    ]
+    reasons = round(tested.reasons_per_image * TEST)
+    for words in (
+        f"{tested.true_reasons:.1%} of {reasons} labelled reasons are true "
+        f"(class alone: {tested.true_reasons_by_class:.1%})",
+        f"{tested.true_concepts:.1%} of all listed concepts are true "
+        f"(class alone: {tested.true_concepts_by_class:.1%})",
+        "within-class AUROC (class alone: 0.50)",
+    ):
+        assert words in opened.inner_text("#truth")
+
+
+def test_a_few_errors_are_summarised_too(problem, opened):
+    guesses = MODEL.logits(problem.val).argmax(dim=1).tolist()
+    wrong = [
+        (CLASSES[y], CLASSES[g]) for y, g in zip(problem.val.y, guesses, strict=True) if y != g
+    ]
+    lines = opened.locator("#confusions li").all_inner_texts()
+    rows = [re.match(r"(.+) taken for (.+)\s+(\d+) of", line).groups() for line in lines]
+    assert 0 < len(wrong) < 24
+    assert {(a, b): int(n) for a, b, n in rows} == {pair: wrong.count(pair) for pair in wrong}
+
+
+def test_it_warns_of_the_training_and_of_duplicates_and_needs_no_pictures(problem, page, tmp_path):
+    x = problem.test.x.copy()
+    x[0] = problem.train.x[0]
+    test, images = dataclasses.replace(problem.test, x=x), NoImages((("row", 0),), len(Y))
+    copied = dataclasses.replace(problem, test=test, images=images)
+    page.goto(reports.of_model(tmp_path, MODEL, copied).as_uri())
+    warnings = page.locator("#warnings li").all_inner_texts()
+    assert warnings[0] == MODEL.warnings[0]
+    assert warnings[1].startswith("Identical images in train and test")
+    assert page.locator(".frame img").count() == 0
+
+
+def test_the_browsers_back_closes_one_page_at_a_time(opened):
+    open_concept(opened, "water")
+    opened.locator("dialog .tile").first.click()
+    opened.go_back()
+    expect(opened.locator("dialog h2")).to_have_text("water")
+    opened.go_back()
+    expect(opened.locator("dialog")).to_be_hidden()
+    open_concept(opened, "a sail")
+    opened.locator("dialog .tile").first.click()
+    opened.get_by_role("button", name="Close").click()
+    expect(opened.locator("dialog")).to_be_hidden()
+    opened.go_back()  # Closing left no step behind.
+    assert opened.url == "about:blank"
+
+
+def test_no_table_is_cut_off_on_a_phone(opened):
+    opened.set_viewport_size({"width": 390, "height": 800})
+    opened.evaluate("document.querySelectorAll('details').forEach((all) => { all.open = true; })")
+    opened.locator(".totals").first.wait_for()
+    assert reports.cut_off(opened) == []
+    assert opened.evaluate("document.documentElement.scrollWidth") == 390
