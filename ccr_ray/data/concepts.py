@@ -20,7 +20,7 @@ from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES, MAX_CONCEPTS, MAX_PHRASE
 from ccr_ray.data.names import counted, some
 from ccr_ray.data.phrase_lists import Phrase, text_phrases
 from ccr_ray.data.ready import read_encoder
-from ccr_ray.data.tables import TABLE_SUFFIXES, match_headers, read_table
+from ccr_ray.data.tables import TABLE_SUFFIXES, Sheet, match_headers, read_sheets, sheet_with
 from ccr_ray.data.text import parse_json, read_text, unfenced
 from ccr_ray.data.wording import wording_warnings
 from ccr_ray.io.storage import Location, Where
@@ -132,22 +132,21 @@ def _read_npz(file: Location) -> ConceptList:
 
 
 def _table_phrases(file: Location, encoding: str | None) -> Iterator[Phrase]:
-    table = read_table(
-        file,
-        _HEADERS,
-        required=["concept"],
-        unnamed=_bare_list,
-        encoding=encoding,
-        max_bytes=MAX_CONCEPT_FILE_BYTES,
-    )
+    sheets = read_sheets(file, _HEADERS, encoding=encoding, max_bytes=MAX_CONCEPT_FILE_BYTES)
+    sheets = [s.header_as_row(["concept"]) if _is_bare_list(s) else s for s in sheets]
+    sheet = sheet_with(sheets, _HEADERS, ["concept"])
+    table = sheet.table(match_headers(sheet.header, _HEADERS))
     classes = table.values("class") if "class" in table.columns else [""] * len(table)
     for line, phrase, name in zip(table.lines, table.values("concept"), classes, strict=True):
         yield Phrase(f"{table.unit} {line}", phrase.strip("*"), (name.strip("*"),) if name else ())
 
 
-def _bare_list(cells: Sequence[str]) -> list[str] | None:
-    is_header = match_headers(cells, _HEADERS) or cells[0].lower() in _OTHER_HEADERS
-    return ["concept"] if len(cells) == 1 and not is_header else None
+def _is_bare_list(sheet: Sheet) -> bool:
+    if len(sheet.header) != 1 or not sheet.header_line:
+        return False
+    return (
+        not match_headers(sheet.header, _HEADERS) and sheet.header[0].lower() not in _OTHER_HEADERS
+    )
 
 
 def _json_phrases(

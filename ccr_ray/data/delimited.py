@@ -6,14 +6,20 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from operator import itemgetter
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.data.listing import IMAGE_SUFFIXES
 from ccr_ray.io.storage import Location
 
 Row = tuple[int, list[str]]  # A line number and its cells.
+Known = Callable[[Sequence[str]], list[str]]  # Those of a line's cells that are usual headers.
 
+PICTURE_SUFFIX = f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
+
+_PICTURE = re.compile(rf"{PICTURE_SUFFIX}(?: +\S+)?$", re.IGNORECASE)
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _HEADER_LINES = 50  # How far down a header may stand.
@@ -27,38 +33,41 @@ class HeaderLine:
     cells: list[str]
 
 
-def find_header(text: str, known: Callable[[Sequence[str]], list[str]]) -> HeaderLine:
-    """The line with the most `known` headers, or failing that the first as wide as the table."""
-    start = [
-        (number, line[:100_000])
-        for number, line in enumerate(islice(lines_of(text), _HEADER_LINES), 1)
-        if line.strip()
-    ]
-    best: tuple[tuple[int, ...], HeaderLine] = ((), HeaderLine(",", 0, []))
-    for delimiter in _DELIMITERS:
-        rows = [(number, _cells(line, delimiter)) for number, line in start]
-        widths = Counter(_width(cells) for _, cells in rows if any(cells))
-        usual = max(widths, key=lambda width: (widths[width], width), default=0)
-        lines_with = Counter(c for cells in {tuple(cells) for _, cells in rows} for c in set(cells))
-        numbers = {number for number, _ in rows}
-        for number, cells in rows:
-            first, width = number == rows[0][0], _width(cells)
-            # A class may be called "photo" or "target", but then it stands in many rows.
-            named = [cell for cell in known(cells) if first or lines_with[cell] == 1]
-            # Far down a bare list, a word such as "text" is an entry, not a header below a title.
-            if width == 1 and not first and not cells[0].lower().startswith(("concept", "path")):
-                named = []
-            fits = width >= usual
-            above_rows = number + 1 in numbers or number + 2 in numbers
-            merit = (len(named) * (fits or width > 1), fits, usual > 1, widths[usual], usual)
-            is_title = not above_rows or cells[0].startswith(("# ", "sep="))
-            candidate = ((*merit, not is_title), HeaderLine(delimiter, number, cells))
-            best = max(best, candidate, key=lambda pair: pair[0])
-    header = best[1]
+def find_header(text: str, known: Known) -> HeaderLine:
+    """The line with the most `known` headers, or else the first that is as wide as the table."""
+    lines = enumerate(islice(lines_of(text), _HEADER_LINES), 1)
+    start = {number: line[:100_000] for number, line in lines if line.strip()}
+    candidates = (pair for mark in _DELIMITERS for pair in _candidates(start, mark, known))
+    _, header = max(candidates, key=itemgetter(0), default=((), HeaderLine(",", 0, [])))
     # A spreadsheet quotes only its own delimiter, and one column does not show which that is.
-    return (
-        header if len(header.cells) != 1 else HeaderLine(_NO_DELIMITER, header.number, header.cells)
-    )
+    return replace(header, delimiter=_NO_DELIMITER) if len(header.cells) == 1 else header
+
+
+def _candidates(
+    lines: dict[int, str], delimiter: str, known: Known
+) -> Iterator[tuple[tuple[int, ...], HeaderLine]]:
+    """Each line with its merit, down to the first that names a picture: that one is data."""
+    rows = {number: _cells(line, delimiter) for number, line in lines.items()}
+    widths = Counter(_width(cells) for cells in rows.values() if any(cells))
+    usual = max(widths, key=lambda width: (widths[width], width), default=0)
+    uses = Counter(cell for cells in set(map(tuple, rows.values())) for cell in set(cells))
+    for at, (number, cells) in enumerate(rows.items()):
+        is_data = len(cells) >= usual and any(map(names_picture, cells))
+        fits = is_data or _width(cells) >= usual
+        # A class may be called "photo", but then it recurs. A bare list may have the entry "text".
+        may_head = _width(cells) > 1 or cells[0].lower().startswith(("concept", "path"))
+        named = sum(not at or (may_head and uses[cell] == 1) for cell in known(cells))
+        is_title = cells[0].startswith("# ") or rows.keys().isdisjoint((number + 1, number + 2))
+        named *= not is_data and (fits or named > 1)
+        merit = (named, fits, usual > 1, widths[usual], usual, not is_title)
+        yield merit, HeaderLine(delimiter, number, cells)
+        if is_data:
+            return
+
+
+def names_picture(cell: str) -> bool:
+    """Whether it ends as a picture's name does, or does so before a last word."""
+    return _PICTURE.search(cell) is not None
 
 
 def rows_below(file: Location, text: str, header: HeaderLine) -> Iterator[Row]:

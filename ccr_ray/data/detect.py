@@ -34,7 +34,7 @@ from ccr_ray.data.layouts.label_table import manifest_of_tables
 from ccr_ray.data.layouts.parquet import holds_images, read_parquet
 from ccr_ray.data.layouts.places365 import read_places365
 from ccr_ray.data.layouts.table_columns import check_named_columns, read_image_tables
-from ccr_ray.data.layouts.table_paths import images_near, stems_of
+from ccr_ray.data.layouts.table_paths import Pictures
 from ccr_ray.data.layouts.webdataset import is_shard, read_webdataset
 from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import some, split_named, split_within
@@ -123,10 +123,10 @@ def _read_file(file: Location, options: DataOptions) -> Manifest:
     for suffixes, (_, advice) in _UNREAD.items():
         if name.lower().endswith(suffixes):
             raise InputError(f"{file} is not read in place. {advice}")
-    stems = functools.cache(lambda: stems_of(images_near(root, root)["path"]))
-    tables = read_image_tables(root, file, stems, options)
+    pictures = Pictures(root)
+    tables = read_image_tables(file, pictures, options)
     check_named_columns(tables, options)
-    return manifest_of_tables(root, tables)
+    return manifest_of_tables(pictures, tables)
 
 
 def _read_folder(root: Location, options: DataOptions) -> Manifest:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 
 import numpy as np
@@ -21,18 +20,22 @@ from ccr_ray.data.json_records import flattened, json_records
 from ccr_ray.data.limits import MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, check_size
 from ccr_ray.data.names import some, words_of
 from ccr_ray.data.text import read_text, unfenced
-from ccr_ray.data.workbooks import WORKBOOK_SUFFIXES, sheets_as_csv
+from ccr_ray.data.workbooks import UNCOMPUTED, WORKBOOK_SUFFIXES, sheets_as_csv
 from ccr_ray.io.storage import Location, Where
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet", *WORKBOOK_SUFFIXES)
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _CELLS_AT_ONCE = 262_144
+_SEVERAL = "\0several"
+# What stands for a cell that has no one text. Only in a column that is used is it an error.
+_FAULTS = {
+    _SEVERAL: "holds several values. Give one text or number",
+    UNCOMPUTED: "is a formula with no saved value. Open the workbook in a spreadsheet, and save it",
+}
 
 # Each wanted column, with the headers that it goes by, the likeliest first.
 Headers = Mapping[str, Sequence[str]]
-# Given a table's first row, a header for it if that row is data, and otherwise None.
-Unnamed = Callable[[Sequence[str]], Sequence[str] | None]
 
 
 class ColumnsNotFound(InputError):
@@ -68,7 +71,6 @@ class Sheet:
     unit: str = "line"
     header_line: int = 0
     title: str = ""  # of a workbook's sheet
-    several: Mapping[int, int] = field(default_factory=dict)  # column -> a line with a list in it
 
     def table(self, found: Mapping[str, int]) -> Table:
         """The columns at these places, under these names, less the rows that they leave empty."""
@@ -79,16 +81,22 @@ class Sheet:
                     f"{self.file}, {self.unit} {self.header_line}: two columns are named "
                     f"{self.header[at]!r}. Rename one."
                 )
-            if at in self.several:
-                raise InputError(
-                    f"{self.file}, {self.unit} {self.several[at]}: the {column} holds several "
-                    "values. Give one text or number."
-                )
+            for mark, fault in _FAULTS.items():
+                if (row := pc.index(self.cells[at], mark).as_py()) >= 0:
+                    place = f"{self.file}, {self.unit} {self.lines[row]}"
+                    raise InputError(f"{place}: the {column} {fault}.")
         columns = {column: self.cells[at] for column, at in found.items()}
         filled = np.any([pc.not_equal(cells, "").to_numpy() for cells in columns.values()], axis=0)
         if not filled.all():
             columns = {column: cells.filter(filled) for column, cells in columns.items()}
         return Table(self.file, columns, self.lines[filled], self.unit)
+
+    def header_as_row(self, header: Sequence[str]) -> Sheet:
+        """A table that has no header of its own, under `header`."""
+        columns = zip(self.header, self.cells, strict=True)
+        cells = tuple(pa.chunked_array([pa.array([first]), *c.chunks]) for first, c in columns)
+        lines = np.insert(self.lines, 0, self.header_line)
+        return replace(self, header=tuple(header), cells=cells, lines=lines, header_line=0)
 
     def lacks(self, what: str, advice: str) -> ColumnsNotFound:
         seen = some((repr(name[:40]) for name in self.header), 20)
@@ -96,18 +104,9 @@ class Sheet:
         return ColumnsNotFound(f"{self.file} has no {what}{holds}. {advice}")
 
 
-def read_table(
-    where: Where,
-    headers: Headers,
-    *,
-    required: Sequence[str],
-    unnamed: Unnamed | None = None,
-    encoding: str | None = None,
-    max_bytes: int = MAX_TABLE_BYTES,
-) -> Table:
+def read_table(where: Where, headers: Headers, *, required: Sequence[str]) -> Table:
     """The columns that `headers` asks for, whatever their case, padding and punctuation."""
-    sheets = read_sheets(where, headers, unnamed=unnamed, encoding=encoding, max_bytes=max_bytes)
-    sheet = sheet_with(sheets, headers, required)
+    sheet = sheet_with(read_sheets(where, headers), headers, required)
     return sheet.table(match_headers(sheet.header, headers))
 
 
@@ -125,12 +124,7 @@ def sheet_with(sheets: Sequence[Sheet], headers: Headers, required: Sequence[str
 
 
 def read_sheets(
-    where: Where,
-    headers: Headers,
-    *,
-    unnamed: Unnamed | None = None,
-    encoding: str | None = None,
-    max_bytes: int = MAX_TABLE_BYTES,
+    where: Where, headers: Headers, *, encoding: str | None = None, max_bytes: int = MAX_TABLE_BYTES
 ) -> list[Sheet]:
     """A file's tables, at least one. No cell is interpreted: "NA" and "007" stay as written.
 
@@ -143,13 +137,13 @@ def read_sheets(
     if file.suffix in WORKBOOK_SUFFIXES:
         texts = {t: text for t, text in sheets_as_csv(file, max_bytes).items() if text.strip()}
         return [
-            replace(_from_csv(file, text, headers, unnamed), unit=f"sheet {t!r}, row", title=t)
+            replace(_from_csv(file, text, headers), unit=f"sheet {t!r}, row", title=t)
             for t, text in (texts or {"": ""}).items()
         ]
     text = unfenced(read_text(file, encoding=encoding, max_bytes=max_bytes))
     if file.suffix in _JSON_SUFFIXES:
         return [_from_json(file, text)]
-    return [_from_csv(file, text, headers, unnamed)]
+    return [_from_csv(file, text, headers)]
 
 
 def match_headers(names: Sequence[str], headers: Headers) -> dict[str, int]:
@@ -179,7 +173,8 @@ def as_text(column: pa.ChunkedArray, name: str, file: Location) -> pa.ChunkedArr
         return pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
     except pa.ArrowException:
         raise InputError(
-            f"{file}: the column {name!r} holds {column.type}. Give one text or number a row."
+            f"{file}: the column {name!r} holds several values a row ({column.type}). Give one "
+            "text or number."
         ) from None
 
 
@@ -191,22 +186,19 @@ def _key(header: str) -> str:
 def _from_parquet(file: Location) -> Sheet:
     with open_parquet(file) as parquet:
         read = parquet.read()
-    cells, several = [], {}
-    for at, (name, column) in enumerate(zip(read.column_names, read.columns, strict=True)):
-        cells.append(pa.chunked_array([pa.repeat("", len(read))]))
-        several[at] = 1
-        with contextlib.suppress(InputError):
-            cells[at] = as_text(column, name, file)
-            del several[at]
-    lines = np.arange(1, len(read) + 1)
-    return Sheet(file, tuple(read.column_names), tuple(cells), lines, "row", several=several)
+    cells = []
+    for name, column in zip(read.column_names, read.columns, strict=True):
+        try:
+            cells.append(as_text(column, name, file))
+        except InputError:
+            cells.append(pa.chunked_array([pa.repeat(_SEVERAL, len(read))]))
+    return Sheet(file, tuple(read.column_names), tuple(cells), np.arange(1, len(read) + 1), "row")
 
 
 def _from_json(file: Location, text: str) -> Sheet:
     unit, records = json_records(file, text)
     places: dict[str, int] = {}
     header: list[str] = []
-    several: dict[int, int] = {}
 
     def rows() -> Iterable[Row]:
         for number, record in records:
@@ -219,21 +211,15 @@ def _from_json(file: Location, text: str) -> Sheet:
                     header.append(name)
                     cells.append("")
                     _check_width(file, len(header))
-                cells[at] = values[0]
-                if len(set(values)) > 1:
-                    several.setdefault(at, number)
+                cells[at] = values[0] if len(set(values)) == 1 else _SEVERAL
             yield number, cells
 
     cells, lines = _collect(rows(), 64)
-    return Sheet(file, tuple(header), cells, lines, unit, several=several)
+    return Sheet(file, tuple(header), cells, lines, unit)
 
 
-def _from_csv(file: Location, text: str, headers: Headers, unnamed: Unnamed | None) -> Sheet:
+def _from_csv(file: Location, text: str, headers: Headers) -> Sheet:
     header = find_header(text, lambda row: [row[at] for at in match_headers(row, headers).values()])
-    if unnamed and header.cells and (names := unnamed(header.cells)):
-        # What was taken for the header is a row, and the table begins with the first that is.
-        first = find_header(text, lambda row: [])
-        header = replace(header, number=min(first.number, header.number) - 1, cells=list(names))
     width = len(header.cells)
     _check_width(file, width)
     cells, lines = _collect(rows_below(file, text, header), width)

@@ -222,3 +222,21 @@ def test_a_split_name_that_is_not_used_is_reported(tmp_path, path, table):
         listed = f"path,label\n{path},a\na/latest.png,a\ntest tube/1.png,test tube"
         write(tmp_path / "labels.csv", listed)
     assert f"name another split: 1 image, such as {path}" in read(tmp_path)[1]
+
+
+def test_numbered_headers_are_no_row_though_pictures_have_such_names(tmp_path):
+    pictures(tmp_path, *(f"{n}.png" for n in range(4)))
+    write(tmp_path / "t.csv", rows("0,1", "{n}.png,{y}"))
+    assert [label for label, _ in read(tmp_path)[0].values()] == list(LABELS.values())
+
+
+def test_a_table_without_a_header_loses_no_row(root):
+    write(root / "t.csv", "Pets\na1.png,\nb2.png,dog\nc3.png,photo\nd4.png,dog\n")
+    assert [label for label, _ in read(root)[0].values()] == [None, "dog", "photo", "dog"]
+
+
+def test_a_table_in_each_batch_is_used_however_unequal_they_are(tmp_path):
+    pictures(tmp_path, "part_1/a1.png", "part_1/b2.png", "part_1/c3.png", "part_2/d4.png")
+    write(tmp_path / "part_1/t.csv", "file,label\na1,cat\nb2,dog\nc3,cat\n")
+    write(tmp_path / "part_2/t.csv", "file,label\nd4,dog\n")
+    assert [label for label, _ in read(tmp_path)[0].values()] == list(LABELS.values())

@@ -14,26 +14,24 @@ import pyarrow.compute as pc
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.layouts.columns import group_column, split_column
 from ccr_ray.data.layouts.path_splits import splits_in_paths, unused_split_names
-from ccr_ray.data.layouts.table_columns import ImageTable, with_labels
-from ccr_ray.data.layouts.table_paths import resolve_paths
+from ccr_ray.data.layouts.several_labels import several_labels_warnings
+from ccr_ray.data.layouts.table_columns import ImageTable, find_labels
+from ccr_ray.data.layouts.table_paths import Pictures
 from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import counted, encode_labels, some
 from ccr_ray.data.tables import Table
-from ccr_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
 
 
 def manifest_of_tables(
-    root: Location, listed: Sequence[ImageTable], by_folders: Manifest | None = None
+    pictures: Pictures, listed: Sequence[ImageTable], by_folders: Manifest | None = None
 ) -> Manifest:
     """Several tables, such as train.csv and test.csv, take their splits from their names.
 
     With `by_folders`, the tables give only splits and groups, and the labels are the folders'.
     """
-    question = None
-    if by_folders is None:
-        listed, question = with_labels(listed)
+    question = find_labels(listed) if by_folders is None else None
     tables = [one.sheet.table(one.found) for one in listed]
     warnings = list(dict.fromkeys(note for one in listed for note in one.notes))
     if "label" not in tables[0].columns and len(tables) == 1 and not (question or by_folders):
@@ -43,22 +41,28 @@ def manifest_of_tables(
         )
     parts = []
     for number, (one, table) in enumerate(zip(listed, tables, strict=True)):
-        log.info("Reading %s: %s.", one, one.describe_columns())
-        part = _rows(root, table, one.split, by_folders)
+        columns = (f"{column} from {one.sheet.header[at]!r}" for column, at in one.found.items())
+        log.info("Reading %s: %s.", one, ", ".join(columns))
+        part = _rows(pictures, table, one.split, by_folders)
         part = _without_margins(part, table, warnings)
         parts.append(part.append_column("table", pa.repeat(number, len(part))))
     rows = pa.concat_tables(parts)
     classes, labels = encode_labels(rows["name"], some(listed))
+    warnings += several_labels_warnings(classes)
     rows = rows.set_column(rows.schema.get_field_index("label"), "label", labels)
     # Sorted, so that sorting the spreadsheet changes neither the carved splits nor the model.
     rows = rows.sort_by("path")
     rows = _settle_repeats(rows, tables, warnings).drop(["name", "row", "table"])
     if not any("split" in table.columns for table in tables):
         warnings += unused_split_names(rows, classes)
-    return replace(make_manifest(root, "table", classes, [rows], warnings), open_question=question)
+    return replace(
+        make_manifest(pictures.root, "table", classes, [rows], warnings), open_question=question
+    )
 
 
-def _rows(root: Location, table: Table, split: str | None, by_folders: Manifest | None) -> pa.Table:
+def _rows(
+    pictures: Pictures, table: Table, split: str | None, by_folders: Manifest | None
+) -> pa.Table:
     """The splits come from the table's column, or else its name (`split`), or else its paths."""
     columns, count = table.columns, len(table)
     if not count:
@@ -67,7 +71,7 @@ def _rows(root: Location, table: Table, split: str | None, by_folders: Manifest 
         raise InputError(f"{table.place(row)}: the path is empty. Fill it in, or remove the row.")
     given = split_column(columns["split"], table.place) if "split" in columns else None
     splits = pa.chunked_array([pa.repeat(split or "train", count)]) if given is None else given
-    paths, stamps = resolve_paths(root, table, splits)
+    paths, stamps = pictures.resolve(table, splits)
     names = columns.get("label", pa.chunked_array([pa.repeat("", count)]))
     if by_folders is not None:
         labels = by_folders.table["label"].take(pc.index_in(paths, by_folders.table["path"]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data.layouts.columns import group_column, headers_for, named_columns, split_column
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
+from ccr_ray.data.layouts.several_labels import several_labels_warnings
 from ccr_ray.data.listing import locate, stamp_of
 from ccr_ray.data.manifest import Manifest, container_rows, named_manifest
 from ccr_ray.data.names import distinct_classes, some, split_within
@@ -68,7 +70,9 @@ def read_parquet(root: Location, paths: Sequence[str], options: DataOptions) -> 
     if all(labels is None for labels in names) and len(schema.names) > 1:
         others = some(repr(name) for name in schema.names if name != _image_column(schema))
         warnings.append(f"{file} has no label column. If it is {others}, give --label-column.")
-    return named_manifest(root, "parquet", parts, names, known=tuple(known), warnings=warnings)
+    manifest = named_manifest(root, "parquet", parts, names, known=tuple(known), warnings=warnings)
+    several = several_labels_warnings(manifest.classes)
+    return replace(manifest, warnings=(*manifest.warnings, *several))
 
 
 class ParquetImages:

@@ -2,105 +2,111 @@
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.data.listing import (
-    IMAGE_SUFFIXES,
-    entries,
-    images_among,
-    list_files,
-    relative,
-    stamps_of,
-)
+from ccr_ray.data import listing
+from ccr_ray.data.delimited import PICTURE_SUFFIX
 from ccr_ray.data.manifest import MISSING
 from ccr_ray.data.names import some, split_within
 from ccr_ray.data.tables import Table
 from ccr_ray.io.storage import Location
 
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 # Label Studio serves a file at one of these, and prefixes an uploaded one's name at random.
-_LOCAL_FILES = "/data/local-files/?d="
-_UPLOADED = re.compile(r"^/data/upload/.*/([0-9a-f]{8}-)?")
+_SERVED, _PREFIX = r"^/data/(?:local-files/\?d=|upload/.*/)", r"[0-9a-f]{8}-"
 _TABLE_FOLDERS = {"annotations", "labels", "lists", "meta", "metadata", "splits", "csv", "tables"}
 _UNTIDY = r"^\.\.?/|/\.\.?/|//|^/|^file:"
 
 
-def resolve_paths(
-    root: Location, table: Table, splits: pa.ChunkedArray
-) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
-    """Each row's file as a path from `root`, and its stamp.
+class Pictures:
+    """Those that the tables in `root` could mean. Listing is slow, so it waits for a need."""
 
-    A path starts from the table's own folder. One that leads nowhere is matched as Windows and
-    macOS would match it. If none leads anywhere, they are looked for below the table.
-    """
-    home = table.file.parent
+    def __init__(self, root: Location, listed: pa.Table | None = None) -> None:
+        self.root, self._listed = root, listed
+
+    @functools.cached_property
+    def all(self) -> pa.Table:
+        """The `path`, `stamp` and `stem` of each. A folder of tables has them beside it."""
+        found = self._listed or listing.images_among(self.root, listing.list_files(self.root))
+        if not len(found) and self.root.name.lower() in _TABLE_FOLDERS:
+            found = listing.images_among(self.root, listing.list_files(self.root, ".."))
+        return found.append_column("stem", _stems(found["path"]))
+
+    def named_by(self, cells: pa.ChunkedArray) -> int:
+        """How many of them `cells` name. Each folder may have a 1.jpg, but a cell names one."""
+        return min(pc.sum(pc.is_in(self.all["stem"], _stems(cells))).as_py() or 0, len(cells))
+
+    def resolve(self, table: Table, splits: pa.ChunkedArray) -> list[pa.ChunkedArray]:
+        """Each row's file as a path from the root, and its stamp.
+
+        A path starts from the table's folder, in any letter case and with or without extension.
+        If none leads to a file as written, each means the picture whose path ends most like it.
+        """
+        root, home, written = self.root, table.file.parent, _written_paths(table)
+        paths = written
+        if home != root or pc.any(pc.match_substring_regex(written, _UNTIDY)).as_py():
+            chunks = ([_tidy(root, home, path) for path in c.to_pylist()] for c in written.chunks)
+            paths = pa.chunked_array((pa.array(c, pa.string()) for c in chunks), pa.string())
+        stamps = listing.stamps_of(root, paths)
+        lost = pc.equal(stamps, MISSING).combine_chunks()
+        if not lost.true_count:
+            return [paths, stamps]
+
+        anywhere = not lost.false_count
+        wanted = written if anywhere else paths.filter(lost)
+        files = self._below(home) if anywhere else self._in_folders_of(wanted)
+        namesakes = defaultdict(list)
+        for path, stamp, stem in zip(*files.to_pydict().values(), strict=True):
+            namesakes[stem].append((f"/{_fold(path)}", path, stamp))
+        found = []
+        rows = pc.indices_nonzero(lost).to_pylist()
+        for row, path, stem in zip(rows, wanted.to_pylist(), _stems(wanted), strict=True):
+            key = f"/{_fold(posixpath.normpath(path)).lstrip('/')}"
+            fits = [(n, *f) for f in namesakes[stem.as_py()] if (n := _fit(key, f[0], anywhere))]
+            best = _best(fits, table, row, splits) if len(fits) > 1 else fits
+            found.append(best[0][2:] if best else (paths[row].as_py(), MISSING))
+        return [
+            pa.chunked_array([pc.replace_with_mask(old.combine_chunks(), lost, pa.array(new))])
+            for old, new in zip((paths, stamps), zip(*found, strict=True), strict=True)
+        ]
+
+    def _below(self, home: Location) -> pa.Table:
+        within = pc.starts_with(self.all["path"], f"{listing.relative(self.root, home)}/")
+        return self.all.filter(within) or self.all
+
+    def _in_folders_of(self, paths: pa.ChunkedArray) -> pa.Table:
+        """A table may lie in a home folder, which one missing file is no reason to search."""
+        root, tops = self.root, {_fold(path.partition("/")[0]) for path in paths.to_pylist()}
+        lists = [listing.list_files(root, recursive=False)]
+        lists += [
+            listing.list_files(root, f.name) for f in root.children() if _fold(f.name) in tops
+        ]
+        found = listing.images_among(root, pa.concat_tables(lists))
+        return found.append_column("stem", _stems(found["path"]))
+
+
+def _written_paths(table: Table) -> pa.ChunkedArray:
     written = pc.replace_substring(table.columns["path"], "\\", "/")
-    if pc.any(pc.starts_with(written, _LOCAL_FILES)).as_py():
-        decoded = [unquote(path.replace(_LOCAL_FILES, "/")) for path in written.to_pylist()]
-        written = pa.chunked_array([decoded], pa.string())
     on_the_web = pc.match_substring_regex(written, "^https?://", ignore_case=True)
     if (row := pc.index(on_the_web, True).as_py()) >= 0:
         raise InputError(
             f"{table.place(row)}: images are not fetched from the web. "
             "Download them, and list the files."
         )
-    paths = written
-    if home != root or pc.any(pc.match_substring_regex(written, _UNTIDY)).as_py():
-        chunks = ([_tidy(root, home, path) for path in c.to_pylist()] for c in written.chunks)
-        paths = pa.chunked_array((pa.array(chunk, pa.string()) for chunk in chunks), pa.string())
-    stamps = stamps_of(root, paths)
-    lost = pc.equal(stamps, MISSING).combine_chunks()
-    if not lost.true_count:
-        return paths, stamps
-
-    rows = pc.indices_nonzero(lost).to_pylist()
-    anywhere = len(rows) == len(paths)
-    wanted = (written if anywhere else paths).take(rows).to_pylist()
-    files = _candidates(root, home, None if anywhere else wanted)
-    by_stem = defaultdict(list)
-    for path, stamp in zip(files["path"].to_pylist(), files["stamp"].to_pylist(), strict=True):
-        by_stem[_stem(_fold(path))].append((path, stamp))
-    found = []
-    for row, path in zip(rows, wanted, strict=True):
-        key = _fold(posixpath.normpath(path))
-        fits = [file for file in by_stem[_stem(key)] if _fits(key, file[0], root, anywhere)]
-        if not fits and _UPLOADED.match(key):
-            key = _UPLOADED.sub("", unquote(key))
-            fits = by_stem[_stem(posixpath.basename(path).casefold())] or by_stem[_stem(key)]
-        if len(fits) > 1:
-            fits = _narrow(fits, key, table, row, splits[row].as_py())
-        found.append(fits[0] if fits else (paths[row].as_py(), MISSING))
-    new_paths, new_stamps = (pa.array(column, pa.string()) for column in zip(*found, strict=True))
-    return (
-        pa.chunked_array([pc.replace_with_mask(paths.combine_chunks(), lost, new_paths)]),
-        pa.chunked_array([pc.replace_with_mask(stamps.combine_chunks(), lost, new_stamps)]),
-    )
-
-
-def images_near(root: Location, home: Location) -> pa.Table:
-    """The images below a table's folder, or beside that folder if it is one for tables."""
-    found = images_among(root, list_files(root, "" if home == root else relative(root, home)))
-    if len(found) or (home == root and home.name.lower() not in _TABLE_FOLDERS):
-        return found
-    return images_among(root, list_files(root, ".." if home == root else ""))
-
-
-def stems_of(paths: pa.ChunkedArray) -> pa.ChunkedArray:
-    """What stays of a picture's name however a table writes its path."""
-    suffixes = "|".join(map(re.escape, IMAGE_SUFFIXES))
-    names = pc.utf8_lower(pc.utf8_normalize(paths, "NFD"))
-    return pc.replace_substring_regex(
-        names, rf"^(?:.*[/\\=])?(?:[0-9a-f]{{8}}-)?|(?:{suffixes})$", ""
-    )
+    if pc.any(pc.match_substring_regex(written, _SERVED)).as_py():
+        unserved = (
+            re.sub(f"{_SERVED}(.*)", lambda m: unquote(f"/{m[1]}"), p) for p in written.to_pylist()
+        )
+        return pa.chunked_array([list(unserved)], pa.string())
+    return written
 
 
 def _tidy(root: Location, home: Location, path: str) -> str:
@@ -108,54 +114,44 @@ def _tidy(root: Location, home: Location, path: str) -> str:
     if file.scheme == root.scheme:
         inside = file.path.startswith(f"{root.path}/")
         if inside or not (path.startswith("/") or "://" in path):
-            return relative(root, file)
+            return listing.relative(root, file)
     return f"file://{file}" if file.local and not root.local else str(file)
 
 
-def _candidates(root: Location, home: Location, wanted: Sequence[str] | None) -> pa.Table:
-    """The images that lost paths could mean: all below `home`, or those in the folders named."""
-    if wanted is None:
-        return images_near(root, home)
-    tops = {_fold(path.partition("/")[0]) for path in wanted if "/" in path}
-    listings = [list_files(root, recursive=False)]
-    listings += [list_files(root, f.name) for f in entries(root) if _fold(f.name) in tops]
-    return images_among(root, pa.concat_tables(listings))
-
-
-def _fits(key: str, path: str, root: Location, anywhere: bool) -> bool:
-    file = _fold(path)
-    if not key.endswith(IMAGE_SUFFIXES) and not file.endswith(posixpath.basename(key)):
+def _fit(key: str, file: str, anywhere: bool) -> int:
+    """How much of a file's path is as `key` writes it, where one ends in the other. Else 0."""
+    if not key.endswith(listing.IMAGE_SUFFIXES) and file.endswith(listing.IMAGE_SUFFIXES):
         file = posixpath.splitext(file)[0]
-    if not anywhere:
-        return file == key
-    if _ABSOLUTE.match(key) or f"/{_fold(root.name)}/" in f"/{key}":
-        # Written on another machine, or from the folder above.
-        return f"/{key}".endswith(f"/{file}") or f"/{file}".endswith(f"/{key}")
-    return f"/{file}".endswith(f"/{key}")
+    for form in (key, re.sub(f"^/{_PREFIX}", "/", key)) if anywhere else ():
+        if form.endswith(file) or file.endswith(form):
+            return min(len(form), len(file))
+    return len(key) if file == key else 0
 
 
-def _narrow(
-    fits: list[tuple[str, str]], key: str, table: Table, row: int, split: str
-) -> list[tuple[str, str]]:
-    """Choose among files of one name by the folders that they lie in, or refuse to guess."""
+def _best(
+    fits: list[tuple[int, str, str, str]], table: Table, row: int, splits: pa.ChunkedArray
+) -> list[tuple[int, str, str, str]]:
+    """Of equal fits, one in a folder named for the row's split, and then for its label."""
     label = _fold(table.columns["label"][row].as_py()) if "label" in table.columns else ""
-    if tails := [file for file in fits if key.endswith(f"/{_fold(file[0])}")]:
-        longest = max(len(file[0]) for file in tails)
-        fits = [file for file in tails if len(file[0]) == longest]
-    fits = [file for file in fits if split_within(posixpath.dirname(file[0])) == split] or fits
-    fits = [file for file in fits if label in _fold(file[0]).split("/")[:-1]] or fits
-    if len(fits) > 1:
+    split = splits[row].as_py()
+    merits = [
+        (length, split_within(posixpath.dirname(file)) == split, f"/{label}/" in file)
+        for length, file, _, _ in fits
+    ]
+    most = max(merits)
+    if len(best := [fit for fit, merit in zip(fits, merits, strict=True) if merit == most]) > 1:
         raise InputError(
             f"{table.place(row)}: {table.columns['path'][row].as_py()} could be any of "
-            f"{some(file[0] for file in fits)}. Write each path from the table's folder."
+            f"{some(fit[2] for fit in best)}. Write each path from the table's folder."
         )
-    return fits
+    return best
+
+
+def _stems(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    """What stays of a picture's name however a table writes its path."""
+    names = pc.utf8_lower(pc.utf8_normalize(paths, "NFD"))
+    return pc.replace_substring_regex(names, rf"^(?:.*[/\\=])?(?:{_PREFIX})?|{PICTURE_SUFFIX}$", "")
 
 
 def _fold(path: str) -> str:
     return unicodedata.normalize("NFC", path).casefold()
-
-
-def _stem(path: str) -> str:
-    name = posixpath.basename(path)
-    return posixpath.splitext(name)[0] if name.endswith(IMAGE_SUFFIXES) else name

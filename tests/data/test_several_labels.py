@@ -1,0 +1,58 @@
+import csv
+import itertools
+
+import pytest
+
+from ccr_ray.data.detect import read_manifest
+from ccr_ray.data.layouts.several_labels import several_labels_warnings
+from tests.layouts import encoded, picture, write
+
+TAGS = ["rust", "scab", "leaf_spot"]
+PAIRS = list(itertools.combinations(TAGS, 2))
+
+
+@pytest.mark.parametrize("between", [*" ,;|/+&:\t\n、-_", ", ", " and ", " - ", "||"])
+@pytest.mark.parametrize("alone", [TAGS, []])
+def test_any_separator(between, alone):
+    (warning,) = several_labels_warnings([*alone, *map(between.join, PAIRS)])
+    assert "several labels" in warning
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["['rust']", "['scab']", "['rust', 'scab']"],
+        ["0", "5", "16", "0 5", "16 0"],
+        ["clear primary", "clear primary water", "farm clear primary", "farm water", "cloudy"],
+        [*(f"kind {n}" for n in range(100)), "kind 1; kind 2"],
+    ],
+)
+def test_lists_numbers_and_one_stray_cell(classes):
+    assert several_labels_warnings(classes)
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["red circle", "red square", "blue circle", "blue square"],
+        ["apple", "rotten apple", "pear", "rotten pear"],
+        ["church/indoor", "church/outdoor", "market/indoor", "market/outdoor"],
+        ["tench, Tinca tinca", "goldfish, Carassius auratus", "T-shirt/top", "shirt"],
+        ["pickup", "truck", "pickup truck", "bus", "van", "car"],
+        ["3+3", "3+4", "4+3", "4+4"],
+        ["-1", "1", "5", "1.5"],
+    ],
+)
+def test_names_of_several_words_are_classes(classes):
+    assert several_labels_warnings(classes) == []
+
+
+def test_a_table_warns_and_keeps_the_labels_as_written(tmp_path):
+    cells = ["rust", "scab", "rust,scab"]
+    for n in range(3):
+        write(tmp_path / f"{n}.png", encoded(picture(0, n)))
+    with (tmp_path / "train.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("image", "labels"), *enumerate(cells)])
+    manifest = read_manifest(tmp_path)
+    assert manifest.classes == tuple(sorted(cells))
+    assert "several labels: 'rust,scab'" in manifest.warnings[0]
