@@ -7,6 +7,7 @@ Its regions lie in a file beside it, as records of one length, so that any one c
 
 from __future__ import annotations
 
+import errno
 import io
 import itertools
 import re
@@ -20,6 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ccr_ray.core.errors import CCRError
 from ccr_ray.io.storage import Location
 
 KEY = np.dtype("S16")
@@ -30,8 +32,6 @@ _REGIONS = ".regions"
 _CHECKSUM = np.dtype("<u4")  # CRC-32, after each record
 _GAP_WORTH_READING = 8  # records; a longer gap costs more than another request
 _RECORDS_AT_ONCE = 1_024
-# A flipped bit in a zip's header can name a compression or an encryption: the RuntimeError.
-_DAMAGE = (FileNotFoundError, zipfile.BadZipFile, EOFError, KeyError, ValueError, RuntimeError)
 
 
 class DamagedShard(Exception):
@@ -52,9 +52,14 @@ class Shard:
     def read(self, *names: str) -> list[NDArray[Any]]:
         """Some of `keys`, `digests` and `vectors`. The others are not fetched."""
         try:
-            with self.file.open() as stream, np.lib.npyio.NpzFile(stream) as arrays:
-                return [arrays[name] for name in names]
-        except _DAMAGE as error:
+            with self.file.open() as stream, zipfile.ZipFile(stream) as arrays:
+                # Each is read whole first, which is what checks its checksum.
+                return [np.load(io.BytesIO(arrays.read(f"{name}.npy"))) for name in names]
+        except (CCRError, PermissionError, MemoryError):
+            raise
+        except Exception as error:  # A flipped bit can name any compression, size or offset.
+            if getattr(error, "errno", None) not in (None, errno.ENOENT, errno.EINVAL):
+                raise  # The disk has failed, and the file may be whole.
             raise DamagedShard(f"{self.file}: {error}") from None
 
     def records(self, rows: NDArray[np.int64], size: int) -> NDArray[np.uint8]:

@@ -137,6 +137,8 @@ def embed_here(
     regions: bool = False,
 ) -> EmbeddedBatches:
     """Without Ray. By default in float32, or float16 on a GPU, with nothing measured."""
+    import torch
+
     from ccr_ray.method.devices import best_device
 
     reader, device = ImageReader(manifest.root), best_device()
@@ -149,6 +151,7 @@ def embed_here(
     if tower.precision == "int8" and device.type == "cuda":
         warn_of_idle_gpu()
     size = _SLOW_BATCH if tower.is_large and device.type == "cpu" else _BATCH
+    size = max(size, 4 * torch.get_num_threads())
     order = rows_to_embed(manifest, positions)
     for at in range(0, len(order), size):
         yield encode(decode(order.slice(at, size), reader, encoder.preprocessing), tower, regions)

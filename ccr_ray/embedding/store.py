@@ -130,8 +130,9 @@ def is_store(where: Where) -> bool:
 
 def read_header(location: Location) -> StoreInfo:
     file = location / HEADER
-    with contextlib.suppress(json.JSONDecodeError, UnicodeDecodeError, ValidationError):
-        if not is_store(location) or (file.is_file() and json.loads(file.read_bytes())):
+    damage = (json.JSONDecodeError, UnicodeDecodeError, ValidationError, TypeError, KeyError)
+    with contextlib.suppress(FileNotFoundError, *damage):
+        if not is_store(location) or json.loads(file.read_bytes())["format_version"] > 0:
             record = read_versioned(file, kind="store", newest=FORMAT_VERSION)
             return StoreInfo.model_validate(record)
     raise IncompleteStore(

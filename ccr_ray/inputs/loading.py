@@ -178,9 +178,7 @@ def load_rows(
     manifest = source.manifest
     return EmbeddedData(
         classes=manifest.classes,
-        splits=sources.with_vectors(
-            source, sources.labels_by_split(manifest, source.embedded), options.regions
-        ),
+        splits=sources.with_vectors(source, sources.labels_by_split(manifest, source.embedded)),
         images=sources.ManifestImages(manifest),
         groups=sources.groups_of(manifest),
         encoder=replace(identity, precision=source.encoder.precision),

@@ -92,11 +92,9 @@ def labels_by_split(manifest: Manifest, usable: NDArray[np.bool_]) -> dict[str, 
     return splits
 
 
-def with_vectors(
-    store: Store, splits: Mapping[str, Rows], regions: bool = False
-) -> dict[str, Rows]:
-    """The same rows with their vectors, from one pass over the store, and perhaps regions."""
-    stored = regions_of(store) if regions else None
+def with_vectors(store: Store, splits: Mapping[str, Rows]) -> dict[str, Rows]:
+    """The same rows with their vectors, from one pass over the store, and any regions it has."""
+    stored = regions_of(store) if store.contents.regions else None
     vectors = store.vectors(np.concatenate([rows.positions for rows in splits.values()]))
     parts = np.split(vectors, np.cumsum([len(rows) for rows in splits.values()])[:-1])
     return {

@@ -65,9 +65,7 @@ def split_data(
     else:
         manifest, fingerprint = source.manifest, source.contents.data_fingerprint
         labels = sources.labels_by_split(manifest, source.embedded)
-        splits = sources.with_vectors(
-            source, three(labels, sources.groups_of(manifest)), options.regions
-        )
+        splits = sources.with_vectors(source, three(labels, sources.groups_of(manifest)))
         images, given = sources.ManifestImages(manifest), list(labels)
     # The data set's own splits are left as they are, so their duplicates can only be reported.
     if len(given) > 1:

@@ -216,3 +216,11 @@ def test_half_precision_on_a_gpu_keeps_the_direction(tiny_clip):
     assert encoder.image_tower.precision == "float16"
     cosines = (encoder.encode_images(images) * plain_open_clip(tiny_clip, images)).sum(1)
     assert cosines.min() >= 0.999
+
+
+def test_a_damaged_lite_is_built_again(lite, tmp_path, monkeypatch):
+    copy = shutil.copytree(lite_folder(), tmp_path / "lite")
+    (copy / "tokenizer.json").write_text('{"version')
+    monkeypatch.setattr("ccr_ray.embedding.encoders.lite.lite_folder", lambda: copy)
+    expected = lite.text_tower.encode(["fur"]).numpy()
+    np.testing.assert_allclose(read_texts(["fur"]), expected / np.linalg.norm(expected), atol=1e-6)

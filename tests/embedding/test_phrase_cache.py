@@ -3,6 +3,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
+import torch
 
 from ccr_ray.embedding.encoders import phrase_cache
 from ccr_ray.embedding.encoders.load import load_encoder
@@ -27,6 +28,14 @@ class Watched:
             raise KeyboardInterrupt
         self.asked += phrases
         return self.tower.encode(phrases)
+
+
+class Constant:
+    def too_long(self, phrase):
+        return False
+
+    def encode(self, phrases):
+        return torch.ones(len(phrases), 16)
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +83,24 @@ def test_runs_at_the_same_time_all_get_saved(encoder):
     np.testing.assert_array_equal(encoder.encode_texts(PHRASES)[1::4], parts[1])
 
 
-def test_a_damaged_file_is_embedded_again(encoder, ccr_home):
+def test_a_file_damaged_anywhere_is_embedded_again(encoder, ccr_home):
     first = encoder.encode_texts(["fur"])
     (file,) = (ccr_home / "phrases").glob("*/*.npz")
-    file.write_bytes(file.read_bytes()[:200])
-    np.testing.assert_array_equal(encoder.encode_texts(["fur"]), first)
+    content = file.read_bytes()
+    for at in range(0, len(content), 7):
+        for damaged in (content[:at], content[:at] + b"\xff" + content[at + 1 :]):
+            for other in file.parent.iterdir():
+                other.unlink()
+            file.write_bytes(damaged)
+            np.testing.assert_array_equal(encoder.encode_texts(["fur"]), first)
+
+
+def test_a_model_of_lower_case_text_never_sees_a_capital_or_its_cached_vector(encoder):
+    stale = encoder.encode_texts(["Fur"])
+    encoder.text_tower.tower = Constant()
+    found = replace(encoder, lower_case=True).encode_texts(["Fur", "fur"])
+    assert encoder.text_tower.asked == ["Fur", "fur"]
+    assert found.tolist() == [[0.25] * 16] * 2 != stale.tolist() * 2
 
 
 def test_a_cache_that_cannot_be_written_only_warns(encoder, tmp_path, monkeypatch, caplog):

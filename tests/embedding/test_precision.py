@@ -63,11 +63,22 @@ def test_a_fast_precision_stays_close_to_float32(tower, name):
     np.testing.assert_array_equal(tower.encode(PIXELS), exact)
 
 
-@needs_int8
-def test_an_int8_vector_does_not_depend_on_its_batch(tower):
-    fast = tower.converted("int8", CPU)
-    beside_white = np.concatenate([PIXELS[:1], np.full_like(PIXELS[1:], 255)])
-    np.testing.assert_allclose(fast.encode(beside_white)[0], fast.encode(PIXELS)[0], atol=1e-6)
+@pytest.mark.parametrize("name", ["bfloat16", pytest.param("int8", marks=needs_int8)])
+def test_a_vector_does_not_depend_on_its_batch(tower, name):
+    fast = tower.converted(name, CPU)
+    alone = np.concatenate([fast.encode(one[None]) for one in PIXELS])
+    np.testing.assert_allclose(fast.encode(PIXELS[1:]), alone[1:], atol=1e-6)
+
+
+def test_only_the_picture_that_overflows_float16_is_computed_again():
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(32 * 32 * 3, 4))
+    torch.nn.init.uniform_(network[1].weight, 0, 100, torch.Generator().manual_seed(0))
+    exact = ImageTower(network, Preprocessing(height=32, width=32, mean=(0.5,), std=(0.5,)))
+    half, beside_white = exact.converted("float16", CPU), PIXELS[:2].copy()
+    beside_white[1] = 255
+    found = half.encode(beside_white)
+    np.testing.assert_allclose(found[0], half.encode(PIXELS[:2])[0], atol=1e-7)
+    np.testing.assert_allclose(found[1], exact.encode(beside_white)[1], atol=1e-6)
 
 
 @needs_int8
@@ -154,6 +165,28 @@ def test_a_measured_choice_is_recorded_kept_and_replaced_on_request(
     result, shards = run(precision="float32")
     assert (result.embedded, result.reused, shards) == (71, 0, {"float32"})
     assert_holds(open_store(tmp_path / "store"), tmp_path / "data", tiny_clip)
+
+
+@needs_int8
+def test_extending_an_int8_store_beside_a_gpu_says_that_it_is_idle(
+    run, tmp_path, monkeypatch, caplog
+):
+    run(precision="int8")
+    assert "idle" not in caplog.text
+    picture(1).save(tmp_path / "data/cat/new.png")
+    monkeypatch.setattr("ccr_ray.method.devices.best_device", lambda: torch.device("cuda"))
+    assert run()[1] == {"int8"}
+    assert "the GPU stays idle" in caplog.text
+
+
+@needs_int8
+def test_a_cpu_without_int8_extends_such_a_store_and_says_so(run, tmp_path, monkeypatch, caplog):
+    run(precision="int8")
+    picture(1).save(tmp_path / "data/cat/new.png")
+    monkeypatch.setattr("ccr_ray.embedding.encoders.int8.is_available", lambda: False)
+    assert run()[1] == {"int8", "float32"}
+    assert "mixes float32 and int8" in caplog.text
+    assert open_store(tmp_path / "store").encoder.precision == "float32"
 
 
 def test_a_store_begun_in_float32_is_finished_so(run, int8_wins, tmp_path):

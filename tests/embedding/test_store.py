@@ -1,6 +1,7 @@
 """The store's bookkeeping, with the images embedded in this process."""
 
 import csv
+import itertools
 import json
 import os
 import re
@@ -15,6 +16,7 @@ import pytest
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.shards import DamagedShard, list_shards, write_shard
 from ccr_ray.embedding.steps import embed_here
 from ccr_ray.embedding.store import open_store
 from ccr_ray.embedding.update import update_store
@@ -275,3 +277,20 @@ def test_runs_that_overlap_without_a_lock_leave_a_whole_store(data, out, encoder
     update(data, out, encoder, embed=overtaken)
     assert update(data, out, encoder, embed=never).reused == 100
     assert_holds(open_store(out), data, tiny_clip)
+
+
+def test_a_shard_with_any_byte_changed_reads_the_same_or_counts_as_damaged(out):
+    keys = np.arange(300).astype("S16")  # More than zipfile reads at once.
+    empty = np.zeros((300, 0), np.uint8)
+    write_shard(Location.of(out), "a" * 32, "int8", keys=keys, digests=empty, vectors=empty)
+    (shard,) = list_shards(Location.of(out))
+    content, damaged = shard.file.read_bytes(), 0
+    for at, bits in itertools.product([*range(200), *range(-200, 0)], (1, 12, 128)):
+        changed = bytearray(content)
+        changed[at] ^= bits
+        shard.file.local.write_bytes(changed)
+        try:
+            np.testing.assert_array_equal(shard.read("keys")[0], keys)
+        except DamagedShard:
+            damaged += 1
+    assert damaged > 400

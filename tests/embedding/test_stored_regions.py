@@ -17,6 +17,7 @@ from ccr_ray.embedding.update import update_store
 from ccr_ray.inputs.loading import load_problem, load_rows
 from ccr_ray.io.storage import Location
 from tests.embedding.pictures import picture, write_pictures
+from tests.object_store import serving
 
 
 @pytest.fixture(scope="module")
@@ -139,3 +140,14 @@ def test_ray_writes_the_same_regions(ray_instance, run, data, encoder):
     result = run(address="local")
     assert (result.embedded, result.rejected) == (100, 1)
     assert_holds_regions(result.store, data, encoder)
+
+
+def test_an_object_store_is_asked_only_for_the_records_wanted(run, tmp_path):
+    expected = regions_of(open_store(run().store)).read(np.array([90, 3, 40]))
+    with serving(tmp_path) as server:
+        regions, asked = regions_of(open_store(server.uri("store"))), []
+        server.fails = lambda key, first: asked.append((key, first))
+        np.testing.assert_array_equal(regions.read(np.array([90, 3, 40])), expected)
+    length = 2 * 16 + 16 * 16 + 4  # the two ends, a byte a value, and the checksum
+    starts = sorted(first / length for key, first in asked if key.endswith(".regions"))
+    assert starts == [3, 90 - 64, 40]

@@ -33,7 +33,9 @@ def folder(saved, tmp_path):
 def assert_matches_transformers(spec, tolerance=1e-5):
     encoder = load_encoder(spec, "cpu")
     images, texts = plain_transformers(encoder.id.spec.removeprefix("hf:"), IMAGES, PHRASES)
-    np.testing.assert_allclose(encoder.encode_images(IMAGES), images, atol=tolerance)
+    exact = encoder.image_tower.encode(np.stack([*map(encoder.preprocessing.pixels, IMAGES)]))
+    np.testing.assert_allclose(exact, images, atol=tolerance)
+    np.testing.assert_array_equal(encoder.encode_images(IMAGES), exact.astype(np.float16))
     np.testing.assert_allclose(encoder.encode_texts(PHRASES), texts, atol=tolerance)
     assert encoder.dim == images.shape[1]
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.embedding.encoders.specs import LITE, SIGLIP
+from ccr_ray.embedding.encoders.specs import LITE, SIGLIP, SIGLIP2
 
 OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _SECONDS_FOR_AN_ANSWER = 8
@@ -39,7 +40,23 @@ def check_available(spec: str, repo: str, names: Sequence[str]) -> None:
 
 
 def unavailable(spec: str, error: Exception) -> InputError:
-    other = "" if spec in (SIGLIP, LITE) else "Pass --encoder siglip to use SigLIP instead. "
+    # The hub wraps some refusals in an error that says only that the file is not in the cache.
+    for cause in (error, error.__cause__):
+        if isinstance(cause, huggingface_hub.errors.GatedRepoError):
+            return InputError(
+                f"{spec} is gated. Accept its terms on its page at Hugging Face, then set "
+                "HF_TOKEN to a token of that account, or run `hf auth login`."
+            )
+        response = getattr(cause, "response", None)
+        if getattr(response, "status_code", None) == HTTPStatus.TOO_MANY_REQUESTS:
+            return InputError(
+                f"Hugging Face is limiting this machine's requests (429), so {spec} cannot be "
+                "fetched now. Wait a few minutes and run the command again, or set HF_TOKEN: an "
+                "account has a higher limit. Files that have arrived are kept."
+            )
+    other = (
+        "" if spec in (SIGLIP, SIGLIP2, LITE) else "Pass --encoder siglip to use SigLIP instead. "
+    )
     return InputError(
         f"Cannot get the weights of {spec} ({one_line(error)}). {other}To work offline, run "
         f"`ccr fetch-encoder {spec}` on a machine that reaches Hugging Face, and copy its cache "

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from ccr_ray.embedding.encoders.region_codec import RegionCodec, most_regions
 _CPU_PIXELS, _GPU_IMAGES = 4 * 224 * 224, 256
 _LARGE = 20_000_000  # weights: every ViT-B, and not lite
 _MOST_REGIONS_A_SIDE = 7
+_GROUP = 4  # pictures that one thread embeds together: a quarter quicker than one by one
 
 Outputs = tuple[Tensor, ...]
 
@@ -40,6 +42,7 @@ class ImageTower(nn.Module):
         for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
             self.register_buffer(name, 255 * torch.tensor(values).view(1, -1, 1, 1))
         self.precision = "float32"
+        self._agreement: bool | None = None
         self.eval().requires_grad_(False)
 
     @property
@@ -152,22 +155,40 @@ class ImageTower(nn.Module):
                     output[broken] = exact
             return tuple(output.cpu() for output in outputs)
 
+        threads = torch.get_num_threads()
         if self.precision in ("int8", "bfloat16") and not self.mean.is_cuda:
-            parts = _each_alone(run, pixels)
+            with _single_threads() as pool:
+                grouped = (
+                    len(pixels) >= _GROUP * threads and pool.submit(self._groups_agree).result()
+                )
+                edge = len(pixels) - len(pixels) % _GROUP if grouped else 0
+                groups = [pixels[at : at + _GROUP] for at in range(0, edge, _GROUP)]
+                parts = list(pool.map(run, [*groups, *pixels[edge:, None]]))
         else:
             fitting = _CPU_PIXELS // (pixels.shape[1] * pixels.shape[2])
-            size = _GPU_IMAGES if self.mean.is_cuda else max(fitting, torch.get_num_threads())
+            size = _GPU_IMAGES if self.mean.is_cuda else max(fitting, threads)
             parts = [run(pixels[at : at + size]) for at in range(0, len(pixels), size)]
         return [torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)]
 
+    @torch.inference_mode()
+    def _groups_agree(self) -> bool:
+        """Whether this CPU gives a picture in a group what it gives it alone."""
+        if self._agreement is None:
+            shape = (_GROUP, self.preprocessing.height, self.preprocessing.width, 3)
+            noise = torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
+            step = self.with_regions if self.has_regions else lambda x: (self(x),)
+            # A pooling's last products have one row a picture, and differ by a last bit at most.
+            pairs = zip(step(noise), step(noise[-1:]), strict=True)
+            self._agreement = all((group[-1:] - alone).abs().max() < 1e-6 for group, alone in pairs)
+        return self._agreement
 
-def _each_alone(
-    run: Callable[[NDArray[np.uint8]], Outputs], pixels: NDArray[np.uint8]
-) -> list[Outputs]:
-    """Each picture in a batch of its own and on one thread, with as many at once as threads.
 
-    The order in which a sum is taken depends on the batch and on the threads. Coarse rounding
-    grows that last-bit difference, layer by layer, to the size of its own error.
+@contextmanager
+def _single_threads() -> Iterator[ThreadPoolExecutor]:
+    """As many threads as PyTorch has, each of which computes alone.
+
+    The order in which a sum is taken depends on how many threads share it. Coarse rounding grows
+    that last-bit difference, layer by layer, to the size of its own error.
     """
 
     def use_one_thread() -> None:
@@ -177,7 +198,7 @@ def _each_alone(
     threads = torch.get_num_threads()
     try:
         with ThreadPoolExecutor(threads, initializer=use_one_thread) as pool:
-            return list(pool.map(run, pixels[:, None]))
+            yield pool
     finally:
         torch.set_num_threads(threads)
 

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.embedding.encoders import hub
 from ccr_ray.embedding.encoders.encoder import Encoder, fingerprint
@@ -51,17 +50,11 @@ def lite_folder() -> Path:
 
 def load_lite(spec: str = LITE) -> Encoder:
     folder = lite_folder()
-    if not all((folder / name).is_file() for name in (_IMAGE_FILE, *_TEXT_FILES)):
+    if not all(_is_whole(folder / name) for name in (_IMAGE_FILE, *_TEXT_FILES)):
         _build(folder)
-    try:
-        with safetensors.safe_open(folder / _IMAGE_FILE, "pt") as file:
-            identity = EncoderId(spec, file.metadata()["fingerprint"])
-            weights = file.get_tensors()
-    except safetensors.SafetensorError as error:
-        raise InputError(
-            f"The lite encoder is damaged ({error}). Delete {folder}, and run "
-            "`ccr fetch-encoder lite`."
-        ) from None
+    with safetensors.safe_open(folder / _IMAGE_FILE, "pt") as file:
+        identity = EncoderId(spec, file.metadata()["fingerprint"])
+        weights = file.get_tensors()
     tower = ImageTower(_ResNet(_resnet(weights)), _PREPROCESSING)
     return Encoder(
         identity, len(weights["fc.weight"]), _PREPROCESSING, tower, _SentenceText(folder)
@@ -190,9 +183,20 @@ def _download(repo: str, name: str) -> Path:
         raise hub.unavailable(LITE, error) from None
 
 
+def _is_whole(file: Path) -> bool:
+    try:
+        if file.suffix == ".json":
+            json.loads(file.read_bytes())
+        else:
+            safetensors.safe_open(file, "pt")
+    except (FileNotFoundError, ValueError, safetensors.SafetensorError):
+        return False
+    return True
+
+
 def _fetch_text_model(folder: Path) -> None:
     for name in _TEXT_FILES:
-        if not (folder / name).is_file():
+        if not _is_whole(folder / name):
             Location.of(folder / name).write_bytes(_download(TEXT_MODEL, name).read_bytes())
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import functools
 import hashlib
 import json
@@ -35,7 +34,8 @@ log = logging.getLogger(__name__)
 _CONFIG = "config.json"
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 _VOCABULARIES = ("tokenizer.json", "spiece.model", "tokenizer.model", "vocab.json")
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
+_INDEX = ".index.json"  # after one of those names: the weights are in several files
 
 # A saved config leaves out whatever equals its class's default in `transformers`.
 _CLIP = {"num_attention_heads": 12, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
@@ -161,17 +161,18 @@ def _snapshot(spec: str, repo: str) -> Path:
         _read_config(spec, Path(huggingface_hub.hf_hub_download(repo, _CONFIG)))
         names = huggingface_hub.list_repo_files(repo)
         log.info("Downloading %s.", repo)
+        kind = next((k for k in _WEIGHTS if k in names or k + _INDEX in names), _WEIGHTS[0])
+        small = [n for n in names if n.endswith((".json", ".model", "merges.txt")) and "/" not in n]
+        small = [n for n in small if not n.endswith(_INDEX) or n == kind + _INDEX]
+        folder = Path(huggingface_hub.snapshot_download(repo, allow_patterns=small))
         # The weights come last, so that a folder which has them has everything.
-        weights = next((p for p in _WEIGHTS if fnmatch.filter(names, p)), _WEIGHTS[0])
-        for patterns in (["*.json", "*.model", "merges.txt"], [weights]):
-            folder = huggingface_hub.snapshot_download(
-                repo, allow_patterns=patterns, ignore_patterns=["*/*", "model.*.*"]
-            )
+        weights = [kind] if kind in names else [file.name for file in _weight_files(folder)]
+        huggingface_hub.snapshot_download(repo, revision=folder.name, allow_patterns=weights)
     except InputError:
         raise
     except Exception as error:  # The hub passes on the errors of its HTTP client.
         raise hub.unavailable(spec, error) from None
-    return Path(folder)
+    return folder
 
 
 def _is_complete(folder: Path) -> bool:
@@ -182,10 +183,10 @@ def _is_complete(folder: Path) -> bool:
 
 
 def _weight_files(folder: Path) -> list[Path]:
-    for name in (pattern.replace("*", "") for pattern in _WEIGHTS):
+    for name in _WEIGHTS:
         if (folder / name).is_file():
             return [folder / name]
-        if (index := folder / f"{name}.index.json").is_file():
+        if (index := folder / (name + _INDEX)).is_file():
             shards = set(json.loads(index.read_bytes())["weight_map"].values())
             return [folder / shard for shard in sorted(shards)]
     return []
@@ -263,10 +264,11 @@ def _remembered_fingerprint(
     key = hashlib.sha256(json.dumps([settings, state]).encode()).hexdigest()[:32]
     note = ccr_home() / "fingerprints" / key
     with contextlib.suppress(OSError, ValueError):
-        if len(known := bytes.fromhex(note.read_text())) == 16:
-            return known.hex()
+        known, again = note.read_text().split()  # It is written twice, so that damage shows.
+        if known == again:
+            return known
     # Older files hold their `position_ids`, which are no weights.
     found = fingerprint(settings, {k: v for k, v in weights.items() if "position_ids" not in k})
     with contextlib.suppress(OSError, InputError):
-        Location.of(note).write_text(found)
+        Location.of(note).write_text(f"{found} {found}")
     return found
