@@ -1,4 +1,4 @@
-"""Embedding throughput against a plain DataLoader loop, and memory against the number of images.
+"""Embedding throughput against a plain DataLoader loop, what regions cost, and memory.
 
 Run as `python -m benchmarks.embedding`. Ratios are within one run, on JPEGs that it makes.
 """
@@ -23,12 +23,20 @@ from torchvision import datasets, transforms
 
 from benchmarks.footprint import peak_bytes
 from ccr_ray.cli.output import table
+from ccr_ray.core.options import REGIONS_ENCODER, DataOptions
 from ccr_ray.data.detect import read_manifest
+from ccr_ray.data.images import ImageReader
+from ccr_ray.embedding import steps
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.store import keys_of, open_store
+from ccr_ray.embedding.stored_regions import regions_of
+from ccr_ray.embedding.writer import ShardWriter
+from ccr_ray.io.storage import Location
 from ccr_ray.method.devices import best_device
 from ccr_ray.workflows.embed import embed
 
+_BATCH = 16
 _DISTINCT = 200
 _MEGABYTE = 2**20
 
@@ -50,13 +58,13 @@ def write_jpegs(folder: Path, count: int, side: int) -> Path:
 @torch.inference_mode()
 def plain_loop(folder: Path, encoder: Encoder, *, workers: int, batch: int) -> float:
     """Images a second after the first batch, with the very network that the pipeline runs."""
-    steps, device = encoder.preprocessing, best_device()
+    sizes, device = encoder.preprocessing, best_device()
     transform = transforms.Compose(
         [
-            transforms.Resize(steps.height, transforms.InterpolationMode(steps.interpolation)),
-            transforms.CenterCrop(steps.height),
+            transforms.Resize(sizes.height, transforms.InterpolationMode(sizes.interpolation)),
+            transforms.CenterCrop(sizes.height),
             transforms.ToTensor(),
-            transforms.Normalize(steps.mean, steps.std),
+            transforms.Normalize(sizes.mean, sizes.std),
         ]
     )
     network = encoder.image_tower.converted("float32", device).network
@@ -93,6 +101,39 @@ def throughput(scratch: Path, spec: str, images: int, rounds: int) -> None:
     print(f"Median ratio: {statistics.median(ratios):.2f}\n")
 
 
+def regions(scratch: Path, spec: str, precision: str, images: int) -> None:
+    """Each batch is decoded, embedded and written both ways in turn, and timed on the processor."""
+    folder, encoder = write_jpegs(scratch / "regions", images, 256), load_encoder(spec, "cpu")
+    manifest, tower = read_manifest(folder), encoder.image_tower.converted(precision, best_device())
+    reader, keys = ImageReader(manifest.root), keys_of(manifest, "")
+    seconds: dict[bool, list[float]] = {False: [], True: []}
+    for number, positions in enumerate(np.array_split(np.arange(images), images // _BATCH)):
+        for wanted in (False, True) if number % 2 else (True, False):
+            began = time.process_time()
+            batch = steps.decode(
+                steps.rows_to_embed(manifest, positions), reader, encoder.preprocessing
+            )
+            with ShardWriter(Location.of(scratch / "timed"), "0" * 32, keys) as writer:
+                writer.add(steps.encode(batch, tower, wanted))
+            seconds[wanted].append(time.process_time() - began)
+    ratios = np.divide(seconds[True], seconds[False])[1:]  # The first warms up.
+
+    store = scratch / "with-regions"
+    embed(folder, out=store, regions=True, options=DataOptions(encoder=spec, precision=precision))
+    size = sum(file.stat().st_size for file in store.rglob("*") if file.is_file())
+    stored, scattered = (
+        regions_of(open_store(store)),
+        np.random.default_rng(0).choice(images, 2_000),
+    )
+    began = time.process_time()
+    stored.read(scattered)
+    rate = len(scattered) / (time.process_time() - began)
+    print(f"{images:,} JPEGs, {spec} in {precision}, {len(stored.grid)} regions a picture.")
+    spread = f"{ratios.min():.2f} to {ratios.max():.2f}"
+    row = [f"{np.median(ratios):.2f}", spread, f"{size / images:,.0f}", f"{rate:,.0f}"]
+    print(table(["time over pooled", "range", "bytes a picture", "pictures read/s"], [row]), "\n")
+
+
 def write_quick_clip(folder: Path) -> str:
     """Vectors as wide as CLIP's from a model so small that 100,000 images take a minute."""
     import open_clip
@@ -126,10 +167,17 @@ def main(
     most: Annotated[
         int, typer.Option(min=0, help="Memory at this many images and a tenth; 0 skips it.")
     ] = 100_000,
+    region_images: Annotated[
+        int, typer.Option(min=0, help="Images on which regions are timed, from 32; 0 skips it.")
+    ] = 128,
+    region_encoder: str = REGIONS_ENCODER,
+    precision: Annotated[str, typer.Option(help="In which regions are timed.")] = "int8",
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="ccr-bench-") as scratch:
         if rounds:
             throughput(Path(scratch), encoder, images, rounds)
+        if region_images:
+            regions(Path(scratch), region_encoder, precision, region_images)
         if most:
             memory(Path(scratch), (most // 10, most))
 

@@ -18,8 +18,10 @@ import typer
 from numpy.typing import NDArray
 from PIL import Image
 
+from ccr_ray import load_model
 from ccr_ray.cli.output import table
-from ccr_ray.embedding.encoders.encoder import Encoder, ImageTower
+from ccr_ray.embedding.encoders.encoder import Encoder
+from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.method.devices import has_bfloat16
 
@@ -95,19 +97,47 @@ def accuracy(encoder: Encoder, towers: dict[str, ImageTower], folder: Path, coun
     print(table(["precision", "median cosine", "least", "zero-shot", "nearest mean"], rows))
 
 
+def agreement(
+    encoder: Encoder, names: list[str], images: list[Image.Image], saved: list[Path]
+) -> None:
+    """How far each saved model's answers move when its pictures come in another precision."""
+    embedded = {name: encoder.in_precision(name).encode_regions(images) for name in names}
+    rows = []
+    for folder in saved:
+        model = load_model(folder)
+        answers = {
+            name: model.probabilities(model.logits(regions if model.takes_regions else pooled))
+            for name, (pooled, regions) in embedded.items()
+        }
+        exact = answers.pop("float32")
+        for name, found in answers.items():
+            same = (found.argmax(1) == exact.argmax(1)).float().mean()
+            moved = (found - exact).abs().amax(1)
+            rows.append(
+                [folder, name, f"{same:.1%}", f"{moved.median():.3f}", f"{moved.max():.3f}"]
+            )
+    print(f"{len(images)} pictures, against float32.")
+    print(table(["model", "precision", "same label", "median change", "largest change"], rows))
+
+
 def main(
     folder: Path,
     encoder: str = "siglip",
     architecture: Annotated[str, typer.Option(help="The same in open_clip.")] = "ViT-B-16-SigLIP",
     rounds: Annotated[int, typer.Option(min=0, help="Timed batches; 0 skips them.")] = 5,
     pictures: Annotated[int, typer.Option(min=0, help="For the accuracy; 0 skips it.")] = 200,
+    model: Annotated[
+        list[Path] | None, typer.Option(help="Compare this model's answers, not the accuracy.")
+    ] = None,
 ) -> None:
     loaded, cpu = load_encoder(encoder, "cpu"), torch.device("cpu")
     offered = {"float32": True, "bfloat16": has_bfloat16(cpu), "int8": loaded.image_tower.has_int8}
     towers = {name: loaded.image_tower.converted(name, cpu) for name in offered if offered[name]}
     if rounds:
         speed(loaded, towers, architecture, read_pictures(folder, _BATCH)[0][:_BATCH], rounds)
-    if pictures:
+    if model:
+        agreement(loaded, list(towers), read_pictures(folder, pictures)[0], model)
+    elif pictures:
         accuracy(loaded, towers, folder, pictures)
 
 

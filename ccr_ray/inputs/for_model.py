@@ -113,14 +113,14 @@ def in_model_classes(model: Model, classes: Sequence[str], rows: Rows) -> Rows:
 
 def problem_of(model: Model, data: Where, options: DataOptions) -> Problem:
     """DATA split as it was for the model's training, with the model's own concepts."""
-    carved = dataclasses.replace(
+    as_trained = dataclasses.replace(
         options,
         drop_class_names=False,
         regions=options.regions or model.takes_regions,
         **model.split_config.settings,
     )
     listed = ConceptList(tuple(model.concepts), model.text_vectors.numpy(), model.encoder.spec)
-    return build_problem(data, listed, model_source(model), carved)
+    return build_problem(data, listed, model_source(model), as_trained)
 
 
 def problem_for_refit(model: Model, data: Where, options: DataOptions) -> Problem:

@@ -60,15 +60,15 @@ def shared_encoder(
         fingerprint = data.encoder.fingerprint or other.encoder.fingerprint
         return EncoderId(spec, fingerprint, data.encoder.precision or other.encoder.precision), None
     # Names that differ are refused before any weights are fetched.
-    named_only = [side for side in (data, other) if not side.encoder.fingerprint]
+    named_only = [one for one in (data, other) if not one.encoder.fingerprint]
     _refuse_mismatch([*named_only, VectorSource(asked, "text", EncoderId(spec))])
     encoder = cpu_encoder(spec or default)
     _refuse_mismatch([data, other, VectorSource(asked, "text", encoder.id, encoder.dim)])
     return encoder.id, encoder
 
 
-def _refuse_mismatch(sides: list[VectorSource]) -> None:
-    for one, other in itertools.combinations(sides, 2):
+def _refuse_mismatch(sources: list[VectorSource]) -> None:
+    for one, other in itertools.combinations(sources, 2):
         refuse_mixed(one.encoder, one.name, other.encoder, other.name)
         if one.dim and other.dim and one.dim != other.dim:
             raise InputError(

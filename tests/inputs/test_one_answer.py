@@ -31,7 +31,8 @@ def folder(tmp_path_factory, test_data):
 @pytest.fixture(scope="module", params=[("rules", "bfloat16"), ("grounded", "int8")])
 def model(request, folder):
     recipe, precision = request.param
-    options = DataOptions(encoder=write_tiny_model(folder / recipe, "siglip"), precision=precision)
+    spec = write_tiny_model(folder / recipe, "siglip")
+    options = DataOptions(encoder=spec, precision=precision, regions=recipe == "grounded")
     given = {"concepts": folder / "list.txt", "recipe": recipe, "settings": {"epochs": 2}}
     trained = ccr_ray.train(folder / "photos", out=folder / precision, options=options, **given)
     model = ccr_ray.load_model(trained.model)

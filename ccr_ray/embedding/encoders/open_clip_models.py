@@ -48,10 +48,10 @@ def load_clip(spec: str) -> Encoder:
     settings = {"architecture": architecture, "preprocessing": asdict(preprocessing)}
     with torch.inference_mode():
         dim = text.encode(["a"]).shape[1]
-    # The image side moves between devices and machines, so it shares nothing with the text side.
+    # The image tower moves between devices and machines, so it shares nothing with the text tower.
     plain = type(model) in (open_clip.CLIP, open_clip.CustomTextCLIP)
     network = (
-        (own_network(model.visual) or model.visual) if plain else _ImageSide(copy.deepcopy(model))
+        (own_network(model.visual) or model.visual) if plain else _WholeModel(copy.deepcopy(model))
     )
     identity = EncoderId(spec, fingerprint(settings, model.state_dict()))
     return Encoder(identity, dim, preprocessing, ImageTower(network, preprocessing), text)
@@ -71,7 +71,7 @@ class _Text:
         return vectors
 
 
-class _ImageSide(nn.Module):
+class _WholeModel(nn.Module):
     """For models such as CoCa, whose `visual` alone does not give the embedding."""
 
     def __init__(self, model: Any) -> None:
