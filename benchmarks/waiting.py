@@ -19,6 +19,7 @@ WAYS = {
     "spinning": {"OMP_WAIT_POLICY": "ACTIVE", "GOMP_SPINCOUNT": "300000"},  # GNU OpenMP's default
     "passive": {"OMP_WAIT_POLICY": "PASSIVE"},
     "brief spinning": {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "1000"},
+    "one thread": {"OMP_NUM_THREADS": "1"},  # never waits
 }
 TASKS = {
     "small, sparse": ((768, 100, 10), 64, "sparse"),
@@ -32,14 +33,15 @@ def serve() -> None:
     """Run one epoch of each task that stdin names, and print its wall and CPU seconds."""
     from benchmarks.shapes import Shape, made_up
     from ccr_ray.method.config import recipe
-    from ccr_ray.method.training import Training
+    from ccr_ray.method.training import start_training
     from ccr_ray.method.training_set import TrainingSet
 
     trainings = {}
     for name, (shape, images, trainer) in TASKS.items():
         rows, classes, concepts = made_up(Shape(*shape), images)
         config = recipe("default").updated({"trainer": trainer, "epochs": 1000, "min_batches": 4})
-        trainings[name] = Training(TrainingSet(rows, classes, device="cpu"), concepts, config)
+        data = TrainingSet(rows, classes, device="cpu")
+        trainings[name] = start_training(data, concepts, config)
         trainings[name].run_epoch()
     print("ready", flush=True)
     for line in sys.stdin:
@@ -49,7 +51,7 @@ def serve() -> None:
 
 
 def ask(worker: subprocess.Popen[str], task: str) -> list[float]:
-    assert worker.stdin and worker.stdout  # noqa: PT018
+    assert worker.stdout
     print(task, file=worker.stdin, flush=True)
     return list(json.loads(worker.stdout.readline()))
 

@@ -57,7 +57,7 @@ def sort_pictures(root: Location, images: pa.Table) -> SortedPictures:
         masks[:] = False
 
     if kinds := _named(paths, _THUMBNAIL_WORDS):
-        full = np.median(sampled(_area, ~masks & ~np.any(kinds, axis=0)) or [0])
+        full = float(np.median(sampled(_area, ~masks & ~np.any(kinds, axis=0)) or [0]))
         for kind in kinds:
             if _most([area * _SMALLER <= full for area in sampled(_area, kind)]):
                 thumbnails |= kind & ~masks
