@@ -7,6 +7,7 @@ from .method.config import recipe as recipe
 from .method.metrics import Metrics as Metrics
 from .method.model import Model as Model
 from .method.saved import load_model as load_model
+from .workflows.ask import ask as ask
 from .workflows.audit import audit as audit
 from .workflows.check import check as check
 from .workflows.compare import compare as compare
@@ -19,6 +20,7 @@ from .workflows.export import export as export
 from .workflows.fetch_encoder import fetch_encoder as fetch_encoder
 from .workflows.predict import predict as predict
 from .workflows.reproduce import reproduce as reproduce
+from .workflows.review import review as review
 from .workflows.rules import rules as rules
 from .workflows.select import select as select
 from .workflows.status import status as status

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import typer
 
-from ccr_ray.cli import check, embed, evaluation, explain, export, models, suggest, sweeps
+from ccr_ray.cli import check, correct, embed, evaluation, explain, export, models, suggest, sweeps
 from ccr_ray.cli.output import announced, run
 
 app = typer.Typer(
@@ -21,7 +21,8 @@ app = typer.Typer(
 for command in (
     *(sweeps.demo, check.check, suggest.suggest, embed.fetch_encoder, embed.embed, models.train),
     *(sweeps.tune, sweeps.status, sweeps.sync, sweeps.select, sweeps.ui),
-    *(models.rules, models.predict, models.evaluate, explain.explain, export, models.edit),
+    *(models.rules, models.predict, models.evaluate, explain.explain),
+    *(correct.review, correct.ask, correct.edit),
     export.export,
     *(evaluation.compare, evaluation.audit, evaluation.reproduce),
 ):

@@ -14,11 +14,10 @@ if TYPE_CHECKING:
     from ccr_ray.method.metrics import Metrics
     from ccr_ray.sweep.choice import Choice
     from ccr_ray.sweep.summary import TuneResult
-    from ccr_ray.workflows.edit import EditResult
     from ccr_ray.workflows.rules import ModelRules
     from ccr_ray.workflows.status import Status
 
-_MOST_CLASSES, _MOST_CONCEPTS = 15, 20
+_MOST_CONCEPTS = 20
 
 
 _COLUMNS = {
@@ -111,21 +110,3 @@ def rules(result: ModelRules) -> str:
         lines.append(f"{name}: {'; '.join(terms) or 'no concept'}")
     erased = [f"Erased from every image first: {'; '.join(result.erased)}"] if result.erased else []
     return "\n".join([*lines, *erased])
-
-
-def edit(result: EditResult) -> str:
-    change = 100 * (result.after.accuracy - result.before.accuracy)
-    changed = [c for c in result.classes if c.after != c.before]
-    parts = [
-        f"Validation accuracy changed by {change:+.1f} points.\n"
-        + metrics({"before": result.before, "after": result.after})
-    ]
-    if changed:
-        rows = (
-            (c.name, c.images, f"{c.before:.1%}", f"{c.after:.1%}") for c in changed[:_MOST_CLASSES]
-        )
-        parts.append(
-            f"{len(changed)} of {len(result.classes)} classes changed, and edit.json lists all.\n"
-            + table(("class", "images", "before", "after"), rows)
-        )
-    return "\n\n".join([*parts, f"Model: {result.model}"])

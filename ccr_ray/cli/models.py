@@ -17,7 +17,6 @@ Model = Annotated[
         metavar="MODEL", help="A model's folder, or a sweep's folder to use its chosen model."
     ),
 ]
-Several = list[str] | None
 Split = Annotated[
     str | None,
     Option(
@@ -125,81 +124,5 @@ def evaluate(
     present(
         lambda: ccr_ray.evaluate(model, data, split=split, options=options),
         lambda r: describe.metrics({f"{r.split}, {r.images:,} images": r}),
-        as_json,
-    )
-
-
-@flags.with_data_flags(*flags.JUDGING)
-def edit(
-    model: Model,
-    data: Annotated[
-        str, Option("--data", metavar="DATA", help="The data that the model was trained on.")
-    ],
-    out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the new model.")],
-    remove: Annotated[
-        Several, Option("--remove", metavar="CONCEPT", help="Drop a concept.")
-    ] = None,
-    add: Annotated[
-        Several,
-        Option(
-            "--add", metavar="PHRASE", help="Add a concept, which training may give to any class."
-        ),
-    ] = None,
-    reword: Annotated[
-        Several, Option("--reword", metavar="OLD=NEW", help="Replace a concept's phrase.")
-    ] = None,
-    erase: Annotated[
-        Several,
-        Option(
-            "--erase",
-            metavar="PHRASE",
-            help="Take what PHRASE detects, such as 'a watermark', out of every image's "
-            "embedding, so that no concept can respond to it. --remove drops only one "
-            "concept.",
-        ),
-    ] = None,
-    rule: Annotated[
-        Several,
-        Option(
-            "--rule",
-            metavar="'CLASS: CONCEPT, CONCEPT'",
-            help="Give a class exactly these concepts, and learn their weights again. A new "
-            "phrase needs --add too.",
-        ),
-    ] = None,
-    forbid: Annotated[
-        Several,
-        Option(
-            "--forbid", metavar="'CLASS: CONCEPT'", help="Keep a concept out of a class's rule."
-        ),
-    ] = None,
-    add_from: Annotated[
-        str | None, Option("--add-from", metavar="FILE", help="Add a concept file's concepts.")
-    ] = None,
-    overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
-) -> None:
-    """Correct a model, and train it again into a new folder.
-
-    Give each option that changes something as many times as you need.
-    """
-    present(
-        lambda: ccr_ray.edit(
-            model,
-            data=data,
-            out=out,
-            remove=remove or (),
-            add=add or (),
-            reword=reword or (),
-            add_from=add_from,
-            erase=erase or (),
-            rule=rule or (),
-            forbid=forbid or (),
-            overwrite=overwrite,
-            options=options,
-        ),
-        describe.edit,
         as_json,
     )

@@ -1,186 +1,205 @@
-"""The changes that `ccr edit` is asked for, checked against the model and embedded."""
+"""What a person wants changed in a model, and what that makes of its names, rules and answers."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ccr_ray.core.concepts import Concepts, Constraints
+from ccr_ray.core.concepts import Constraints, Pattern
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import EncoderId
-from ccr_ray.data.concepts import read_concepts
+from ccr_ray.core.regions import Box
+from ccr_ray.data.concepts import clean_phrase
 from ccr_ray.data.limits import MAX_CONCEPTS
-from ccr_ray.inputs.for_model import model_source
-from ccr_ray.inputs.pairing import VectorSource, shared_encoder
-from ccr_ray.inputs.references import phrases_by_class
-from ccr_ray.io.storage import Where
-from ccr_ray.method.explanation import index_of
+from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
 
-# Class -> phrases, or lines written as "CLASS: a, b".
-ByClass = Mapping[str, Sequence[str]] | Sequence[str]
+ByClass = Mapping[str, Sequence[str]]  # class -> concepts
+Answers = Mapping[str, Mapping[str, bool | None]]  # concept -> image -> present; None: skipped
+Skipped = Mapping[str, Sequence[str]]  # concept -> the images that were asked about in vain
 
 
 @dataclass(frozen=True)
+class Example:
+    picture: str  # a training picture's name in DATA, or a file
+    box: Box | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Edits:
-    concepts: Concepts  # as they will be
-    removed: list[str]
-    added: list[str]
-    reworded: dict[str, str]
-    erased: dict[str, NDArray[np.float32]]  # each phrase with its embedding
+    """They apply in this order, and each calls a concept what the earlier ones left it called."""
+
+    remove: Sequence[str] = ()
+    erase: Sequence[str] = ()
+    reword: Mapping[str, str] = field(default_factory=dict)
+    add: Sequence[str] = ()
+    vectors: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)  # ready, for `add`
+    written_for: ByClass = field(default_factory=dict)  # the headings of an added list
+    examples: Mapping[str, Sequence[Example]] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
+    rule: ByClass = field(default_factory=dict)
+    forbid: ByClass = field(default_factory=dict)
+    cuts: Mapping[str, float | None] = field(default_factory=dict)  # None: training sets it again
+    answers: Answers = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def only_renames(self) -> bool:
+        return not any(value for name, value in vars(self).items() if name != "rename")
+
+    def kept(self, model: Model) -> dict[str, str]:
+        """Each concept of `model` that stays, and its wording. What is erased cannot be seen."""
+        gone = {*self.remove, *self.erase}
+        return {name: self.reword.get(name, name) for name in model.concepts if name not in gone}
+
+    def wordings(self, model: Model) -> list[str]:
+        """All the concepts that there will be, before `rename`."""
+        return [*self.kept(model).values(), *self.add, *self.examples]
+
+    def final(self, wording: str) -> str:
+        return self.rename.get(wording, wording)
 
 
-def read_edits(
-    model: Model,
-    *,
-    remove: Sequence[str],
-    add: Sequence[str],
-    add_from: Where | None,
-    reword: Mapping[str, str] | Sequence[str],
-    erase: Sequence[str],
-    rule: ByClass,
-    forbid: ByClass,
-    options: DataOptions,
-) -> Edits:
-    if (rule or forbid) and model.cuts is None:
-        raise InputError("--rule and --forbid need a model with rules. Train with --recipe rules.")
-    known = {_tidy(name).casefold(): name for name in (*model.concepts, *model.erased)}
-    erase = [known.get(phrase.casefold(), phrase) for phrase in map(_tidy, erase)]
-    added = [_tidy(phrase) for phrase in add]
-    removed = [_named(name, model.concepts, "concept") for name in remove]
-    # What is erased can no longer be seen, so it stops being a concept.
-    removed += [name for name in model.concepts if name in erase and name not in removed]
-    if again := [phrase for phrase in model.erased if phrase in erase]:
-        raise InputError(f"{again[0]!r} is already erased from this model.")
-    reworded = _rewordings(reword, model.concepts)
-    if both := [name for name in reworded if name in removed]:
-        raise InputError(f"{both[0]!r} is both removed and reworded. Keep one of the two.")
+@dataclass(frozen=True)
+class Revision:
+    """A model's description once the edits are made. Nothing in it needs an encoder."""
 
-    vectors = dict(zip(model.concepts, model.text_vectors.numpy(), strict=True))
-    written_for = {name: list(phrases) for name, phrases in model.constraints.written_for.items()}
-    if add_from is not None:
-        listed = read_concepts(add_from, options)
-        added += listed.names
-        for name, phrases in phrases_by_class(listed, model.classes).items():
-            written_for.setdefault(name, []).extend(phrases)
-        if listed.vectors is not None:
-            width = listed.vectors.shape[1]
-            source = VectorSource(str(add_from), "ready", EncoderId(listed.encoder), width)
-            shared_encoder(model_source(model), source, options.encoder)
-            vectors |= zip(listed.names, listed.vectors, strict=True)
-    names = [reworded.get(name, name) for name in model.concepts if name not in removed] + added
-    _check_list(names, erase)
+    names: tuple[str, ...]
+    patterns: dict[str, Pattern]  # those that stay
+    constraints: Constraints
+    answers: dict[str, dict[str, bool | None]]
+    config: TrainConfig
 
-    def carried(old: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-        return {c: [reworded.get(p, p) for p in old[c] if p not in removed] for c in old}
 
-    constraints = _constraints(
+def revise(model: Model, edits: Edits, skipped: Skipped) -> Revision:
+    """Refuses edits that contradict each other or the model. `skipped` is the model's own."""
+    config = model.params.updated(edits.settings)
+    if config.regions != model.params.regions:
+        raise InputError("An edit cannot change `regions`. Train a new model with that recipe.")
+    if (edits.rule or edits.forbid or edits.cuts) and not config.rule_size:
+        raise InputError(
+            "--rule, --forbid and --cut need a model with rules. Train with --recipe grounded or "
+            "--recipe rules."
+        )
+    names = _names(model, edits)
+    now = {name: edits.final(wording) for name, wording in edits.kept(model).items()}
+    patterns = _patterns(model, edits, now)
+    constraints = _constraints(model, edits, now, config.rule_size or 0)
+    return Revision(names, patterns, constraints, _answers(model, edits, now, skipped), config)
+
+
+def renamed(model: Model, rename: Mapping[str, str]) -> Model:
+    """The same model under other names."""
+    edits = Edits(rename=rename)
+    now = {name: edits.final(name) for name in model.concepts}
+    return replace(
         model,
-        Constraints(
-            carried(written_for),
-            carried(model.constraints.fixed),
-            carried(model.constraints.forbidden),
-        ),
-        _by_class(rule, "--rule", model.classes, names),
-        _by_class(forbid, "--forbid", model.classes, names),
+        concepts=list(now.values()),
+        patterns=_patterns(model, edits, now),
+        hints=_constraints(model, edits, now, 0),
+        taught={now[name]: said for name, said in model.taught.items() if name in now},
     )
-    if new := [phrase for phrase in (*names, *erase) if phrase not in vectors]:
-        phrases_source = VectorSource("the new phrases", "text")
-        encoder = shared_encoder(model_source(model), phrases_source, options.encoder)[1]
-        assert encoder is not None
-        vectors |= zip(new, encoder.encode_texts(new), strict=True)
-    concepts = Concepts(tuple(names), np.stack([vectors[name] for name in names]), constraints)
-    return Edits(concepts, removed, added, reworded, {phrase: vectors[phrase] for phrase in erase})
 
 
-def _constraints(
-    model: Model, old: Constraints, fixed: dict[str, list[str]], forbidden: dict[str, list[str]]
-) -> Constraints:
-    """`old` with new rules and bans, each of which overrides what an earlier edit said."""
-    for name, phrases in fixed.items():
-        if both := [phrase for phrase in phrases if phrase in forbidden.get(name, ())]:
-            raise InputError(f"{both[0]!r} is both in the rule of {name} and forbidden for it.")
-        if len(phrases) > (model.params.rule_size or 0):
-            raise InputError(
-                f"--rule gives {name} {len(phrases)} concepts, and this model's `rule_size` is "
-                f"{model.params.rule_size}. Give fewer, or train with a larger one."
-            )
-    kept = {c: [p for p in old.fixed[c] if p not in forbidden.get(c, ())] for c in old.fixed}
-    barred = {
-        c: [
-            p
-            for p in (*old.forbidden.get(c, ()), *forbidden.get(c, ()))
-            if p not in fixed.get(c, ())
-        ]
-        for c in {**old.forbidden, **forbidden}
-    }
-    return Constraints(old.written_for, kept | fixed, barred)
+def same_words(phrase: str) -> str:
+    """Equal for phrases that differ only in case, spacing or Unicode form."""
+    return clean_phrase(phrase).casefold()
 
 
-def _by_class(
-    given: ByClass, flag: str, classes: list[str], names: list[str]
-) -> dict[str, list[str]]:
-    if isinstance(given, Mapping):
-        pairs = [(name, [p] if isinstance(p, str) else p) for name, p in given.items()]
-    else:
-        halves = (_halves(line, ":", classes, f"{flag} {line!r}", "CLASS: a, b") for line in given)
-        pairs = [(name, _listed(rest, names)) for name, rest in halves]
-    found: dict[str, list[str]] = {}
-    for name, phrases in pairs:
-        if not phrases:
-            raise InputError(f"{flag} names no concept for {name}. Write it as 'CLASS: a, b'.")
-        own = found.setdefault(_named(name, classes, "class"), [])
-        own[:] = dict.fromkeys([*own, *(_named(phrase, names, "concept") for phrase in phrases)])
-    return found
-
-
-def _listed(text: str, names: list[str]) -> list[str]:
-    """The phrases between commas. A phrase may have commas itself, so the longest known wins."""
-    known = {name.casefold() for name in names}
-    parts, phrases = text.split(","), []
-    while parts:
-        joined = (_tidy(",".join(parts[:end])) for end in range(len(parts), 0, -1))
-        phrase = next((p for p in joined if p.casefold() in known), _tidy(parts[0]))
-        phrases.append(phrase)
-        parts = parts[phrase.count(",") + 1 :]
-    return [phrase for phrase in phrases if phrase]
-
-
-def _rewordings(reword: Mapping[str, str] | Sequence[str], names: list[str]) -> dict[str, str]:
-    if isinstance(reword, Mapping):
-        pairs = list(reword.items())
-    else:
-        pairs = [_halves(text, "=", names, f"--reword {text!r}", "OLD=NEW") for text in reword]
-    return {_named(old, names, "concept"): _tidy(new) for old, new in pairs}
-
-
-def _halves(text: str, sign: str, names: list[str], what: str, form: str) -> tuple[str, str]:
-    """A name may have `sign` in it, so the cut is the one that leaves a known name before it."""
-    cuts = [(text[:at].strip(), text[at + 1 :]) for at, letter in enumerate(text) if letter == sign]
-    if not cuts:
-        raise InputError(f"{what} must be written as {form!r}.")
-    return next((cut for cut in reversed(cuts) if cut[0] in names), cuts[0])
-
-
-def _check_list(names: list[str], erased: list[str]) -> None:
-    if not all((*names, *erased)):
+def _names(model: Model, edits: Edits) -> tuple[str, ...]:
+    if again := [phrase for phrase in model.erased if phrase in edits.erase]:
+        raise InputError(f"{again[0]!r} is already erased from this model.")
+    if both := [name for name in edits.reword if name not in edits.kept(model)]:
+        raise InputError(f"{both[0]!r} is both removed and reworded. Keep one of the two.")
+    if odd := [name for name in edits.examples if "=" in name]:
+        raise InputError(f"The name of a concept from examples cannot have '=', as {odd[0]!r} has.")
+    wordings = edits.wordings(model)
+    names = tuple(map(edits.final, wordings))
+    if not all((*wordings, *names, *edits.erase)):
         raise InputError("A phrase is empty.")
-    seen: set[str] = set()
-    for name in names:
-        if name in seen:
-            raise InputError(f"The model would have {name!r} twice.")
-        seen.add(name)
     if not 0 < len(names) <= MAX_CONCEPTS:
         raise InputError(f"A model needs 1 to {MAX_CONCEPTS:,} concepts, not {len(names):,}.")
+    new = {*edits.reword.values(), *edits.add, *edits.examples, *edits.rename.values()}
+    erased = set(map(same_words, (*model.erased, *edits.erase)))
+    for listed in (wordings, names):
+        seen: dict[str, str] = {}
+        for name in listed:
+            words = same_words(name)
+            if name in new and words in erased:
+                raise InputError(
+                    f"{name!r} is erased from every picture, so no concept could find it. To have "
+                    "it back, edit the model from before the erasure."
+                )
+            if words in seen and new & {name, seen[words]}:
+                spelt = "" if seen[words] == name else f", once as {seen[words]!r}"
+                raise InputError(f"The model would have {name!r} twice{spelt}.")
+            seen[words] = name
+    return names
 
 
-def _named(name: str, names: list[str], kind: str) -> str:
-    return names[index_of(name, names, kind)]
+def _patterns(model: Model, edits: Edits, now: dict[str, str]) -> dict[str, Pattern]:
+    return {
+        now[name]: replace(pattern, named=True) if name in edits.rename else pattern
+        for name, pattern in model.patterns.items()
+        if name in now and name not in edits.reword
+    }
 
 
-def _tidy(phrase: str) -> str:
-    return " ".join(phrase.split())
+def _constraints(model: Model, edits: Edits, now: dict[str, str], rule_size: int) -> Constraints:
+    """A new rule or ban overrides what an earlier edit said."""
+    for name, phrases in edits.rule.items():
+        if both := [phrase for phrase in phrases if phrase in edits.forbid.get(name, ())]:
+            raise InputError(f"{both[0]!r} is both in the rule of {name} and forbidden for it.")
+
+    def carried(old: ByClass, more: ByClass, less: ByClass) -> dict[str, list[str]]:
+        lists = {c: [now[p] for p in old.get(c, ()) if p in now] for c in {**old, **more}}
+        return {
+            c: [p for p in dict.fromkeys([*lists[c], *more.get(c, ())]) if p not in less.get(c, ())]
+            for c in lists
+        }
+
+    old = model.constraints
+    headings = {name: list(map(edits.final, listed)) for name, listed in edits.written_for.items()}
+    fixed = carried(old.fixed, {}, edits.forbid) | {c: list(p) for c, p in edits.rule.items()}
+    for name, phrases in fixed.items():
+        if 0 < rule_size < len(phrases):
+            raise InputError(
+                f"The rule of {name} would have {len(phrases)} concepts, and this model's "
+                f"`rule_size` is {rule_size}. Give fewer, or --set rule_size={len(phrases)}."
+            )
+    # A cut is a score of one wording, and means nothing for another.
+    cuts = {now[c]: cut for c, cut in old.cuts.items() if c in now and c not in edits.reword}
+    moved = {name: cut for name, cut in {**cuts, **edits.cuts}.items() if cut is not None}
+    if odd := [name for name, cut in moved.items() if not math.isfinite(cut)]:
+        raise InputError(f"The cut of {odd[0]!r} must be a finite number.")
+    forbidden = carried(old.forbidden, edits.forbid, edits.rule)
+    return Constraints(carried(old.written_for, headings, {}), fixed, forbidden, moved)
+
+
+def _answers(
+    model: Model, edits: Edits, now: dict[str, str], skipped: Skipped
+) -> dict[str, dict[str, bool | None]]:
+    """Those about a removed phrase are kept, in case it comes back. The latest answer counts."""
+    answers: dict[str, dict[str, bool | None]] = {}
+    earlier = answers_of(model, skipped)
+    removed = [name for name in earlier if name not in now and model.is_named(name)]
+    for name, said in (
+        *((edits.final(name) if name in edits.add else name, earlier[name]) for name in removed),
+        *((now[name], earlier[name]) for name in now if name in earlier),
+        *edits.answers.items(),
+    ):
+        own = answers.setdefault(name, {})
+        own |= {image: a for image, a in said.items() if a is not None or image not in own}
+    return answers
+
+
+def answers_of(model: Model, skipped: Skipped) -> Answers:
+    """All that was asked for the sake of `model`."""
+    return {
+        name: {**dict.fromkeys(skipped.get(name, ())), **model.taught.get(name, {})}
+        for name in {**model.taught, **skipped}
+    }

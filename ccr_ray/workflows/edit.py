@@ -1,31 +1,34 @@
-"""`ccr edit`: change a model's concepts or rules, and train it again from the embeddings."""
+"""`ccr edit`: change a model's concepts or rules, or teach it, and train it again."""
 
 from __future__ import annotations
 
-import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
+from ccr_ray.core.progress import progress
+from ccr_ray.data.wording import wording_warnings
+from ccr_ray.evaluation.answer_tables import answers_in
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
-from ccr_ray.evaluation.class_changes import ClassChange, class_changes
-from ccr_ray.evaluation.validation import validate_one
-from ccr_ray.inputs.edits import ByClass, read_edits
+from ccr_ray.evaluation.changes import Change, ClassChange
+from ccr_ray.evaluation.concept_labels import read_label_table
+from ccr_ray.evaluation.editor import Edited, Editor
+from ccr_ray.evaluation.spot_check import TrueReasons
+from ccr_ray.inputs.edit_arguments import Pairs, known_names, read_edits
+from ccr_ray.inputs.edits import revise
 from ccr_ray.inputs.for_model import problem_for_refit
-from ccr_ray.inputs.references import load_references
+from ccr_ray.inputs.skipped import read_skipped, write_skipped
 from ccr_ray.io.formats import write_json
+from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.method import erasure
-from ccr_ray.method.assessment import assess
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.saved import load_model, model_folder
-from ccr_ray.method.tensors import as_tensor
-from ccr_ray.method.training import run_to_end, start_training
-from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.report.model_report import report_model
 
-_Given = TypeVar("_Given")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,19 @@ class EditResult:
     model: str  # the new model's folder
     original: str
     removed: list[str]
-    added: list[str]
+    added: list[str]  # from phrases and from examples
     reworded: dict[str, str]
     before: Metrics  # both on validation
     after: Metrics
     classes: list[ClassChange]  # the largest change first
     notice: str | None
     erased: list[str]
+    renamed: dict[str, str]
+    answers: int  # all that the model now keeps
+    change: Change
+    true_reasons_before: TrueReasons | None  # by the answers that were kept aside
+    true_reasons_after: TrueReasons | None
+    report: str
 
 
 def edit(
@@ -49,76 +58,91 @@ def edit(
     out: Where,
     remove: Sequence[str] = (),
     add: Sequence[str] = (),
-    reword: Mapping[str, str] | Sequence[str] = (),
+    reword: Pairs = (),
     add_from: Where | None = None,
     erase: Sequence[str] = (),
-    rule: ByClass = (),
-    forbid: ByClass = (),
+    rule: Pairs = (),
+    forbid: Pairs = (),
+    rename: Pairs = (),
+    example: Pairs = (),
+    cut: Pairs = (),
+    concept_labels: Where | None = None,
+    settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     options: DataOptions | None = None,
 ) -> EditResult:
-    """Refit with the model's own parameters, seed and splits, so that only the concepts differ.
+    """Refit with the model's own parameters, seed and splits, so that only the edits differ.
 
-    `reword` maps old phrases to new, or lists them as "OLD=NEW". `add_from` is a concept file.
-    `rule` and `forbid` map a class to concepts, or list them as "CLASS: a, b".
+    `reword` and `rename` map old names to new, `rule` and `forbid` a class to concepts, `cut` a
+    concept to a score, and `example` a new name to pictures, each "FILE" or "FILE@X0,Y0,X1,Y1".
+    Each may instead list its entries as on the command line. `add_from` is a concept file.
     """
     options, source = options or DataOptions(), model_folder(model)
-    if not (remove or add or reword or add_from or erase or rule or forbid):
-        raise InputError(
-            "Nothing to edit. Give --remove, --add, --add-from, --reword, --erase, --rule or "
-            "--forbid."
+    given: dict[str, Any] = {
+        **{"remove": remove, "add": add, "add_from": add_from, "reword": reword, "erase": erase},
+        **{"rename": rename, "example": example, "rule": rule, "forbid": forbid, "cut": cut},
+    }
+    if not (any(given.values()) or concept_labels or settings):
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        raise InputError(f"Nothing to edit. Give {flags}, --concept-labels or --set.")
+    refuse_original(model, out)
+    original, skipped = load_model(source), read_skipped(source)
+    edits = read_edits(original, options, settings=settings or {}, **given)
+    revise(original, edits, skipped)  # A bad edit is refused before any picture is embedded.
+    for warning in wording_warnings([*edits.reword.values(), *edits.add]):
+        log.warning("%s", warning)
+    names = known_names(original, edits)
+    table = None
+    if concept_labels is not None:
+        table = read_label_table(
+            concept_labels, list(dict.fromkeys([*names, *original.concepts])), options
         )
-    if _same(Location.of(out), source) or _same(Location.of(out), Location.of(model)):
+
+    with claimed_folder(out) as folder:
+        new_model_folder(folder, overwrite=overwrite)
+        problem = problem_for_refit(original, data, options)
+        if table is not None:
+            edits = replace(edits, answers=answers_in(table, problem, names))
+        with progress("Retraining, in percent", 100) as advance:
+            reached = [0]
+
+            def on_progress(done: float) -> None:
+                reached.append(round(100 * done))
+                advance(reached[-1] - reached[-2])
+
+            edited = Editor(original, problem, options, skipped).apply(edits, on_progress)
+        return save_edited(edited, source, folder)
+
+
+def refuse_original(model: Where, out: Where) -> None:
+    def real(place: Location) -> object:
+        return place.local.resolve() if place.local else place
+
+    if real(Location.of(out)) in map(real, (model_folder(model), Location.of(model))):
         raise InputError(f"--out {Location.of(out)} is the original model. Choose another.")
-    original = load_model(source)
-    folder = new_model_folder(out, overwrite=overwrite)
-    edits = read_edits(
-        original,
-        remove=_listed(remove),
-        add=_listed(add),
-        add_from=add_from,
-        reword=_listed(reword),
-        erase=_listed(erase),
-        rule=_listed(rule),
-        forbid=_listed(forbid),
-        options=options,
-    )
-    problem = problem_for_refit(original, data, options)
-    before, was = assess(original, problem.val, problem.references)
 
-    erasing = original
-    for phrase, vector in edits.erased.items():
-        erasing = erasure.erase(erasing, problem.train, phrase, as_tensor(vector))
-    problem = dataclasses.replace(
-        problem,
-        concepts=dataclasses.replace(edits.concepts, erasure=erasing.erasure),
-        references=load_references(edits.concepts.names, problem.classes, options),
-    )
-    images = TrainingSet.of(problem)
-    refitted = run_to_end(
-        start_training(images, problem.concepts, original.params, seed=original.seed)
-    )
-    after = validate_one(refitted, images, problem)
 
+def save_edited(edited: Edited, source: Location, folder: Location) -> EditResult:
+    model, edits = edited.model, edited.edits
+    write_skipped(folder, edited.answers)
+    save_with_audit(model, edited.problem.val, folder)
     result = EditResult(
-        *(str(folder), str(source), edits.removed, edits.added, edits.reworded),
-        before=before,
-        after=after.metrics,
-        classes=class_changes(original.classes, was, after.outcome),
-        notice=original.encoder.notice,
-        erased=list(edits.erased),
+        model=str(folder),
+        original=str(source),
+        removed=edited.removed,
+        added=[*edits.add, *edits.examples],
+        reworded=dict(edits.reword),
+        before=edited.before,
+        after=edited.after,
+        classes=edited.classes,
+        notice=model.encoder.notice,
+        erased=list(edits.erase),
+        renamed=dict(edits.rename),
+        answers=sum(map(len, model.taught.values())),
+        change=edited.change,
+        true_reasons_before=edited.true_before,
+        true_reasons_after=edited.true_after,
+        report=str(report_model(folder, model, edited.problem)),
     )
-    save_with_audit(after.model, problem.val, folder)
     write_json(folder / "edit.json", result)
     return result
-
-
-def _listed(given: _Given) -> _Given | list[str]:
-    """A bare string is one entry, and not one for each letter."""
-    return [given] if isinstance(given, str) else given
-
-
-def _same(first: Location, second: Location) -> bool:
-    if first.local and second.local:
-        return first.local.resolve() == second.local.resolve()
-    return first == second

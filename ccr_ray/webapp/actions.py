@@ -1,0 +1,170 @@
+"""What a person does on the page, and the edits that it all adds up to.
+
+An action calls a concept by its key: its name in the original model, or the name that it was added
+under. Renaming it therefore changes no other action.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
+
+from ccr_ray.data.concepts import clean_phrase
+from ccr_ray.inputs.edits import Edits, Example
+
+Name = Annotated[str, Field(max_length=300, pattern=r"^[^\x00]*$"), AfterValidator(clean_phrase)]
+
+
+class _Action(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Answer(_Action):
+    do: Literal["answer"]
+    concept: str
+    image: str
+    present: bool | None  # None: skipped
+
+
+class Add(_Action):
+    do: Literal["add"]
+    concept: Name
+    examples: list[tuple[str, tuple[int, int, int, int]]] = Field([], max_length=50)  # with boxes
+
+
+class Rename(_Action):
+    do: Literal["rename"]
+    concept: str
+    name: Name
+
+
+class Cut(_Action):
+    do: Literal["cut"]
+    concept: str
+    cut: float | None
+
+
+class Drop(_Action):
+    do: Literal["remove", "erase"]
+    concept: str
+
+
+class Forbid(_Action):
+    do: Literal["forbid"]
+    concept: str
+    label: str
+
+
+class Rule(_Action):
+    do: Literal["rule"]
+    label: str
+    concepts: list[str] = Field(min_length=1)
+
+
+class Undo(_Action):
+    do: Literal["undo"]
+    action: int  # its place in the journal
+
+
+class Milestone(_Action):
+    """A retraining or a save of the journal's first `upto` actions, which a restart repeats."""
+
+    do: Literal["retrained", "saved"]
+    upto: int
+
+
+Action = Answer | Add | Rename | Cut | Drop | Forbid | Rule | Undo | Milestone
+ACTION: TypeAdapter[Action] = TypeAdapter(Annotated[Action, Field(discriminator="do")])
+
+
+@dataclass(frozen=True)
+class Work:
+    """The actions that stand, by their places in the journal, and their edits."""
+
+    actions: dict[int, Action] = field(default_factory=dict)
+    by_key: Edits = field(default_factory=Edits)  # with no renaming
+    names: dict[str, str] = field(default_factory=dict)  # key -> its new name
+    keys: tuple[str, ...] = ()  # of the concepts that remain
+
+    @property
+    def answered(self) -> int:
+        return sum(a is not None for said in self.by_key.answers.values() for a in said.values())
+
+    def name(self, key: str) -> str:
+        return self.names.get(key, key)
+
+    @property
+    def edits(self) -> Edits:
+        """As `ccr edit` takes them."""
+        edits, name = self.by_key, self.name
+        # A removed concept's answers are kept, unless another has taken its name.
+        taken = set(self.names.values()) - set(self.keys)
+        answers = {name(key): said for key, said in edits.answers.items() if key not in taken}
+        return replace(
+            edits,
+            rename=self.names,
+            rule={label: list(map(name, keys)) for label, keys in edits.rule.items()},
+            forbid={label: list(map(name, keys)) for label, keys in edits.forbid.items()},
+            cuts={name(key): cut for key, cut in edits.cuts.items()},
+            answers=answers if self.answered else {},
+        )
+
+
+def work_of(journal: Sequence[Action], concepts: Sequence[str]) -> Work:
+    """`concepts` are the original's. What was done to a concept that has since gone is ignored."""
+    undone = {action.action for action in journal if isinstance(action, Undo)}
+    standing = {
+        place: action
+        for place, action in enumerate(journal)
+        if place not in undone and not isinstance(action, Undo | Milestone)
+    }
+    added: dict[str, list[Example]] = {}
+    dropped: dict[str, str] = {}
+    names: dict[str, str] = {}
+    cuts: dict[str, float | None] = {}
+    rule: dict[str, list[str]] = {}
+    forbid: dict[str, list[str]] = {}
+    answers: dict[str, dict[str, bool | None]] = {}
+    for action in standing.values():
+        match action:
+            case Answer():
+                answers.setdefault(action.concept, {})[action.image] = action.present
+            case Add():
+                added[action.concept] = [Example(*example) for example in action.examples]
+                dropped.pop(action.concept, None)
+            case Rename():
+                names[action.concept] = action.name
+            case Cut():
+                cuts[action.concept] = action.cut
+            case Drop():
+                dropped[action.concept] = action.do
+                added.pop(action.concept, None)
+            case Forbid():
+                forbid[action.label] = [*forbid.get(action.label, ()), action.concept]
+                rule[action.label] = [k for k in rule.get(action.label, ()) if k != action.concept]
+            case Rule():
+                rule[action.label] = action.concepts
+                barred = forbid.get(action.label, ())
+                forbid[action.label] = [key for key in barred if key not in action.concepts]
+    own = set(concepts)
+    keys = {key: None for key in (*concepts, *added) if key not in dropped}
+
+    def remaining(lists: Mapping[str, list[str]]) -> dict[str, list[str]]:
+        kept = {label: [k for k in dict.fromkeys(lists[label]) if k in keys] for label in lists}
+        return {label: listed for label, listed in kept.items() if listed}
+
+    edits = Edits(
+        remove=[key for key, how in dropped.items() if how == "remove" and key in own],
+        erase=[key for key, how in dropped.items() if how == "erase"],
+        add=[key for key, examples in added.items() if not examples],
+        examples={key: examples for key, examples in added.items() if examples},
+        rule=remaining(rule),
+        forbid=remaining(forbid),
+        cuts={key: cut for key, cut in cuts.items() if key in keys},
+        answers={key: said for key, said in answers.items() if key in keys or key in own},
+    )
+    renames = {key: name for key, name in names.items() if key in keys and name != key}
+    return Work(standing, edits, renames, tuple(keys))

@@ -1,0 +1,194 @@
+"""`ccr edit` and `ccr ask`: names, cuts, examples, answers, and what they report."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import ccr_ray
+from ccr_ray import InputError
+from ccr_ray.inputs.pairing import encoder_for
+from ccr_ray.io.lock import claimed_folder
+from tests import planted
+from tests.sweeps import rows
+from tests.wardrobe import wardrobe
+
+NAMES = planted.PARTS + planted.NEVER_SHOWN
+SIZES = {"train": 150, "val": 60, "test": 30}
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("edits")
+    data, concepts = planted.write(folder, sizes=SIZES.values(), noise=0.2)
+    quick = {"epochs": 3, "min_batches": 8}
+    ccr_ray.train(data, concepts=concepts, out=folder / "model", recipe="rules", settings=quick)
+    return folder
+
+
+def edit(base, out, model=None, **given):
+    return ccr_ray.edit(model or base / "model", data=base / "data.npz", out=out, **given)
+
+
+def is_shown(image, concept):
+    split, row = image.rstrip("]").split("[")
+    shown = planted.images(SIZES[split], list(SIZES).index(split), noise=0.2)[2]
+    return bool(shown[int(row), NAMES.index(concept)])
+
+
+def write_rows(file, table):
+    with open(file, "w", newline="") as stream:
+        csv.writer(stream).writerows([("image", "concept", "present"), *table])
+    return file
+
+
+def test_renaming_changes_the_name_alone(base, tmp_path):
+    result = edit(base, tmp_path / "a", rename=["Fins=wings", "wings=fins"])
+    old, new = map(ccr_ray.load_model, (base / "model", result.model))
+    swapped = {"fins": "wings", "wings": "fins"}
+    assert new.concepts == [swapped.get(name, name) for name in old.concepts]
+    assert all(torch.equal(new.tensors()[name], value) for name, value in old.tensors().items())
+    assert (result.change.pictures, result.change.within_noise) == ([], True)
+    assert "<html" in (tmp_path / "a/report.html").read_text()
+
+
+def test_a_cut_holds_through_renaming_until_it_is_released(base, tmp_path):
+    def cut_of(result, name):
+        model = ccr_ray.load_model(result.model)
+        return model.cuts[model.concepts.index(name)].item(), dict(model.constraints.cuts)
+
+    first = edit(base, tmp_path / "a", cut=["fins=0.125"], settings={"rule_size": 2})
+    second = edit(base, tmp_path / "b", first.model, rename={"fins": "flippers"}, remove="a sail")
+    assert cut_of(second, "flippers") == (pytest.approx(0.125), {"flippers": 0.125})
+    assert ccr_ray.load_model(second.model).params.rule_size == 2
+    third = edit(base, tmp_path / "c", second.model, cut={"flippers": "auto"})
+    assert cut_of(third, "flippers")[0] != pytest.approx(0.125)
+
+
+def test_a_harmful_edit_is_told_from_noise_on_the_same_folds(base, tmp_path):
+    result = edit(base, tmp_path / "a", rule=["fish: a sail", "bird: a roof"])
+    change = result.change
+    assert (change.images, change.folds) == (SIZES["train"] + SIZES["val"], 4)
+    assert change.low < change.after - change.before < change.high < 0
+    assert not change.within_noise
+    gained = sum((p.after == p.label) - (p.before == p.label) for p in change.pictures)
+    assert gained / change.images == pytest.approx(change.after - change.before)
+    assert {picture.image.split("[")[0] for picture in change.pictures} == {"train", "val"}
+    assert json.loads((tmp_path / "a/edit.json").read_text())["change"]["high"] == change.high
+
+
+def test_questions_are_answered_learnt_from_and_never_asked_again(base, tmp_path):
+    def ask(model, name):
+        asked = ccr_ray.ask(model, data=base / "data.npz", out=tmp_path / name, count=80)
+        table = rows(tmp_path / name)
+        assert {row["present"] for row in table} == {""}
+        pairs = {(row["image"], row["concept"]) for row in table}
+        splits = [image.split("[")[0] for image, _ in pairs]
+        assert (splits.count("train"), splits.count("val")) == (68, asked.kept_aside)
+        return sorted(pairs)
+
+    first = ask(base / "model", "first.csv")
+    with pytest.raises(InputError, match="may hold answers"):
+        ask(base / "model", "first.csv")
+    blank, answered = first[:5], first[5:]
+    filled = [*((*p, "") for p in blank), *((*p, int(is_shown(*p))) for p in answered)]
+    result = edit(base, tmp_path / "a", concept_labels=write_rows(tmp_path / "f.csv", filled))
+    aside = [is_shown(*pair) for pair in answered if pair[0].startswith("val")]
+    figure = result.true_reasons_before
+    assert (result.answers, figure.answers, figure.share) == (75, 12, np.mean(aside))
+    assert figure.low < np.mean(aside) <= figure.high
+
+    renamed = edit(base, tmp_path / "b", result.model, rename=[f"{n}=my {n}" for n in NAMES])
+    again = [(image, name.removeprefix("my ")) for image, name in ask(renamed.model, "again.csv")]
+    assert not set(again) & set(first)
+
+
+def test_only_training_pictures_teach(base, tmp_path):
+    def taught_by(split):
+        table = [(f"{split}[{n}]", "fins", 0) for n in range(2, 30, 3)]  # These are all fish.
+        labels = write_rows(tmp_path / f"{split}.csv", table)
+        return ccr_ray.load_model(edit(base, tmp_path / split, concept_labels=labels).model)
+
+    original, fins = ccr_ray.load_model(base / "model"), NAMES.index("fins")
+    assert taught_by("train").cuts[fins] > original.cuts[fins]
+    assert torch.equal(taught_by("val").weights, original.weights)
+    with pytest.raises(InputError, match="only test pictures"):
+        taught_by("test")
+
+
+def test_an_output_folder_has_one_writer(base, tmp_path):
+    with claimed_folder(tmp_path), pytest.raises(InputError, match="Another command"):
+        edit(base, tmp_path, remove=["a sail"])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"add": ["Fins"]}, "'Fins' twice, once as 'fins'"),
+        ({"add": ["a tail", "A  TAIL"]}, "twice"),
+        ({"reword": ["fins=flippers", "FINS=paddles"]}, "given twice for 'fins'"),
+        ({"reword": ["fins=Wings"]}, "twice"),
+        ({"rename": ["fins=Wings"]}, "twice"),
+        ({"rename": ["fins= "]}, "empty"),
+        ({"rename": ["fins=x"], "remove": ["fins"]}, "no concept 'fins'"),
+        ({"erase": ["a watermark"], "add": ["A Watermark"]}, "is erased"),
+        ({"cut": ["fins=high"]}, "Give a score"),
+        ({"cut": ["fins=nan"]}, "finite"),
+        ({"cut": ["fins=1", "fins=2"]}, "given twice"),
+        ({"example": ["spots=a.png@9,9,1,1"]}, "left, top, right and bottom"),
+        ({"example": ["spots=a.png@1,2,3"]}, "left, top, right and bottom"),
+        ({"example": ["spots=test[0]"]}, "neither a file nor the name of a training picture"),
+        ({"example": ["fins=train[0]"]}, "twice"),
+        ({"settings": {"regions": True}}, "regions"),
+        ({"settings": {"epoch": 3}}, "Did you mean 'epochs'"),
+    ],
+)
+def test_a_contradictory_edit_is_refused(given, message, base, tmp_path):
+    with pytest.raises(InputError, match=message):
+        edit(base, tmp_path, **given)
+    assert not (tmp_path / "config.json").exists()
+
+
+def test_an_erased_phrase_cannot_come_back_later(tmp_path):
+    data, concepts = planted.write(tmp_path, marked=((0.5, 0.2, 0.2),) * 3, mark=3)
+    ccr_ray.train(data, concepts=concepts, out=tmp_path / "model", settings={"epochs": 1})
+    erased = edit(tmp_path, tmp_path / "a", erase=["a watermark"])
+    assert erased.removed == erased.erased == ["a watermark"]
+    for given in ({"add": ["A watermark"]}, {"rename": ["fins=a watermark"]}):
+        with pytest.raises(InputError, match="is erased"):
+            edit(tmp_path, tmp_path / "b", erased.model, **given)
+
+
+def test_examples_make_a_concept_and_answers_follow_its_wording(tmp_path_factory, tmp_path):
+    folder = wardrobe(tmp_path_factory.getbasetemp())
+    outside = shutil.copy(folder / "images/test/sneaker/00.png", tmp_path / "a@b.png")
+    asked = ccr_ray.ask(folder / "model", data=folder / "store", out=tmp_path / "q.csv", count=1)
+    (question,), (concept,) = rows(asked.out), asked.concepts
+    first = ccr_ray.edit(
+        folder / "model",
+        data=folder / "store",
+        out=tmp_path / "a",
+        example=[f"a low shoe={outside}@0,40,112,90", f"A low shoe={outside}"],
+        reword={concept: "something else"},
+        concept_labels=write_rows(tmp_path / "a.csv", [(question["image"], concept, 1)]),
+    )
+    given = {"rename": ["something else=this", "a low shoe=a shoe"], "remove": ["a waistband"]}
+    given["remove"] = ["shoelaces"] if concept == "a waistband" else given["remove"]
+    second = ccr_ray.edit(first.model, data=folder / "store", out=tmp_path / "b", **given)
+    model = ccr_ray.load_model(second.model)
+    assert model.taught == {"this": {question["image"]: True}}
+    assert (first.added, model.source("a shoe")) == (["a low shoe"], "examples")
+    boxed, _ = model.patterns["a shoe"].crops
+    assert boxed.jpeg
+    assert model.grid.overlaps((0, 40, 112, 90), (112, 112))[boxed.region] > 0
+
+    files = sorted((folder / "images/test").glob("*/*.png"))
+    regions = encoder_for(model.encoder).encode_regions(
+        [Image.open(f).convert("RGB") for f in files]
+    )
+    scores = model.scores(regions[1])[:, model.concepts.index("a shoe")]
+    assert {files[at].parent.name for at in scores.topk(3).indices} == {"sneaker"}
