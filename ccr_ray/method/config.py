@@ -157,7 +157,10 @@ RECIPES["grounded"] = RECIPES["rules"].updated(
         "synthetic": 0,
         "batch_size": 64,
         "min_batches": 12,
-        "epochs": 8,
+        "epochs": 5,
+        "radius": 0.3,
+        "lr_concepts": 2.5e-3,
+        "lr_head": 0.15,
     }
 )
 

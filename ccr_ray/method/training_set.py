@@ -198,15 +198,16 @@ class TrainingSet:
         scaled: Tensor = axes * spreads / len(x) ** 0.5
         return scaled
 
-    def discriminating(self, differences: Tensor) -> Tensor:
-        """Unit directions that detect these differences between regions (rows x dim).
-
-        As in a linear discriminant, the ways in which regions vary anyway count for less.
-        """
+    def damped(self, vectors: Tensor) -> Tensor:
+        """Rows x dim. As in a linear discriminant, the ways in which regions vary anyway shrink."""
         variances = self.within_class_axes.square().sum(dim=0)
-        floor = _DAMPING * variances.sum() / differences.shape[1] + 1e-12
-        along = differences @ self.within_class_axes / (variances + floor)
-        return normalize(differences - along @ self.within_class_axes.T)
+        floor = _DAMPING * variances.sum() / vectors.shape[1] + 1e-12
+        along = vectors @ self.within_class_axes / (variances + floor)
+        return vectors - along @ self.within_class_axes.T
+
+    def discriminating(self, differences: Tensor) -> Tensor:
+        """Unit directions that detect these differences between regions."""
+        return normalize(self.damped(differences))
 
     @cached_property
     def class_offsets(self) -> Tensor:

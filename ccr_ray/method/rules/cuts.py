@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ccr_ray.method.training_set import TrainingSet
 
-FALSE_ALARMS = 0.005
-WIDTH = 0.5
+FALSE_ALARMS = 0.01
+WIDTH = 0.75
 LEVEL = 0.65
 HIGH = 1.0
 OWN = 0.0

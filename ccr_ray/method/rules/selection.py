@@ -15,10 +15,12 @@ NAME = 0.2
 HEADING = 2.0
 COVER = 0.5
 REDUNDANT = 2.0
-LEAST = 0.03
+LEAST = 0.05
 SHORTLIST = 64
-SHARP = 1.0
+SHARP = 1.5
 RIVAL = 0.0
+PLAIN = 1.0
+ZMAX = 99.0
 
 
 def select(detectors: Detectors, data: TrainingSet, size: int) -> Tensor:
@@ -46,12 +48,17 @@ def select(detectors: Detectors, data: TrainingSet, size: int) -> Tensor:
         seen, own = presence[data.y == label][:, among], worth[among, label]
         fresh = 1 - (directions[among] @ directions[among].T).clamp(0, 1) ** 2
         unexplained, first = torch.ones_like(seen[:, 0]), None
+        liked = prior[among, label].exp() ** PLAIN
         for _ in range(size):
-            gain, best = (own * (unexplained @ seen)).max(dim=0)
-            first = gain if first is None else first
-            if gain <= LEAST * first:
+            gains = own * (unexplained @ seen)
+            if first is not None:
+                gains = gains * (gains / liked > LEAST * first)
+            gain, best = gains.max(dim=0)
+            if gain <= 0:
                 break
-            merits[among[best], label] = gain / first
+            if first is None:
+                first, top = gain / liked[best], gain
+            merits[among[best], label] = gain / top
             unexplained = unexplained * (1 - COVER * seen[:, best])
             own = own * fresh[best] ** REDUNDANT
             own[best] = 0
@@ -70,7 +77,7 @@ def _name_likeness(detectors: Detectors, data: TrainingSet) -> Tensor:
     phrases, classes = (normalize((v - v.mean(dim=0)) @ whitening) for v in (texts, names))
     cosines = phrases @ classes.T
     cosines = cosines - cosines.mean(dim=1, keepdim=True)
-    return cosines / cosines.std(correction=0).clamp_min(1e-6)
+    return (cosines / cosines.std(correction=0).clamp_min(1e-6)).clamp_max(ZMAX)
 
 
 def class_mask(

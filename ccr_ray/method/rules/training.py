@@ -1,4 +1,8 @@
-"""Fitting the weights of rules, and refining their concepts, in plain PyTorch on any device."""
+"""Fitting the weights of rules, and refining their concepts, in plain PyTorch on any device.
+
+The loss has two parts. One is the classes' cross-entropy. The other keeps each concept detecting
+what it did: its presence must match people's labels, and elsewhere the anchor's own verdict.
+"""
 
 from __future__ import annotations
 
@@ -16,59 +20,49 @@ from ccr_ray.method.presence import log_odds, presence_code
 from ccr_ray.method.projection import project
 from ccr_ray.method.rules.choosing import Choice
 from ccr_ray.method.rules.detectors import scores_of, without_erasure
+from ccr_ray.method.rules.grounding import grounded_directions, presence_targets
+from ccr_ray.method.trainers.state import EPSILON, MOMENTUM, SQUARE_DECAY
 from ccr_ray.method.training_set import TrainingSet
 
-FIRST_TOTAL = 2.0
-BIAS = 0.4
-KEEP = 1.0
-SHARPEN = 2.0
-LABEL = 10.0
-SOFT = 0.5
-INIT = 1.0
-SAT = 0.0
+FIRST_TOTAL = 4.0
+BIAS = 1.0
+KEEP = 0.05
+INIT = 0.3
+NOISE = 1.0
+PRE = 1
+REACH = 0.05
+_LEARNT = ("directions", "log_gains", "bias")
 
 
 class RuleTraining:
+    """Only the concepts that a rule has, or that people have labelled, are trained."""
+
     def __init__(self, data: TrainingSet, choice: Choice, seed: int) -> None:
         self._data, self._whole = data, replace(choice.detectors.model, seed=seed)
         self.config = config = self._whole.params
-        self._trained = (choice.merits.any(dim=1) | choice.detectors.known.any(dim=0)).nonzero()[
-            :, 0
-        ]
+        wanted = choice.merits.any(dim=1) | choice.detectors.known.any(dim=0)
+        self._trained = wanted.nonzero()[:, 0]
         self._first = first = choice.detectors.take(self._trained.tolist())
         self._batches = Batches(data, config, len(self._trained), seed)
-        self._first_weights = FIRST_TOTAL * normalize(
-            choice.merits[self._trained] ** INIT * (choice.merits[self._trained] > 0), p=1, dim=0
-        )
-        self._targets = torch.where(
-            first.known, first.shown.float(), (SHARPEN * first.odds).sigmoid()
-        )
-        self._trust = 1 + LABEL * first.known * (
-            len(data) / 50 / first.known.sum(dim=0).clamp_min(1)
-        ).clamp_min(0.1)
-        self._counts = (first.odds > 0).sum(dim=0)
+        self._first_weights = FIRST_TOTAL * normalize(choice.merits[wanted] ** INIT, p=1, dim=0)
+        self._targets, self._trust = presence_targets(first, data)
+        self._reach = REACH * (self._targets * self._trust).sum(dim=0).sqrt()
+        self._refines = config.radius != 0 and config.lr_concepts > 0
         assert first.model.offsets is not None
-        self._state = {
-            "directions": first.model.anchors.clone().requires_grad_(),
-            "log_gains": torch.zeros_like(self._first_weights).requires_grad_(),
-            "bias": torch.zeros_like(first.model.bias).requires_grad_(),
+        self._state = state = {
+            "directions": first.model.anchors.clone(),
+            "log_gains": torch.zeros_like(self._first_weights),  # on the first weights
+            "bias": torch.zeros_like(first.model.bias),
             "scales": first.model.scales.clone(),
             "offsets": first.model.offsets.clone(),
         }
-        self._refines = config.radius != 0 and config.lr_concepts > 0
-        self._rates = {
-            "directions": config.lr_concepts * self._refines,
-            "log_gains": config.lr_head,
-            "bias": config.lr_head,
-        }
-        groups = [{"params": [self._state[name]]} for name in self._rates]
-        self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
-        for (
-            name
-        ) in self._rates:  # Made now and not at the first step, so that `restore` finds them.
-            tensor = self._state[name]
-            moments = {key: torch.zeros_like(tensor) for key in ("exp_avg", "exp_avg_sq")}
-            self._optimizer.state[tensor] = {"step": torch.zeros(()), **moments}
+        for name in _LEARNT:
+            state[f"{name}.momentum"], state[f"{name}.square"] = state[name].new_zeros(
+                2, *state[name].shape
+            )
+        if self._refines and data.regions is not None:
+            self._move(grounded_directions(first, data, self._targets, self._trust))
+            self._keep_scale()
         self.epochs_done, self._images, self._seconds = 0, 0, 0.0
 
     @property
@@ -84,99 +78,17 @@ class RuleTraining:
         return self._images / self._seconds
 
     def run_epoch(self) -> float:
-        started, batches, losses = time.perf_counter(), self._batches, []
-        self._before = self._state["directions"].detach().clone()
-        for step, draw in enumerate(batches.draws(self.epochs_done)):
-            done = (self.epochs_done + step / batches.per_epoch) / self.config.epochs
-            losses.append(self._step(batches.batch(draw), done))
+        started, batches = time.perf_counter(), self._batches
+        draws = enumerate(batches.draws(self.epochs_done), self.epochs_done * batches.per_epoch)
+        loss = torch.stack([self._step(batches.batch(draw), step) for step, draw in draws]).mean()
         self.epochs_done += 1
-        loss = torch.stack(losses).mean().item()
-        check_finite(loss, self.epochs_done, self.config)
+        check_finite((loss + self._current().weights.sum()).item(), self.epochs_done, self.config)
         if self._refines:
             self._keep_scale()
         self._seconds += time.perf_counter() - started
         self._images += batches.per_epoch * batches.size
-        return loss
+        return loss.item()
 
-    def checkpoint(self) -> dict[str, Tensor]:
-        tensors = {name: tensor.detach() for name, tensor in self._state.items()}
-        for name in self._rates:
-            tensors |= {
-                f"{name}.{k}": v for k, v in self._optimizer.state[self._state[name]].items()
-            }
-        return tensors
-
-    def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:
-        for name, tensor in self.checkpoint().items():
-            tensor.copy_(tensors[name])
-        self.epochs_done = epochs_done
-
-    def _current(self) -> Model:
-        state = self._state
-        return replace(
-            without_erasure(self._first.model),
-            concept_vectors=state["directions"],
-            scales=state["scales"],
-            offsets=state["offsets"],
-            weights=self._first_weights * state["log_gains"].exp(),
-            bias=BIAS * state["bias"].sigmoid(),
-        )
-
-    def _step(self, batch: Batch, done: float) -> Tensor:
-        for group, rate in zip(self._optimizer.param_groups, self._rates.values(), strict=True):
-            group["lr"] = rate * (1 - done)
-        self._optimizer.zero_grad()
-        with torch.enable_grad():
-            loss = self._loss(batch, done)
-            loss.backward()
-        self._optimizer.step()
-        with torch.no_grad():
-            self._state["log_gains"].mul_(
-                1 - self.config.lr_head * (1 - done) * self.config.weight_decay
-            )
-            if self._refines:
-                directions = self._state["directions"]
-                directions.copy_(project(directions, self._first.model.anchors, self.config.radius))
-        return loss.detach()
-
-    def _loss(self, batch: Batch, done: float) -> Tensor:
-        model, data = self._current(), self._data
-        x = (
-            batch.x + self._batches.mean
-            if data.regions is None
-            else data.regions[batch.rows].float()
-        )
-        shift = (
-            (model.concept_vectors - self._before)
-            @ data.region_mean
-            * model.scales
-            * (1 - model.contrasts)
-        )
-        odds = log_odds(model.unit_scores(x) - shift, model.cuts, model.widths)
-        codes = presence_code(odds, int(model.coder.cut), self.config.softness * (1 - 0.8 * done))
-        loss = cross_entropy(model.head(codes * self._batches.dropout_masks(batch)), batch.targets)
-        if len(batch.rows):
-            real = odds[len(odds) - len(batch.rows) :]
-            each = binary_cross_entropy_with_logits(
-                real, self._targets[batch.rows], self._trust[batch.rows], reduction="none"
-            )
-            loss = loss + KEEP * each.sum(dim=1).mean()
-        return loss
-
-    @torch.no_grad()
-    def _keep_scale(self) -> None:
-        state, first = self._state, self._first
-        scores = scores_of(self._current(), self._data)
-        stretch = first.scores.std(dim=0, correction=0).clamp_min(1e-6) / scores.std(
-            dim=0, correction=0
-        ).clamp_min(1e-6)
-        state["scales"] *= stretch
-        state["offsets"] *= stretch
-        state["offsets"] += _at_rank(first.scores, self._counts) - stretch * _at_rank(
-            scores, self._counts
-        )
-
-    @torch.no_grad()
     def model(self) -> Model:
         part, whole = self._current(), self._whole
         changed = {
@@ -185,8 +97,105 @@ class RuleTraining:
         }
         return replace(whole, bias=part.bias - part.bias.min(), **changed)
 
+    def checkpoint(self) -> dict[str, Tensor]:
+        return {name: tensor.clone() for name, tensor in self._state.items()}
+
+    def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:
+        for name, tensor in self._state.items():
+            tensor.copy_(tensors[name])
+        self.epochs_done = epochs_done
+
+    def _current(self, **changed: Tensor) -> Model:
+        """The model of the trained concepts, for images from which any erasure is already out."""
+        state = self._state | changed
+        # A direction's move leaves its mean score alone, or it would act as a move of the cut.
+        moved = state["directions"] - self._first.model.anchors
+        assert self._first.model.contrasts is not None
+        raised = moved @ self._data.region_mean * (1 - self._first.model.contrasts)
+        return replace(
+            without_erasure(self._first.model),
+            concept_vectors=state["directions"],
+            scales=state["scales"],
+            offsets=state["offsets"] - raised * state["scales"],
+            weights=self._first_weights * state["log_gains"].exp(),
+            bias=BIAS * state["bias"].sigmoid(),
+        )
+
+    def _loss(self, model: Model, batch: Batch, softness: float) -> Tensor:
+        data = self._data
+        if data.regions is None:
+            x = batch.x + self._batches.mean
+        else:
+            # How another picture differs from its class, so that no concept learns one by heart.
+            noise = data.residual_sample[batch.windows % len(data.residual_sample)]
+            x = data.regions[batch.rows] + NOISE * noise[:, None]
+        assert model.cuts is not None
+        assert model.widths is not None
+        odds = log_odds(model.unit_scores(x), model.cuts, model.widths)
+        codes = presence_code(odds, int(model.coder.cut), softness)
+        logits = model.head(codes * self._batches.dropout_masks(batch))
+        real, rows = odds[len(odds) - len(batch.rows) :], batch.rows
+        mismatch = binary_cross_entropy_with_logits(
+            real, self._targets[rows], self._trust[rows], reduction="sum"
+        )
+        return cross_entropy(logits, batch.targets) + KEEP * mismatch / max(len(rows), 1)
+
+    def _step(self, batch: Batch, step: int) -> Tensor:
+        """Adam, with rates that fall to zero."""
+        config, state = self.config, self._state
+        left = 1 - step / (self._batches.per_epoch * config.epochs)
+        learnt = {
+            name: state[name].detach().requires_grad_() for name in _LEARNT[not self._refines :]
+        }
+        with torch.enable_grad():
+            loss = self._loss(self._current(**learnt), batch, config.softness * (0.2 + 0.8 * left))
+            gradients = torch.autograd.grad(loss, list(learnt.values()))
+        state["log_gains"] *= 1 - config.lr_head * left * config.weight_decay
+        for name, gradient in zip(learnt, gradients, strict=True):
+            squares = gradient.square()
+            if name == "directions" and PRE:
+                # A concept moves as a whole, and least along what varies within a class.
+                gradient = self._data.damped(gradient)
+                squares = gradient.square().mean(dim=1, keepdim=True).expand_as(gradient)
+            momentum = state[f"{name}.momentum"].lerp_(gradient, 1 - MOMENTUM) / (
+                1 - MOMENTUM ** (step + 1)
+            )
+            square = state[f"{name}.square"].lerp_(squares, 1 - SQUARE_DECAY) / (
+                1 - SQUARE_DECAY ** (step + 1)
+            )
+            change = left * momentum / (square.sqrt() + EPSILON)
+            if name == "directions":
+                self._move(state[name] - config.lr_concepts * change)
+            else:
+                state[name] -= config.lr_head * change
+        return loss.detach()
+
+    def _move(self, directions: Tensor) -> None:
+        anchors = self._first.model.anchors
+        moves = normalize(directions) - anchors
+        moves *= (self._reach / moves.norm(dim=1).clamp_min(1e-9)).clamp_max(1)[:, None]
+        self._state["directions"] = project(anchors + moves, anchors, self.config.radius)
+
+    def _keep_scale(self) -> None:
+        """Give each concept's scores their first spread, and its cut its first count of images.
+
+        Refinement may change which images show a concept, but not how many. So it cannot stretch a
+        concept over a whole class, and a cut keeps its meaning.
+        """
+        state, first, now = self._state, self._first, scores_of(self._current(), self._data)
+        before, after = (s.std(dim=0, correction=0).clamp_min(1e-6) for s in (first.scores, now))
+        stretch, counts = before / after, (first.odds > 0).sum(dim=0)
+        state["scales"] *= stretch
+        state["offsets"] *= stretch
+        assert first.model.cuts is not None
+        # With none or all of the images above it, a cut keeps its distance from the nearest.
+        among = (counts > 0) & (counts < len(now))
+        wanted = torch.where(among, first.model.cuts, _at_rank(first.scores, counts))
+        state["offsets"] += wanted - stretch * _at_rank(now, counts)
+
 
 def _at_rank(scores: Tensor, counts: Tensor) -> Tensor:
+    """For each concept, the score that `counts` images are above."""
     last = len(scores) - 1
     ranked = scores.T.topk(min(int(counts.max()), last) + 1, dim=1).values
     return ranked.gather(1, torch.stack([counts - 1, counts], dim=1).clamp(0, last)).mean(dim=1)
