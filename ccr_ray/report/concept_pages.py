@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ccr_ray.core.concepts import Pattern
+from ccr_ray.evaluation.audit import unrefined
 from ccr_ray.method.model import Model
 from ccr_ray.report.gallery import Gallery
 
@@ -42,11 +43,6 @@ def listed_weights(model: Model) -> Tensor:
     if model.cuts is None:
         return model.weights
     return torch.where(model.weights.abs() < LEAST_WEIGHT, 0, model.weights)
-
-
-def unrefined(model: Model) -> Model:
-    """`model`, scoring with the phrases' own embeddings."""
-    return replace(model, concept_vectors=model.text_vectors)
 
 
 def concept_pages(model: Model, gallery: Gallery) -> list[ConceptPage]:

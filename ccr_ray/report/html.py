@@ -20,7 +20,6 @@ from ccr_ray.method.scoring import BEST_REGIONS
 from ccr_ray.report.certainty import Sample, reliability
 from ccr_ray.report.concept_notes import restated_classes
 from ccr_ray.report.concept_pages import LEAST_WEIGHT
-from ccr_ray.report.maps import MOST_EMBEDDED
 from ccr_ray.report.overview import Overview
 from ccr_ray.report.templating import templates
 from ccr_ray.sweep.front import excess, hypervolumes, is_candidate, pareto_front, weakly_dominates
@@ -81,6 +80,7 @@ def render(report: Report) -> str:
         "takes_regions": model.takes_regions,
         "validation_images": len(report.outcome.labels),
     }
+    pictures, mapped = report.overview.pictures, {drawn.picture for drawn in report.overview.maps}
     page = templates().get_template("report.html")
     return page.render(
         **vars(report),
@@ -90,7 +90,8 @@ def render(report: Report) -> str:
         audit=summarise([report.audits[page.concept] for page in report.overview.pages]),
         best_regions=BEST_REGIONS,
         least_weight=LEAST_WEIGHT if _hides_some(model) else None,
-        most_embedded=MOST_EMBEDDED,
+        mapped=len(mapped),
+        lacks_maps=any(p.codes and p.thumbnail and n not in mapped for n, p in enumerate(pictures)),
         data=_rounded(plain(data)),
         sweep=report.search and _sweep(report.search),
     )

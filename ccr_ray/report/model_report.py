@@ -16,6 +16,9 @@ from ccr_ray.report.html import Report, Search, write_report
 from ccr_ray.report.overview import overview_of
 from ccr_ray.sweep.folder import REPORT
 
+# Of a sweep's time, for embedding the regions of a pooled model's pictures.
+_SHARE_FOR_MAPS, _FEWEST_SECONDS, _MOST_SECONDS = 0.1, 5.0, 60.0
+
 
 def report_model(
     folder: Location,
@@ -45,13 +48,21 @@ def report_model(
         model=model,
         samples=samples,
         outcome=outcome,
-        overview=overview_of(model, problem, outcome, use_encoder=search is not None),
+        overview=overview_of(model, problem, outcome, embedding_seconds=_seconds_for_maps(search)),
         audits=audits,
         warnings=[*model.warnings, *_duplicates(problem)],
         search=search,
     )
     write_report(report, folder / REPORT)
     return folder / REPORT
+
+
+def _seconds_for_maps(search: Search | None) -> float:
+    """A single training is too quick to wait for its encoder."""
+    if search is None:
+        return 0
+    trials = sum(record.seconds for record in search.records)
+    return min(max(_SHARE_FOR_MAPS * trials, _FEWEST_SECONDS), _MOST_SECONDS)
 
 
 def _duplicates(problem: Problem) -> list[str]:

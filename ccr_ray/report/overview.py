@@ -52,11 +52,10 @@ class Overview:
     widths: dict[int, float]  # of their models of presence
 
 
-def overview_of(model: Model, problem: Problem, outcome: Outcome, *, use_encoder: bool) -> Overview:
-    """`outcome` is what the model does with the validation images.
-
-    With `use_encoder`, a pooled model whose data has no regions gets maps all the same.
-    """
+def overview_of(
+    model: Model, problem: Problem, outcome: Outcome, *, embedding_seconds: float
+) -> Overview:
+    """`outcome` is what the model does with the validation images. See also `concept_maps`."""
     gallery = Gallery(model, problem.val, problem.train, problem.images)
     errors, close_calls = _hard_cases(model, gallery)
     listed = listed_weights(model)
@@ -84,7 +83,7 @@ def overview_of(model: Model, problem: Problem, outcome: Outcome, *, use_encoder
         pages=pages,
         pool=(gallery.held_out, len(gallery.pool) - gallery.held_out),
         pictures=pictures,
-        maps=concept_maps(model, gallery, pictures, pages, use_encoder=use_encoder),
+        maps=concept_maps(model, gallery, pictures, pages, embedding_seconds=embedding_seconds),
         weights=gallery.weights(),
         bias=model.bias.tolist(),
         temperature=model.temperature,

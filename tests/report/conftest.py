@@ -57,6 +57,7 @@ def rules(tmp_path_factory, tiny_clip):
         reports.with_metrics(record(n, accuracy, 13.26, 0.1), relevance=0.5, key_was_prior=True)
         for n, accuracy in enumerate([0.8, 0.8, 0.5])
     ]
+    records[0] = dataclasses.replace(records[0], seconds=600)  # time enough for every map
     info = header(space=space, folds=4, rounded=True, data="/old/place/photos")
     folder = tmp_path_factory.mktemp("rules")
     file = reports.write(folder, info, records, records[0], model, problem)

@@ -11,9 +11,10 @@ from playwright.sync_api import expect
 from scipy.stats import binomtest
 
 from ccr_ray.core.problem import EncoderId
+from ccr_ray.core.regions import Grid, RegionsInMemory
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.method.explanation import explain_embeddings
-from ccr_ray.report import maps
+from ccr_ray.report import model_report
 from tests.report import reports
 from tests.report.conftest import SIZES
 from tests.trials import record
@@ -118,13 +119,32 @@ def test_a_map_is_of_its_own_picture_and_direction(rules, refined):
     assert (np.diff(cells[np.argsort(expected)].astype(int)) >= -1).all()  # rounding
 
 
-def test_a_short_budget_of_maps_goes_to_the_pictures_at_a_cut(rules, tmp_path, monkeypatch):
-    pages = overview_in(rules.file)["pages"]
-    at_cut = {number for page in pages for number, _ in page["strips"].get("at_cut", ())}
-    monkeypatch.setattr(maps, "MOST_EMBEDDED", len(at_cut))
+def test_a_short_time_for_maps_goes_to_the_pictures_at_a_cut(rules, tmp_path, monkeypatch):
+    monkeypatch.setattr(model_report, "_MOST_SECONDS", 1e-9)
     trial = record(0, 0.8, 3, 0.1)
     file = reports.write(tmp_path, rules.info, [trial], trial, rules.model, rules.problem)
-    assert {drawn["picture"] for drawn in overview_in(file)["maps"]} == at_cut
+    overview = overview_in(file)
+    at_cut = {n for page in overview["pages"] for n, _ in page["strips"].get("at_cut", ())}
+    mapped = {drawn["picture"] for drawn in overview["maps"]}
+    assert len(mapped) == 8
+    assert mapped <= at_cut
+    assert "only 8 pictures have one" in file.read_text()
+
+
+def test_stored_regions_give_a_pooled_model_every_map_with_no_encoder(rules, tmp_path):
+    x = embeddings(rules)
+    quarters = np.stack([x, x[::-1], np.roll(x, 1, axis=0), np.roll(x, 2, axis=0)], axis=1)
+    regions = RegionsInMemory(Grid(2, 2), np.arange(len(x)), quarters)
+    val = dataclasses.replace(rules.problem.val, regions=regions)
+    model = dataclasses.replace(rules.model, encoder=EncoderId())
+    file = reports.of_model(tmp_path, model, dataclasses.replace(rules.problem, val=val))
+    overview = overview_in(file)
+    mapped = {(m["picture"], m["concept"]) for m in overview["maps"] if m["refined"]}
+    at_cut = {
+        (n, p["concept"]) for p in overview["pages"] for n, _ in p["strips"].get("at_cut", ())
+    }
+    assert at_cut
+    assert at_cut <= mapped
 
 
 def test_an_older_model_of_rules_is_worked_out_from_the_page(rules, page, tmp_path):
