@@ -31,7 +31,7 @@ _IMAGE = {
 }
 _LONG = _IMAGE | {
     "concept": ("concept", "concept_name", "concepts", "phrase", "attribute", "attribute_name"),
-    "present": ("present", "is_present", "shown", "shows", "value", "label"),
+    "present": ("present", "is_present", "shown", "shows", "answer", "value", "label"),
 }
 _OTHER_COLUMNS = (
     "class",
@@ -155,6 +155,8 @@ def read_label_table(
         "concept" in table.columns and not others & set(map(_key, names))
     )
     if is_long:
+        if "present" not in table.columns:
+            _refuse_unnamed_answers(sheet)
         columns = list(_long_cells(table, names, ignore_unknown))
     else:
         table, columns = _wide_cells(sheet, names, ignore_unknown)
@@ -209,6 +211,18 @@ def _contradiction(place: str, image: str, concept: str) -> InputError:
         f"{place}: {image!r} is marked both as showing {concept!r} and as not showing it. "
         "Remove one of the rows."
     )
+
+
+def _refuse_unnamed_answers(sheet: Sheet) -> None:
+    """Without a `present` column every row says yes, which a column of answers would belie."""
+    for name, cells in zip(sheet.header, sheet.cells, strict=True):
+        if _key(name) not in {"", *map(_key, _OTHER_COLUMNS)} and not match_headers([name], _LONG):
+            marks = set(map(_mark, pc.unique(cells).to_pylist()))
+            if _ABSENT in marks and None not in marks:
+                raise InputError(
+                    f"{sheet.file} has no `present` column, but {name!r} holds yes and no. If "
+                    "those are the answers, name it `present`, and otherwise remove it."
+                )
 
 
 def _long_cells(table: Table, names: Sequence[str], ignore_unknown: bool) -> Iterator[_Cells]:

@@ -174,6 +174,7 @@ def test_a_whole_number_is_one_label_however_it_is_spelt(root):
     [
         ("index.csv", rows("file,label", "{id}.png,{dog}")),
         ("concept_labels.csv", rows("image,fur,bark", "{id}.png,{cat},{dog}")),
+        ("asked.csv", rows("image,concept,present,class", "{id}.png,fur,,{n}x")),
         ("boxes/all.csv", rows("file,label", "{id}.png,ear\n{id}.png,eye")),
         ("train_log.txt", 'loss\n1,2\n3,4,5\n"6'),
         ("notes.csv", "café".encode("cp1252")),

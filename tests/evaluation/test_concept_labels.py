@@ -86,6 +86,7 @@ def test_an_image_listed_without_a_concept_shows_none(tmp_path):
         (f"image,red beak\n{A},1\n{B},0.7", "line 3, column 'red beak': '0.7'"),
         (f"image,red beak\n{A},1\n{A},0", "both as showing 'red beak'"),
         ("image,red beak\nphotos/16.png,1", "no validation image"),
+        (f"image,concept,seen\n{A},label,0\n{B},label,1", "no `present` column, but 'seen'"),
         ("image,red beak\n", "holds no answers"),
         (f"image,concept,present\n{A},red beak,\n", "holds no answers"),
         (f"image,red beak\n{A},1\n/data/{A},0", "line 3: .* both as showing 'red beak'"),

@@ -56,11 +56,11 @@ class ImageTable:
     @property
     def of_classes(self) -> bool:
         """Not empty, nor what `ccr predict` wrote, nor of which concepts the pictures show."""
-        headers = {"prediction": ("prediction",), "concept": ("concept",), **ANNOTATION_HEADERS}
-        found = match_headers(self.sheet.header, headers)
+        headers = {name: (name,) for name in ("prediction", "concept", "present")}
+        found = match_headers(self.sheet.header, headers | ANNOTATION_HEADERS).keys()
         of_concepts = "concept" in found or "concept" in self.sheet.file.name.lower()
-        is_other = "prediction" in found or (of_concepts and "label" not in found)
-        return bool(len(self.sheet.lines)) and not is_other
+        is_other = of_concepts and ("present" in found or "label" not in found)
+        return bool(len(self.sheet.lines)) and not is_other and "prediction" not in found
 
     def take(self, column: str, header: str) -> None:
         self.found[column] = self.sheet.header.index(header)
