@@ -23,7 +23,8 @@ from ccr_ray.method.novelty import familiarity
 from ccr_ray.report.highlights import data_uri
 
 _POOL, _POOL_OF_REGIONS = 4096, 2048  # the images from which a report's pictures are picked
-_MOST_PICTURES = 1000
+_MOST_PICTURES, _FEWEST_PICTURES = 1000, 120
+_MOST_PIXELS = 1e9  # to decode, so large photographs are fewer
 _THUMBNAIL_BYTES = 3_600_000  # in base64
 _LONGEST_SIDE = 320
 _BYTES_A_PIXEL = 0.16  # of a typical photograph in WebP
@@ -80,6 +81,9 @@ class Gallery:
         self._weight_counts = model.weights.count_nonzero(dim=1).tolist()
         self._weights_left = _MOST_WEIGHTS
         self._in_use = model.in_use
+        first = images.open(int(positions[0]))
+        affordable = _MOST_PIXELS / math.prod(first.size if first else ())
+        self._most_pictures = min(max(affordable, _FEWEST_PICTURES), _MOST_PICTURES)
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -87,7 +91,7 @@ class Gallery:
     def add(self, row: int, share: float = 1.0) -> int | None:
         """The row's number in the report. None if it would pass this `share` of a budget."""
         if row not in self._numbers:
-            if len(self) >= share * _MOST_PICTURES:
+            if len(self) >= share * self._most_pictures:
                 return None
             switches, others = self._active(row)
             new = set(switches) - self._weighed
@@ -166,6 +170,7 @@ def _class_values(values: Tensor) -> ClassValues:
 
 def _thumbnail(image: Image, most_bytes: int) -> str:
     side = min(_LONGEST_SIDE, math.sqrt(most_bytes / _BYTES_A_PIXEL))
+    image = image.reduce(max(1, int(max(image.size) / side / 2)))  # once for all the tries
     while len(uri := data_uri(image, round(side))) > most_bytes:
         side *= 0.8
     return uri

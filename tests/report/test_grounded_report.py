@@ -11,6 +11,7 @@ from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.inputs.references import with_labels
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.method.assessment import assess
+from ccr_ray.report import gallery
 from tests.report import grounded, reports
 from tests.report.grounded import CLASSES, CONCEPTS, EMPTY, GRID, SIZE, TEST
 
@@ -203,3 +204,9 @@ def test_no_table_is_cut_off_on_a_phone(opened):
     opened.locator(".totals").first.wait_for()
     assert reports.cut_off(opened) == []
     assert opened.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_large_pictures_are_fewer(problem, tmp_path, monkeypatch):
+    monkeypatch.setattr(gallery, "_FEWEST_PICTURES", 1)
+    monkeypatch.setattr(gallery, "_MOST_PIXELS", 20 * SIZE[0] * SIZE[1])
+    assert reports.of_model(tmp_path, MODEL, problem).read_text().count("data:image/webp") == 20

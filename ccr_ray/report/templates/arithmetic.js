@@ -32,6 +32,7 @@ function workedOut(picture) {
       ["total", (label) => logits[label], fixed(3)],
       ["probability", chance, percent],
     ], { pageSize: 5 })),
+    make("small", {}, "Probabilities are in proportion to e", make("sup", {}, `total / ${+overview.temperature.toPrecision(4)}`), "."),
   ];
 }
 

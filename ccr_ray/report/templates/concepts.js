@@ -58,8 +58,8 @@ function patternSection(concept, { source, named, everywhere, similar_phrases: s
 function conceptPage({ concept, present: times, pattern, classes, strips }) {
   const caption = (picture, score, refined) => {
     const presence = refined ? presenceOf(picture, concept) : null;
-    return [make("strong", {}, data.classes[picture.label]),
-      `${presence === null ? "" : `${likely(presence)} present · `}score ${score.toPrecision(3)} · ${splitOf(picture)}`];
+    const lines = [presence !== null && `${likely(presence)} present`, `score ${score.toPrecision(3)}`, splitOf(picture)];
+    return [make("strong", {}, data.classes[picture.label]), lines.filter(Boolean).map((line) => make("div", {}, line))];
   };
   const strip = (heading, shown, refined) => shown?.length > 0 && [
     make("h4", {}, heading),
