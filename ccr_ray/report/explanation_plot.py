@@ -46,7 +46,8 @@ class _Card:
         cells = int(width * 72 / (0.56 * size))  # A Chinese character takes two.
         lines = Text(" ".join(words.split())).wrap(Console(), cells)
         text = "\n".join(style.literal(line.plain, cells) for line in lines)
-        look = {"color": _INK, "size": size, "va": "top", "linespacing": 1.3} | look
+        look.setdefault("color", _INK)
+        look.update(size=size, va="top", linespacing=1.3)
         self._steps.append(lambda whole, place: whole.text(x, y, text, transform=place, **look))
         return self._reach(y + len(lines) * 1.3 * size / 72)
 
