@@ -22,9 +22,9 @@ from ccr_ray.data.images import ImageReader
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted
 from ccr_ray.embedding import steps
+from ccr_ray.embedding.encoders.precision import Precision, choose, report, warn_of_idle_gpu
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.placement import Placement, nodes_that_see, plan
-from ccr_ray.embedding.precision import Precision, choose, report, warn_of_idle_gpu
 from ccr_ray.embedding.steps import EmbeddedBatches, Positions
 from ccr_ray.embedding.workers import DecodeAndEncode, Encode, decodes, measure_precisions
 

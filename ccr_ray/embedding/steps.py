@@ -15,8 +15,14 @@ from PIL import Image
 from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import Manifest
+from ccr_ray.embedding.encoders.precision import (
+    SAMPLE,
+    Precision,
+    measure,
+    report,
+    warn_of_idle_gpu,
+)
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from ccr_ray.embedding.precision import SAMPLE, Precision, measure, report, warn_of_idle_gpu
 
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder

@@ -23,7 +23,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.core.regions import Grid
 from ccr_ray.data.manifest import SCHEMA, Manifest
-from ccr_ray.embedding.precision import most_exact
+from ccr_ray.embedding.encoders.precision import most_exact
 from ccr_ray.embedding.shards import KEY, DamagedShard, KeyIndex, Keys, Shard, list_shards
 from ccr_ray.io.formats import read_versioned
 from ccr_ray.io.storage import Location, Where

@@ -9,8 +9,8 @@ import pyarrow as pa
 import ray
 
 from ccr_ray.data.images import ImageReader
+from ccr_ray.embedding.encoders.precision import Measurement, Precision, measure
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from ccr_ray.embedding.precision import Measurement, Precision, measure
 from ccr_ray.embedding.steps import Decoded, Embedded, decode, encode, readable_pixels
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from ccr_ray.data.concepts import ConceptList, drop_class_names, read_concepts, 
 from ccr_ray.data.detect import manifest_of_files
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.ready import ReadyEmbeddings
+from ccr_ray.embedding.encoders.precision import AUTO, Precision
 from ccr_ray.embedding.maintenance import check_claimable
-from ccr_ray.embedding.precision import AUTO, Precision
 from ccr_ray.embedding.store import Store
 from ccr_ray.embedding.stored_regions import regions_of
 from ccr_ray.inputs import sources

@@ -6,18 +6,21 @@ import functools
 import hashlib
 import json
 import logging
+import threading
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL.Image import Image, fromarray
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Rows
+from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import Manifest
@@ -31,6 +34,8 @@ from ccr_ray.io.storage import Where
 log = logging.getLogger(__name__)
 
 Source = Manifest | Store | ReadyEmbeddings
+
+_IN_A_CONTAINER = threading.Lock()  # A reader holds one container open, and moves within it.
 
 
 @dataclass
@@ -47,10 +52,18 @@ class ManifestImages:
         return str(self.manifest.table["id"][int(position)].as_py())
 
     def open(self, position: int) -> Image | None:
+        """Several threads may call it at once."""
         if not self.reachable:
             return None
+        row = self.manifest.row(int(position))
         try:
-            return self._reader.read(self.manifest.row(int(position)))
+            with nullcontext() if row.get("kind", "file") == "file" else _IN_A_CONTAINER:
+                stored = self._reader.stored(row)
+            return (
+                decode_image(stored)
+                if isinstance(stored, bytes)
+                else fromarray(stored).convert("RGB")
+            )
         except (RejectedImage, InputError):
             return None
         except StoreUnavailable:

@@ -18,8 +18,8 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.core.regions import RegionsInMemory
 from ccr_ray.data.manifest import Manifest
+from ccr_ray.embedding.encoders.precision import AUTO, Precision
 from ccr_ray.embedding.maintenance import header_if_whole
-from ccr_ray.embedding.precision import AUTO, Precision
 from ccr_ray.embedding.shards import shards_of
 from ccr_ray.embedding.steps import EmbeddedBatches, Positions, embed_here
 from ccr_ray.embedding.update import Update, update_store

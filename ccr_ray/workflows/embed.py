@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data.ready import is_ready
+from ccr_ray.embedding.encoders.precision import Precision
 from ccr_ray.embedding.maintenance import check_claimable, header_if_whole
-from ccr_ray.embedding.precision import Precision
 from ccr_ray.embedding.shards import shards_of
 from ccr_ray.embedding.store import is_store
 from ccr_ray.embedding.writer import Seconds

@@ -10,13 +10,12 @@ import torch
 from ccr_ray import embed
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.embedding import precision
-from ccr_ray.embedding.encoders import image_tower, onednn
+from ccr_ray.embedding.encoders import image_tower, onednn, precision
 from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.int8 import Rotation
 from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.encoders.precision import Measurement, Precision, choose
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from ccr_ray.embedding.precision import Measurement, Precision, choose
 from ccr_ray.embedding.store import open_store
 from tests.embedding.pictures import assert_holds, picture, write_pictures
 from tests.tiny_transformers import write_tiny_model

@@ -19,9 +19,9 @@ from ccr_ray.core.problem import EncoderId
 from ccr_ray.core.regions import Grid
 from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.phrase_cache import TextTower, embed_phrases
+from ccr_ray.embedding.encoders.precision import AUTO, Precision
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.encoders.score_maps import over_picture, patch_scores
-from ccr_ray.embedding.precision import AUTO, Precision
 from ccr_ray.method.devices import best_device
 
 
