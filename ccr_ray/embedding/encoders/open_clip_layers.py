@@ -44,7 +44,8 @@ def own_network(visual: Any) -> ClipImage | SiglipImage | None:
     if (found := plain_layers(visual)) is None:
         return None
     path, layers = found
-    clip, weights = path == "transformer", {}
+    clip = path == "transformer"
+    weights: dict[str, torch.Tensor] = {}
     names = _CLIP if clip else _SIGLIP
     rest = {k: v for k, v in visual.state_dict().items() if not k.startswith(f"{path}.")}
     for ours, theirs in names.items():
