@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import base64
 import math
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -81,7 +80,6 @@ class Gallery:
         self._weighed: set[int] = set()
         self._weight_counts = model.weights.count_nonzero(dim=1).tolist()
         self._weights_left = _MOST_WEIGHTS
-        self._reading = threading.Lock()  # `Images` keeps one archive open at a time.
         self._in_use = model.in_use
         first = images.open(int(positions[0]))
         affordable = _MOST_PIXELS / math.prod(first.size if first else ())
@@ -124,8 +122,7 @@ class Gallery:
     def _picture(self, row: int, unfamiliar: bool) -> Picture:
         code, (switches, others) = self.codes[row], self._active(row)
         position = int(self.pool.positions[row])
-        with self._reading:
-            image = self.images.open(position)
+        image = self.images.open(position)
         return Picture(
             name=self.images.name(position),
             held_out=row < self.held_out,

@@ -2,8 +2,6 @@
 
 import dataclasses
 import re
-import threading
-import time
 
 import numpy as np
 import pytest
@@ -212,17 +210,3 @@ def test_large_pictures_are_fewer(problem, tmp_path, monkeypatch):
     monkeypatch.setattr(gallery, "_FEWEST_PICTURES", 1)
     monkeypatch.setattr(gallery, "_MOST_PIXELS", 20 * SIZE[0] * SIZE[1])
     assert reports.of_model(tmp_path, MODEL, problem).read_text().count("data:image/webp") == 20
-
-
-def test_pictures_are_read_one_at_a_time(problem, tmp_path):
-    reading = threading.Lock()
-
-    class OneArchive(grounded.Pictures):
-        def open(self, position):
-            assert reading.acquire(blocking=False)
-            time.sleep(0.001)
-            reading.release()
-            return super().open(position)
-
-    file = reports.of_model(tmp_path, MODEL, dataclasses.replace(problem, images=OneArchive()))
-    assert file.read_text().count("data:image/webp") > 20
