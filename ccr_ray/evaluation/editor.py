@@ -36,10 +36,6 @@ class Edited:
     problem: Problem  # with its concepts and their labels
     answers: Answers  # all that were ever given for it
     validated: Validated
-    before: Metrics  # both on validation
-    after: Metrics
-    removed: list[str]  # erased concepts too
-    classes: list[ClassChange]
     change: Change
     true_before: TrueReasons | None
     true_after: TrueReasons | None
@@ -68,7 +64,7 @@ class Editor:
         return self._baseline
 
     def apply(self, edits: Edits, on_progress: OnProgress = lambda _: None) -> Edited:
-        original, val = self.original, self.problem.val
+        original = self.original
         revision = revise(original, edits, self.skipped)
         problem = replace(
             self.problem,
@@ -89,25 +85,34 @@ class Editor:
             model = with_crops(validated.model.to("cpu"), self.problem.images)
         model = replace(model, taught=_given(revision.answers))
 
-        now = {name: edits.final(wording) for name, wording in edits.kept(original).items()}
-        earlier = {
-            name: revision.answers.get(now.get(name, name), {}) for name in original.concepts
-        }
-        before, was = assess(
-            original, val, self._labelled(self.problem, _given(earlier)).references
-        )
-        after, outcome = assess(model, val, problem.references)
         positions = np.concatenate([rows.positions for _, rows in validated.held_out])
+        change = change_between(
+            baseline.outcome, validated.outcome, positions, problem, self._folds
+        )
         return Edited(
-            *(edits, model, problem, revision.answers, validated, before, after),
-            removed=[name for name in original.concepts if name not in now],
-            classes=class_changes(original.classes, was, outcome),
-            change=change_between(
-                baseline.outcome, validated.outcome, positions, problem, self._folds
-            ),
-            true_before=self._true_reasons(original, earlier),
+            *(edits, model, problem, revision.answers, validated, change),
+            true_before=self._true_reasons(original, self._as_before(edits, revision.answers)),
             true_after=self._true_reasons(model, revision.answers),
         )
+
+    def on_validation(self, edited: Edited) -> tuple[Metrics, Metrics, list[ClassChange]]:
+        """Before and after. Both are judged by all the answers, the new ones too."""
+        answers = self._as_before(edited.edits, edited.answers)
+        references = self._labelled(self.problem, _given(answers)).references
+        before, was = assess(self.original, self.problem.val, references)
+        after, now = assess(edited.model, self.problem.val, edited.problem.references)
+        return before, after, class_changes(self.original.classes, was, now)
+
+    def _as_before(self, edits: Edits, answers: Answers) -> Answers:
+        """Under the original's names."""
+        now = edits.carried(self.original)
+        taken = set(now.values())  # A removed concept's name may be another's now.
+        names = {name: now.get(name, name) for name in self.original.concepts}
+        return {
+            old: answers.get(new, {})
+            for old, new in names.items()
+            if old in now or new not in taken
+        }
 
     def _concepts(self, edits: Edits, revision: Revision) -> Concepts:
         original, patterns = self.original, dict(revision.patterns)

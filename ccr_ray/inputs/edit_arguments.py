@@ -70,7 +70,7 @@ def known_names(model: Model, edits: Edits) -> dict[str, str]:
     """Each name, old or new, by which a remaining concept may be called, and its final one."""
     wordings = edits.wordings(model)
     return {
-        **{name: edits.final(wording) for name, wording in edits.kept(model).items()},
+        **edits.carried(model),
         **{wording: edits.final(wording) for wording in wordings},
         **{name: name for name in map(edits.final, wordings)},
     }

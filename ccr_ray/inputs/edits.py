@@ -60,6 +60,10 @@ class Edits:
         """All the concepts that there will be, before `rename`."""
         return [*self.kept(model).values(), *self.add, *self.examples]
 
+    def carried(self, model: Model) -> dict[str, str]:
+        """Each concept of `model` that stays, and its final name."""
+        return {name: self.final(wording) for name, wording in self.kept(model).items()}
+
     def final(self, wording: str) -> str:
         return self.rename.get(wording, wording)
 
@@ -86,7 +90,7 @@ def revise(model: Model, edits: Edits, skipped: Skipped) -> Revision:
             "--recipe rules."
         )
     names = _names(model, edits)
-    now = {name: edits.final(wording) for name, wording in edits.kept(model).items()}
+    now = edits.carried(model)
     patterns = _patterns(model, edits, now)
     constraints = _constraints(model, edits, now, config.rule_size or 0)
     return Revision(names, patterns, constraints, _answers(model, edits, now, skipped), config)
@@ -95,7 +99,7 @@ def revise(model: Model, edits: Edits, skipped: Skipped) -> Revision:
 def renamed(model: Model, rename: Mapping[str, str]) -> Model:
     """The same model under other names."""
     edits = Edits(rename=rename)
-    now = {name: edits.final(name) for name in model.concepts}
+    now = edits.carried(model)
     return replace(
         model,
         concepts=list(now.values()),

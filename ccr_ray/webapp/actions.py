@@ -12,8 +12,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.data.concepts import clean_phrase
-from ccr_ray.inputs.edits import Edits, Example
+from ccr_ray.inputs.edits import Edits, Example, same_words
+from ccr_ray.method.model import Model
 
 Name = Annotated[str, Field(max_length=300, pattern=r"^[^\x00]*$"), AfterValidator(clean_phrase)]
 
@@ -111,6 +113,31 @@ class Work:
             cuts={name(key): cut for key, cut in edits.cuts.items()},
             answers=answers if self.answered else {},
         )
+
+
+def check_action(action: Action, work: Work, original: Model) -> None:
+    """That it is about things which exist. Another tab may have removed what this one shows."""
+    if isinstance(action, Milestone):
+        raise InputError("Only the server records a retraining.")
+    if isinstance(action, Undo):
+        if action.action not in work.actions:
+            raise InputError("That was already undone.")
+    elif isinstance(action, Add):
+        for key in (*work.keys, *original.concepts, *work.by_key.erase):
+            if same_words(key) == same_words(action.concept):
+                raise InputError(
+                    f"The model has {work.name(key)!r} already."
+                    if key in work.keys
+                    else f"{key!r} was taken out. To have it back, undo that under Changes."
+                )
+    else:
+        about = action.concepts if isinstance(action, Rule) else [action.concept]
+        if gone := [key for key in about if key not in work.keys]:
+            raise InputError(f"{gone[0]!r} is no longer one of the concepts.")
+        if action.do == "erase" and about[0] in work.by_key.examples:
+            raise InputError("A concept from examples can be erased once its model is saved.")
+    if isinstance(action, Rule | Forbid) and action.label not in original.classes:
+        raise InputError(f"The model has no class {action.label!r}.")
 
 
 def work_of(journal: Sequence[Action], concepts: Sequence[str]) -> Work:

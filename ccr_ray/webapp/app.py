@@ -18,8 +18,9 @@ from ccr_ray.io.formats import plain
 from ccr_ray.report.templating import TEMPLATES, templates
 from ccr_ray.webapp import concept_views, mistake_views
 from ccr_ray.webapp.actions import ACTION, Name
+from ccr_ray.webapp.jobs import failure_of
 from ccr_ray.webapp.pictures import Pictures, drawn
-from ccr_ray.webapp.session import Session, failure_of
+from ccr_ray.webapp.session import Session
 from ccr_ray.webapp.state import state_of
 
 STATIC = Path(__file__).with_name("static")
@@ -99,6 +100,7 @@ def create_app(session: Session, token: str) -> Flask:
             "ruleSize": original.params.rule_size,
             "regions": original.takes_regions,
             "pictures": pictures.exist,
+            "shape": min(max(pictures.shape, 0.75), 2),
             "out": str(session.journal.file.parent),
         }
         template = templates(STATIC).get_template("review.html")

@@ -208,8 +208,8 @@ def _doubts(session: Session, pool: Pool, at: int) -> list[tuple[str, str]]:
     said = [a for row in listed if (a := given.get(pool.names[row])) is not None] if given else []
     if len(said) >= _FEWEST_ANSWERS:
         if np.mean(said) < _TRUSTED:
-            wrong = f"{said.count(False)} of the {len(said)} pictures that you judged"
-            doubts.append(("often wrong", f"It is found in {wrong} although it is not there."))
+            wrong = f"{said.count(False)} of the {len(said)} pictures"
+            doubts.append(("often wrong", f"Where it is found, you answered no for {wrong}."))
     elif not len(listed):
         doubts.append(("never found", "No picture here scores above its cut."))
     elif model.has_presence and expit(pool.odds[listed, at]).mean() < _TRUSTED:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,24 +10,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import Images, Problem, Rows
+from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.core.regions import Grid
 from ccr_ray.inputs.for_model import Part, joined
 from ccr_ray.method.model import Model
 from ccr_ray.method.scoring import BEST_REGIONS
 
 _OUTLINE = (255, 176, 0)  # as in the report
-
-
-class OneAtATime:
-    """`Images` that threads may share."""
-
-    def __init__(self, images: Images) -> None:
-        self.name, self._images, self._lock = images.name, images, threading.Lock()
-
-    def open(self, position: int) -> Image.Image | None:
-        with self._lock:
-            return self._images.open(position)
 
 
 @dataclass(frozen=True)
@@ -52,7 +40,8 @@ class Pictures:
         for number, rows in enumerate(splits):
             self._places[rows.positions] = np.c_[np.full(len(rows), number), np.arange(len(rows))]
         some = problem.train.positions[:: 1 + len(problem.train) // 3].tolist()
-        self.exist = any(problem.images.open(position) is not None for position in some)
+        shapes = [p.width / p.height for p in map(problem.images.open, some) if p is not None]
+        self.exist, self.shape = bool(shapes), float(np.median(shapes or 1))
 
     def rows(self, positions: Sequence[int]) -> Rows:
         parts = []
@@ -104,7 +93,7 @@ def drawn(
     picture = picture.convert("RGB").resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
     if grid and crop is None:
         draw = ImageDraw.Draw(picture)
-        for colour, width in (("black", 5), (_OUTLINE, 3)):
+        for colour, width in (("black", 7), (_OUTLINE, 5)):
             for region in outline:
                 left, top, right, bottom = grid.box(region % len(grid), size)
                 reach = width // 2

@@ -64,8 +64,11 @@ def serve(
     )
     session.resume()
     shown = socket.gethostname() if address.is_unspecified else host
-    on_ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{port}/?token={token}")
-    server.serve_forever()
+    try:
+        on_ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{port}/?token={token}")
+        server.serve_forever()
+    finally:
+        session.jobs.stop()
 
 
 def guard(app: Flask, token: str, host: str, *, loopback: bool) -> None:

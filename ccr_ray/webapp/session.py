@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import functools
-import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.core.errors import InputError
 from ccr_ray.evaluation.editor import Edited, Editor
 from ccr_ray.evaluation.pool import Pool
 from ccr_ray.evaluation.spot_check import Question, reasons_in_order
 from ccr_ray.inputs.edits import Answers, Edits, Example, renamed, revise
 from ccr_ray.method.assessment import HeldOut
 from ccr_ray.method.metrics import Outcome
-from ccr_ray.webapp.actions import Action, Add, Forbid, Milestone, Rule, Undo, Work, work_of
+from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.webapp.actions import Action, Milestone, Work, check_action, work_of
+from ccr_ray.webapp.jobs import Jobs
 from ccr_ray.webapp.journal import Journal
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +33,6 @@ class Trained:
     outcome: Outcome | None = None
 
 
-@dataclass(frozen=True)
-class Job:
-    task: str  # measure, retrain or save
-    done: float = 0.0
-
-
 class Session:
     """Requests come on many threads. Each reads values that are replaced whole, never changed."""
 
@@ -47,7 +40,6 @@ class Session:
         self.editor, self.problem, self.journal = editor, editor.problem, journal
         self._save = save
         self._writing = threading.Lock()
-        self._last_thread: threading.Thread | None = None
         self.work, self.answers = self._checked(journal.actions)
         original = editor.original
         self.trained = Trained(
@@ -56,8 +48,11 @@ class Session:
             Pool.of(original, self.problem.train, self.problem.images),
             reasons_in_order(original, self.problem.val, self.problem.images),
         )
-        self.jobs: list[Job] = []  # the first is running
-        self.failure: str | None = None  # of the last job
+        # A new concept is tried on the pool alone, so that it takes no longer with more data.
+        self._trial_data = editor.data
+        if len(pool := self.trained.pool.rows) < len(self.problem.train):
+            self._trial_data = TrainingSet.of(replace(self.problem, train=pool))
+        self.jobs = Jobs()
         self.command: str | None = None  # that rebuilds what this server last saved
         self._saved = self._work_at("saved")
         self._preview = functools.lru_cache(maxsize=8)(self._with_concept)
@@ -69,7 +64,7 @@ class Session:
     def take(self, action: Action) -> None:
         """Check it, write it down, and only then count it."""
         with self._writing:
-            self._refuse_strangers(action)
+            check_action(action, self.work, self.editor.original)
             checked = self._checked([*self.journal.actions, action])
             self.journal.append(action)
             self.work, self.answers = checked
@@ -87,14 +82,14 @@ class Session:
     def resume(self) -> None:
         """Measure the original, and bring back the model of the last retraining."""
         last = self._work_at("retrained")
-        self._start("measure", self._measure)
+        self.jobs.start("measure", self._measure)
         if last is not None:
-            self._start("retrain", lambda: self._retrain(last))
+            self.jobs.start("retrain", lambda: self._retrain(last))
 
     def retrain(self, *, save: bool) -> None:
         with self._writing:
             work, upto = self.work, len(self.journal.actions)
-            if any(job.task != "measure" for job in self.jobs):
+            if any(job.task != "measure" for job in self.jobs.waiting):
                 raise InputError("The model is being retrained already.")
             if work.edits == Edits() and (save or self.trained.edited is None):
                 raise InputError(
@@ -113,38 +108,19 @@ class Session:
                         self.journal.append(Milestone(do="saved", upto=upto))
                     self._saved, self.command = work, command
 
-            self.failure = None
-            self._start("save" if save else "retrain", run)
-
-    def _start(self, task: str, work: Callable[[], None]) -> None:
-        def run(earlier: threading.Thread | None) -> None:
-            if earlier:
-                earlier.join()
-            try:
-                work()
-            except Exception as error:
-                self.failure = f"Could not {task} the model. {failure_of(error)}"
-            finally:
-                self.jobs.pop(0)
-
-        self.jobs.append(Job(task))
-        # A daemon, so that Ctrl-C does not wait for it. Nothing is lost: the journal has it all.
-        self._last_thread = threading.Thread(target=run, args=[self._last_thread], daemon=True)
-        self._last_thread.start()
-
-    def _advance(self, done: float) -> None:
-        self.jobs[0] = replace(self.jobs[0], done=done)
+            self.jobs.start("save" if save else "retrain", run)
 
     def _measure(self) -> None:
-        baseline = self.editor.baseline(self._advance)
-        held_out = [(self.editor.original, self.problem.val), *baseline.held_out[1:]]
-        held_out = [(model.to("cpu"), rows) for model, rows in held_out]
+        baseline = self.editor.baseline(self.jobs.advance)
+        folds = [(model.to("cpu"), rows) for model, rows in baseline.held_out[1:]]
+        held_out = [(self.editor.original, self.problem.val), *folds]
         self.trained = replace(self.trained, held_out=held_out, outcome=baseline.outcome)
 
     def _retrain(self, work: Work) -> None:
         if self.trained.edited is not None and self.trained.work.edits == work.edits:
+            self.trained = replace(self.trained, work=work)
             return
-        edited = self.editor.apply(work.edits, self._advance)
+        edited = self.editor.apply(work.edits, self.jobs.advance)
         # Renaming alone refits nothing, so the folds' models still go by the keys.
         keys = {name: key for key, name in work.names.items()}
         folds_keys = {} if edited.edits.only_renames else keys
@@ -166,7 +142,7 @@ class Session:
         else:
             vector, pattern = self.editor.anchors.of_phrases([key])[0], None
         model = renamed(pool.model, {key: ""})  # An earlier concept may have had this key.
-        return replace(pool, model=model).with_concept(self.editor.data, key, vector, pattern)
+        return replace(pool, model=model).with_concept(self._trial_data, key, vector, pattern)
 
     def _checked(self, journal: list[Action]) -> tuple[Work, Answers]:
         original, skipped = self.editor.original, self.editor.skipped
@@ -175,41 +151,7 @@ class Session:
             revise(original, work.edits, skipped)
         return work, revise(original, work.by_key, skipped).answers
 
-    def _refuse_strangers(self, action: Action) -> None:
-        """Another tab may have removed or undone what this one still shows."""
-        keys, original = self.work.keys, self.editor.original
-        if isinstance(action, Milestone):
-            raise InputError("Only the server records a retraining.")
-        if isinstance(action, Undo):
-            if action.action not in self.work.actions:
-                raise InputError("That was already undone.")
-        elif isinstance(action, Add):
-            if action.concept in keys:
-                raise InputError(f"The model has {self.work.name(action.concept)!r} already.")
-            if action.concept in (*original.concepts, *self.work.by_key.erase):
-                raise InputError(f"{action.concept!r} was taken out. Undo that, under Changes.")
-        else:
-            about = action.concepts if isinstance(action, Rule) else [action.concept]
-            if gone := [key for key in about if key not in keys]:
-                raise InputError(f"{gone[0]!r} is no longer one of the concepts.")
-            if action.do == "erase" and about[0] in self.work.by_key.examples:
-                raise InputError("A concept from examples can be erased once its model is saved.")
-        if isinstance(action, Rule | Forbid) and action.label not in original.classes:
-            raise InputError(f"The model has no class {action.label!r}.")
-
     def _work_at(self, milestone: str) -> Work | None:
         actions = self.journal.actions
         ends = [a.upto for a in actions if isinstance(a, Milestone) and a.do == milestone]
         return work_of(actions[: ends[-1]], self.editor.original.concepts) if ends else None
-
-
-def failure_of(error: Exception) -> str:
-    """In words for the page."""
-    if isinstance(error, OSError):
-        return (
-            f"Writing to the disk failed: {error.strerror or error}. Put that right, and try again."
-        )
-    if not isinstance(error, CCRError):
-        log.error("The review page met an error: %r", error, exc_info=error)
-        return f"An unexpected error: {error!r}."
-    return str(error)

@@ -13,7 +13,7 @@ from ccr_ray.webapp.session import Session
 def state_of(session: Session, watched: Sequence[tuple[str, str]]) -> dict[str, Any]:
     """`watched` are the concepts and images whose answers the tab has in view."""
     # The jobs first: once none is left, what they made is in place.
-    jobs, version = session.jobs[:], len(session.journal.actions)
+    jobs, version = session.jobs.waiting[:], len(session.journal.actions)
     work, answers, trained = session.work, session.answers, session.trained
     outcome = trained.outcome
     return {
@@ -21,7 +21,7 @@ def state_of(session: Session, watched: Sequence[tuple[str, str]]) -> dict[str, 
         "model": trained.number,
         "job": jobs[0] if jobs else None,
         "busy": any(job.task != "measure" for job in jobs),
-        "failure": session.failure,
+        "failure": session.jobs.failure,
         "accuracy": outcome and {"value": outcome.accuracy, "images": len(outcome.labels)},
         "trueReasons": true_reasons(trained.reasons, answers),
         "answered": work.answered,

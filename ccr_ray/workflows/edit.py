@@ -103,6 +103,7 @@ def edit(
         problem = problem_for_refit(original, data, options)
         if table is not None:
             edits = replace(edits, answers=answers_in(table, problem, names))
+        editor = Editor(original, problem, options, skipped)
         with progress("Retraining, in percent", 100) as advance:
             reached = [0]
 
@@ -110,8 +111,8 @@ def edit(
                 reached.append(round(100 * done))
                 advance(reached[-1] - reached[-2])
 
-            edited = Editor(original, problem, options, skipped).apply(edits, on_progress)
-        return save_edited(edited, source, folder)
+            edited = editor.apply(edits, on_progress)
+        return save_edited(editor, edited, source, folder)
 
 
 def refuse_original(model: Where, out: Where) -> None:
@@ -122,19 +123,21 @@ def refuse_original(model: Where, out: Where) -> None:
         raise InputError(f"--out {Location.of(out)} is the original model. Choose another.")
 
 
-def save_edited(edited: Edited, source: Location, folder: Location) -> EditResult:
+def save_edited(editor: Editor, edited: Edited, source: Location, folder: Location) -> EditResult:
     model, edits = edited.model, edited.edits
+    before, after, classes = editor.on_validation(edited)
+    kept = edits.kept(editor.original)
     write_skipped(folder, edited.answers)
     save_with_audit(model, edited.problem.val, folder)
     result = EditResult(
         model=str(folder),
         original=str(source),
-        removed=edited.removed,
+        removed=[name for name in editor.original.concepts if name not in kept],
         added=[*edits.add, *edits.examples],
         reworded=dict(edits.reword),
-        before=edited.before,
-        after=edited.after,
-        classes=edited.classes,
+        before=before,
+        after=after,
+        classes=classes,
         notice=model.encoder.notice,
         erased=list(edits.erase),
         renamed=dict(edits.rename),

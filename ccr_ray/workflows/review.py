@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +18,6 @@ from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.saved import load_model, model_folder
 from ccr_ray.webapp.journal import JOURNAL, Journal
-from ccr_ray.webapp.pictures import OneAtATime
 from ccr_ray.webapp.server import listening, serve
 from ccr_ray.webapp.session import Session
 from ccr_ray.workflows.edit import refuse_original, save_edited
@@ -63,12 +61,11 @@ def review(
             new_model_folder(folder, overwrite=overwrite)
         journal = Journal(folder, original, source)
         problem = problem_for_refit(original, data, options)
-        problem = dataclasses.replace(problem, images=OneAtATime(problem.images))
         editor = Editor(original, problem, options, read_skipped(source))
 
         def save(edited: Edited) -> str:
             command = _rebuilding(edited, source, Location.of(data), folder, options)
-            save_edited(edited, source, folder)
+            save_edited(editor, edited, source, folder)
             (folder / "rebuild.sh").write_bytes(f"{command}\n".encode(errors="surrogateescape"))
             return command
 

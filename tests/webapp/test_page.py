@@ -128,6 +128,10 @@ def test_no_answer_is_lost_to_a_reload_a_full_disk_or_a_kill(base, new_page, tmp
         given(page, 3)
         press(page, "Save")
         expect(page.locator("#saved pre")).to_contain_text("--concept-labels")
+        start_answering(page)
+        page.keyboard.type("n")
+        given(page, 4)
+        Client(address).call("retrain")  # Ctrl-C stops a training too, and the saved model stays.
         os.kill(process.pid, signal.SIGINT)
         assert process.wait(60) == 0
     assert sum(map(len, ccr_ray.load_model(out).taught.values())) == 3
@@ -225,7 +229,7 @@ def test_it_works_by_touch_at_a_phones_width(client, new_page):
         button = page.locator(".question .no" if at < 2 else ".question .yes").nth(at)
         assert min(button.bounding_box()["width"], button.bounding_box()["height"]) >= 44
         button.tap()
-    expect(page.locator("#truth")).to_have_text("75%of reasons true (41% to 93%)")
+    expect(page.locator("#true-share")).to_have_text("75%of reasons true (41% to 93%)")
     page.get_by_role("button", name="Rules", exact=True).tap()
     page.locator(".concept").first.tap()
     expect(page.locator(".borderline")).to_be_visible()

@@ -2,15 +2,18 @@
 
 import io
 import shlex
+import socket
 from pathlib import Path
 
 import pytest
+from flask import Flask
 from PIL import Image
 from typer.testing import CliRunner
 
 import ccr_ray
 from ccr_ray import InputError
 from ccr_ray.cli import app
+from ccr_ray.webapp.server import guard
 from tests import planted
 from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, wardrobe
 from tests.webapp.pages import serving
@@ -54,6 +57,17 @@ def test_host_and_origin_are_checked(headers, status, client):
     assert client.post("state", json={}, headers=headers).status_code == status
 
 
+def test_on_a_network_addresses_pass_but_strange_names_do_not():
+    guarded = Flask(__name__)
+    guarded.get("/")(lambda: "in")
+    guard(guarded, "secret", "0.0.0.0", loopback=False)
+    for host, status in (("192.0.2.1:80", 200), (socket.gethostname(), 200), ("x.example", 403)):
+        assert (
+            guarded.test_client().get("/?token=secret", headers={"Host": host}).status_code
+            == status
+        )
+
+
 def test_only_training_and_validation_pictures_are_served(client):
     served = [n for n in range(120) if client.get(f"picture/{n}", "side=16").status_code == 200]
     names = [client.call("case", position=n)["tile"]["image"] for n in served[:: len(served) - 1]]
@@ -72,8 +86,7 @@ def test_only_training_and_validation_pictures_are_served(client):
 @pytest.mark.parametrize(
     ("do", "action", "message"),
     [
-        ("add", {"concept": "Shoelaces"}, "twice"),
-        ("add", {"concept": "shoelaces"}, "already"),
+        ("add", {"concept": "Shoelaces"}, "already"),
         ("add", {"concept": " "}, "empty"),
         ("add", {"concept": "x" * 301}, "300"),
         ("add", {"concept": "x", "examples": [["/etc/hostname", [0, 0, 1, 1]]]}, "by its position"),
@@ -103,6 +116,7 @@ def test_the_matrix_adds_up_and_opens_onto_its_pictures(client):
             for case in cell["cases"][:2]:
                 why = client.call("case", position=case["tile"]["position"])
                 assert (why["tile"]["label"], why["prediction"]) == (label, prediction)
+                assert why["byFold"] != why["tile"]["kept_aside"]
 
 
 def test_a_dropped_picture_is_explained_as_by_the_command(client, base):

@@ -26,8 +26,8 @@ tabs.answer = () => {
     if (round.getBoundingClientRect().top < 0) scrollTo(0, 0);
     if (!byId("page").open) round.querySelector(".question")?.focus({ preventScroll: true });
   });
-  round.addEventListener("answered", () => {
-    if ([...round.querySelectorAll(".question")].every((node) => node.dataset.answer)) round.querySelector(".primary").focus();
+  round.addEventListener("answering", () => {
+    if (![...round.querySelectorAll(".question")].some(isOpen)) round.querySelector(".primary").focus();
   });
   return round;
 };
@@ -38,7 +38,7 @@ function drawRound({ concept, tiles, about }, next) {
   const heading = concept === null
     ? [make("h2", {}, "Spot check: is each reason in its picture?"),
       quiet("These are drawn at random from the reasons that the model gives. Your answers are kept aside: they never teach it, and so they tell how true its reasons are.")]
-    : [make("h2", {}, "Does the picture show ", link(nameOf(concept), () => openConcept(concept)), "?"),
+    : [make("h2", {}, "Does the picture show ", link(`${nameOf(concept)}?`, () => openConcept(concept))),
       of(concept).crops.length > 0 && make("div", { class: "row" }, "It looks like this:", typical(of(concept))),
       quiet("The model would learn most from these.", outline)];
   return [

@@ -16,7 +16,7 @@ function openConcept(key) {
       about.crops.length > 0 && make("div", { class: "row" }, "It looks like this:", typical(about)),
       about.source !== "phrase" && naming(about),
       make("div", { class: "ends" }, make("h3", {}, "Where it is clearest"),
-        facts.ruleSize ? button("Answer questions about it", () => startAnswering(key), "primary") : null),
+        facts.ruleSize ? button("Ask me more", () => startAnswering(key), "primary") : null),
       questionGrid(about.tiles),
       facts.ruleSize ? [cutMover(about), ruleChanger(about)] : null,
       about.source === "phrase" && [make("h3", {}, "Its name"), naming(about)],

@@ -17,7 +17,7 @@ function drawFigures() {
   const figure = (id, value, words) => make("div", { id }, make("dd", {}, value), make("dt", {}, words));
   fill("figures",
     figure("accuracy", accuracy ? percent(accuracy.value) : "…", accuracy ? `right, of ${count(accuracy.images)} held out` : "being measured"),
-    figure("truth", trueReasons ? whole(trueReasons.share) : "?", trueReasons ? `of reasons true (${between(trueReasons)})` : "of reasons true: not checked"),
+    figure("true-share", trueReasons ? whole(trueReasons.share) : "?", trueReasons ? `of reasons true (${between(trueReasons)})` : "of reasons true: not checked"),
     figure("answered", count(answered), answered === 1 ? "answer given" : "answers given"));
 }
 
@@ -27,7 +27,7 @@ function drawBar(changed) {
   if (busy || changed) byId("status").textContent = busy ? `${TASKS[job.task]}: ${whole(job.done)}` : saved ? "Saved." : last ? `Taken: ${inWords(last[1])}` : "";
   byId("undo").disabled = !last;
   byId("retrain").disabled = busy || !untrained;
-  byId("save").disabled = busy || saved || !last;
+  byId("save").disabled = busy || !last;
   byId("retrain").classList.toggle("primary", untrained > 0);
   byId("save").classList.toggle("primary", !untrained && !saved && !!last);
 }

@@ -9,6 +9,7 @@ async function addConcept(name, boxes = []) {
 }
 
 function byPhrase() {
+  call("try", { phrase: "a shadow" }).catch(() => {}); // The encoder loads while the person thinks.
   const phrase = make("input", { type: "search", maxlength: 300, placeholder: "a thing that can be seen, such as a brick wall", "aria-label": "A phrase", input: soon(() => found.again(), 350) });
   const found = later(async () => {
     if (!phrase.value.trim()) return null;

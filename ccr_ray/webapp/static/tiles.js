@@ -31,8 +31,7 @@ function question(tile, ...above) {
     node.dispatchEvent(new Event("answering", { bubbles: true }));
     const taken = await act({ do: "answer", concept: tile.concept, present: value }, { position: tile.position });
     node.removeAttribute("aria-busy");
-    if (taken) node.dispatchEvent(new Event("answered", { bubbles: true }));
-    else node.focus();
+    if (!taken) node.focus();
   };
   return node;
 }
