@@ -59,7 +59,7 @@ def model():
             "pattern 1": Pattern("discovered", crops=crops, similar_phrases=("a scratch",)),
             "pattern 2": Pattern("examples", everywhere=True, crops=crops),
         },
-        warnings=["The <b>vocabulary</b> does not cover these pictures."],
+        warnings=["The <b>vocabulary</b> does not cover these pictures. Run `ccr edit`."],
     )
 
 

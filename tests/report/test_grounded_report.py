@@ -127,6 +127,7 @@ def test_patterns_have_crops_and_a_restated_class_is_marked(opened):
     assert "also detect it: “a scratch”" in opened.inner_text("dialog .pattern")
     opened.locator("dialog .tile").first.click()
     assert "This part looks like" in opened.locator("dialog li", has_text="pattern 1").inner_text()
+    assert not re.search(r"\b(undefined|null|NaN|false)\b", opened.inner_text("body"))
 
 
 def test_what_would_read_as_zero_is_not_listed(opened):
@@ -178,7 +179,7 @@ def test_it_warns_of_the_training_and_of_duplicates_and_needs_no_pictures(proble
     copied = dataclasses.replace(problem, test=test, images=images)
     page.goto(reports.of_model(tmp_path, MODEL, copied).as_uri())
     warnings = page.locator("#warnings li").all_inner_texts()
-    assert warnings[0] == MODEL.warnings[0]
+    assert warnings[0] == MODEL.warnings[0].replace("`", "")
     assert warnings[1].startswith("Identical images in train and test")
     assert page.locator(".frame img").count() == 0
 

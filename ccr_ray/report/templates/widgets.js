@@ -1,6 +1,6 @@
 // Names reach the page only as text nodes and attribute values, never as markup.
 const SHAPES = new Set(["svg", "g", "circle", "line", "path", "rect", "text", "title", "image"]);
-const present = (children) => children.flat(Infinity).filter((child) => child !== null && child !== false);
+const present = (children) => children.flat(Infinity).filter((child) => (child ?? false) !== false);
 
 function make(tag, attributes = {}, ...children) {
   const node = SHAPES.has(tag)
