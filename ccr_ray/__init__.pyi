@@ -2,6 +2,7 @@ from .core.errors import CCRError as CCRError
 from .core.errors import InputError as InputError
 from .core.options import DataOptions as DataOptions
 from .core.options import SweepOptions as SweepOptions
+from .estimator.classifier import ConceptClassifier as ConceptClassifier
 from .method.config import TrainConfig as TrainConfig
 from .method.config import recipe as recipe
 from .method.metrics import Metrics as Metrics

@@ -49,6 +49,11 @@ class Location:
     def of(cls, where: Where) -> Location:
         if isinstance(where, Location):
             return where
+        if not isinstance(where, str | os.PathLike):
+            raise InputError(
+                f"A path or a URI is needed here, and not this {type(where).__name__}. For arrays, "
+                "pictures or phrases that are in memory, use `ccr_ray.ConceptClassifier`."
+            )
         text = os.fspath(where)
         if not text:
             raise InputError("A path is empty. Give a file, a folder or a URI.")

@@ -1,0 +1,78 @@
+"""A user's own labels, and the class names that a model has for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, column_or_1d
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.data.names import check_class_count, distinct_classes, some
+from ccr_ray.io.formats import read_versioned, write_json
+from ccr_ray.io.storage import Location
+
+_LABELS, _FORMAT_VERSION = "labels.json", 1
+
+
+def encode_labels(y: Any, count: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """The distinct labels in order, and the index among them of each of `count` rows."""
+    if y is None:
+        raise InputError("ConceptClassifier requires y to be passed, but the target y is None.")
+    is_nullable = isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype)
+    y = column_or_1d(y.astype(object) if is_nullable else y, warn=True)
+    if len(y) != count:
+        raise InputError(f"X has {count:,} rows and y has {len(y):,}. Give one label a row.")
+    if y.dtype == object:
+        if len(missing := np.flatnonzero(pd.isna(y))):
+            raise InputError(f"Row {missing[0]} of y has no label. Label or remove that row.")
+        if all(isinstance(label, Number | np.bool_) for label in y):
+            y = np.array(y.tolist())
+        elif not all(isinstance(label, str) for label in y):
+            kinds = sorted({type(label).__name__ for label in y})
+            raise InputError(f"y holds {some(kinds)}. Give all strings, or all whole numbers.")
+    assert_all_finite(y, input_name="y")
+    check_classification_targets(y)
+    labels, numbers = np.unique(y, return_inverse=True)
+    if len(labels) < 2:
+        raise InputError(f"y has only one class, {labels[0]}. Give rows of two or more classes.")
+    check_class_count(len(labels), "y")
+    return labels, numbers.astype(np.int64)
+
+
+def class_names(labels: Sequence[Any] | NDArray[Any]) -> tuple[str, ...]:
+    """As a table or a folder would spell them.
+
+    >>> class_names([1.0, 2.0]), class_names(np.array([False, True]))
+    (('1', '2'), ('False', 'True'))
+    """
+    return distinct_classes([class_name_of(label) for label in labels])
+
+
+def class_name_of(label: Any) -> str:
+    is_whole = isinstance(label, float | np.floating) and float(label).is_integer()
+    return str(int(label) if is_whole else label)
+
+
+def save_labels(folder: Location, classes: Sequence[str], labels: NDArray[Any]) -> None:
+    """Beside a model, whose classes are only names. `labels` has one for each of them."""
+    values = labels if labels.dtype.kind in "biuf" else labels.astype(str)
+    record = {"classes": classes, "labels": values, "dtype": labels.dtype.str}
+    write_json(folder / _LABELS, {"format_version": _FORMAT_VERSION, **record})
+
+
+def load_labels(folder: Location, classes: Sequence[str]) -> NDArray[Any]:
+    """The label of each class: what `save_labels` kept for these very classes, or else its name."""
+    if (file := folder / _LABELS).is_file():
+        record = read_versioned(file, kind="model", newest=_FORMAT_VERSION)
+        if record.get("classes") == list(classes):
+            try:
+                return np.array(record["labels"], record["dtype"]).reshape(len(classes))
+            except (KeyError, TypeError, ValueError) as error:
+                raise InputError(f"{file} is damaged: {error!r}. Restore or delete it.") from None
+    return np.array(classes)

@@ -1,0 +1,23 @@
+"""The HTML that a notebook shows. It has no script and asks for no other file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ccr_ray.method.model import Model
+from ccr_ray.report.templating import templates
+
+JPEG = "data:image/jpeg;base64,"
+_CROPS = 3
+
+
+def render(template: str, model: Model, **values: Any) -> str:
+    page = templates(Path(__file__).with_name("templates")).get_template(template)
+    return page.render(patterns=model.patterns, notice=model.encoder.notice, **values)
+
+
+def pattern_crops(model: Model, concept: str) -> list[str]:
+    """The crops that a model keeps of a concept with no phrase."""
+    crops = model.patterns[concept].crops if concept in model.patterns else ()
+    return [JPEG + crop.jpeg for crop in crops if crop.jpeg][:_CROPS]

@@ -1,0 +1,239 @@
+"""`ConceptClassifier` on pictures, with a real encoder that is tiny."""
+
+import os
+import pickle
+import re
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from sklearn.model_selection import GridSearchCV
+
+import ccr_ray
+from ccr_ray import ConceptClassifier, DataOptions, InputError
+from ccr_ray.embedding.encoders.encoder import Encoder
+from ccr_ray.estimator import cache, samples
+from ccr_ray.estimator.candidates import loaded_encoder
+from ccr_ray.estimator.pictures import Pictures
+from tests.browser import chromium_page
+
+QUICK = {"epochs": 2, "settings": {"min_batches": 4}}
+PHRASES = ["a square", "noise", "an edge", "a corner", "grey", "bright", "dark", "flat"]
+
+
+@pytest.fixture
+def classifier(tiny_siglip):
+    return ConceptClassifier(PHRASES, tiny_siglip, **QUICK)
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The number of pictures in each batch that an encoder is given."""
+    batches = []
+    for method in (Encoder.encode_images, Encoder.encode_regions):
+
+        def counting(encoder, images, encode=method):
+            batches.append(len(images))
+            return encode(encoder, images)
+
+        monkeypatch.setattr(Encoder, method.__name__, counting)
+    return batches
+
+
+def test_every_form_of_a_picture_gets_one_answer(classifier, pictures):
+    files, labels = pictures
+    assert classifier.fit(files, labels).score(files, labels) > 0.9
+    assert classifier.model_.takes_regions
+    expected = classifier.predict_proba(files)
+    images = [Image.open(file) for file in files]
+    pixels = np.stack(images)
+    regions = loaded_encoder(classifier.encoder).encode_regions(images)[1]
+    forms = [
+        *(images, pixels, list(pixels / 255), pixels.astype(np.int64), pixels.astype(np.float32)),
+        torch.tensor(pixels).permute(0, 3, 1, 2) / 255,
+        np.array(list(map(str, files))),
+        pd.Series(files, range(100, 130)),
+        pd.Series(images),
+        pd.DataFrame({"photo": list(map(str, files))}),
+        (file.read_bytes() for file in files),
+        [files[0], images[1], *pixels[2:]],
+    ]
+    for form in forms:
+        np.testing.assert_allclose(classifier.predict_proba(form), expected, atol=1e-4)
+    np.testing.assert_allclose(classifier.predict_proba(regions), expected, atol=0.02)
+
+
+def test_an_opened_image_is_upright_and_opaque_as_its_file_is(tmp_path):
+    pixels = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
+    pixels[..., 3], pixels[0, 0, 3] = 255, 0
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    Image.fromarray(pixels).save(tmp_path / "a.png", exif=exif)
+    pixels[0, 0] = 255
+    both = Pictures([tmp_path / "a.png", Image.open(tmp_path / "a.png")])
+    for position in range(2):
+        np.testing.assert_array_equal(both.open(position), np.rot90(pixels[..., :3], -1))
+
+
+def test_grey_pictures_are_told_from_embeddings_of_regions():
+    grey = np.random.default_rng(0).integers(0, 256, (2, 8, 8), np.uint8)
+    for form in (grey, grey / 255, grey.astype(np.uint16) * 257, grey[..., None]):
+        np.testing.assert_array_equal(samples.samples_of(form).pictures.open(1).split()[0], grey[1])
+    for form in (grey - 128.0, grey / np.linalg.norm(grey, axis=2, keepdims=True)):
+        assert samples.samples_of(form).pictures is None
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        ("gone.png", r"row 4 of X \(.*gone.png\): the file is missing"),
+        (".", "it is a folder"),
+        (b"text", "row 4 of X: not an image"),
+        (None, "None is not a path"),
+        (np.full((8, 8, 3), -0.5), "before any normalising"),
+        (np.zeros((8, 8, 7)), r"the shape \(8, 8, 7\)"),
+    ],
+)
+def test_a_bad_picture_is_named(classifier, pictures, item, message):
+    files, labels = pictures
+    with pytest.raises(InputError, match=message):
+        classifier.fit([*files[:4], item, *files[5:]], labels)
+
+
+def test_a_search_embeds_each_picture_once_and_a_changed_file_again(classifier, pictures, embedded):
+    files, labels = pictures
+    grid = {"recipe": ["grounded", "rules"]}
+    search = GridSearchCV(classifier, grid, cv=2, error_score="raise").fit(files, labels)
+    assert sum(embedded) == 30
+    was = files[0].stat()
+    Image.open(files[1]).rotate(90).save(files[0])
+    os.utime(files[0], ns=(was.st_atime_ns, was.st_mtime_ns))
+    assert search.predict(files[:3]).tolist() == ["green", "green", "blue"]
+    assert sum(embedded) == 31
+
+
+def test_jobs_that_run_at_once_share_the_embedding(tiny_siglip, pictures, embedded):
+    encoder, files = loaded_encoder(tiny_siglip), Pictures(pictures[0] * 2)
+    with ThreadPoolExecutor(3) as pool:
+        jobs = [pool.submit(cache.embed_pictures, files, encoder, regions=False) for _ in range(3)]
+    assert sum(embedded) == 30
+    expected = encoder.encode_images([Image.open(file) for file in files.items])
+    for job in jobs:
+        np.testing.assert_allclose(job.result().x, expected, atol=1e-3)
+
+
+def test_neither_the_cache_nor_memory_grows_past_its_limit(
+    tiny_siglip, pictures, monkeypatch, ccr_home
+):
+    encoder, files = loaded_encoder(tiny_siglip), Pictures(pictures[0])
+    pooled, regions = encoder.encode_regions([Image.open(file) for file in files.items])
+    monkeypatch.setattr(cache, "MOST_BYTES", 16 * (pooled[0].nbytes + regions[0].nbytes))
+    monkeypatch.setattr(samples, "_MOST_IN_MEMORY", 1000)
+    for _ in range(2):
+        rows = cache.embed_pictures(files, encoder, regions=True)
+        assert isinstance(rows.regions.values, np.memmap)
+        np.testing.assert_allclose(rows.regions.read(rows.positions), regions, atol=0.01)
+    counts = []
+    for file in ccr_home.rglob("*.sqlite"):
+        with closing(sqlite3.connect(file)) as shard:
+            counts += shard.execute("SELECT count(*) FROM picture").fetchone()
+    assert 8 <= sum(counts) <= 16
+
+
+def test_a_damaged_cache_costs_only_time(classifier, pictures, ccr_home, caplog):
+    before = classifier.fit(*pictures).predict_proba(pictures[0])
+    for file in ccr_home.rglob("*.sqlite"):
+        file.write_bytes(b"damaged" * 100)
+    np.testing.assert_allclose(classifier.predict_proba(pictures[0]), before, atol=1e-3)
+    assert "Pictures are not cached" in caplog.text
+
+
+@pytest.mark.parametrize(("recipe", "precision"), [("grounded", "bfloat16"), ("rules", "float32")])
+def test_it_agrees_with_the_commands_whichever_trained(
+    classifier, pictures, tmp_path, recipe, precision
+):
+    photos = tmp_path / "photos"
+    classifier.set_params(recipe=recipe, precision=precision).fit(*pictures).save(tmp_path / "ours")
+    (tmp_path / "phrases.txt").write_text("\n".join(PHRASES))
+    ccr_ray.train(
+        photos,
+        concepts=tmp_path / "phrases.txt",
+        out=tmp_path / "theirs",
+        recipe=recipe,
+        settings={"epochs": 2, "min_batches": 4},
+        options=DataOptions(encoder=classifier.encoder, precision=precision),
+    )
+    for name in ("ours", "theirs"):
+        ccr_ray.predict(tmp_path / name, photos, out=tmp_path / f"{name}.csv")
+        rows = pd.read_csv(tmp_path / f"{name}.csv")
+        loaded = pickle.loads(pickle.dumps(ConceptClassifier.load(tmp_path / name)))
+        assert loaded.model_.encoder.precision == precision
+        assert (loaded.recipe, loaded.concepts) == (recipe, PHRASES)
+        answers = loaded.explain([photos / image for image in rows["image"]])
+        assert [why.prediction for why in answers] == rows["prediction"].tolist()
+        for column in ("probability", "novelty"):
+            ours = [getattr(why, column) for why in answers]
+            np.testing.assert_allclose(ours, rows[column], atol=0.005)
+
+
+def test_phrases_by_class_go_to_labels_of_any_type(classifier, pictures):
+    by_class = {0: ["a square", "Noise"], 1: "an edge", np.float64(2): ("noise", "a  corner")}
+    classifier.set_params(concepts=by_class).fit(pictures[0], np.arange(30) % 3)
+    assert classifier.model_.constraints.written_for == {
+        "0": ["a square", "Noise"],
+        "1": ["an edge"],
+        "2": ["Noise", "a corner"],
+    }
+
+
+def test_a_table_names_pictures_by_any_clear_end_of_their_paths(classifier, pictures, tmp_path):
+    files, labels = pictures
+    table = tmp_path / "labels" / "table.csv"
+    table.parent.mkdir()
+    table.write_text(
+        f"image,noise\nred/0.png,1\n../photos/green/0.png,0\n{files[2]},1\nred/elsewhere.png,0\n"
+    )
+    taught = classifier.fit(files, labels, table).model_.taught
+    assert taught == {"noise": {str(files[0]): True, str(files[1]): False, str(files[2]): True}}
+    table.write_text("image,noise\n0.png,1\n")
+    with pytest.raises(InputError, match=r"'0\.png' may be .*red/0\.png or .*green/0\.png"):
+        classifier.fit(files, labels, table)
+
+
+def test_a_notebook_shows_pictures_and_users_text_stays_text(classifier, pictures):
+    markup = '"><img src=x onerror="document.title=1"> {{ 7*7 }}'
+    files, labels = pictures
+    classifier.set_params(concepts=[f"{phrase} {markup}" for phrase in PHRASES])
+    classifier.fit([Image.open(file) for file in files], [label + markup for label in labels])
+    views = [classifier.rules(), classifier.rules(files), classifier.explain(files[:3])]
+    views.append(classifier.set_params(recipe="rules").fit(files, labels).explain(files[:3]))
+    with chromium_page() as page:
+        for view in views:
+            page.set_content(view._repr_html_())
+            widths = page.eval_on_selector_all("img", "all => all.map(one => one.naturalWidth)")
+            assert len(widths) > 3
+            assert min(widths) > 0
+            assert markup in page.inner_text("body")
+            assert not page.title()
+    assert re.match(r".*red/0\.png: red \(\d+%\), from ", repr(views[-1]))
+
+
+@pytest.mark.slow
+def test_it_imports_neither_ray_optuna_nor_mlflow(tiny_siglip, pictures, tmp_path):
+    program = f"""
+import pathlib, sys
+from ccr_ray import ConceptClassifier
+files = sorted(pathlib.Path({str(tmp_path)!r}).rglob("*.png"))
+fitted = ConceptClassifier({PHRASES}, {tiny_siglip!r}).fit(files, [f.parent.name for f in files])
+fitted.explain(files)._repr_html_(), fitted.rules()._repr_html_()
+fitted.save({str(tmp_path / "model")!r})
+print(sorted({{"ray", "optuna", "mlflow"}} & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
