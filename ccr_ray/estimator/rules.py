@@ -92,7 +92,8 @@ class Rules:
             }
             for name, rule in rules[:_SHOWN_CLASSES]
         ]
-        return render("rules.html", self._model, rules=shown, more=len(rules) - len(shown))
+        more, warnings = len(rules) - len(shown), self._model.warnings
+        return render("rules.html", self._model, rules=shown, more=more, warnings=warnings)
 
     def _card(self, name: str, concept: str, weight: float) -> dict[str, Any]:
         crops = [

@@ -65,7 +65,7 @@ def test_probabilities_are_calibrated_on_rows_that_were_held_out(classifier):
     """The labels are random, so a model that is judged on its own rows would be too sure."""
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2, 60, planted.DIM)), rng.integers(0, 2, 60)
-    classifier.set_params(recipe="default", epochs=12, radius=1, lr_concepts=0.02).fit(x[0], y)
+    classifier.set_params(recipe="default", epochs=50, radius=1, lr_concepts=0.02).fit(x[0], y)
     assert classifier.score(x[0], y) > 0.9
     assert classifier.predict_proba(x[1]).max(axis=1).mean() < 0.65
 
@@ -237,7 +237,7 @@ def test_the_contributions_and_the_bias_add_up_to_the_logit(classifier):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda out: ccr_ray.train(X, concepts="phrases.txt", out=out),
+        lambda out: ccr_ray.train(X, concepts=planted.write(out.parent)[1], out=out),
         lambda out: ccr_ray.train("photos", concepts=["fur", "fins"], out=out),
         lambda out: ccr_ray.tune(pd.DataFrame(X), out=out),
         lambda out: ccr_ray.embed(torch.zeros(2, 3), out=out),

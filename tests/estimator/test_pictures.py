@@ -25,12 +25,21 @@ from ccr_ray.estimator.pictures import Pictures
 from tests.browser import chromium_page
 
 QUICK = {"epochs": 2, "settings": {"min_batches": 4}}
-PHRASES = ["a square", "noise", "an edge", "a corner", "grey", "bright", "dark", "flat"]
+PHRASES = ["crimson", "lime", "navy"]
+
+
+def write_colours(file, spec, names=PHRASES):
+    """Ready concepts for the three squares, as the encoder's random weights read no words."""
+    plain = [Image.new("RGB", (32, 32), c) for c in ("#f00", "#0f0", "#00f", "#777")]
+    regions = loaded_encoder(spec).encode_regions(plain)[1].astype(float).mean(axis=1)
+    np.savez(file, names=names, embeddings=regions[:3] - regions.mean(axis=0))
+    return file
 
 
 @pytest.fixture
-def classifier(tiny_siglip):
-    return ConceptClassifier(PHRASES, tiny_siglip, **QUICK)
+def classifier(tiny_siglip, tmp_path):
+    concepts = write_colours(tmp_path / "colours.npz", tiny_siglip)
+    return ConceptClassifier(concepts, tiny_siglip, **QUICK)
 
 
 @pytest.fixture
@@ -161,10 +170,9 @@ def test_it_agrees_with_the_commands_whichever_trained(
 ):
     photos = tmp_path / "photos"
     classifier.set_params(recipe=recipe, precision=precision).fit(*pictures).save(tmp_path / "ours")
-    (tmp_path / "phrases.txt").write_text("\n".join(PHRASES))
     ccr_ray.train(
         photos,
-        concepts=tmp_path / "phrases.txt",
+        concepts=classifier.concepts,
         out=tmp_path / "theirs",
         recipe=recipe,
         settings={"epochs": 2, "min_batches": 4},
@@ -198,11 +206,11 @@ def test_a_table_names_pictures_by_any_clear_end_of_their_paths(classifier, pict
     table = tmp_path / "labels" / "table.csv"
     table.parent.mkdir()
     table.write_text(
-        f"image,noise\nred/0.png,1\n../photos/green/0.png,0\n{files[2]},1\nred/elsewhere.png,0\n"
+        f"image,lime\nred/0.png,1\n../photos/green/0.png,0\n{files[2]},1\nred/elsewhere.png,0\n"
     )
     taught = classifier.fit(files, labels, table).model_.taught
-    assert taught == {"noise": {str(files[0]): True, str(files[1]): False, str(files[2]): True}}
-    table.write_text("image,noise\n0.png,1\n")
+    assert taught == {"lime": {str(files[0]): True, str(files[1]): False, str(files[2]): True}}
+    table.write_text("image,lime\n0.png,1\n")
     with pytest.raises(InputError, match=r"'0\.png' may be .*red/0\.png or .*green/0\.png"):
         classifier.fit(files, labels, table)
 
@@ -210,7 +218,7 @@ def test_a_table_names_pictures_by_any_clear_end_of_their_paths(classifier, pict
 def test_a_notebook_shows_pictures_and_users_text_stays_text(classifier, pictures):
     markup = '"><img src=x onerror="document.title=1"> {{ 7*7 }}'
     files, labels = pictures
-    classifier.set_params(concepts=[f"{phrase} {markup}" for phrase in PHRASES])
+    write_colours(classifier.concepts, classifier.encoder, [name + markup for name in PHRASES])
     classifier.fit([Image.open(file) for file in files], [label + markup for label in labels])
     views = [classifier.rules(), classifier.rules(files), classifier.explain(files[:3])]
     views.append(classifier.set_params(recipe="rules").fit(files, labels).explain(files[:3]))

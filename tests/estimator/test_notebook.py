@@ -1,0 +1,32 @@
+"""notebooks/classifier.ipynb, in a real kernel with the real encoder."""
+
+import ast
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOK = Path(__file__).parents[2] / "notebooks/classifier.ipynb"
+
+
+def test_it_is_stored_without_outputs():
+    assert not any(cell.get("outputs") for cell in nbformat.read(NOTEBOOK, 4).cells)
+
+
+@pytest.mark.slow
+def test_it_runs_learns_and_shows_pictures(tmp_path):
+    notebook = nbformat.read(NOTEBOOK, 4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    score, rules, explanations, frame, search, _ = (
+        output.data
+        for cell in notebook.cells
+        for output in cell.get("outputs", ())
+        if output.output_type == "execute_result"
+    )
+    assert float(score["text/plain"]) > 0.75  # Chance is a third.
+    assert ast.literal_eval(search["text/plain"])[1] > 0.75
+    assert rules["text/html"].count("<img") >= 9
+    assert explanations["text/html"].count("<img") >= 6
+    assert "contribution" in frame["text/html"]
+    assert (tmp_path / "shoe-model/weights.safetensors").is_file()
