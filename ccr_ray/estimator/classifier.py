@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import EncoderId, Problem, Rows
+from ccr_ray.core.problem import EncoderId, Problem, Rows, SplitConfig
 from ccr_ray.embedding.encoders.blanks import with_blanks
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
@@ -149,11 +149,11 @@ epochs, batch_size, class_weights
             rows = embed_pictures(pictures, encoder, regions=config.regions)
         else:
             rows = rows_of_embeddings(given, encoder.grid if encoder and config.regions else None)
-        rows = replace(rows, y=numbers)
+        rows, val = replace(rows, y=numbers), rows.take(slice(0))
         problem = Problem(
             classes=classes,
             train=rows,
-            val=rows.take(slice(0)),
+            val=val,
             test=None,
             concepts=replace(concepts, labels=taught),
             encoder=encoder.id if encoder else identity,
@@ -161,6 +161,8 @@ epochs, batch_size, class_weights
             data_fingerprint="",
             concepts_fingerprint="",
             class_vectors=candidates.class_vectors(classes, encoder),
+            # A command that takes validation images from the same pictures will warn of it.
+            split_config=SplitConfig(val_digest=val.digest()),
         )
         model = fit_calibrated(problem, config, self._seed())
         for warning in model.warnings:
@@ -183,10 +185,10 @@ epochs, batch_size, class_weights
         logits = self._logits(X).numpy()[:, self._order]
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
-    def transform(self, X: Any) -> NDArray[np.float32]:
+    def transform(self, X: Any) -> NDArray[np.float64]:
         """The codes, images x concepts: zero wherever a concept is not among an image's own."""
-        rows = self._read(X)[0]
-        return torch.cat([self.model_.codes(rows.take(p)) for p in chunks(len(rows))]).numpy()
+        rows, exact = self._read(X)[0], _in_double(self.model_)
+        return torch.cat([exact.codes(rows.take(part)) for part in chunks(len(rows))]).numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """The concepts, in the order of `transform`'s columns."""
@@ -251,7 +253,6 @@ epochs, batch_size, class_weights
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
     def _hold(self, model: Model, labels: NDArray[Any], examples: Examples) -> Self:
@@ -311,7 +312,14 @@ epochs, batch_size, class_weights
 
 
 def _logits(model: Model, rows: Rows) -> Tensor:
-    return torch.cat([model.logits(rows.take(part)) for part in chunks(len(rows))]).double()
+    exact = _in_double(model)
+    return torch.cat([exact.logits(rows.take(part)) for part in chunks(len(rows))])
+
+
+def _in_double(model: Model) -> Model:
+    """In single precision, a row's last digits depend on the rows beside it."""
+    doubled: dict[str, Any] = {name: value.double() for name, value in model.tensors().items()}
+    return replace(model, **doubled)
 
 
 def _encoder_of(model: Model) -> Encoder:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +35,7 @@ Examples = dict[tuple[str, str], list[Example]]  # by class and concept
 
 def examples_of(model: Model, rows: Rows, pictures: Pictures) -> Examples:
     """For each concept of a rule, the class's pictures in which it is present and scores best."""
-    examples: Examples = defaultdict(list)
+    examples: Examples = {}
     for number, (name, rule) in enumerate(list(model.rules().items())[:_SHOWN_CLASSES]):
         own = rows.take(np.flatnonzero(rows.y == number)[:_SEARCHED])
         columns = [model.concepts.index(concept) for concept, _ in rule[:_SHOWN_CONCEPTS]]
@@ -44,14 +43,15 @@ def examples_of(model: Model, rows: Rows, pictures: Pictures) -> Examples:
             continue
         codes, regions = model.codes(own)[:, columns], model.region_scores(own, columns).argmax(1)
         for at, column in enumerate(columns):
+            found = examples[name, model.concepts[column]] = []
             best = codes[:, at].argsort(descending=True, stable=True)[:_CROPS]
             for row in best[codes[best, at] > 0].tolist():
                 position, region = int(own.positions[row]), int(regions[row, at])
                 item = pictures.items[position]
                 is_file = isinstance(item, PATH)
                 held = Location.of(item) if is_file else _crop(model, item, region)
-                examples[name, model.concepts[column]].append(Example(region, held))
-    return dict(examples)
+                found.append(Example(region, held))
+    return examples
 
 
 def _crop(model: Model, item: Any, region: int) -> str:
@@ -92,13 +92,19 @@ class Rules:
             }
             for name, rule in rules[:_SHOWN_CLASSES]
         ]
-        more, warnings = len(rules) - len(shown), self._model.warnings
-        return render("rules.html", self._model, rules=shown, more=more, warnings=warnings)
+        return render(
+            "rules.html",
+            self._model,
+            rules=shown,
+            more=len(rules) - len(shown),
+            warnings=self._model.warnings,
+        )
 
     def _card(self, name: str, concept: str, weight: float) -> dict[str, Any]:
+        examples = self._examples.get((name, concept))
         crops = [
             held if isinstance(held := one.picture, str) else _crop(self._model, held, one.region)
-            for one in self._examples.get((name, concept), ())
+            for one in examples or ()
         ]
         sources = [JPEG + crop for crop in crops if crop] or pattern_crops(self._model, concept)
-        return {"name": concept, "weight": weight, "crops": sources}
+        return {"name": concept, "weight": weight, "crops": sources, "unseen": examples == []}

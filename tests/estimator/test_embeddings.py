@@ -41,9 +41,20 @@ def in_regions(shown, seed):
     return x / np.linalg.norm(x, axis=2, keepdims=True)
 
 
-@parametrize_with_checks([ConceptClassifier(**QUICK)])
+CANNOT_APPLY = {"check_estimators_dtypes": "Its integers have a row of zeros, which is refused."}
+
+
+@parametrize_with_checks(
+    [ConceptClassifier(**QUICK)], expected_failed_checks=lambda _: CANNOT_APPLY, xfail_strict=True
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int8, np.int64, object])
+def test_embeddings_may_have_any_type_and_length(classifier, dtype):
+    classifier.fit((100 * X).astype(dtype), Y)
+    assert classifier.score((50 * NEW_X).astype(dtype), NEW_Y) > 0.95
 
 
 def test_each_rule_is_the_parts_of_its_class(classifier):
@@ -207,6 +218,7 @@ def test_bad_concept_labels_are_refused(classifier, labels, message):
         ({}, "photos/", Y, "give its files"),
         ({}, X, Y[1:], "90 rows and y has 89"),
         ({}, X, [None, *NAMES[Y[1:]]], "Row 0 of y has no label"),
+        ({}, X * (np.arange(90) != 7)[:, None], Y, "Row 7 of X has an embedding of all zeros"),
         ({}, X, 0 * Y, "only one class"),
         ({}, X[:, :8], Y, "width 8, but those of `concepts` have width 48"),
         ({}, pd.DataFrame({"path": "a.png", "size": Y}), Y, "only the column of pictures"),
