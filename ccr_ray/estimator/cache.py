@@ -105,7 +105,7 @@ class _Work:
         while batch := self._decoded_batch(left):
             places, digests, images = zip(*batch, strict=True)
             if self.regions is None:
-                pooled, regions = self.encoder.encode_images(images), None
+                pooled, regions = self.encoder.encode_images(images).astype(np.float16), None
             else:
                 pooled, regions = self.encoder.encode_regions(images)
             entries = []

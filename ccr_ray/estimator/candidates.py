@@ -20,6 +20,7 @@ from ccr_ray.data.phrase_lists import Phrase
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
+from ccr_ray.embedding.precision import AUTO
 from ccr_ray.estimator.labels import class_name_of
 from ccr_ray.estimator.pictures import PATH
 from ccr_ray.inputs.background import background_for
@@ -77,11 +78,22 @@ def encoder_spec(given: str | None, listed: ConceptList | None, *, pictures: boo
 
 
 @functools.lru_cache(maxsize=2)
-def loaded_encoder(spec: str, precision: str | None = None, *, required: bool = False) -> Encoder:
+def loaded_encoder(spec: str) -> Encoder:
     """Folds share it. No estimator holds one, so that a pickle stays small."""
-    if precision is None:
-        return cpu_encoder(spec)
-    return loaded_encoder(spec).in_precision(precision, required=required)
+    return cpu_encoder(spec)
+
+
+def picture_encoder(spec: str, precision: str | None, *, required: bool = False) -> Encoder:
+    """`auto` is float32: a choice by timing could differ from one fold to the next."""
+    name = "float32" if precision in (None, AUTO) else precision
+    if required:  # It refuses a precision that this machine lacks.
+        loaded_encoder(spec).in_precision(name, required=True)
+    return _converted(spec, name)
+
+
+@functools.lru_cache(maxsize=2)
+def _converted(spec: str, precision: str | None) -> Encoder:
+    return loaded_encoder(spec).in_precision(precision)
 
 
 def names_on_offer(listed: ConceptList | None, spec: str | None) -> tuple[str, ...]:

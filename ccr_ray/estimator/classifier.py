@@ -123,11 +123,11 @@ epochs, batch_size, class_weights
 
     def fit(self, X: Any, y: Any, concept_labels: Any = None) -> Self:
         """Learn from every row. `concept_labels` says which rows show which concepts."""
-        for fitted in ("model_", "n_features_in_", "feature_names_in_"):
-            vars(self).pop(fitted, None)
+        for fitted in ("model_", "classes_", "n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(fitted, None)
         samples = samples_of(X)
         pictures = samples.pictures
-        given = pictures or self._embeddings(samples, reset=True)
+        given: Any = pictures or self._embeddings(samples, reset=True)
         labels, numbers = encode_labels(y, len(given))
         classes, listed = class_names(labels), candidates.concept_list(self.concepts)
         spec = candidates.encoder_spec(self.encoder, listed, pictures=pictures is not None)
@@ -140,7 +140,7 @@ epochs, batch_size, class_weights
         # All that could be refused without an encoder has been, and embedding may take minutes.
         encoder, identity = None, EncoderId(spec)
         if spec and pictures:
-            encoder = candidates.loaded_encoder(spec, self.precision, required=True)
+            encoder = candidates.picture_encoder(spec, self.precision, required=True)
         elif spec and (config.regions or listed is None or listed.vectors is None):
             encoder = candidates.loaded_encoder(spec)
         dim = encoder.dim if encoder and pictures else given.shape[-1]
@@ -329,6 +329,6 @@ def _encoder_of(model: Model) -> Encoder:
             "This model learnt from embeddings of an unknown encoder, so it takes no pictures. "
             "Pass `encoder` to ConceptClassifier or to its `load`."
         )
-    encoder = candidates.loaded_encoder(model.encoder.spec, model.encoder.precision or "float32")
+    encoder = candidates.picture_encoder(model.encoder.spec, model.encoder.precision)
     refuse_mixed(model.encoder, "the model", encoder.id, "these pictures")
     return encoder

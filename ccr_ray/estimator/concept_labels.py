@@ -52,7 +52,7 @@ def concept_labels_of(
 
 def _as_frame(given: Any, concepts: Sequence[str]) -> pd.DataFrame:
     if isinstance(given, np.ma.MaskedArray):
-        given = given.astype(float).filled(np.nan)
+        given = np.ma.filled(given.astype(float), np.nan)
     try:
         frame = pd.DataFrame(given, columns=getattr(given, "columns", None))
     except (ValueError, TypeError) as error:

@@ -76,7 +76,7 @@ class Explanations(Sequence[Explanation]):
                 *(getattr(why, name) for name in _OF_AN_IMAGE),
             )
             for position, why in zip(self._rows.positions, self._explanations, strict=True)
-            for part in why.concepts or [None]
+            for part in [*why.concepts] or (None,)
         ]
         columns = ["row", "image", "prediction", "concept", *_OF_A_CONCEPT, *_OF_AN_IMAGE]
         numbers = dict.fromkeys([*_OF_A_CONCEPT[1:], "novelty"], float)
@@ -127,4 +127,4 @@ def _strongest(why: Explanation) -> Explanation:
 
 def _resized(picture: Image) -> Image:
     scale = _PIXELS / max(picture.size)
-    return picture.resize(tuple(max(1, round(scale * length)) for length in picture.size))
+    return picture.resize([max(1, round(scale * length)) for length in picture.size])

@@ -16,7 +16,7 @@ from ccr_ray.data.images import ImageReader
 from ccr_ray.io.storage import Location
 
 PATH = str | os.PathLike | Location
-_CHANNELS = (1, 3, 4)
+CHANNELS = (1, 3, 4)
 _OVERSHOOT = 2  # Resampling takes pixels of 0 to 1 a little past 1, which is still white.
 
 
@@ -92,11 +92,11 @@ def _of_pixels(item: Any) -> Image.Image:
     if not hasattr(item, "__array__") and not isinstance(item, list | tuple):
         raise RejectedImage(f"{item!r:.40} is not a path, a PIL image or an array of pixels")
     pixels = np.asarray(item)
-    if pixels.ndim == 3 and pixels.shape[2] not in _CHANNELS and pixels.shape[0] in _CHANNELS:
+    if pixels.ndim == 3 and pixels.shape[2] not in CHANNELS and pixels.shape[0] in CHANNELS:
         pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[..., 0]
-    is_picture = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in _CHANNELS)
+    is_picture = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in CHANNELS)
     if not is_picture or not pixels.size or pixels.dtype.kind not in "biuf":
         raise RejectedImage(
             f"an array of {pixels.dtype} with the shape {pixels.shape} is not height x width "

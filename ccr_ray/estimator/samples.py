@@ -18,7 +18,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.core.regions import Grid, RegionsInMemory
 from ccr_ray.data.limits import MB
-from ccr_ray.estimator.pictures import PATH, Pictures
+from ccr_ray.estimator.pictures import CHANNELS, PATH, Pictures
 
 _MOST_IN_MEMORY = 256 * MB
 _CHUNK_VALUES = 1 * MB
@@ -65,8 +65,12 @@ def samples_of(X: Any) -> Samples:
                 "pictures, or only the columns of the embeddings."
             )
         X = np.asarray(X)[:, 0]
-    items = X if isinstance(X, list | np.ndarray) else list(X)
+    items: Any = X if isinstance(X, list | np.ndarray) else list(X)
     if len(items) and _are_pictures(items):
+        if getattr(items, "ndim", 0) == 3 and items.shape[2] in CHANNELS:
+            raise InputError(
+                f"X has the shape {items.shape} of a single picture. Put it in a list: [picture]."
+            )
         return Samples(Pictures(items), None, index)
     return Samples(None, list(items) if getattr(items, "dtype", None) == "O" else items, index)
 

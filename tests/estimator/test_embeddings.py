@@ -219,6 +219,7 @@ def test_bad_concept_labels_are_refused(classifier, labels, message):
         ({}, X, Y[1:], "90 rows and y has 89"),
         ({}, X, [None, *NAMES[Y[1:]]], "Row 0 of y has no label"),
         ({}, X * (np.arange(90) != 7)[:, None], Y, "Row 7 of X has an embedding of all zeros"),
+        ({}, np.zeros((90, 90, 3), np.uint8), Y, "a single picture"),
         ({}, X, 0 * Y, "only one class"),
         ({}, X[:, :8], Y, "width 8, but those of `concepts` have width 48"),
         ({}, pd.DataFrame({"path": "a.png", "size": Y}), Y, "only the column of pictures"),
