@@ -92,7 +92,8 @@ class _Work:
                 if self.regions is not None:
                     vectors = np.frombuffer(found[1], np.float16)
                     self.regions[positions] = vectors.reshape(self.regions.shape[1:])
-            kept = MOST_BYTES // (_SHARDS * 2 * self.encoder.dim * (1 + len(self.encoder.grid)))
+            most = 1 + (len(self.encoder.grid) if self.encoder.image_tower.has_regions else 0)
+            kept = MOST_BYTES // (_SHARDS * most * self.pooled[0].nbytes)
             for entries in self._embed(missing):
                 with cache:
                     cache.executemany("INSERT OR REPLACE INTO picture VALUES (?, ?, ?)", entries)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ccr_ray.method.model import Model
+from ccr_ray.report.concept_notes import SOURCES, concept_notes, likely
 from ccr_ray.report.templating import templates
 
 JPEG = "data:image/jpeg;base64,"
@@ -14,7 +15,13 @@ _CROPS = 3
 
 def render(template: str, model: Model, **values: Any) -> str:
     page = templates(Path(__file__).with_name("templates")).get_template(template)
-    return page.render(patterns=model.patterns, notice=model.encoder.notice, **values)
+
+    def remarks(concept: str) -> list[str]:
+        source = [SOURCES[model.source(concept)]] * (concept in model.patterns)
+        notes = concept_notes(model, [concept]).values()
+        return source + [remark for note in notes for remark in note.remarks]
+
+    return page.render(remarks=remarks, likely=likely, notice=model.encoder.notice, **values)
 
 
 def pattern_crops(model: Model, concept: str) -> list[str]:
