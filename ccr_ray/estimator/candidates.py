@@ -129,7 +129,7 @@ def candidates(
         vectors,
         Constraints(phrases_by_class(listed, classes) if listed else {}),
         origin="list" if listed else "vocabulary",
-        background=background_for(encoder.id) if encoder and regions else None,
+        background=background_for(encoder.id, encoder) if encoder and regions else None,
     )
 
 
