@@ -14,7 +14,7 @@ from ccr_ray.core.concepts import Concepts, Constraints
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import REGIONS_ENCODER
 from ccr_ray.core.problem import EncoderId
-from ccr_ray.data.class_names import readable_class_name
+from ccr_ray.data.class_names import readable_class_name, restating
 from ccr_ray.data.concepts import ConceptList, distinct_concepts, read_concepts
 from ccr_ray.data.phrase_lists import Phrase
 from ccr_ray.embedding.encoders.encoder import Encoder
@@ -124,13 +124,12 @@ def candidates(
             )
     if vectors is None:
         vectors = encoder.encode_texts(names) if encoder else np.empty((0, dim), np.float32)
-    return Concepts(
-        names,
-        vectors,
-        Constraints(phrases_by_class(listed, classes) if listed else {}),
-        origin="list" if listed else "vocabulary",
-        background=background_for(encoder.id, encoder) if encoder and regions else None,
-    )
+    general = background_for(encoder.id, encoder) if encoder and (regions or not listed) else None
+    if listed:
+        constraints = Constraints(written_for=phrases_by_class(listed, classes))
+        return Concepts(names, vectors, constraints, background=general)
+    constraints = Constraints(forbidden=restating(names, classes))
+    return Concepts(names, vectors, constraints, origin="vocabulary", background=general)
 
 
 def class_vectors(classes: tuple[str, ...], encoder: Encoder | None) -> NDArray[np.float32] | None:

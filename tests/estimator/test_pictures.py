@@ -19,6 +19,7 @@ from sklearn.model_selection import GridSearchCV
 import ccr_ray
 from ccr_ray import ConceptClassifier, DataOptions, InputError
 from ccr_ray.embedding.encoders.encoder import Encoder
+from ccr_ray.embedding.encoders.vocabulary import vocabulary
 from ccr_ray.estimator import cache, samples
 from ccr_ray.estimator.candidates import loaded_encoder
 from ccr_ray.estimator.pictures import Pictures
@@ -199,6 +200,19 @@ def test_phrases_by_class_go_to_labels_of_any_type(classifier, pictures):
         "1": ["an edge"],
         "2": ["Noise", "a corner"],
     }
+
+
+@pytest.mark.slow
+def test_without_concepts_it_keeps_what_it_chose_and_no_class_name(classifier, pictures):
+    classifier.set_params(concepts=None, encoder="siglip2", recipe="rules")
+    vectors = loaded_encoder("siglip2").encode_texts(["red", "green", "blue"])
+    noise = np.random.default_rng(0).normal(scale=0.01, size=(30, vectors.shape[1]))
+    classifier.fit(vectors[np.arange(30) % 3] + noise, pictures[1])
+    rules = classifier.rules().to_frame()
+    assert set(classifier.get_feature_names_out()) == set(rules["concept"]) <= set(vocabulary())
+    assert set(rules["class"]) == {"red", "green", "blue"}
+    for name, concept in zip(rules["class"], rules["concept"], strict=True):
+        assert name not in concept.split()
 
 
 def test_a_table_names_pictures_by_any_clear_end_of_their_paths(classifier, pictures, tmp_path):
