@@ -17,8 +17,8 @@ def pictures(tmp_path):
     rng, files, labels = np.random.default_rng(0), [], []
     for number in range(30):
         pixels = rng.integers(100, 140, (32, 32, 3), np.uint8)
-        top, left = rng.integers(0, 12, 2)
-        pixels[top : top + 20, left : left + 20] = 255 * np.eye(3)[number % 3]
+        top, left = rng.integers(0, 5, 2)
+        pixels[top : top + 28, left : left + 28] = 255 * np.eye(3)[number % 3]
         labels.append(("red", "green", "blue")[number % 3])
         files.append(tmp_path / "photos" / labels[-1] / f"{number // 3}.png")
         files[-1].parent.mkdir(parents=True, exist_ok=True)
