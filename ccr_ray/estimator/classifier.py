@@ -136,6 +136,8 @@ epochs, batch_size, class_weights
         taught = None
         if concept_labels is not None:
             taught = concept_labels_of(concept_labels, names, samples.names(), len(given))
+            if not config.rule_size:
+                log.warning("Only `grounded` and `rules` learn from `concept_labels`.")
 
         # All that could be refused without an encoder has been, and embedding may take minutes.
         encoder, identity = None, EncoderId(spec)

@@ -105,7 +105,9 @@ class Explanations(Sequence[Explanation]):
             "picture": picture and data_uri(_resized(picture)),
             "maps": maps,
             "crops": [pattern_crops(self._model, part.name) for part in why.concepts],
-            "others": [part.contribution for part in whole.concepts if part not in why.concepts],
+            "others": [
+                p.contribution for p in whole.concepts if p.weight and p not in why.concepts
+            ],
         }
 
     def _maps(self, at: int, why: Explanation, picture: Image) -> list[Image]:

@@ -247,6 +247,16 @@ def test_a_notebook_shows_pictures_and_users_text_stays_text(classifier, picture
     assert re.match(r".*red/0\.png: red \(\d+%\), from ", repr(views[-1]))
 
 
+def test_a_loaded_model_shows_its_patterns_by_their_crops(classifier, pictures, tmp_path):
+    files, labels = pictures
+    classifier.set_params(concepts=["a phrase"], discover=2).fit(files, labels).save(tmp_path / "m")
+    loaded = ConceptClassifier.load(tmp_path / "m")
+    assert loaded.score(files, labels) > 0.9
+    for html in (loaded.rules()._repr_html_(), loaded.explain(files[:3])._repr_html_()):
+        assert "discovered" in html
+        assert re.search(r'src="data:image/jpeg;base64,[^"]+" alt="An example of pattern', html)
+
+
 @pytest.mark.slow
 def test_it_imports_neither_ray_optuna_nor_mlflow(tiny_siglip, pictures, tmp_path):
     program = f"""
