@@ -18,9 +18,9 @@ from ccr_ray.data.class_names import readable_class_name, restating
 from ccr_ray.data.concepts import ConceptList, distinct_concepts, read_concepts
 from ccr_ray.data.phrase_lists import Phrase
 from ccr_ray.embedding.encoders.encoder import Encoder
+from ccr_ray.embedding.encoders.precision import AUTO
 from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
-from ccr_ray.embedding.precision import AUTO
 from ccr_ray.estimator.labels import class_name_of
 from ccr_ray.estimator.pictures import PATH
 from ccr_ray.inputs.background import background_for
