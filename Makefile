@@ -118,13 +118,11 @@ $(CLUSTER)/.ready: tests/kubernetes/programs.txt
 test-cluster: setup setup-cluster
 	$(BIN)/pytest -m 'cluster and not image' $(PYTEST_ARGS)
 
-# These two need root and buildah, but neither a daemon nor cgroups.
-image test-image: export STORAGE_DRIVER := vfs
-image test-image: export BUILDAH_ISOLATION := chroot
-
+# It needs root and buildah, but neither a daemon nor cgroups.
 image:
 	test '$(BASE)' != stand-in || tests/kubernetes/stand_in_base.sh stand-in
-	buildah build --file k8s/Dockerfile --tag $(IMAGE) --build-arg BASE=$(BASE) $(BUILD_FLAGS) .
+	buildah build --isolation chroot --file k8s/Dockerfile --tag $(IMAGE) \
+		--build-arg BASE=$(BASE) $(BUILD_FLAGS) .
 	buildah images $(IMAGE)
 
 test-image: setup setup-cluster image

@@ -16,7 +16,6 @@ from tests.kubernetes.manifests import ROOT, dockerfile, image_environment
 from tests.kubernetes.waiting import answers, free_port, until
 from tests.processes import descendants, survivors
 
-BUILDAH = ("buildah", "--storage-driver=vfs")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys")
 # These say how to compute on this processor, and nothing about the sweep.
 _INHERITED = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -130,7 +129,7 @@ class Pod:
     def _buildah(self):
         """As the template's user, to whom nothing in the image is writable."""
         user = "{runAsUser}:{runAsGroup}".format(**self._spec["securityContext"])
-        options = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *BUILDAH, "run"]
+        options = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "buildah", "run"]
         options += ["--isolation=chroot", f"--user={user}", f"--hostname={self.folder.name}"]
         options += [f"--env={name}={value}" for name, value in self._environment.items()]
         for mount in self._container["volumeMounts"]:

@@ -10,7 +10,6 @@ import pytest
 from ccr_ray.tracking.client import open_client
 from tests.kubernetes.kuberay import RayCluster
 from tests.kubernetes.manifests import Manifests
-from tests.kubernetes.pods import BUILDAH
 from tests.kubernetes.services import Services
 from tests.kubernetes.sweeps import Sweep, job_variables
 from tests.layouts import places365
@@ -28,8 +27,8 @@ PHRASES = [
 def container(stack):
     if not (image := os.environ.get("CCR_TEST_IMAGE")):
         pytest.skip("needs the image: run `make test-image`")
-    name = subprocess.check_output([*BUILDAH, "from", "--pull-never", image], text=True).strip()
-    stack.callback(subprocess.run, [*BUILDAH, "rm", name], check=True)
+    name = subprocess.check_output(["buildah", "from", "--pull-never", image], text=True).strip()
+    stack.callback(subprocess.run, ["buildah", "rm", name], check=True)
     return name
 
 
