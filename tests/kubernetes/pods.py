@@ -127,10 +127,11 @@ class Pod:
         )
 
     def _buildah(self):
-        """As the template's user, to whom nothing in the image is writable."""
+        """As the template's user, to whom the image is read-only. /dev/shm is the machine's."""
         user = "{runAsUser}:{runAsGroup}".format(**self._spec["securityContext"])
         options = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "buildah", "run"]
-        options += ["--isolation=chroot", f"--user={user}", f"--hostname={self.folder.name}"]
+        options += ["--isolation=chroot", "--no-hosts", f"--user={user}"]
+        options += [f"--hostname={self.folder.name}"]
         options += [f"--env={name}={value}" for name, value in self._environment.items()]
         for mount in self._container["volumeMounts"]:
             here, writable = self._volume(mount)
