@@ -23,7 +23,8 @@ RUN pip install --no-cache-dir --constraint constraints.txt '.[cluster,onnx]' \
 COPY jobs jobs
 
 # These are part of the image, so a pod needs no internet. Leave out any that you cannot download.
-ARG ENCODERS="siglip2 ViT-B-16-quickgelu:openai"
+# `lite` holds the text model that measures `readability`.
+ARG ENCODERS="siglip2 lite ViT-B-16-quickgelu:openai"
 ARG PAPER_CONCEPTS="cifar10 cifar100 cub imagenet places365"
 ENV CCR_HOME=/opt/ccr-ray/home
 ENV HF_HOME=/opt/ccr-ray/models

@@ -67,6 +67,7 @@ def test_the_sweep_finishes_with_its_report(story):
     summary = json.loads(story.sweep.file("summary.json"))
     assert [row["state"] for row in story.sweep.table()] == ["complete"] * 2
     assert "siglip2" in summary["encoder"]
+    assert summary["best"]["val"]["readability"] is not None  # Its text model is in the image.
     assert story.sweep.file("report.html")
 
 
