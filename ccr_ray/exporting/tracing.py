@@ -41,19 +41,19 @@ class Embedder(nn.Module):
 class _IntegerProduct(nn.Module):
     """An `Int8Matrix` in ONNX's own operator.
 
-    The weights are unsigned, because ONNX Runtime's signed product overflows on CPUs without VNNI.
+    Without VNNI, ONNX Runtime clips the rare pair of products that passes 16 bits. That costs less
+    accuracy than weights of 7 bits would, and unsigned weights would be as slow as float32.
     """
 
     def __init__(self, matrix: Int8Matrix) -> None:
         super().__init__()
-        self.weight = nn.Buffer((matrix.weight.flatten(1).T.short() + 128).byte().contiguous())
-        self.zeros = torch.tensor(0, dtype=torch.uint8), torch.tensor(128, dtype=torch.uint8)
+        self.weight = nn.Buffer(matrix.weight.flatten(1).T.contiguous())
         self.steps, self.bias = matrix.steps, matrix.bias
 
     def forward(self, x: Tensor) -> Tensor:
         sums = torch.onnx.ops.symbolic(
             "MatMulInteger",
-            (x, self.weight, *self.zeros),
+            (x, self.weight),
             dtype=torch.int32,
             shape=(*x.shape[:-1], len(self.steps)),
             version=_OPSET,
