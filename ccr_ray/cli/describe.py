@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ccr_ray.method.metrics import Metrics
     from ccr_ray.sweep.choice import Choice
     from ccr_ray.sweep.summary import TuneResult
-    from ccr_ray.workflows.rules import ModelRules
+    from ccr_ray.workflows.rules import ModelRules, WeightedConcept
     from ccr_ray.workflows.status import Status
 
 _MOST_CONCEPTS = 20
@@ -24,6 +24,8 @@ _COLUMNS = {
     **{"accuracy": "{:.1%}", "balanced_accuracy": "{:.1%}", "ael": "{:.1f}"},
     **{"effective_concepts": "{:.1f}", "text_drift": "{:.3f}", "empty_rate": "{:.1%}"},
     **{"relevance": "{:.1%}", "readability": "{:.1%}", "calibration_error": "{:.3f}"},
+    **{"true_reasons": "{:.1%}", "true_concepts": "{:.1%}", "within_class_auroc": "{:.3f}"},
+    "named_share": "{:.1%}",
 }
 
 
@@ -35,14 +37,23 @@ def metrics(splits: Mapping[str, Metrics | None]) -> str:
     rows = []
     for name, form in _COLUMNS.items():
         values = [getattr(m, name) for m in shown.values()]
-        if any(value is not None for value in values):
+        if any(value is not None and (name, value) != ("named_share", 1) for value in values):
             cells = ("" if value is None else form.format(value) for value in values)
             rows.append((OBJECTIVES[name].label, *cells))
+            if any(alone := [getattr(m, f"{name}_by_class", None) for m in shown.values()]):
+                rows.append(
+                    ("  from the class alone", *(form.format(a) if a else "" for a in alone))
+                )
     notes = [
         f"{name}: {m.absent_classes} of the classes have no image here, so these figures, "
         "balanced accuracy too, say nothing of them."
         for name, m in shown.items()
         if m.absent_classes
+    ]
+    notes += [
+        f"{name}: {m.unlabelled_reasons:,} reasons have no concept label, and are left out."
+        for name, m in shown.items()
+        if m.unlabelled_reasons
     ]
     if any(m.key_was_prior for m in shown.values()):
         notes.append("The model had the relevance key as its prior, which flatters its relevance.")
@@ -99,10 +110,17 @@ def status(result: Status) -> str:
     return f"{headline}\n\n{front(result)}"
 
 
+def _term(concept: WeightedConcept) -> str:
+    marks = [f"{concept.weight:.2f}", *[concept.source] * (concept.source != "phrase")]
+    return (
+        f"{concept.name} ({', '.join([*marks, *['restates the class'] * concept.restates_class])})"
+    )
+
+
 def rules(result: ModelRules) -> str:
     lines = []
     for name, rule in result.rules.items():
-        terms = [f"{concept.name} ({concept.weight:.2f})" for concept in rule[:_MOST_CONCEPTS]]
+        terms = [_term(concept) for concept in rule[:_MOST_CONCEPTS]]
         if len(rule) > _MOST_CONCEPTS:
             terms.append(f"{len(rule) - _MOST_CONCEPTS:,} more, which --json lists")
         if abs(result.biases[name]) >= 0.005:

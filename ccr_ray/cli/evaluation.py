@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ccr_ray.cli import flags
 from ccr_ray.cli.output import present, table
-from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS
+from ccr_ray.core.budgets import SEEDS, TRIALS
 from ccr_ray.core.options import DataOptions
 
 if TYPE_CHECKING:
@@ -35,27 +35,37 @@ def compare(
     ],
     concepts: flags.ConceptFile = None,
     max_drift: Annotated[
-        float,
+        float | None,
         Option(
             "--max-drift",
             metavar="D",
             help="Limit CCR's mean drift: the distance from a concept's trained unit vector to "
-            "its phrase's embedding.",
+            "its phrase's embedding. Default: 0.1, and 0.3 under `grounded`.",
         ),
-    ] = MAX_DRIFT,
+    ] = None,
     space: Annotated[
         str,
         Option(
             "--space",
             metavar="NAME|FILE",
-            help="The settings to search for CCR: default, rules or a YAML file. The paper's "
-            "are always compared too.",
+            help="The settings to search for CCR: default, rules, grounded or a YAML file. The "
+            "paper's are always compared too.",
         ),
     ] = "default",
     seeds: Seeds = SEEDS,
     trials: Annotated[
         int, Option("--trials", help="How many settings each method tries on validation.")
     ] = TRIALS,
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="A saved model, such as an edited one, to put beside the others as it is. Its "
+            "splits are used, and without --concepts its concepts.",
+        ),
+    ] = None,
+    concept_labels: flags.ConceptLabels = None,
     tracking_uri: flags.TrackingUri = None,
     as_json: flags.Json = False,
     *,
@@ -80,6 +90,8 @@ def compare(
             trials=trials,
             options=options,
             tracking_uri=tracking_uri,
+            model=model,
+            concept_labels=concept_labels,
         ),
         _describe_comparison,
         as_json,
@@ -139,15 +151,7 @@ def audit(
     ],
     data: flags.Data,
     out: flags.Out,
-    concept_labels: Annotated[
-        str | None,
-        Option(
-            "--concept-labels",
-            metavar="FILE",
-            help="A table of which images show which concepts. It is used only to report each "
-            "concept's AUROC.",
-        ),
-    ] = None,
+    concept_labels: flags.ConceptLabels = None,
     as_json: flags.Json = False,
     *,
     options: DataOptions,
@@ -169,10 +173,12 @@ def audit(
 
 
 def _describe_comparison(result: Comparison) -> str:
-    from ccr_ray.comparison.summary_table import COLUMNS, cells, notes
+    from ccr_ray.comparison.summary_table import cells, columns, notes
 
     run = [f"MLflow run: {result.mlflow_run_id}"] if result.mlflow_run_id else []
-    return "\n".join([table(COLUMNS, cells(result)), "", *notes(result), "", *result.files, *run])
+    return "\n".join(
+        [table(columns(result), cells(result)), "", *notes(result), "", *result.files, *run]
+    )
 
 
 def _describe_reproduction(result: Reproduction) -> str:

@@ -27,8 +27,18 @@ ConceptFile = Annotated[
     Option(
         "--concepts",
         metavar="FILE",
-        help="A list of phrases, or an .npz of their vectors. Default: phrases that `ccr suggest` "
-        "chooses, which are saved in --out.",
+        help="A list of phrases, or an .npz of their vectors. Default: each training chooses from "
+        "the built-in vocabulary, and its choice is saved in --out.",
+    ),
+]
+ConceptLabels = Annotated[
+    str | None,
+    Option(
+        "--concept-labels",
+        metavar="FILE",
+        help="A table of which images show which concepts, with any cells missing. It measures "
+        "how true the reasons are. Under `grounded` and `rules`, its rows of training images also "
+        "teach a training.",
     ),
 ]
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder or URI for the results.")]
@@ -60,7 +70,7 @@ _DATA_FLAGS = {
         "hf:FOLDER in transformers format; MODEL:TAG, hf-hub:REPO or local-dir:PATH "
         "in open_clip format; or lite, a small, weak one for tests. It must match a "
         "model's or store's own, which is the default. For new images the default is "
-        "siglip in `ccr demo`, and elsewhere "
+        "siglip2 under `grounded` and in `ccr demo`, and elsewhere "
         f"{DEFAULT_ENCODER}.",
     ),
     "precision": (

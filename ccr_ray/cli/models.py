@@ -37,13 +37,15 @@ def train(
         Option(
             "--recipe",
             metavar="NAME",
-            help="The kind of model. `rules`: a few concepts per class, so that it can be read "
-            "whole. `default`: every class weighs every concept. `paper`: the settings of "
+            help="The kind of model. `grounded`: a few concepts per class, each found in a part "
+            "of the picture. `rules`: the same on pooled embeddings. `default`: every class weighs "
+            "every concept. `paper`: the settings of "
             "the CCR paper. If left out, it is `default` when you give --concepts, and "
             "otherwise `rules`.",
         ),
     ] = None,
     settings: flags.Settings = None,
+    concept_labels: flags.ConceptLabels = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
     *,
@@ -60,12 +62,14 @@ def train(
             out=out,
             recipe=recipe,
             settings=flags.pairs(settings),
+            concept_labels=concept_labels,
             options=options,
             overwrite=overwrite,
         ),
         lambda r: (
             f"{describe.metrics({'val': r.val, 'test': r.test})}\n\n"
-            f"Trained at {r.train_images_per_second:,.0f} images/s.\nModel: {r.model}"
+            f"Trained at {r.train_images_per_second:,.0f} images/s.\nModel: {r.model}\n"
+            f"Report: {r.model}/report.html"
         ),
         as_json,
     )
@@ -116,13 +120,16 @@ def evaluate(
     model: Model,
     data: flags.Data,
     split: Split = None,
+    concept_labels: flags.ConceptLabels = None,
     as_json: flags.Json = False,
     *,
     options: DataOptions,
 ) -> None:
     """Measure a model on labelled images."""
     present(
-        lambda: ccr_ray.evaluate(model, data, split=split, options=options),
+        lambda: ccr_ray.evaluate(
+            model, data, split=split, concept_labels=concept_labels, options=options
+        ),
         lambda r: describe.metrics({f"{r.split}, {r.images:,} images": r}),
         as_json,
     )

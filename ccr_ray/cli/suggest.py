@@ -24,7 +24,7 @@ def suggest(
     count: Annotated[
         int | None,
         Option(
-            "--count", metavar="N", help="The most phrases to keep. Default: about 8 per class."
+            "--count", metavar="N", help="The most phrases to keep. Default: up to 8 per class."
         ),
     ] = None,
     vocabulary: Annotated[
@@ -55,6 +55,15 @@ def suggest(
             "this model confuses.",
         ),
     ] = None,
+    recipe: Annotated[
+        str | None,
+        Option(
+            "--recipe",
+            metavar="NAME",
+            help="`grounded` scores phrases by regions, and `rules` by pooled embeddings. Default: "
+            "`grounded` for such a model, a store with regions or --encoder siglip2.",
+        ),
+    ] = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
     *,
@@ -73,6 +82,7 @@ def suggest(
             llm_model=llm_model,
             llm_timeout=llm_timeout,
             model=model,
+            recipe=recipe,
             overwrite=overwrite,
             options=options,
         ),

@@ -27,7 +27,7 @@ MaxConcepts = Annotated[
         "--max-concepts",
         metavar="K",
         help="Choose among models that list at most K concepts per image, on average. "
-        "Default: what the search space says, 10 in rules and default.",
+        "Default: what the search space says, 10 in grounded, rules and default.",
     ),
 ]
 MaxDrift = Annotated[
@@ -37,7 +37,7 @@ MaxDrift = Annotated[
         metavar="D",
         help="Choose among models whose mean drift is at most D. Drift is the distance "
         "from a concept's trained unit vector to its phrase's embedding. Default: "
-        "what the search space says, 0.1 in the bundled ones.",
+        "what the search space says, 0.3 in grounded and 0.1 in the other bundled ones.",
     ),
 ]
 StudyStorage = Annotated[
@@ -60,12 +60,20 @@ def tune(
         Option(
             "--space",
             metavar="NAME|FILE",
-            help="Which settings to search: `rules` (a few concepts per class), `default` "
+            help="Which settings to search: `grounded` (a few concepts per class, each found in "
+            "the picture), `rules` (the same on pooled embeddings), `default` "
             "(every class weighs every concept), `paper`, or a YAML file. If left out, it "
             "is `default` when you give --concepts, and otherwise `rules`.",
         ),
     ] = None,
-    trials: Trials = 40,
+    trials: Annotated[
+        int | None,
+        Option(
+            "--trials",
+            help="Stop when this many trials have finished, counting earlier runs in --out. "
+            "Default: 40, or on a small data set when the front stops improving.",
+        ),
+    ] = None,
     max_concepts: MaxConcepts = None,
     max_drift: MaxDrift = None,
     settings: flags.Settings = None,
@@ -108,15 +116,7 @@ def tune(
     register: Annotated[
         str | None, Option("--register", metavar="NAME", help="Register the model in MLflow.")
     ] = None,
-    concept_labels: Annotated[
-        str | None,
-        Option(
-            "--concept-labels",
-            metavar="FILE",
-            help="A table of which images show which concepts. It is used only to report each "
-            "concept's AUROC.",
-        ),
-    ] = None,
+    concept_labels: flags.ConceptLabels = None,
     tracking_uri: flags.TrackingUri = None,
     as_json: flags.Json = False,
     *,

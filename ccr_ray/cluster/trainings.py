@@ -10,16 +10,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import ray
 import torch
+from numpy.typing import NDArray
 
 from ccr_ray.cluster import capacity, require
 from ccr_ray.cluster.resources import warn_of_unused_gpu
 from ccr_ray.core.errors import CCRError
-from ccr_ray.core.problem import Problem
+from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.core.progress import progress
+from ccr_ray.core.regions import RegionsInMemory
 from ccr_ray.method.devices import best_device
-from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.method.training_set import MOST_WITH_REGIONS, TrainingSet, sample_by_class
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -69,7 +72,9 @@ class Shared:
     reference: Any
 
     @classmethod
-    def of(cls, problem: Problem) -> Shared:
+    def of(cls, problem: Problem, regions: bool = False) -> Shared:
+        """With `regions`, it is the images that a training samples, and their regions."""
+        problem = _with_sampled_regions(problem) if regions else problem
         return cls(ray.put(dataclasses.replace(problem, images=_NoImages())))
 
     def in_place_of(self, problem: Problem) -> Problem:
@@ -77,7 +82,9 @@ class Shared:
         held = ray.get(self.reference)
         # The splits of an embedding store are views of one array, which test would keep alive.
         test = copy.deepcopy(problem.test)
-        return dataclasses.replace(problem, train=held.train, val=held.val, test=test)
+        return dataclasses.replace(
+            problem, train=held.train, val=held.val, test=test, train_groups=held.train_groups
+        )
 
     def open(self, slots: Slots) -> tuple[TrainingSet, Problem]:
         """On a worker: the problem, and its training set on the device that Ray gave."""
@@ -85,6 +92,28 @@ class Shared:
         unusable = slots.gpus and data.device.type == "cpu"
         torch.set_num_threads(slots.threads_without_gpu if unusable else slots.cpus)
         return data, problem
+
+
+def _with_sampled_regions(problem: Problem) -> Problem:
+    """In memory, so that a worker needs no way to the store. Large classes give way first."""
+
+    def held(rows: Rows, index: NDArray[np.int64]) -> Rows:
+        assert rows.regions is not None
+        rows, grid = rows.take(index), rows.regions.grid
+        positions = np.sort(rows.positions)
+        regions = RegionsInMemory(grid, positions, source.read(positions))
+        return dataclasses.replace(rows, regions=regions)
+
+    source, groups = problem.train.regions, problem.train_groups
+    assert source is not None
+    train = sample_by_class(problem.train.y, MOST_WITH_REGIONS)
+    return dataclasses.replace(
+        problem,
+        train=held(problem.train, train),
+        val=held(problem.val, sample_by_class(problem.val.y, MOST_WITH_REGIONS // 2)),
+        test=problem.test and held(problem.test, np.arange(len(problem.test))),
+        train_groups=None if groups is None else groups[train],
+    )
 
 
 @functools.lru_cache(maxsize=1)

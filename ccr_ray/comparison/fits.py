@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ccr_ray.baselines.classifier import Baseline, Classifier, at_effective_concepts, classify
 from ccr_ray.baselines.ip_omp import IpOmp
@@ -24,11 +24,16 @@ from ccr_ray.method.divergence import DivergedError
 from ccr_ray.method.meaning import readability, relevance
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
+from ccr_ray.method.rules.choosing import shortlist
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 
 SHORTENINGS = 2  # further trainings of a trial whose explanations came out too long
 _EFFECTIVE_CONCEPTS = 5
+_OF_CONCEPTS = (
+    *("true_reasons", "true_reasons_by_class", "true_concepts", "true_concepts_by_class"),
+    *("within_class_auroc", "named_share"),
+)
 
 
 @dataclass(frozen=True)
@@ -94,17 +99,19 @@ def score_ccr(
     except DivergedError as error:
         return f"With seed {seed}: {error}"
     seconds = time.perf_counter() - started
-    metrics, outcome = assess(
-        validate(model, data, problem).model, problem.test, problem.references
-    )
+    return score_model(validate(model, data, problem).model, problem, seconds, random=random)
+
+
+def score_model(model: Model, problem: Problem, seconds: float, *, random: bool = False) -> Scored:
+    """On the test images. Random directions have no words to drift from or to be true to."""
+    assert problem.test is not None
+    metrics, outcome = assess(model, problem.test, problem.references)
     weights = model.weights.count_nonzero().item() / len(model.classes)
     drift = None if random else metrics.text_drift
-    return Scored(
-        seed,
-        _scores(outcome, problem, metrics.ael, weights, drift, seconds),
-        outcome,
-        bool(metrics.key_was_prior),
-    )
+    scores = _scores(outcome, problem, metrics.ael, weights, drift, seconds)
+    if not random:
+        scores = replace(scores, **{name: getattr(metrics, name) for name in _OF_CONCEPTS})
+    return Scored(model.seed, scores, outcome, bool(metrics.key_was_prior))
 
 
 def make_baseline(name: str, data: TrainingSet, problem: Problem, k: int) -> Baseline:
@@ -136,6 +143,9 @@ def score_baseline(
 ) -> tuple[list[Attempt], Attempt, list[Scored]]:
     """Tuning and every seed in one job, since they share the encoding of the training images."""
     assert problem.test is not None
+    if problem.concepts.origin == "vocabulary" and name in ("ip_omp", "label_free_cbm"):
+        chosen, references = shortlist(data, problem.concepts), problem.references
+        problem = replace(problem, concepts=chosen, references=references.of(chosen.names))
     baseline, preparing = timed(make_baseline, name, data, problem, k)
     tuned = tune_baseline(baseline, problem, trials=trials, seed=seeds[0])
     fits = [(tuned.classifier, tuned.chosen.seconds)]
@@ -161,8 +171,14 @@ def score_baseline(
 def _fit(
     data: TrainingSet, problem: Problem, config: TrainConfig, random: bool, seed: int
 ) -> Model:
-    concepts = random_concepts(problem.concepts, seed) if random else problem.concepts
-    return fit(data, concepts, config, seed=seed)
+    if random:
+        return fit(
+            data,
+            random_concepts(problem.concepts, seed),
+            config.updated({"discover": 0}),
+            seed=seed,
+        )
+    return fit(data, problem.concepts, config, seed=seed)
 
 
 def _scores(

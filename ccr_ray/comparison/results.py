@@ -11,6 +11,7 @@ from ccr_ray.evaluation.control import Verdict
 
 TITLES = {
     "ccr": "CCR",
+    "model": "Your model",
     "ccr_paper": "CCR, the paper's recipe",
     "unrefined": "CCR, unrefined",
     "random_concepts": "CCR, random directions",
@@ -50,6 +51,13 @@ class Scores:
     # Of a baseline whose head is cut to five concepts a class, as VLG-CBM reports it. One seed.
     accuracy_at_5_concepts: float | None
     train_seconds: float  # one training of the chosen settings, with its encoding of the images
+    # With concept labels, for CCR and a saved model: see `Metrics`.
+    true_reasons: float | None = None
+    true_reasons_by_class: float | None = None
+    true_concepts: float | None = None
+    true_concepts_by_class: float | None = None
+    within_class_auroc: float | None = None
+    named_share: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ccr_ray.cluster.trainings import Shared, run_jobs
-from ccr_ray.comparison.fits import Scored, perform, score_baseline, score_ccr
+from ccr_ray.comparison.fits import Scored, perform, score_baseline, score_ccr, score_model
 from ccr_ray.comparison.results import (
     TITLES,
     Attempt,
@@ -27,7 +27,10 @@ from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.bootstrap import paired_difference
 from ccr_ray.evaluation.control import judge
+from ccr_ray.io.formats import plain
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.model import Model
 from ccr_ray.sweep.space import Limits, Space
 
 log = logging.getLogger(__name__)
@@ -56,18 +59,26 @@ def run_comparison(
     max_drift: float,
     seeds: Sequence[int],
     trials: int,
+    saved: Model | None = None,
 ) -> tuple[Comparison, dict[str, Runs]]:
     """Call it within `connect`."""
     test_from_val = problem.test is None
     problem = _halved(problem) if test_from_val else problem
     assert problem.test is not None
     found = _train_all(problem, space, Limits.of(max_concepts, max_drift), seeds, trials)
-    runs = {name: result for name in TITLES if isinstance(result := found[name], Runs)}
+    if saved is not None:
+        val = assess(saved, problem.val)[0]
+        as_it_is = Attempt(
+            params=plain(saved.params), accuracy=val.accuracy, ael=val.ael, trainings=0
+        )
+        found["model"] = Runs([as_it_is], as_it_is, [score_model(saved, problem, 0.0)])
+    runs = {name: result for name in TITLES if isinstance(result := found.get(name), Runs)}
     real, control = ([run.outcome for run in runs[name].scored] for name in ("ccr", RANDOM))
     comparison = Comparison(
         methods={
             name: _measured(name, runs, max_concepts) if name in runs else Skipped(str(found[name]))
             for name in TITLES
+            if name in found
         },
         verdict=judge(real, control, balanced=False, split="held-out" if test_from_val else "test"),
         max_concepts=max_concepts,
@@ -89,7 +100,7 @@ def _train_all(
     problem: Problem, space: Space, limits: Limits, seeds: Sequence[int], trials: int
 ) -> dict[str, Runs | str]:
     """Each method's runs, or the reason that it has none."""
-    most, shared = limits.max_concepts, Shared.of(problem)
+    most, shared = limits.max_concepts, Shared.of(problem, space.takes_regions)
     assert most is not None
     attempts = tune_ccr(
         narrowed_spaces(space, problem.concepts, limits),
@@ -138,7 +149,7 @@ def _require_ccr(found: dict[str, Runs | str]) -> None:
 def _measured(name: str, runs: dict[str, Runs], max_concepts: float) -> Measured:
     own, limited = runs[name], name not in _UNLIMITED
     scores = [run.scores for run in own.scored]
-    ours, ccr = ([run.outcome for run in side.scored] for side in (own, runs["ccr"]))
+    ours, ccr = ([run.outcome for run in method.scored] for method in (own, runs["ccr"]))
     return Measured(
         test=_over_seeds(scores, statistics.fmean),
         spread=_over_seeds(scores, statistics.stdev) if len(scores) > 1 else None,

@@ -6,7 +6,7 @@ import re
 
 from ccr_ray.comparison.results import TITLES, Comparison, Measured
 
-COLUMNS = (
+_COLUMNS = (
     *("Method", "Accuracy", "Minus CCR [95%]", "Balanced", "Top-5"),
     *("Concepts/image", "Weights/class", "Text drift"),
     *("Relevance", "Readability", "At 5 a class", "Training, s"),
@@ -23,6 +23,11 @@ _LATEX = {
 def title(name: str, method: Measured) -> str:
     mark = " †" if not method.limit_applies else "" if method.within_limit else " ‡"
     return TITLES[name] + mark
+
+
+def columns(comparison: Comparison) -> tuple[str, ...]:
+    labelled = any(m.test.true_reasons is not None for m in comparison.measured.values())
+    return _COLUMNS + ("True reasons", "By class alone", "Within-class AUROC") * labelled
 
 
 def cells(comparison: Comparison) -> list[list[str]]:
@@ -46,7 +51,12 @@ def cells(comparison: Comparison) -> list[list[str]]:
                     for share in (test.relevance, test.readability, test.accuracy_at_5_concepts)
                 ),
                 f"{test.train_seconds:,.1f}",
-            ]
+                *(
+                    _NONE if share is None else f"{100 * share:.1f}"
+                    for share in (test.true_reasons, test.true_reasons_by_class)
+                ),
+                _NONE if test.within_class_auroc is None else f"{test.within_class_auroc:.2f}",
+            ][: len(columns(comparison))]
         )
     return rows
 
@@ -79,8 +89,8 @@ def markdown(comparison: Comparison) -> str:
     def row(texts: tuple[str, ...] | list[str]) -> str:
         return f"| {' | '.join(texts)} |"
 
-    rule = "|---|" + "--:|" * (len(COLUMNS) - 1)
-    table = "\n".join([row(COLUMNS), rule, *map(row, cells(comparison))])
+    rule = "|---|" + "--:|" * (len(columns(comparison)) - 1)
+    table = "\n".join([row(columns(comparison)), rule, *map(row, cells(comparison))])
     below = (re.sub(r"[\\`*_\[\]<>|$&~#]", r"\\\g<0>", line) for line in notes(comparison))
     return "\n\n".join([table, *below]) + "\n"
 
@@ -97,8 +107,14 @@ def latex(comparison: Comparison) -> str:
         r"\begin{table*}",
         r"\centering\small",
         rf"\caption{{{_escaped(' '.join(notes(comparison)))}}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(COLUMNS) - 1)}}}",
-        *(r"\toprule", row(COLUMNS), r"\midrule", *map(row, cells(comparison)), r"\bottomrule"),
+        rf"\begin{{tabular}}{{l{'r' * (len(columns(comparison)) - 1)}}}",
+        *(
+            r"\toprule",
+            row(columns(comparison)),
+            r"\midrule",
+            *map(row, cells(comparison)),
+            r"\bottomrule",
+        ),
         r"\end{tabular}",
         r"\end{table*}",
     ]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
-from ccr_ray.concepts.candidates import Candidates
-from ccr_ray.concepts.selection import Contrast, Selection, select_phrases
-from ccr_ray.core.concepts import Concepts
+from ccr_ray.concepts.suggestions import Selection, suggest_phrases
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.data.names import some
 from ccr_ray.inputs.for_model import in_model_classes, warn_of_other_val
+from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor, chunks
+from ccr_ray.method.training_set import TrainingSet
 
 _MOST_PAIRS = 10
 _PHRASES_A_PAIR = 6  # without --count
@@ -26,23 +26,22 @@ class Confusion:
     mistakes: int  # validation images of either that the model took for the other
 
 
-def select_for_model(
-    model: Model, problem: Problem, candidates: Candidates, *, count: int | None = None
+def suggest_for_model(
+    model: Model, problem: Problem, config: TrainConfig, *, count: int | None = None
 ) -> tuple[Selection, list[Confusion]]:
-    """New phrases for each side of each pair. The validation images only name the pairs."""
+    """New phrases for each class of each pair. The validation images only name the pairs."""
     if odd := sorted(set(problem.classes) ^ set(model.classes)):
         raise InputError(f"The data and the model differ in their classes: {some(odd)}.")
     warn_of_other_val(model, problem.val)
-    train, val = (in_model_classes(model, problem.classes, r) for r in (problem.train, problem.val))
     most = _MOST_PAIRS if count is None else max(count // _PHRASES_A_PAIR, 1)
-    confusions = confused_pairs(model, val, most)
-    labels = [[model.classes.index(name) for name in pair.classes] for pair in confusions]
-    selection = select_phrases(
-        replace(problem, classes=tuple(model.classes), train=train),
-        candidates,
+    confusions = confused_pairs(model, in_model_classes(model, problem.classes, problem.val), most)
+    selection = suggest_phrases(
+        TrainingSet.of(problem),
+        problem.concepts,
+        config,
         count=count or _PHRASES_A_PAIR * len(confusions),
-        contrasts=[Contrast(*sides) for a, b in labels for sides in ((a, b), (b, a))],
-        existing=Concepts(tuple(model.concepts), model.text_vectors.numpy()),
+        pairs=[[problem.classes.index(name) for name in pair.classes] for pair in confusions],
+        existing=model.as_concepts(),
     )
     return selection, confusions
 
@@ -52,7 +51,7 @@ def confused_pairs(model: Model, val: Rows, most: int) -> list[Confusion]:
     count = len(model.classes)
     pairs, margins = [], []
     for part in chunks(len(val)):
-        logits, y = model.logits(val.x[part]), as_tensor(val.y[part])[:, None]
+        logits, y = model.logits(val.take(part)), as_tensor(val.y[part])[:, None]
         rival_logit, rival = logits.scatter(1, y, -torch.inf).max(dim=1, keepdim=True)
         pairs.append(torch.minimum(y, rival) * count + torch.maximum(y, rival))
         margins.append(logits.gather(1, y) - rival_logit)

@@ -43,4 +43,8 @@ def write_list(
     """
     if reasons:
         write_table(reasons_file(file), [dataclasses.asdict(reason) for reason in reasons])
-    file.write_text(f"{_PREAMBLE}\n\n{list_text(by_class)}\n")
+    file.write_text(list_content(by_class))
+
+
+def list_content(by_class: Mapping[str, Sequence[str]]) -> str:
+    return f"{_PREAMBLE}\n\n{list_text(by_class)}\n"

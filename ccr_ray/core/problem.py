@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -86,6 +86,13 @@ class References:
     labels: ConceptLabels | None = None
     # classes x labelled concepts: the share of a class's training images that show each, or NaN.
     class_rates: NDArray[np.float64] | None = None
+
+    def of(self, concepts: tuple[str, ...]) -> References:
+        """With rows for only these of its concepts."""
+        rows = {name: row for row, name in enumerate(self.concepts or concepts)}
+        at, key, read = [rows[name] for name in concepts], self.key, self.reader_phrases
+        key, read = None if key is None else key[at], None if read is None else read[at]
+        return replace(self, key=key, reader_phrases=read, concepts=concepts)
 
 
 class Images(Protocol):

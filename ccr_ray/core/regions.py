@@ -71,6 +71,8 @@ class RegionsInMemory:
     values: NDArray[np.float16] = field(repr=False)  # of those positions
 
     def read(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
+        if np.array_equal(positions, self.positions):
+            return self.values  # no copy, since it may be a gigabyte of shared memory
         at = np.searchsorted(self.positions, positions).clip(max=len(self.positions) - 1)
         if (missing := self.positions[at] != positions).any():
             raise KeyError(f"The regions of image {positions[missing][0]} are not in memory.")

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import logging
+
+from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Rows
-from ccr_ray.evaluation.audit import audit_concepts, write_audit
+from ccr_ray.evaluation.audit import ConceptAudit, audit_concepts, write_audit
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import writable_folder
+from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import CONFIG, WEIGHTS, save_model
+
+log = logging.getLogger(__name__)
 
 _AUDIT = "audit.csv"
 
@@ -24,9 +30,21 @@ def new_model_folder(out: Where, *, overwrite: bool) -> Location:
     return writable_folder(folder)
 
 
-def save_with_audit(model: Model, val: Rows | None, folder: Location) -> None:
+def save_with_audit(
+    model: Model, val: Rows | None, folder: Location, labels: ConceptLabels | None = None
+) -> list[ConceptAudit] | None:
     save_model(model, folder)
     if val is None:
         (folder / _AUDIT).remove()  # It would be another model's.
-    else:
-        write_audit(audit_concepts(model, val), folder / _AUDIT)
+        return None
+    audits = audit_concepts(model, val, labels)
+    write_audit(audits, folder / _AUDIT)
+    return audits
+
+
+def log_warnings(model: Model, val: Metrics) -> None:
+    for warning in model.warnings:
+        log.warning("%s", warning)
+    if val.ael == 0:
+        fix = "Give phrases that the images show" if model.params.length else "Lower `threshold`"
+        log.warning("No concept is active on any validation image. %s.", fix)

@@ -19,6 +19,7 @@ from ccr_ray.core.problem import Images, Problem, Rows
 from ccr_ray.data.names import counted, some, words_of
 from ccr_ray.data.tables import Sheet, Table, match_headers, read_sheets, sheet_with
 from ccr_ray.evaluation.image_names import find_images
+from ccr_ray.inputs.references import with_labels
 from ccr_ray.io.storage import Location, Where
 
 log = logging.getLogger(__name__)
@@ -93,10 +94,16 @@ class LabelTable:
 def read_concept_labels(
     where: Where, problem: Problem, options: DataOptions | None = None
 ) -> ConceptLabels:
-    """A table's answers for the validation images, on which a model is audited."""
-    table = read_label_table(where, problem.concepts.names, options)
-    labels = table.on((problem.train, problem.val, problem.test), problem.images)
-    return of_validation(labels, problem.val, table.file, problem.images)
+    """A table's answers for the images of every split."""
+    chosen = problem.concepts.origin != "list"
+    table = read_label_table(where, problem.concepts.names, options, ignore_unknown=chosen)
+    return table.on((problem.train, problem.val, problem.test), problem.images)
+
+
+def with_label_file(problem: Problem, where: Where | None, options: DataOptions) -> Problem:
+    return with_labels(
+        problem, None if where is None else read_concept_labels(where, problem, options)
+    )
 
 
 def of_validation(labels: ConceptLabels, val: Rows, file: Where, images: Images) -> ConceptLabels:

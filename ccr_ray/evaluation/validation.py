@@ -20,9 +20,6 @@ from ccr_ray.method.training_set import TrainingSet
 
 FEW_IMAGES = 100  # With fewer, one validation image is worth more than a point of accuracy.
 _FOLDS = 4
-_FOLDED: dict[
-    TrainingSet, tuple[tuple[int, int], list[tuple[TrainingSet, Rows]]]
-] = {}  # the latest
 
 
 @dataclass(frozen=True)
@@ -93,13 +90,12 @@ def folds_of(
     """For each fold, the rest of train and the fold. Trainings of `data` share these sets."""
     if not folds:
         return []
-    if _FOLDED.get(data, (None,))[0] != (folds, seed):
+    if data.folded is None or data.folded[0] != (folds, seed):
         numbers = fold_numbers(problem.train.y, _inseparable(problem), folds, seed)
         pairs = [
             (data.part(np.flatnonzero(~held)), problem.train.take(np.flatnonzero(held)))
             for held in (numbers == number for number in np.unique(numbers))
             if not held.all()
         ]
-        _FOLDED.clear()
-        _FOLDED[data] = (folds, seed), pairs
-    return _FOLDED[data][1]
+        data.folded = (folds, seed), pairs
+    return data.folded[1]

@@ -147,6 +147,29 @@ def validation_rows(model: Model, data: EmbeddedData) -> Rows:
     return parts_of(model, data, "val")[0].rows
 
 
+def problem_for_report(
+    model: Model, data: EmbeddedData, val: Rows, options: DataOptions
+) -> Problem | None:
+    """What a report on `val` shows. None where the model knows the label of none of them."""
+    if not {data.classes[label] for label in np.unique(val.y) if label >= 0} & {*model.classes}:
+        log.warning("There is no report, as these images have none of the model's labels.")
+        return None
+    train = data.splits.get("train", val)
+    train = train.take(np.flatnonzero(~np.isin(train.positions, val.positions) & (train.y >= 0)))
+    return Problem(
+        classes=tuple(model.classes),
+        train=in_model_classes(model, data.classes, train),
+        val=in_model_classes(model, data.classes, val),
+        test=None,
+        concepts=model.as_concepts(),
+        encoder=data.encoder,
+        images=data.images,
+        data_fingerprint="",
+        concepts_fingerprint="",
+        references=load_references(model.concepts, model.classes, options),
+    )
+
+
 def joined(parts: list[Part]) -> Rows:
     if len(parts) == 1:
         return parts[0].rows

@@ -64,14 +64,14 @@ def load_problem(
     """
     listed = read_concepts(concepts, options)
     return build_problem(
-        data, listed, _concept_source(listed, concepts), options, store=store, connect=connect
+        data, listed, concept_source(listed, concepts), options, store=store, connect=connect
     )
 
 
 def build_problem(
     data: Where,
     listed: ConceptList,
-    concept_source: VectorSource,
+    phrases: VectorSource,
     options: DataOptions,
     *,
     store: Where | None = None,
@@ -90,9 +90,9 @@ def build_problem(
         if store is not None:
             check_claimable(Location.of(store))
     identity, encoder = shared_encoder(
-        _data_source(source, data), concept_source, options.encoder, default_encoder(options)
+        _data_source(source, data), phrases, options.encoder, default_encoder(options)
     )
-    precision = _precision(options, concept_source.encoder)
+    precision = _precision(options, phrases.encoder)
 
     vectors, class_vectors = listed.vectors, getattr(source, "class_vectors", None)
     if encoder is not None:
@@ -148,13 +148,13 @@ def load_rows(
     if isinstance(data, Sequence) and not isinstance(data, str):
         source = manifest_of_files(data)
         name = sources.fingerprint_of([str(Location.of(file)) for file in data])
-        concept_source = VectorSource("the images", "images")
+        pictures = VectorSource("the images", "images")
     else:
         source, name = sources.open_data(data, options), str(Location.of(data))
         _check_regions(source, data, options)
-        concept_source = _data_source(source, data)
+        pictures = _data_source(source, data)
     identity, loaded = shared_encoder(
-        concept_source, VectorSource("the model", "model", encoder, dim), options.encoder
+        pictures, VectorSource("the model", "model", encoder, dim), options.encoder
     )
     precision = _precision(options, encoder)
 
@@ -230,7 +230,7 @@ def _data_source(source: sources.Source, data: Where) -> VectorSource:
     return VectorSource(name, "ready", EncoderId(source.encoder), width)
 
 
-def _concept_source(listed: ConceptList, concepts: Where) -> VectorSource:
+def concept_source(listed: ConceptList, concepts: Where) -> VectorSource:
     name = str(Location.of(concepts))
     if listed.vectors is None:
         return VectorSource(name, "text")

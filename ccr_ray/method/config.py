@@ -14,6 +14,7 @@ from ccr_ray.core.errors import InputError, suggest
 
 Code = Literal["threshold", "abs_threshold", "topk"]
 Auto = Literal["auto"]
+DISCOVER = 2  # `discover: auto` without a concept list
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Rate = Annotated[Number, Field(ge=0)]
 Count = Annotated[
@@ -55,6 +56,11 @@ class TrainConfig:
     regions: bool = False  # score a concept by a picture's best regions, not its pooled embedding
     # The most discovered concepts in a rule. auto: 0 with a concept list, and otherwise 2.
     discover: Annotated[int, Field(ge=0, le=100)] | Auto = 0
+    # The rest are for `rule_size`. A phrase's cut is the score that this share of general phrases
+    # pass, where there are any: see `Concepts.background`.
+    false_alarms: Annotated[Number, Field(gt=0, le=0.5)] = 0.01
+    min_gain: Annotated[Rate, Field(lt=1)] = 0.12  # of a rule's concept, as a share of the first's
+    name_prior: Annotated[Rate, Field(le=5)] = 0.7  # for phrases that are like the class's name
 
     def __post_init__(self) -> None:
         for name in PARAMETERS:
@@ -71,6 +77,8 @@ class TrainConfig:
                 "`rule_size` sets each concept's cut on centred scores, and keeps at most `length` "
                 "concepts an image. It needs code=topk and center=true, as the recipe `rules` has."
             )
+        if self.regions and self.synthetic != 0:
+            raise InputError("Synthetic images have no regions. Leave `synthetic` at 0.")
         if self.regions and not self.rule_size:
             raise InputError("`regions` needs a `rule_size`, as the recipe `grounded` has.")
         if self.discover not in (0, "auto") and not self.rule_size:
@@ -147,7 +155,8 @@ RECIPES["rules"] = RECIPES["default"].updated(
         "lr_head": 0.03,
         "weight_decay": 0.2,
         "lr_scales": 0,
-        "min_batches": 40,
+        "min_batches": 30,
+        "epochs": 8,
     }
 )
 RECIPES["grounded"] = RECIPES["rules"].updated(
@@ -158,6 +167,8 @@ RECIPES["grounded"] = RECIPES["rules"].updated(
         "batch_size": 64,
         "min_batches": 12,
         "epochs": 5,
+        "min_gain": 0.03,
+        "name_prior": 0.2,
         "radius": 0.3,
         "lr_concepts": 2.5e-3,
         "lr_head": 0.15,

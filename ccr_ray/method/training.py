@@ -88,7 +88,7 @@ def start_training(
         )
     data = data.as_seen_by(config, concepts.erasure)
     if config.rule_size:
-        return RuleTraining(data, choose_rules(data, concepts, config, seed), seed)
+        return RuleTraining(data, choose_rules(data, concepts, config), seed)
     if concepts.origin == "vocabulary":
         concepts = shortlist(data, concepts)
     return DenseTraining(data, concepts, config, seed=seed)

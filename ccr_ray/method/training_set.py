@@ -24,9 +24,9 @@ from ccr_ray.method.tensors import REGION_CHUNK, as_tensor, chunks
 _SCORE_SAMPLE = 2048  # images from which λ and the scales are estimated
 _COVARIANCE_SAMPLE = 20_000
 MOST_WITH_REGIONS = 12_000  # images, which take 0.9 GB with 49 regions of 768 dimensions
-_REMEMBERED = 3  # earlier results of `for_each_image`
-_DAMPING = 3.0
-_AXES = 192
+_REMEMBERED = 6  # earlier results
+_DAMPING = 30.0  # times the mean variance, from which an axis is damped. Less blurs the maps.
+_AXES = 192  # of the regions' variation
 _NOISE_BANK = 16_384
 _WIDE = 1024  # dimensions, up to which a covariance matrix is cheap however few the rows
 _SHRINKAGE = 0.3  # of the covariance towards a sphere, before it is inverted
@@ -68,7 +68,9 @@ class TrainingSet:
         self.rows = rows
         # Images x regions x dim, in a set that `as_seen_by` has made for `regions`.
         self.regions: Tensor | None = None
-        self.memo: dict[Any, Any] = {}  # what many trainings of these images share
+        self._memo: dict[Any, Tensor] = {}  # what many trainings of these images share
+        # The number of folds and the seed, with the rest and the held-out rows of each fold.
+        self.folded: tuple[tuple[int, int], list[tuple[TrainingSet, Rows]]] | None = None
         self._seen: dict[bool, tuple[Erasure | None, TrainingSet]] = {}
         self._whole: tuple[TrainingSet, NDArray[np.int64]] | None = None
         self.counts = torch.bincount(self.y, minlength=len(classes))
@@ -110,10 +112,15 @@ class TrainingSet:
         if self._whole:
             whole, index = self._whole
             return whole.for_each_image(key, compute)[as_tensor(index).to(self.device)]
-        if key not in self.memo:
-            self.memo = dict(list(self.memo.items())[-_REMEMBERED:]) | {key: compute(self)}
-        remembered: Tensor = self.memo[key]
-        return remembered
+        return self.remembered(key, lambda: compute(self))
+
+    def remembered(self, key: Any, compute: Callable[[], Tensor]) -> Tensor:
+        """`compute`, once for this set and its parts. The least lately used is forgotten first."""
+        if self._whole:
+            return self._whole[0].remembered(key, compute)
+        value = self._memo.pop(key) if key in self._memo else compute()
+        self._memo = dict(list(self._memo.items())[-_REMEMBERED:]) | {key: value}
+        return value
 
     @property
     def inputs(self) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.audit import audit_concepts, write_audit
 from ccr_ray.evaluation.control import Verdict
@@ -25,10 +24,9 @@ def report_sweep(
     model: Model,
     verdict: Verdict,
     problem: Problem,
-    labels: ConceptLabels | None,
 ) -> None:
     trial = next(record for record in records if record.number == best.trial)
-    audits = audit_concepts(model, problem.val, labels)
+    audits = audit_concepts(model, problem.val, problem.references.labels)
     write_audit(audits, folder / files.AUDIT)
     plots.draw_front(folder / files.PLOTS / "front.png", info, records, trial)
     plots.draw_hypervolume(folder / files.PLOTS / "hypervolume.png", info, records)

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 
+from ccr_ray.concepts.chosen_list import holds_choice_of, record_choice
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import Problem
+from ccr_ray.evaluation.audited_model import log_warnings
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.crops import with_crops
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.model import Model
-from ccr_ray.sweep.folder import note_test_score
+from ccr_ray.method.saved import load_model, save_model
+from ccr_ray.sweep.folder import MODEL, note_test_score
 from ccr_ray.sweep.front import choose, excess, is_candidate, pareto_front, weakly_dominates
 from ccr_ray.sweep.objectives import Objectives, bounded_by
+from ccr_ray.sweep.search import model_folder
 from ccr_ray.sweep.space import Limits
 from ccr_ray.sweep.trial_record import TrialRecord
 
@@ -76,6 +82,19 @@ def pick(
         " and ".join(f"{objective.label} {objective.shown(trial.val)}" for objective in bounded),
     )
     return trial, False
+
+
+def keep_chosen(sweep: Location, trial: TrialRecord, problem: Problem) -> Model:
+    """Save the trial's model as the sweep's, with the list of phrases that it chose, if it did."""
+    model = with_crops(load_model(model_folder(sweep, trial.number)), problem.images)
+    log_warnings(model, trial.val)
+    if problem.concepts.origin == "vocabulary":
+        unedited = False
+        with suppress(InputError):  # There is no earlier model.
+            unedited = holds_choice_of(load_model(sweep / MODEL), sweep)
+        record_choice(model, sweep, replace=unedited)
+    save_model(model, sweep / MODEL)
+    return model
 
 
 def score_on_test(

@@ -53,7 +53,7 @@ def share(
     # A sampler learns only from finished trials, so by default they run in four waves or more.
     most = sweep.concurrency or max(2, search.trials // 4)
     slots = plan_slots(min(most, search.trials - len(search.study.records)), sweep.gpus_per_trial)
-    shared = Shared.of(dataclasses.replace(problem, test=None))
+    shared = Shared.of(dataclasses.replace(problem, test=None), search.space.original.takes_regions)
     return Cluster(shared, slots), shared.in_place_of(problem)
 
 
@@ -89,7 +89,8 @@ def _search(
 
     records, slots, written = search.study.records, cluster.slots, 0.0
     log.info(
-        "Running %d trials%s, %d at a time, each with %s.",
+        "Running %s%d trials%s, %d at a time, each with %s.",
+        "up to " * search.stops_early,
         search.trials - len(records),
         f" more, after {len(records)}" if records else "",
         slots.count,
@@ -107,5 +108,7 @@ def _search(
 
         search.on_record = on_record
         run_search(search, cluster)
-    if len(records) < search.trials:
+    if len(records) < search.trials and search.has_stalled:
+        log.info("The front stopped improving after %d trials. --trials runs more.", len(records))
+    elif len(records) < search.trials:
         log.info("The time budget ended the search after %d trials.", len(records))

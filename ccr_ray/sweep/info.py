@@ -6,6 +6,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import EncoderId, Problem
@@ -17,7 +19,7 @@ from ccr_ray.method.config import TrainConfig
 from ccr_ray.sweep.objectives import Objectives, named
 from ccr_ray.sweep.space import Limits, Space
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER = "sweep.json"
 
 
@@ -43,6 +45,9 @@ class SweepInfo:
     rounded: bool = False  # whether objectives are compared at their resolutions
     hints_fingerprint: str | None = None  # of the classes that the phrases were written for
     key_fingerprint: str | None = None  # of the relevance key
+    # A sweep of format 2 has neither of these, as concept labels taught it nothing.
+    concept_labels: str | None = None
+    labels_fingerprint: str | None = None
 
     @property
     def objectives(self) -> Objectives:
@@ -83,12 +88,18 @@ class SweepInfo:
             changes.append(f"the data (its images, labels or splits are not those of {self.data})")
         if self.concepts_fingerprint != problem.concepts_fingerprint:
             changes.append("the concepts")
-        elif self.hints_fingerprint not in (None, hints_fingerprint(problem)) and self._has_rules:
+        elif (
+            self.hints_fingerprint not in (None, headings_fingerprint(problem)) and self._has_rules
+        ):
             changes.append("the classes that the concepts are listed under")
         elif "relevance" in self.space.objectives and self.key_fingerprint != key_fingerprint(
             problem
         ):
             changes.append("the relevance key")
+        if self.labels_fingerprint not in (None, labels_fingerprint(problem)) and (
+            self._has_rules or any("true" in n or "auroc" in n for n in self.space.objectives)
+        ):
+            changes.append(f"the concept labels (they were {self.concept_labels or 'not given'})")
         return changes
 
     def changed_settings(self, space: Space, options: DataOptions) -> list[str]:
@@ -109,8 +120,17 @@ class SweepInfo:
         return changes
 
 
-def hints_fingerprint(problem: Problem) -> str:
+def headings_fingerprint(problem: Problem) -> str:
     return fingerprint_of(sorted(problem.concepts.constraints.written_for.items()))
+
+
+def labels_fingerprint(problem: Problem) -> str:
+    """Of those that trials learn from or are judged by."""
+    labels = problem.references.labels
+    if labels is None:
+        return "none"
+    used = labels.only(np.concatenate([problem.train.positions, problem.val.positions]))
+    return fingerprint_of(used.concepts, used.positions, used.shown, used.known)
 
 
 def key_fingerprint(problem: Problem) -> str | None:

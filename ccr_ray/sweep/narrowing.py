@@ -16,7 +16,7 @@ from optuna.distributions import (
 from scipy.optimize import brentq
 
 from ccr_ray.core.concepts import Concepts
-from ccr_ray.method.config import TrainConfig, is_whole
+from ccr_ray.method.config import DISCOVER, TrainConfig, is_whole
 from ccr_ray.method.dispersion import auto_factor, disperse, factor_of_share, folding_factor
 from ccr_ray.method.metrics import distances
 from ccr_ray.method.tensors import as_tensor
@@ -92,6 +92,8 @@ class NarrowedSpace:
             ratio = lengths.high / lengths.low
             for share in (0.25, 0.0, 0.5, 1.0, 0.125):
                 points.append(first | {"length": round(lengths.low * ratio**share)})
+        if "discover" in first:  # What accuracy costs in words.
+            points.append(first | {"discover": self._nearest("discover", 0)})
         if "radius" in first:
             points.insert(3, points[len(points) > 1] | {"radius": self._nearest("radius", 0.0)})
         return [point for at, point in enumerate(points) if point not in points[:at]]
@@ -120,6 +122,8 @@ class NarrowedSpace:
         factor = self._auto if self._base.dispersion == "auto" else self._base.dispersion
         if name == SHARE:
             return (factor - 1) / (self._auto - 1) if self._auto > 1 else 0.0
+        if name == "discover" and self._base.discover == "auto":
+            return DISCOVER
         return factor if name == "dispersion" else getattr(self._base, name)
 
     def _nearest(self, name: str, value: Any) -> Any:
@@ -151,7 +155,7 @@ def _distribution(name: str, values: Range, ceiling: float | None) -> BaseDistri
     assert values.high is not None
     high = values.high if ceiling is None else min(values.high, ceiling)
     if is_whole(name):
-        high = max(int(high), 1)
+        high = max(int(high), min(int(values.low), 1))
         return IntDistribution(min(int(values.low), high), high, log=values.log)
     low = values.low if values.log and high <= 0 else min(values.low, high)
     return FloatDistribution(low, max(low, high), log=values.log)

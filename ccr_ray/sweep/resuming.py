@@ -9,16 +9,25 @@ import time
 import uuid
 from collections.abc import Callable
 
+from ccr_ray.concepts.chosen_list import LIST
+from ccr_ray.concepts.list_file import reasons_file
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions, SweepOptions
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.validation import default_folds
+from ccr_ray.inputs.problems import VOCABULARY
 from ccr_ray.io.redaction import without_password
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.saved import load_model
 from ccr_ray.sweep.folder import OUTPUTS
 from ccr_ray.sweep.front import pareto_front
-from ccr_ray.sweep.info import HEADER, SweepInfo, hints_fingerprint, key_fingerprint
+from ccr_ray.sweep.info import (
+    HEADER,
+    SweepInfo,
+    headings_fingerprint,
+    key_fingerprint,
+    labels_fingerprint,
+)
 from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.objectives import bounded_by, named
 from ccr_ray.sweep.search import Search, model_folder
@@ -26,6 +35,17 @@ from ccr_ray.sweep.space import Limits, Space
 from ccr_ray.sweep.study import Study, open_database, storage_name
 
 log = logging.getLogger(__name__)
+
+MOST_TRIALS = 40
+_SMALL = 5_000  # training images. With fewer, the differences between trials are soon only noise.
+# Objective -> the field of `References` that it is measured against, and where that comes from.
+_MEASURED_WITH = {
+    "relevance": ("key", "--relevance-key FILE"),
+    "readability": ("reader_phrases", "`ccr fetch-encoder lite`"),
+    **dict.fromkeys(
+        ("true_reasons", "true_concepts", "within_class_auroc"), ("labels", "--concept-labels FILE")
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,14 +55,15 @@ class SweepRequest:
     folder: Location
     data: Where
     space: Space
-    trials: int
+    trials: int | None  # None: up to MOST_TRIALS
     limits: Limits
     options: DataOptions
     sweep: SweepOptions
     tracking_uri: str = dataclasses.field(repr=False)
+    concept_labels: Where | None = None
 
     def __post_init__(self) -> None:
-        if self.trials < 1:
+        if self.trials is not None and self.trials < 1:
             raise InputError(f"--trials must be 1 or more, not {self.trials}.")
         objectives = named(self.space.objectives)
         for limit in self.limits.over(self.space.choose).model_dump(exclude_none=True):
@@ -60,10 +81,16 @@ def options_for(request: SweepRequest, earlier: SweepInfo | None) -> DataOptions
     return dataclasses.replace(request.options, group_duplicates=grouped)
 
 
+def concepts_for(folder: Location, given: Where | None, earlier: SweepInfo | None) -> Where | None:
+    """The list to read. Up to format 2, a sweep that was given none made one, and it keeps that."""
+    made = earlier and earlier.concepts != VOCABULARY and reasons_file(folder / LIST).is_file()
+    return given or (folder / LIST if made else None)
+
+
 def begin_search(
     request: SweepRequest,
     earlier: SweepInfo | None,
-    concepts: Where,
+    concepts: Where | None,
     problem: Problem,
     check_lock: Callable[[], None],
 ) -> tuple[SweepInfo, Search]:
@@ -71,30 +98,31 @@ def begin_search(
     folder, sweep = request.folder, request.sweep
     if earlier:
         _refuse(folder, earlier.changed_inputs(problem))
-    for name, judge in (("relevance", "key"), ("readability", "reader_phrases")):
-        if name in request.space.objectives and getattr(problem.references, judge) is None:
-            need = "--relevance-key FILE" if judge == "key" else "`ccr fetch-encoder lite`"
+    for name, (reference, need) in _MEASURED_WITH.items():
+        if name in request.space.objectives and getattr(problem.references, reference) is None:
             raise InputError(f"The objective `{name}` cannot be measured without {need}.")
     folds = default_folds(problem) if sweep.folds is None else sweep.folds
-    key = request.options.relevance_key
+    key, labels = request.options.relevance_key, request.concept_labels
     stored = earlier.study_storage if earlier else None
     info = SweepInfo(
         id=earlier.id if earlier else uuid.uuid4().hex,
         created=earlier.created if earlier else time.time(),
         data=str(Location.of(request.data)),
-        concepts=str(Location.of(concepts)),
+        concepts=VOCABULARY if concepts is None else str(Location.of(concepts)),
+        concept_labels=None if labels is None else str(Location.of(labels)),
+        labels_fingerprint=labels_fingerprint(problem),
         data_fingerprint=problem.data_fingerprint,
         concepts_fingerprint=problem.concepts_fingerprint,
         encoder=problem.encoder,
         options=dataclasses.replace(
             options_for(request, earlier), address=None, relevance_key=key and str(Location.of(key))
         ),
-        hints_fingerprint=hints_fingerprint(problem),
+        hints_fingerprint=headings_fingerprint(problem),
         key_fingerprint=key_fingerprint(problem),
         space=request.space,
         base=earlier.base if earlier else request.space.base,
         study_storage=storage_name(sweep.study_storage) if sweep.study_storage else stored,
-        trials=request.trials,
+        trials=request.trials or MOST_TRIALS,
         limits=request.limits,
         tracking_uri=without_password(request.tracking_uri),
         folds=earlier.folds if earlier else folds,
@@ -115,7 +143,8 @@ def begin_search(
         folder=folder,
         study=study,
         space=NarrowedSpace(request.space, problem.concepts, request.limits, info.base),
-        trials=request.trials,
+        trials=info.trials,
+        stops_early=request.trials is None and len(problem.train) < _SMALL,
         folds=info.folds,
         seed=request.options.seed,
         random=sweep.sampler == "random",

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from ccr_ray.core.errors import CCRError
 from ccr_ray.io.storage import Location
-from ccr_ray.sweep.front import excess, is_candidate, pareto_front
+from ccr_ray.sweep.front import excess, hypervolume, is_candidate, pareto_front
 from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.sampling import sampler_for
 from ccr_ray.sweep.study import Study
@@ -24,6 +24,7 @@ from ccr_ray.sweep.trial_record import TrialRecord
 log = logging.getLogger(__name__)
 
 _MOST_CRASHES = 4  # of one trial's workers, before the trial itself is blamed
+_PATIENCE, _WORTH_SEARCHING = 3, 0.02  # trials, and the share of hypervolume that they must add
 _MOST_FAILURES = 5  # with no success, or broken ones in a row, before the whole sweep is
 
 
@@ -39,6 +40,7 @@ class Search:
     trials: int
     seed: int
     folds: int = 0
+    stops_early: bool = False  # before `trials`, once the front has stopped improving
     random: bool = False  # plain random search with no pruning, as a baseline
     time_budget: float = math.inf
     check_lock: Callable[[], None] = lambda: None
@@ -56,8 +58,17 @@ class Search:
         return pareto_front(self.study.records, self.study.objectives)
 
     @property
+    def has_stalled(self) -> bool:
+        """Whether the last few trials have added next to nothing to the front's hypervolume."""
+        records, objectives = self.study.records, self.study.objectives
+        if not self.stops_early or len(records) <= _PATIENCE:
+            return False
+        before = hypervolume(records[:-_PATIENCE], objectives)
+        return before > 0 and hypervolume(records, objectives) < before * (1 + _WORTH_SEARCHING)
+
+    @property
     def wants_more(self) -> bool:
-        if len(self.study.records) + len(self.running) >= self.trials:
+        if len(self.study.records) + len(self.running) >= self.trials or self.has_stalled:
             return False
         # Out of time, it still goes on until there is one model to choose.
         return time.monotonic() < self._deadline or not (self.running or self.front)

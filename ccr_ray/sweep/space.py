@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -115,6 +116,8 @@ class Space(_Section, frozen=True):
     def _makes_trainings(self) -> Self:
         if both := sorted(self.fixed.keys() & self.search.keys()):
             raise ValueError(f"`{both[0]}` is under both `fixed` and `search`. Keep one.")
+        if "regions" in self.search:
+            raise ValueError("`regions` decides what is embedded, so it cannot be searched.")
         named = self.search.keys() | {n for n, value in self.fixed.items() if value is not None}
         for first, second in _EXCLUSIVE:
             if first in named and second in named:
@@ -129,6 +132,10 @@ class Space(_Section, frozen=True):
     @property
     def base(self) -> TrainConfig:
         return recipe(self.recipe)
+
+    @property
+    def takes_regions(self) -> bool:
+        return bool(self.fixed.get("regions", self.base.regions))
 
     def with_fixed(self, settings: dict[str, Any]) -> Space:
         """This space with `settings` fixed, and so no longer searched."""
@@ -170,6 +177,15 @@ def load_space(space: Where, options: DataOptions | None = None) -> Space:
     if not isinstance(content, dict):
         raise InputError(f"{file} is not a search space: it needs at least the key `search`.")
     return _validate(content, str(file))
+
+
+def space_for(
+    space: Where, concepts: Where | None, settings: Mapping[str, Any] | None, options: DataOptions
+) -> Space:
+    """`space` with `settings` fixed. A bundled one adds no patterns to a user's own list."""
+    loaded = load_space(space, options)
+    unasked = concepts and space in bundled_spaces() and "discover" in loaded.search
+    return loaded.with_fixed(({"discover": 0} if unasked else {}) | dict(settings or {}))
 
 
 def _validate(content: dict[str, Any], source: str) -> Space:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ValidationError
 
-from ccr_ray.concepts.automatic import chose_concepts
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.control import Verdict, judge, random_concepts
 from ccr_ray.evaluation.validation import validate
@@ -50,8 +50,7 @@ def against_control(
             return kept.verdict
     log.info("Training the chosen settings on random directions, as a control.")
     job = control_job(model, trial.val.ael)
-    # Phrases that were chosen on the training images would have an unfair start on folds of them.
-    folds = 0 if chose_concepts(folder) else info.folds
+    folds = info.folds
     both = functools.partial(outcomes, model=model, folds=folds)
     if cluster and cluster.is_remote:
         real, control = cluster.run(both, [job])[0]
@@ -68,10 +67,10 @@ def control_job(model: Model, ael: float) -> tuple[TrainConfig, int]:
     """The model's settings, changed only where they would not carry over to random directions.
 
     Those are already as far apart as dispersion could put them, and they score too low to pass a
-    λ that suits real concepts.
+    λ that suits real concepts. They get no patterns, which would be no control.
     """
     length = model.params.length or max(1, round(ael))
-    return model.params.updated({"dispersion": 1.0, "length": length}), model.seed
+    return model.params.updated({"dispersion": 1.0, "length": length, "discover": 0}), model.seed
 
 
 def outcomes(
@@ -79,6 +78,6 @@ def outcomes(
 ) -> tuple[Outcome, Outcome]:
     """What `model` and its control do with the same held-out images."""
     config, seed = job
-    control = fit(data, random_concepts(problem.concepts, seed), config, seed=seed)
-    real, random = (validate(m.to(data.device), data, problem, folds) for m in (model, control))
-    return real.outcome, random.outcome
+    blind = replace(problem, concepts=random_concepts(problem.concepts, seed))
+    control = validate(fit(data, blind.concepts, config, seed=seed), data, blind, folds)
+    return validate(model.to(data.device), data, problem, folds).outcome, control.outcome

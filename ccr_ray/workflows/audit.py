@@ -13,11 +13,13 @@ from ccr_ray.evaluation.audit import (
     write_audit,
 )
 from ccr_ray.evaluation.concept_labels import of_validation, read_label_table
-from ccr_ray.inputs.for_model import validation_rows
-from ccr_ray.inputs.loading import load_rows
+from ccr_ray.inputs.for_model import open_for, problem_for_report, validation_rows
+from ccr_ray.inputs.references import with_labels
 from ccr_ray.io.storage import Where
 from ccr_ray.io.writing import writable_folder
 from ccr_ray.method.saved import load_model
+from ccr_ray.report.model_report import report_model
+from ccr_ray.sweep.folder import AUDIT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,27 +39,28 @@ def audit(
     concept_labels: Where | None = None,
     options: DataOptions | None = None,
 ) -> AuditResult:
-    """Write `audit.csv` in `out`. The split is the model's own, whatever the seed in `options`."""
+    """Write `audit.csv` and `report.html`. The split is the model's own, whatever the seed."""
     options = options or DataOptions()
     loaded = load_model(model)
     table = (
         None
         if concept_labels is None
-        else read_label_table(concept_labels, loaded.concepts, options)
+        else read_label_table(concept_labels, loaded.concepts, options, ignore_unknown=True)
     )
-    file = writable_folder(out) / "audit.csv"
-    embedded = load_rows(data, encoder=loaded.encoder, dim=loaded.dim, options=options)
-    val = validation_rows(loaded, embedded)
-    labels = None
+    folder = writable_folder(out)
+    embedded = open_for(loaded, data, options)
+    val, labels = validation_rows(loaded, embedded), None
     if table is not None:
         labels = table.on(embedded.splits.values(), embedded.images)
-        labels = of_validation(labels, val, table.file, embedded.images)
+        of_validation(labels, val, table.file, embedded.images)
     audits = audit_concepts(loaded, val, labels)
-    write_audit(audits, file)
+    write_audit(audits, folder / AUDIT)
+    if problem := problem_for_report(loaded, embedded, val, options):
+        report_model(folder, loaded, with_labels(problem, labels), audits=audits)
     return AuditResult(
         images=len(val),
         summary=summarise(audits),
         concepts=audits,
-        file=str(file),
+        file=str(folder / AUDIT),
         notice=embedded.encoder.notice,
     )

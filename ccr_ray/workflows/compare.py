@@ -9,15 +9,16 @@ from ccr_ray.comparison.files import write_comparison
 from ccr_ray.comparison.logged import run_values
 from ccr_ray.comparison.results import Comparison
 from ccr_ray.comparison.run import run_comparison
-from ccr_ray.concepts.automatic import concept_list_for
 from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.inputs.loading import load_problem
+from ccr_ray.evaluation.concept_labels import with_label_file
+from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_beside, problem_for
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import writable_folder
-from ccr_ray.sweep.space import Limits, load_space
+from ccr_ray.method.saved import load_model
+from ccr_ray.sweep.space import Limits, space_for
 from ccr_ray.tracking.uri import resolve
 
 
@@ -27,27 +28,42 @@ def compare(
     concepts: Where | None = None,
     out: Where,
     max_concepts: float,
-    max_drift: float = MAX_DRIFT,
+    max_drift: float | None = None,
     space: Where = "default",
     seeds: int = SEEDS,
     trials: int = TRIALS,
     options: DataOptions | None = None,
     tracking_uri: str | None = None,
+    model: Where | None = None,
+    concept_labels: Where | None = None,
 ) -> Comparison:
-    """Give each method `trials` trials on validation, and test its best with `seeds` seeds."""
+    """Give each method `trials` trials on validation, and test its best with `seeds` seeds.
+
+    `model` is a saved one, which is tested as it is, on the splits that it was trained with.
+    """
     options = options or DataOptions()
     Limits.of(max_concepts, max_drift)
     if max_concepts < 1:
         raise InputError(f"--max-concepts must be 1 or more, not {max_concepts:g}.")
-    searched = load_space(space, options)
+    searched = space_for(named_recipe(space, concepts, "--space"), concepts or model, None, options)
+    if max_drift is None:
+        max_drift = searched.base.radius or MAX_DRIFT if searched.takes_regions else MAX_DRIFT
+    saved = None if model is None else load_model(model)
+    options = replace(
+        options, regions=searched.takes_regions or bool(saved and saved.takes_regions)
+    )
+    log_encoder(options)
     check_count("seeds", seeds)
     check_count("trials", trials)
     resolve(tracking_uri)
     folder = writable_folder(out)
 
     with ray_on_demand(options.address) as start_ray:
-        concepts = concepts or concept_list_for(data, folder, options, connect=start_ray)
-        problem = load_problem(data, concepts, options, connect=start_ray)
+        if saved is None:
+            problem = problem_for(data, concepts, options, connect=start_ray)
+        else:
+            problem = problem_beside(saved, data, concepts, options, connect=start_ray)
+        problem = with_label_file(problem, concept_labels, options)
         start_ray()
         comparison, runs = run_comparison(
             problem,
@@ -56,6 +72,7 @@ def compare(
             max_drift=max_drift,
             seeds=range(options.seed, options.seed + seeds),
             trials=trials,
+            saved=saved,
         )
 
     summary = folder / "comparison.json"

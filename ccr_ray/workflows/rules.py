@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ccr_ray.core.concepts import Source
+from ccr_ray.data.class_names import restating
 from ccr_ray.io.storage import Where
 from ccr_ray.method.saved import load_model
 
@@ -12,6 +14,8 @@ from ccr_ray.method.saved import load_model
 class WeightedConcept:
     name: str
     weight: float
+    source: Source = "phrase"
+    restates_class: bool = False  # Its phrase names this class, so it explains nothing.
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,17 @@ class ModelRules:
 def rules(model: Where) -> ModelRules:
     """Every non-zero weight. Without `rule_size`, that is every concept for every class."""
     loaded = load_model(model)
+    circular = restating(
+        [name for name in loaded.concepts if name not in loaded.patterns], loaded.classes
+    )
     return ModelRules(
-        rules={name: [WeightedConcept(*p) for p in rule] for name, rule in loaded.rules().items()},
+        rules={
+            name: [
+                WeightedConcept(c, w, loaded.source(c), c in circular.get(name, ()))
+                for c, w in rule
+            ]
+            for name, rule in loaded.rules().items()
+        },
         biases=dict(zip(loaded.classes, loaded.bias.tolist(), strict=True)),
         erased=loaded.erased,
     )

@@ -8,8 +8,11 @@ import logging
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
+from ccr_ray.evaluation.concept_labels import with_label_file
 from ccr_ray.inputs.for_model import problem_of
+from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.method.crops import with_crops
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
 from ccr_ray.sweep.choice import Choice, front_member, pick, score_on_test
@@ -48,11 +51,13 @@ def select(
     if f"{Location.of(out)}/".startswith((f"{sweep}/trials/", f"{sweep}/model/")):
         raise InputError(f"The sweep manages {Location.of(out)} itself. Choose another --out.")
     model = load_model(model_folder(sweep, chosen.number))
-    target = new_model_folder(out, overwrite=overwrite)
-    if data is None:
-        save_with_audit(model, None, target)  # Reading the data may take long, or fail.
-    problem = _sweeps_problem(info, data, model)
-    save_with_audit(model, problem.val if problem else None, target)
+    with claimed_folder(out) as claimed:
+        target = new_model_folder(claimed, overwrite=overwrite)
+        if data is None:
+            save_with_audit(model, None, target)  # Reading the data may take long, or fail.
+        if problem := _sweeps_problem(info, data, model):
+            model = with_crops(model, problem.images)
+            save_with_audit(model, problem.val, target, problem.references.labels)
     test = score_on_test(model, problem, sweep, chosen.number, "select")
     return Choice.of(target, chosen, test, within, info.encoder.notice)
 
@@ -72,4 +77,9 @@ def _sweeps_problem(info: SweepInfo, data: Where | None, model: Model) -> Proble
             raise
         log.warning("%s The model is saved with no test score or audit: see --data.", error)
         return None
-    return problem
+    try:
+        chosen = dataclasses.replace(problem, concepts=model.as_concepts())
+        return with_label_file(chosen, info.concept_labels, options)
+    except InputError as error:
+        log.warning("The sweep's concept labels are not used. %s", error)
+        return problem

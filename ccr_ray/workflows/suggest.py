@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ccr_ray.concepts.candidates import load_candidates
-from ccr_ray.concepts.confusions import Confusion, select_for_model
+from ccr_ray.concepts.confusions import Confusion, suggest_for_model
 from ccr_ray.concepts.language_model import LanguageModel
 from ccr_ray.concepts.list_file import new_list_file, reasons_file, write_list
-from ccr_ray.concepts.selection import select_phrases
+from ccr_ray.concepts.suggestions import suggest_phrases
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.options import DataOptions
+from ccr_ray.core.options import REGIONS_ENCODER, DataOptions
+from ccr_ray.data.ready import is_ready
+from ccr_ray.embedding.encoders.specs import canonical
+from ccr_ray.embedding.store import is_store, open_store
+from ccr_ray.inputs.problems import log_encoder
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.method import config as configs
+from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
+from ccr_ray.method.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +47,7 @@ def suggest(
     llm_model: str | None = None,
     llm_timeout: float = LanguageModel.timeout,
     model: Where | None = None,
+    recipe: str | None = None,
     overwrite: bool = False,
     options: DataOptions | None = None,
 ) -> SuggestResult:
@@ -47,6 +55,7 @@ def suggest(
 
     They come from `vocabulary`, from `llm_model` at the OpenAI-compatible URL `llm`, or without
     either from the built-in vocabulary. With `model`, they are for the classes that it confuses.
+    `recipe` says how they are scored: by regions under `grounded`, and pooled under `rules`.
     """
     options = options or DataOptions()
     if count is not None and count < 1:
@@ -59,14 +68,20 @@ def suggest(
     trained = None if model is None else load_model(model)
     file = new_list_file(out, overwrite=overwrite)
 
-    problem, candidates = load_candidates(
+    config = configs.recipe(recipe or _recipe_for(data, trained, options))
+    if not config.rule_size:
+        raise InputError(f"--recipe must be `grounded` or `rules` here, not {recipe!r}.")
+    options = replace(options, regions=config.regions or bool(trained and trained.takes_regions))
+    log.info("Scoring phrases as the recipe `%s` does.", "grounded" if config.regions else "rules")
+    log_encoder(options)
+    problem = load_candidates(
         data, options, vocabulary=vocabulary, language_model=language_model, model=trained
     )
     confusions: list[Confusion] = []
     if trained is None:
-        selection = select_phrases(problem, candidates, count=count)
+        selection = suggest_phrases(TrainingSet.of(problem), problem.concepts, config, count=count)
     else:
-        selection, confusions = select_for_model(trained, problem, candidates, count=count)
+        selection, confusions = suggest_for_model(trained, problem, config, count=count)
     if count is not None and len(selection.phrases) < count:
         log.warning("Only %d phrases qualify, fewer than --count.", len(selection.phrases))
     write_list(selection.by_class, file, selection.decisions)
@@ -80,3 +95,14 @@ def suggest(
         encoder=problem.encoder.spec,
         notice=problem.encoder.notice,
     )
+
+
+def _recipe_for(data: Where, model: Model | None, options: DataOptions) -> str:
+    """`grounded` wherever the model, the store or the encoder is one for regions."""
+    if model is not None:
+        regions = model.takes_regions
+    elif is_store(data):
+        regions = open_store(data).contents.regions is not None
+    else:
+        regions = canonical(options.encoder or "lite") == canonical(REGIONS_ENCODER)
+    return "grounded" if regions and not is_ready(data) else "rules"

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ccr_ray.concepts.automatic import concept_list_for
+from ccr_ray.concepts.chosen_list import record_choice
 from ccr_ray.core.options import DataOptions
-from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
+from ccr_ray.evaluation.audited_model import log_warnings, new_model_folder, save_with_audit
+from ccr_ray.evaluation.concept_labels import with_label_file
 from ccr_ray.evaluation.validation import validate_one
-from ccr_ray.inputs.loading import load_problem
+from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_for
+from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Where
 from ccr_ray.method import config as configs
 from ccr_ray.method.assessment import assess
@@ -19,8 +20,7 @@ from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.training import run_to_end, start_training
 from ccr_ray.method.training_set import TrainingSet
-
-log = logging.getLogger(__name__)
+from ccr_ray.report.model_report import report_model
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ def train(
     out: Where,
     recipe: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    concept_labels: Where | None = None,
     options: DataOptions | None = None,
     overwrite: bool = False,
 ) -> TrainResult:
@@ -48,24 +49,27 @@ def train(
 
     Without `concepts` it finds some, and the recipe is then `rules` and not `default`.
     """
-    options = options or DataOptions()
-    config = configs.recipe(recipe or ("default" if concepts else "rules")).updated(settings or {})
-    folder = new_model_folder(out, overwrite=overwrite)
-    concepts = concepts or concept_list_for(data, folder, options, overwrite=overwrite)
-    problem = load_problem(data, concepts, options)
-    images = TrainingSet.of(problem)
-    training = start_training(images, problem.concepts, config, seed=options.seed)
-    validated = validate_one(run_to_end(training), images, problem)
-    model, val = validated.model, validated.metrics
-    if val.ael == 0:
-        fix = "Give phrases that the images show" if config.length else "Lower `threshold`"
-        log.warning("No concept is active on any validation image. %s.", fix)
-    save_with_audit(model, problem.val, folder)
+    config = configs.recipe(str(named_recipe(recipe, concepts, "--recipe"))).updated(settings or {})
+    options = replace(options or DataOptions(), regions=config.regions)
+    log_encoder(options)
+    with claimed_folder(out) as claimed:
+        folder = new_model_folder(claimed, overwrite=overwrite)
+        problem = with_label_file(problem_for(data, concepts, options), concept_labels, options)
+        images = TrainingSet.of(problem)
+        training = start_training(images, problem.concepts, config, seed=options.seed)
+        validated = validate_one(run_to_end(training), images, problem)
+        model = validated.model
+        log_warnings(model, validated.metrics)
+        audits = save_with_audit(model, problem.val, folder, problem.references.labels)
+        if concepts is None:
+            record_choice(model, folder, replace=overwrite)
+        test = assess(model, problem.test, problem.references)[0] if problem.test else None
+        report_model(folder, model, problem, test=test, audits=audits)
     return TrainResult(
         model=str(folder),
         params=model.params,
-        val=val,
-        test=assess(model, problem.test, problem.references)[0] if problem.test else None,
+        val=validated.metrics,
+        test=test,
         train_images_per_second=training.images_per_second,
         encoder=problem.encoder.spec,
         notice=problem.encoder.notice,

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ccr_ray.cluster import ray_on_demand
-from ccr_ray.concepts.automatic import concept_list_for
 from ccr_ray.core.options import DataOptions, SweepOptions
-from ccr_ray.evaluation.concept_labels import read_concept_labels
-from ccr_ray.inputs.loading import load_problem
+from ccr_ray.evaluation.concept_labels import with_label_file
+from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_for
 from ccr_ray.io.lock import sweep_lock
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.method.saved import load_model, save_model
 from ccr_ray.report.sweep_report import report_sweep
-from ccr_ray.sweep.choice import Choice, pick, score_on_test
+from ccr_ray.sweep.choice import Choice, keep_chosen, pick, score_on_test
 from ccr_ray.sweep.driver import check_gpus, run_trials, share
 from ccr_ray.sweep.folder import MODEL
-from ccr_ray.sweep.resuming import SweepRequest, begin_search, earlier_sweep, options_for
-from ccr_ray.sweep.search import model_folder
-from ccr_ray.sweep.space import Limits, load_space
+from ccr_ray.sweep.resuming import (
+    SweepRequest,
+    begin_search,
+    concepts_for,
+    earlier_sweep,
+    options_for,
+)
+from ccr_ray.sweep.space import Limits, space_for
 from ccr_ray.sweep.summary import TuneResult, summarise_sweep
 from ccr_ray.sweep.verdict import against_control
 from ccr_ray.tracking import uri
@@ -32,7 +36,7 @@ def tune(
     concepts: Where | None = None,
     out: Where = "ccr-sweep",
     space: Where | None = None,
-    trials: int = 40,
+    trials: int | None = None,
     max_concepts: float | None = None,
     max_drift: float | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -43,42 +47,42 @@ def tune(
 ) -> TuneResult:
     """Sweep until `out` holds `trials` finished trials. The same call again resumes or extends.
 
+    Without `trials` that is 40, or fewer where a small sweep's front has stopped improving.
     `settings` fixes parameters over the space. `register` names the chosen model in MLflow.
     Without `concepts` it finds some, and the space is then `rules` and not `default`.
     """
     options, sweep, folder = options or DataOptions(), sweep or SweepOptions(), Location.of(out)
     check_model_name(register)
+    searched = space_for(named_recipe(space, concepts, "--space"), concepts, settings, options)
     request = SweepRequest(
         folder=folder,
         data=data,
-        space=load_space(space or ("default" if concepts else "rules"), options).with_fixed(
-            dict(settings or {})
-        ),
+        space=searched,
         trials=trials,
         limits=Limits.of(max_concepts, max_drift),
-        options=options,
+        options=replace(options, regions=searched.takes_regions),
         sweep=sweep,
         tracking_uri=uri.resolve(sweep.tracking_uri),
+        concept_labels=concept_labels,
     )
+    log_encoder(request.options)
     with sweep_lock(folder) as check_lock, ray_on_demand(options.address) as start_ray:
         earlier = earlier_sweep(request)
         check_gpus(sweep, start_ray)
-        options = options_for(request, earlier)
-        concepts = concepts or concept_list_for(data, folder, options, connect=start_ray)
-        problem = load_problem(data, concepts, options, connect=start_ray)  # read, embed, split
-        labels = read_concept_labels(concept_labels, problem, options) if concept_labels else None
+        options, concepts = options_for(request, earlier), concepts_for(folder, concepts, earlier)
+        problem = problem_for(data, concepts, options, connect=start_ray)  # read, embed, split
+        problem = with_label_file(problem, concept_labels, options)
         info, search = begin_search(request, earlier, concepts, problem, check_lock)
         cluster, problem = share(search, problem, sweep, start_ray)
 
         with tracked(request.tracking_uri, folder, info, search.study.records) as tracker:
-            records = run_trials(search, info, cluster, tracker.update)
+            records = run_trials(search, info, cluster, tracker.update)  # Each chooses concepts.
             trial, within = pick(records, info.objectives, info.limits.over(info.space.choose))
-            model = load_model(model_folder(folder, trial.number))
-            save_model(model, folder / MODEL)
+            model = keep_chosen(folder, trial, problem)
             verdict = against_control(folder, info, trial, model, problem, cluster)
             test = score_on_test(model, problem, folder, trial.number, "tune")
 
             best = Choice.of(folder / MODEL, trial, test, within, info.encoder.notice)
-            report_sweep(folder, info, records, best, model, verdict, problem, labels)
+            report_sweep(folder, info, records, best, model, verdict, problem)
             result = summarise_sweep(folder, info, records, best, verdict)
             return publish(result, folder, tracker, request.tracking_uri, register)

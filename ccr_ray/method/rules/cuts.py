@@ -1,4 +1,7 @@
-"""Each concept's cut and width for `method.presence`. Scores are images x concepts."""
+"""Each concept's cut and width for `method.presence`. Scores are images x concepts.
+
+A concept's own scores and labels set them, and never the other concepts'. Classes weigh the same.
+"""
 
 from __future__ import annotations
 
@@ -7,51 +10,58 @@ from torch import Tensor
 
 from ccr_ray.method.training_set import TrainingSet
 
-FALSE_ALARMS = 0.01
-WIDTH = 0.75
-LEVEL = 0.65
-HIGH = 1.0
-OWN = 0.0
-CUT_DOUBT = 1.5
-WRONG_LABELS = 0.05
+# Of the spread of a concept's scores within a class. On photographs with every object labelled,
+# the odds of presence rose e-fold over this much.
+_WIDTH = 0.75
+# Where no general phrases set a cut, it lies this far from the classes that lack the concept to
+# the one that shows it best. It is under a half because some images of that class show it faintly,
+# and a pattern scores higher on the images that it was found in than on new ones.
+_OWN_LEVEL = 0.35
+# How far labels are expected to move a cut, in widths. People label what shows a concept more
+# readily than what does not, so it takes more answers to lower a cut than to raise it.
+_UP, _DOWN = 1.5, 0.8
+_WRONG = 0.05  # the share of answers
+_UNSEEN = (0.03, 0.15, 0.4)  # shares of low-scoring images that may show the concept all the same
 
 
 def widths_of(scores: Tensor, data: TrainingSet) -> Tensor:
     residuals = scores - data.class_means(scores)[data.y]
     # One imagined image keeps the width positive, even with one image a class.
-    variances = data.balanced_mean(residuals.square()) + scores.var(dim=0, correction=0) / len(data)
-    return WIDTH * variances.sqrt().clamp_min(1e-4)
+    imagined = (scores - scores.mean(dim=0)).square().mean(dim=0) / len(data)
+    return _WIDTH * (data.balanced_mean(residuals.square()) + imagined).sqrt().clamp_min(1e-4)
 
 
-def common_cut(general_scores: Tensor, data: TrainingSet) -> Tensor:
-    shares = (
-        data.balanced_shares[:, None].expand_as(general_scores).flatten() / general_scores.shape[1]
+def general_cuts(general_scores: Tensor, data: TrainingSet, rates: list[float]) -> list[float]:
+    """The scores that general phrases pass at these rates. Nearly all are absent from any image."""
+    count = general_scores.shape[1]
+    # Rates are of balanced classes, so the images of a small one may take up many of the places.
+    top = general_scores.flatten().topk(
+        max(int(general_scores.numel() * min(10 * max(rates), 1)), 1)
     )
-    top = general_scores.flatten().topk(max(len(shares) // 10, 1))
-    passed = (shares[top.indices].cumsum(0) < FALSE_ALARMS).sum()
-    return top.values[passed.clamp_max(len(top.values) - 1)]
+    passing = (data.balanced_shares[top.indices // count] / count).cumsum(dim=0)
+    places = torch.searchsorted(passing, passing.new_tensor(rates)).clamp_max(len(passing) - 1)
+    return top.values[places].tolist()
 
 
-def first_cuts(scores: Tensor, data: TrainingSet, common: Tensor | None, phrases: Tensor) -> Tensor:
+def first_cuts(scores: Tensor, widths: Tensor, data: TrainingSet, general: Tensor) -> Tensor:
+    """`general` is the cut that general phrases give each concept, or NaN where they give none."""
     means = data.class_means(scores)[data.counts > 0]
-    spreads = widths_of(scores, data) / WIDTH
-    low = means.quantile(0.25, dim=0, interpolation="lower")
-    own = low.lerp(means.amax(dim=0), LEVEL).maximum(low + HIGH * spreads)
-    if common is None:
-        return own
-    return torch.where(phrases, (common + OWN * (own - common)).maximum(low + 0 * spreads), own)
+    absent = means.kthvalue(1 + (len(means) - 1) // 4, dim=0).values
+    own = absent.lerp(means.amax(dim=0), _OWN_LEVEL).maximum(absent + widths / _WIDTH)
+    return torch.where(general.isnan(), own, general.maximum(absent))
 
 
 def taught_cuts(
     scores: Tensor, cuts: Tensor, widths: Tensor, shown: Tensor, known: Tensor
 ) -> Tensor:
-    shifts = torch.linspace(-8, 8, 65, device=scores.device)
-    cuts = cuts.clone()
+    """The posterior mean of each cut, given people's labels."""
+    shifts = torch.linspace(-8, 8, 81, device=scores.device)
+    prior = -(shifts / torch.where(shifts > 0, _UP, _DOWN)).square() / 2
+    unseen, cuts = shifts.new_tensor(_UNSEEN)[:, None, None], cuts.clone()
     for concept in known.any(dim=0).nonzero()[:, 0].tolist():
         rows = known[:, concept]
         odds = (scores[rows, concept] - cuts[concept]) / widths[concept] - shifts[:, None]
-        agree = torch.where(shown[rows, concept], odds, -odds).sigmoid()
-        evidence = (WRONG_LABELS + (1 - 2 * WRONG_LABELS) * agree).log().sum(dim=1)
-        posterior = (evidence - (shifts / CUT_DOUBT).square() / 2).softmax(dim=0)
-        cuts[concept] += widths[concept] * (posterior @ shifts)
+        yes = unseen + (1 - _WRONG - unseen) * odds.sigmoid()
+        evidence = torch.where(shown[rows, concept], yes, 1 - yes).log().sum(dim=2).logsumexp(dim=0)
+        cuts[concept] += widths[concept] * ((evidence + prior).softmax(dim=0) @ shifts)
     return cuts

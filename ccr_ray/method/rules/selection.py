@@ -1,4 +1,9 @@
-"""The one selector: which concepts enter each class's rule."""
+"""The one selector: which concepts enter each class's rule. Matrices are concepts x classes.
+
+A concept's gain is how many of the class's images it is present in, that the rule so far leaves
+unexplained, times how strongly it sets the class apart. Prediction is not the test, since that
+favours whatever fires on the whole class, present or not.
+"""
 
 from __future__ import annotations
 
@@ -6,78 +11,116 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from ccr_ray.method.rules.detectors import Detectors, response_directions
 from ccr_ray.method.training_set import TrainingSet
 
-NAME = 0.2
-HEADING = 2.0
-COVER = 0.5
-REDUNDANT = 2.0
-LEAST = 0.05
-SHORTLIST = 64
-SHARP = 1.5
-RIVAL = 0.0
-PLAIN = 1.0
-ZMAX = 99.0
+LEAST_SHOWING = 0.25  # of a class's images, that must clearly show a phrase from a vocabulary
+DUPLICATE = 0.9  # the correlation at which `_novel` has halved a concept
+_CHANCE = 0.02  # A share of images below this is not told from none.
+_HEADING = 2.0  # the log prior of a phrase that the list puts under the class
+_EXPLAINS = 0.3  # of an image, that one concept does, so that a second reason is worth having
+_EVERYWHERE = 0.25  # A pattern that points at nothing is the last resort.
+_TRUSTED = 0.3  # the correlation with the images from which class names count in full
+_CONSIDERED = 64  # concepts a class
 
 
-def select(detectors: Detectors, data: TrainingSet, size: int) -> Tensor:
-    model, presence = detectors.model, detectors.presence
-    presence = torch.where(detectors.known, presence, (SHARP * detectors.odds).sigmoid())
+def select(
+    detectors: Detectors,
+    data: TrainingSet,
+    size: int,
+    *,
+    offered: bool = False,
+    allowed: Tensor | None = None,
+    patterns: Sequence[float] | None = None,
+    labels: Sequence[int] | None = None,
+) -> Tensor:
+    """The merit, in (0, 1], of up to `size` concepts a class, and 0 for the others.
+
+    Phrases that are `offered` come from a vocabulary, and must be clearly present. `patterns` is the
+    most unnamed concepts of each class. With `labels`, only those classes are told apart.
+    """
+    model, said = detectors.model, detectors.model.constraints
+    if not model.concepts:
+        return torch.zeros_like(model.weights)
     written_for, fixed, forbidden = (
         class_mask(by_class, model.concepts, data.classes).to(data.device)
-        for by_class in (
-            model.constraints.written_for,
-            model.constraints.fixed,
-            model.constraints.forbidden,
-        )
+        for by_class in (said.written_for, said.fixed, said.forbidden)
     )
-    shares = data.class_means(presence).T
-    classes = int((data.counts > 0).sum())
-    others = (shares.sum(dim=1, keepdim=True) - shares) / max(classes - 1, 1)
-    evidence = ((shares + 0.02) / (others + 0.02)).log().clamp_min(1e-3)
-    evidence = evidence * (shares / shares.amax(dim=1, keepdim=True).clamp_min(1e-9)) ** RIVAL
-    prior = HEADING * written_for + NAME * _name_likeness(detectors, data)
-    worth = (evidence * prior.exp()).masked_fill(forbidden, 0)
-    directions = response_directions(model, data)
+    labels = data.counts.nonzero()[:, 0].tolist() if labels is None else list(labels)
+
+    def elsewhere(values: Tensor) -> Tensor:
+        return (values[:, labels].sum(dim=1, keepdim=True) - values) / max(len(labels) - 1, 1)
+
+    presence, phrases = detectors.presence, detectors.are_phrases[:, None]
+    shares, means = data.class_means(presence).T, data.class_means(detectors.scores).T
+    ratios = (shares + _CHANCE) / (elsewhere(shares).clamp_min(0) + _CHANCE)
+    worth = ratios.log().clamp_min(1e-3) * (means - elsewhere(means)).clamp_min(1e-6)
+    worth *= torch.where(
+        phrases, (_HEADING * written_for + _name_prior(detectors, shares)).exp(), 1
+    )
+    worth[[n in model.patterns and model.patterns[n].everywhere for n in model.concepts]] *= (
+        _EVERYWHERE
+    )
+    if offered:
+        clear = data.class_means(detectors.clearly_present.float()).T >= LEAST_SHOWING
+        worth *= torch.where(phrases, (clear & (ratios >= 2)) * _unlike_names(detectors, data), 1)
+    worth.masked_fill_(forbidden if allowed is None else forbidden | ~allowed, 0)
+
     merits = torch.zeros_like(worth)
-    for label in data.counts.nonzero()[:, 0].tolist():
-        among = (worth[:, label] * shares[:, label]).topk(min(SHORTLIST, len(worth))).indices
-        seen, own = presence[data.y == label][:, among], worth[among, label]
-        fresh = 1 - (directions[among] @ directions[among].T).clamp(0, 1) ** 2
-        unexplained, first = torch.ones_like(seen[:, 0]), None
-        liked = prior[among, label].exp() ** PLAIN
-        for _ in range(size):
-            gains = own * (unexplained @ seen)
-            if first is not None:
-                gains = gains * (gains / liked > LEAST * first)
-            gain, best = gains.max(dim=0)
-            if gain <= 0:
-                break
-            if first is None:
-                first, top = gain / liked[best], gain
-            merits[among[best], label] = gain / top
-            unexplained = unexplained * (1 - COVER * seen[:, best])
-            own = own * fresh[best] ** REDUNDANT
-            own[best] = 0
+    for label in labels:
+        among = (worth[:, label] * shares[:, label]).topk(min(_CONSIDERED, len(worth))).indices
+        seen = presence[:, among][data.y == label]
+        room = patterns[label] if patterns else 0
+        merits[among, label] = _rule(detectors, among, seen, worth[among, label], size, room)
     return torch.where(fixed.any(dim=0), fixed.float(), merits)
 
 
-def _name_likeness(detectors: Detectors, data: TrainingSet) -> Tensor:
+def _rule(
+    detectors: Detectors, among: Tensor, seen: Tensor, worth: Tensor, size: int, patterns: float
+) -> Tensor:
+    """Greedily, for one class. `seen` is its images x the concepts `among`, as presence."""
+    responses, named = detectors.responses[among], detectors.are_named[among]
+    gains, unexplained = torch.zeros_like(worth), torch.ones_like(seen[:, 0])
+    for _ in range(size):
+        room = named | (gains[~named].count_nonzero() < patterns)
+        gain, best = (worth * (unexplained @ seen) * room * (gains == 0)).max(dim=0)
+        if gain <= detectors.model.params.min_gain * gains.max():
+            break
+        gains[best] = gain
+        unexplained = unexplained * (1 - _EXPLAINS * seen[:, best])
+        worth = worth * _novel(responses @ responses[best])
+    return gains / gains.max().clamp_min(torch.finfo(gains.dtype).tiny)
+
+
+def _novel(correlations: Tensor) -> Tensor:
+    """What is left of a concept beside another. Things that go together keep it; synonyms do not."""
+    return 1 - correlations.clamp(0, 1) ** 6
+
+
+def _unlike_names(detectors: Detectors, data: TrainingSet) -> Tensor | float:
+    """A phrase that detects what the class's own name does restates it in other words."""
     model = detectors.model
-    if model.class_vectors is None or NAME == 0:
-        return torch.zeros_like(model.weights)
-    texts, names = model.text_vectors, model.class_vectors
-    both = torch.cat([texts, names])
-    _, spreads, axes = torch.linalg.svd(both - both.mean(dim=0), full_matrices=False)
-    variances = spreads.square()
-    whitening = axes.T * (variances + 2 * variances.sum() / texts.shape[1] + 1e-12).rsqrt()
-    phrases, classes = (normalize((v - v.mean(dim=0)) @ whitening) for v in (texts, names))
-    cosines = phrases @ classes.T
-    cosines = cosines - cosines.mean(dim=1, keepdim=True)
-    return (cosines / cosines.std(correction=0).clamp_min(1e-6)).clamp_max(ZMAX)
+    if model.class_vectors is None or model.background is None:
+        return 1.0
+    names = response_directions(model.class_vectors - model.background.float().mean(dim=0), data)
+    return (detectors.responses @ names.T < DUPLICATE).float()
+
+
+def _name_prior(detectors: Detectors, shares: Tensor) -> Tensor:
+    """Higher for a phrase that is like this class's name, and less like the others'."""
+    likeness = detectors.name_likeness
+    # A name such as "class 7" agrees with the images no better than chance, and is ignored.
+    agreement = torch.cosine_similarity(
+        *(
+            (v - v.mean(dim=1, keepdim=True))[detectors.are_phrases].flatten()
+            for v in (likeness, shares)
+        ),
+        dim=0,
+    )
+    rivals = likeness.topk(min(3, likeness.shape[1]), dim=1).values.mean(dim=1, keepdim=True)
+    trust = (agreement / _TRUSTED).clamp(0, 1)
+    return detectors.model.params.name_prior * trust * (likeness - rivals)
 
 
 def class_mask(

@@ -1,7 +1,8 @@
 """Fitting the weights of rules, and refining their concepts, in plain PyTorch on any device.
 
-The loss has two parts. One is the classes' cross-entropy. The other keeps each concept detecting
-what it did: its presence must match people's labels, and elsewhere the anchor's own verdict.
+A concept may move so as to lift or lower whole classes, which is what helps to tell them apart. It
+pays for any move that reorders the images within a class, where only the picture can say which show
+it. So refinement cannot buy accuracy with truth.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize
+from torch.nn.functional import cross_entropy, normalize
 
 from ccr_ray.method.batches import Batch, Batches
 from ccr_ray.method.divergence import check_finite
@@ -20,17 +21,14 @@ from ccr_ray.method.presence import log_odds, presence_code
 from ccr_ray.method.projection import project
 from ccr_ray.method.rules.choosing import Choice
 from ccr_ray.method.rules.detectors import scores_of, without_erasure
-from ccr_ray.method.rules.grounding import grounded_directions, presence_targets
+from ccr_ray.method.rules.grounding import grounded_directions, showing
 from ccr_ray.method.trainers.state import EPSILON, MOMENTUM, SQUARE_DECAY
 from ccr_ray.method.training_set import TrainingSet
 
-FIRST_TOTAL = 4.0
-BIAS = 1.0
-KEEP = 0.05
-INIT = 0.3
-NOISE = 1.0
-PRE = 1
-REACH = 0.05
+_FIRST_TOTAL = 4.0  # of a rule's weights
+_MOST_BIAS = 1.0  # enough to settle a tie, and too little to be sure of a picture with no concept
+_REORDERING = 0.7  # its weight in the loss
+_REACH = 0.01  # a concept's move for each image that shows it, so that it learns none by heart
 _LEARNT = ("directions", "log_gains", "bias")
 
 
@@ -40,13 +38,12 @@ class RuleTraining:
     def __init__(self, data: TrainingSet, choice: Choice, seed: int) -> None:
         self._data, self._whole = data, replace(choice.detectors.model, seed=seed)
         self.config = config = self._whole.params
-        wanted = choice.merits.any(dim=1) | choice.detectors.known.any(dim=0)
+        wanted = choice.weights.any(dim=1) | choice.detectors.known.any(dim=0)
         self._trained = wanted.nonzero()[:, 0]
         self._first = first = choice.detectors.take(self._trained.tolist())
         self._batches = Batches(data, config, len(self._trained), seed)
-        self._first_weights = FIRST_TOTAL * normalize(choice.merits[wanted] ** INIT, p=1, dim=0)
-        self._targets, self._trust = presence_targets(first, data)
-        self._reach = REACH * (self._targets * self._trust).sum(dim=0).sqrt()
+        self._first_weights = _FIRST_TOTAL * choice.weights[wanted]
+        self._reach = _REACH * showing(first).sum(dim=0)
         self._refines = config.radius != 0 and config.lr_concepts > 0
         assert first.model.offsets is not None
         self._state = state = {
@@ -60,9 +57,10 @@ class RuleTraining:
             state[f"{name}.momentum"], state[f"{name}.square"] = state[name].new_zeros(
                 2, *state[name].shape
             )
-        if self._refines and data.regions is not None:
-            self._move(grounded_directions(first, data, self._targets, self._trust))
+        if self._refines:
+            self._move(grounded_directions(first, data))
             self._keep_scale()
+        self._grounded = state["directions"].clone()
         self.epochs_done, self._images, self._seconds = 0, 0, 0.0
 
     @property
@@ -118,27 +116,21 @@ class RuleTraining:
             scales=state["scales"],
             offsets=state["offsets"] - raised * state["scales"],
             weights=self._first_weights * state["log_gains"].exp(),
-            bias=BIAS * state["bias"].sigmoid(),
+            bias=_MOST_BIAS * state["bias"].sigmoid(),
         )
 
     def _loss(self, model: Model, batch: Batch, softness: float) -> Tensor:
-        data = self._data
-        if data.regions is None:
-            x = batch.x + self._batches.mean
-        else:
-            # How another picture differs from its class, so that no concept learns one by heart.
-            noise = data.residual_sample[batch.windows % len(data.residual_sample)]
-            x = data.regions[batch.rows] + NOISE * noise[:, None]
-        assert model.cuts is not None
-        assert model.widths is not None
-        odds = log_odds(model.unit_scores(x), model.cuts, model.widths)
+        data, cuts, widths = self._data, model.cuts, model.widths
+        assert cuts is not None
+        assert widths is not None
+        x = batch.x + self._batches.mean if data.regions is None else data.regions[batch.rows]
+        odds = log_odds(model.unit_scores(x.float()), cuts, widths)
         codes = presence_code(odds, int(model.coder.cut), softness)
         logits = model.head(codes * self._batches.dropout_masks(batch))
-        real, rows = odds[len(odds) - len(batch.rows) :], batch.rows
-        mismatch = binary_cross_entropy_with_logits(
-            real, self._targets[rows], self._trust[rows], reduction="sum"
-        )
-        return cross_entropy(logits, batch.targets) + KEEP * mismatch / max(len(rows), 1)
+        # The variance, within a class, of what the move adds to each concept's log odds.
+        moves = (model.concept_vectors - self._grounded) * (model.scales / widths)[:, None]
+        reordering = (moves @ data.within_class_axes).square().sum() / len(data.classes)
+        return cross_entropy(logits, batch.targets) + _REORDERING * reordering
 
     def _step(self, batch: Batch, step: int) -> Tensor:
         """Adam, with rates that fall to zero."""
@@ -152,18 +144,10 @@ class RuleTraining:
             gradients = torch.autograd.grad(loss, list(learnt.values()))
         state["log_gains"] *= 1 - config.lr_head * left * config.weight_decay
         for name, gradient in zip(learnt, gradients, strict=True):
-            squares = gradient.square()
-            if name == "directions" and PRE:
-                # A concept moves as a whole, and least along what varies within a class.
-                gradient = self._data.damped(gradient)
-                squares = gradient.square().mean(dim=1, keepdim=True).expand_as(gradient)
-            momentum = state[f"{name}.momentum"].lerp_(gradient, 1 - MOMENTUM) / (
-                1 - MOMENTUM ** (step + 1)
-            )
-            square = state[f"{name}.square"].lerp_(squares, 1 - SQUARE_DECAY) / (
-                1 - SQUARE_DECAY ** (step + 1)
-            )
-            change = left * momentum / (square.sqrt() + EPSILON)
+            momentum = state[f"{name}.momentum"].lerp_(gradient, 1 - MOMENTUM)
+            square = state[f"{name}.square"].lerp_(gradient.square(), 1 - SQUARE_DECAY)
+            size = (square / (1 - SQUARE_DECAY ** (step + 1))).sqrt() + EPSILON
+            change = left * momentum / (1 - MOMENTUM ** (step + 1)) / size
             if name == "directions":
                 self._move(state[name] - config.lr_concepts * change)
             else:

@@ -1,0 +1,118 @@
+"""The one way from DATA and a concept list, or none, to what the core learns from."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
+from ccr_ray.core.problem import Problem
+from ccr_ray.data.class_names import restating
+from ccr_ray.data.concepts import ConceptList, read_concepts
+from ccr_ray.embedding.encoders.vocabulary import vocabulary
+from ccr_ray.inputs.background import background_for
+from ccr_ray.inputs.for_model import model_source, warn_of_other_val
+from ccr_ray.inputs.loading import build_problem, concept_source, default_encoder
+from ccr_ray.inputs.pairing import VectorSource, shared_encoder
+from ccr_ray.io.storage import Where
+from ccr_ray.method.model import Model
+
+log = logging.getLogger(__name__)
+
+VOCABULARY = "the built-in vocabulary"
+
+
+def problem_for(
+    data: Where,
+    concepts: Where | None,
+    options: DataOptions,
+    *,
+    connect: Callable[[], object] | None = None,
+) -> Problem:
+    """Read, embed and split. Without `concepts`, the candidates are the built-in vocabulary.
+
+    If images need embedding, `connect` is called and must leave Ray initialised.
+    """
+    if concepts is None:
+        return vocabulary_problem(data, ConceptList(vocabulary()), VOCABULARY, options, connect)
+    listed = read_concepts(concepts, options)
+    problem = build_problem(
+        data, listed, concept_source(listed, concepts), options, connect=connect
+    )
+    return _with_background(problem) if options.regions else problem
+
+
+def problem_beside(
+    model: Model,
+    data: Where,
+    concepts: Where | None,
+    options: DataOptions,
+    *,
+    connect: Callable[[], object] | None = None,
+) -> Problem:
+    """For methods to compare with `model`: in its encoder and splits, by default its phrases."""
+    spec = options.encoder or model.encoder.spec
+    options = replace(options, encoder=spec, **model.split_config.settings)
+    if concepts is not None:
+        problem = problem_for(data, concepts, options, connect=connect)
+        embedded = VectorSource("the data", "ready", problem.encoder, problem.train.x.shape[1])
+        shared_encoder(embedded, model_source(model), options.encoder)
+    else:
+        phrases = [at for at, name in enumerate(model.concepts) if name not in model.patterns]
+        own = model.as_concepts().take(phrases or range(len(model.concepts)))
+        listed = ConceptList(own.names, own.vectors, model.encoder.spec)
+        problem = build_problem(data, listed, model_source(model), options, connect=connect)
+        problem = _with_background(problem) if options.regions else problem
+        if problem.class_vectors is None and model.class_vectors is not None:
+            problem = replace(problem, class_vectors=model.class_vectors.numpy())
+    warn_of_other_val(model, problem.val)
+    if list(problem.classes) != model.classes:
+        raise InputError(
+            "The data's classes are not those of --model. Give the data it learnt from."
+        )
+    return problem
+
+
+def vocabulary_problem(
+    data: Where,
+    offered: ConceptList,
+    name: Where,
+    options: DataOptions,
+    connect: Callable[[], object] | None = None,
+) -> Problem:
+    """With phrases for a training to choose from. None may stand for a class that it restates."""
+    options = replace(options, drop_class_names=False)
+    problem = build_problem(data, offered, concept_source(offered, name), options, connect=connect)
+    circular = restating(offered.names, problem.classes)
+    constraints = replace(problem.concepts.constraints, forbidden=circular)
+    candidates = replace(problem.concepts, origin="vocabulary", constraints=constraints)
+    problem = replace(problem, concepts=candidates)
+    return _with_background(problem) if offered.vectors is None or options.regions else problem
+
+
+def named_recipe(given: Where | None, concepts: Where | None, flag: str) -> Where:
+    """The recipe or the search space to use, which the log says, with the reason."""
+    name = given or ("default" if concepts else "rules")
+    why = f"as {flag} says"
+    if not given:
+        why = f"as {flag} is not given and --concepts {'is' if concepts else 'is not either'}"
+    log.info("Using the %s `%s`, %s.", flag.removeprefix("--"), name, why)
+    return name
+
+
+def log_encoder(options: DataOptions) -> None:
+    """Said before any slow step, so a store's own encoder is not known yet."""
+    if options.encoder:
+        log.info("Using the encoder %s, as --encoder says.", options.encoder)
+    else:
+        log.info(
+            "Using the encoder that embedded DATA, or for pictures %s, as --encoder is not given.",
+            default_encoder(options),
+        )
+
+
+def _with_background(problem: Problem) -> Problem:
+    background = background_for(problem.encoder)
+    return replace(problem, concepts=replace(problem.concepts, background=background))

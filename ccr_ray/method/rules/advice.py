@@ -1,0 +1,71 @@
+"""What choosing found wanting, in words that say what to do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from ccr_ray.method.rules.detectors import Detectors
+from ccr_ray.method.rules.selection import class_mask
+from ccr_ray.method.training_set import TrainingSet
+
+_NAMED = 6  # classes or phrases in one message
+
+
+def advice(
+    chosen: Detectors, merits: Tensor, wanting: Tensor, data: TrainingSet, *, offered: bool
+) -> list[str]:
+    """`wanting` marks the classes that phrases leave unexplained."""
+    model, classes, ruled = chosen.model, data.classes, merits > 0
+    said = []
+    if offered and wanting.any():
+        patterned = any(model.source(name) == "discovered" for name in model.concepts)
+        said.append(
+            f"The vocabulary does not cover {_some(classes, wanting)}. "
+            + (
+                "Patterns found in the pictures stand in: name them with `ccr edit --rename`, or "
+                "give phrases of your field as --concepts."
+                if patterned
+                else "Give phrases of your field as --concepts, or use the recipe `grounded` with "
+                "`discover` above 0, which finds patterns in the pictures."
+            )
+        )
+    if not offered and len(model.concepts) < int((data.counts > 0).sum()) - 1:
+        said.append(
+            f"The list has {len(model.concepts)} concepts for {len(classes)} classes, too few for "
+            "each class to have a short rule of its own. Add phrases (`ccr suggest`), or use the "
+            "recipe `default`, in which every class weighs every concept."
+        )
+    has_reason = ((chosen.odds > 0).float() @ ruled.float() > 0).float()
+    unfilled = (data.class_means(has_reason).diagonal() < 0.5) & (data.counts > 0)
+    if unfilled.any():
+        said.append(
+            f"Most training images of {_some(classes, unfilled)} show no concept of their rule. "
+            "Add phrases for what they show (`ccr edit --add`), or let `grounded` find patterns "
+            "(--set discover=2)."
+        )
+    headed = class_mask(model.constraints.written_for, model.concepts, classes).to(data.device)
+    elsewhere = ruled.any(dim=1, keepdim=True) & ~(headed & ruled).any(dim=1, keepdim=True)
+    overruled = headed & ~ruled & (elsewhere | ~(headed & ruled).any(dim=0))
+    overruled &= ~class_mask(model.constraints.forbidden, model.concepts, classes).to(data.device)
+    overruled[:, [bool(model.constraints.fixed.get(name)) for name in classes]] = False
+    if overruled.any():
+        pairs = [
+            f"{model.concepts[c]!r} under {classes[k]}" for c, k in overruled.nonzero().tolist()
+        ]
+        said.append(
+            f"The images overrule {len(pairs)} of the list's headings: {_listed(pairs)}. They show "
+            "these little there, or more in another class. Reword them, or insist with "
+            "`ccr edit --rule`."
+        )
+    return said
+
+
+def _some(names: Iterable[str], marks: Tensor) -> str:
+    return _listed([name for name, marked in zip(names, marks.tolist(), strict=True) if marked])
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
