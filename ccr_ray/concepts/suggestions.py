@@ -79,15 +79,18 @@ def suggest_phrases(
         "Give a --vocabulary for your field, try --llm, or train with `--recipe grounded` and no "
         "list, which finds patterns in the pictures."
     )
-    if not by_class:
+    if all(decision.reason.startswith("restates") for decision in decisions):
+        first = decisions[0]
         raise InputError(
-            f"The candidate phrases do not cover these pictures: {decisions[0].phrase!r}, for one, "
-            f"{'' if decisions[0].reason.startswith('re') else 'is dropped as '}"
-            f"{decisions[0].reason}. {advice}"
+            f"Every phrase is dropped: {first.phrase!r}, for one, {first.reason}. {advice}"
         )
     if not pairs and (wanting := unexplained(detectors, merits, data) > 0).any():
         names = [name for name, wants in zip(data.classes, wanting, strict=True) if wants]
-        log.warning("No phrase on the list describes %s well. %s", some(names), advice)
+        log.warning(
+            "The vocabulary does not cover %s: no phrase describes them well. %s",
+            some(names),
+            advice,
+        )
     return Selection(by_class, decisions)
 
 

@@ -183,10 +183,11 @@ class Model:
         centred = self.after_erasure((x if x.ndim == 3 else x[:, None]) - self.mean)
         if self.contrasts is None or self.offsets is None:
             return centred @ self.concept_vectors[some].T * self.scales[some]
-        cosines = centred @ (self.concept_vectors[some] - self.baselines[some]).T
-        return (
-            against_picture(cosines, self.contrasts[some]) * self.scales[some] + self.offsets[some]
-        )
+        directions = (self.concept_vectors - self.baselines) * self.scales[:, None]
+        scores = centred @ directions[some].T
+        if self.patterns:
+            scores = against_picture(scores, self.contrasts[some])
+        return scores + self.offsets[some]
 
     @property
     def baselines(self) -> Tensor:

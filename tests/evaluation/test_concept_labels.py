@@ -6,6 +6,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.concept_labels import (
     labels_of_taught,
+    of_validation,
     read_concept_labels,
     read_label_table,
 )
@@ -20,7 +21,8 @@ A, B = "photos/10.png", "photos/11.png"
 
 def read(tmp_path, text, name="labels.csv"):
     (tmp_path / name).write_text(text)
-    return cells(read_concept_labels(tmp_path / name, PROBLEM))
+    labels = read_concept_labels(tmp_path / name, PROBLEM)
+    return cells(of_validation(labels, PROBLEM.val, name, PROBLEM.images))
 
 
 def cells(labels):

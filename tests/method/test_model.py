@@ -57,6 +57,9 @@ def test_every_metric():
             "text_drift": 3 / 4 * math.sqrt(2),  # The moved concept is three of the four firings.
             **{"effective_concepts": 1.5, "absent_classes": 0},
             **{"relevance": None, "readability": None, "key_was_prior": None},
+            **dict.fromkeys(["true_reasons", "true_concepts", "within_class_auroc"]),
+            **dict.fromkeys(["true_reasons_by_class", "true_concepts_by_class"]),
+            **{"unlabelled_reasons": None, "reasons_per_image": 0.75, "named_share": 1},
             # With fewer images than bins, it is the mean gap of each: right, wrong, right, wrong.
             "calibration_error": np.abs(expit([3.5, 0.3, 0.5, 3.5]) - [1, 0, 1, 0]).mean(),
         },
@@ -115,7 +118,7 @@ def test_it_loads_and_trains_with_the_services_absent(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "Upgrade ccr-ray"),
+        ({"format_version": 4}, "Upgrade ccr-ray"),
         ({"weights_sha256": "0"}, "cut short"),
         ({"classes": ["cat"]}, "do not match"),
     ],

@@ -30,13 +30,12 @@ QUICK = {"epochs": 2, "min_batches": 3}
     concepts=st.sampled_from([1, 2, 7, 60]),
     classes=st.sampled_from([2, 5]),
     images=st.sampled_from([5, 60]),
-    trainer=st.sampled_from(["plain", "sparse", "graph"]),
 )
 def test_rules_are_short_and_positive_and_scores_never_negative(
-    size, length, concepts, classes, images, trainer
+    size, length, concepts, classes, images
 ):
     data, listed, val = task(concepts=concepts, classes=classes, sizes=(images, 50))
-    config = recipe("rules", rule_size=size, length=length, trainer=trainer, **QUICK)
+    config = recipe("rules", rule_size=size, length=length, **QUICK)
     model = fit(data, listed, config)
     codes = model.codes(val.x)
     assert model.weights.min() >= 0 <= codes.min()
@@ -46,14 +45,15 @@ def test_rules_are_short_and_positive_and_scores_never_negative(
     assert (model.concept_vectors - model.anchors).norm(dim=1).max() <= 0.1
 
 
-def test_the_bias_is_the_log_prior_unless_classes_are_weighed_equally():
-    x, y, _ = planted.images(90, seed=0)
-    rows = Rows(x, y, np.arange(90)).take(np.flatnonzero((y != 2) | (np.arange(90) < 30)))
-    data = TrainingSet(rows, tuple(planted.CLASSES))
+def test_a_rare_class_is_found_as_surely_as_a_common_one():
+    x, y, _ = planted.images(1500, seed=0, noise=0.25)
+    rows = Rows(x, (y == 2) * 1, np.arange(1500))
+    data = TrainingSet(
+        rows.take(np.flatnonzero((y != 2) | (np.arange(1500) < 30))), ("rest", "fish")
+    )
     concepts = Concepts(tuple(planted.PARTS), np.eye(7, planted.DIM, dtype=np.float32))
-    bias = fit(data, concepts, recipe("rules", **QUICK)).bias
-    assert (bias[0] - bias[2]).item() == pytest.approx(np.log(3))
-    assert not fit(data, concepts, recipe("rules", class_weights="balanced", **QUICK)).bias.any()
+    outcome = assess(fit(data, concepts, recipe("rules", **QUICK)), rows.take(slice(30, None)))[1]
+    assert outcome.recalls().min() > 0.9
 
 
 def test_a_list_by_class_decides_between_phrases_that_both_fit():

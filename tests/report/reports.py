@@ -58,7 +58,7 @@ def write(folder, info, records, chosen, model, problem):
     verdict = judge([outcome], [outcome], balanced=False, split="val")
     test = problem.test and assess(model, problem.test)[0]
     best = Choice.of(Location.of(folder), chosen, test, True, None)
-    report_sweep(Location.of(folder), info, records, best, model, verdict, problem, None)
+    report_sweep(Location.of(folder), info, records, best, model, verdict, problem)
     return folder / "report.html"
 
 

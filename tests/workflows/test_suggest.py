@@ -4,17 +4,15 @@ import json
 import numpy as np
 import pytest
 import typer
-from PIL import Image
 from typer.testing import CliRunner
 
 import ccr_ray
 from ccr_ray import DataOptions, InputError
 from ccr_ray.cli.suggest import suggest as command
-from ccr_ray.concepts.automatic import concept_list_for
-from ccr_ray.concepts.candidates import VOCABULARY
 from ccr_ray.data.concepts import read_concepts
-from ccr_ray.inputs.loading import load_problem
-from ccr_ray.io.storage import Location
+from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.encoders.vocabulary import vocabulary
+from ccr_ray.inputs.background import background_for
 from ccr_ray.workflows.suggest import suggest
 from tests import synthetic
 from tests.concepts import planted
@@ -101,8 +99,11 @@ def test_phrases_for_a_model_resolve_its_confusion(inputs, tmp_path):
 
 
 def test_the_command_sends_a_language_model_only_class_names(tmp_path, tiny_clip):
-    data, _ = synthetic.write(tmp_path, classes=2, dim=16)
-    offered = {f"feature {n}" for n in range(12)}
+    offered, data = {f"feature {n}" for n in range(12)}, tmp_path / "data.npz"
+    encoder, y = load_encoder(tiny_clip), np.arange(60) % 2
+    shown = encoder.encode_texts(["feature 3", "feature 8"]) - background_for(encoder.id).mean(0)
+    x = synthetic.unit(shown)[y] + 0.02 * np.random.default_rng(0).normal(size=(60, 16))
+    np.savez(data, train_x=x, train_y=y, classes=["class 0", "class 1"])
     app = typer.Typer()
     app.command()(command)
     with chat_server(lambda _: completion("\n".join(sorted(offered)))) as server:
@@ -119,29 +120,18 @@ def test_the_command_sends_a_language_model_only_class_names(tmp_path, tiny_clip
     assert str(tmp_path) not in "".join(bodies)
 
 
-def test_an_automatic_list_keeps_its_edits_until_it_is_overwritten(tmp_path, tiny_clip):
+def test_a_training_records_its_choice_and_never_reads_a_list_that_it_was_not_given(
+    tmp_path, tiny_clip, caplog
+):
     data, _ = synthetic.write(tmp_path, classes=3, dim=16)
-    folder, options = Location.of(tmp_path / "run"), DataOptions(encoder=tiny_clip)
-    file = concept_list_for(data, folder, options)
-    assert file == folder / "concepts.txt"
-    chosen = read_concepts(file).names
-    assert set(chosen) <= set(read_concepts(VOCABULARY).names)
+    given = {"options": DataOptions(encoder=tiny_clip), "settings": {"epochs": 1, "min_batches": 2}}
+    model = ccr_ray.load_model(ccr_ray.train(data, out=tmp_path / "a", **given).model)
+    assert set(read_concepts(tmp_path / "a/concepts.txt").names) == set(model.concepts)
+    assert set(model.concepts) <= set(vocabulary())
 
-    file.write_bytes(file.read_bytes() + b"my own phrase\n")
-    assert read_concepts(concept_list_for(data, folder, options)).names[-1] == "my own phrase"
-    assert read_concepts(concept_list_for(data, folder, options, overwrite=True)).names == chosen
-
-
-@pytest.mark.slow
-def test_an_automatic_list_leaves_the_images_embedded(tmp_path, tiny_clip, ray_instance):
-    rng = np.random.default_rng(0)
-    for channel, name in enumerate(["first", "second"]):
-        (tmp_path / "photos" / name).mkdir(parents=True)
-        for n in range(8):
-            pixels = rng.integers(0, 60, (32, 32, 3), np.uint8)
-            pixels[..., channel] += 190
-            Image.fromarray(pixels).save(tmp_path / "photos" / name / f"{n}.png")
-    data, options = tmp_path / "photos", DataOptions(encoder=tiny_clip)
-    file = concept_list_for(data, Location.of(tmp_path / "run"), options)
-    problem = load_problem(data, file, options, connect=lambda: pytest.fail("embedded again"))
-    assert problem.concepts.names == read_concepts(file).names
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/concepts.txt").write_text("my own phrase\n")
+    again = ccr_ray.load_model(ccr_ray.train(data, out=tmp_path / "b", **given).model)
+    assert again.concepts == model.concepts
+    assert (tmp_path / "b/concepts.txt").read_text() == "my own phrase\n"
+    assert "It was not used" in caplog.text

@@ -43,8 +43,8 @@ def choose_rules(data: TrainingSet, concepts: Concepts, config: TrainConfig) -> 
     merits = select(candidates, data, size, offered=offered)
     shortfalls = unexplained(candidates, merits, data)
     wanting = shortfalls > 0
-    if patterns:
-        if concepts.origin != "model" and wanting.any():
+    if patterns or not candidates.are_named.all():
+        if patterns and concepts.origin != "model" and wanting.any():
             found = discover(data, wanting.nonzero()[:, 0].tolist())
             candidates = with_found(candidates, found, data)
         model = candidates.model

@@ -13,10 +13,10 @@ from ccr_ray.method.training_set import TrainingSet
 # Of the spread of a concept's scores within a class. On photographs with every object labelled,
 # the odds of presence rose e-fold over this much.
 _WIDTH = 0.75
-# Where no general phrases set a cut, it lies this far from the classes that lack the concept to
-# the one that shows it best. It is under a half because some images of that class show it faintly,
-# and a pattern scores higher on the images that it was found in than on new ones.
-_OWN_LEVEL = 0.35
+# Where no general phrases set a cut, it lies this far from the classes that lack the concept to the
+# clear cases of the class that shows it best. A pattern's is lower, since it scores higher on the
+# images that it was found in than on new ones.
+_PHRASE_LEVEL, _PATTERN_LEVEL = 0.55, 0.3
 # How far labels are expected to move a cut, in widths. People label what shows a concept more
 # readily than what does not, so it takes more answers to lower a cut than to raise it.
 _UP, _DOWN = 1.5, 0.8
@@ -43,19 +43,22 @@ def general_cuts(general_scores: Tensor, data: TrainingSet, rates: list[float]) 
     return top.values[places].tolist()
 
 
-def first_cuts(scores: Tensor, widths: Tensor, data: TrainingSet, general: Tensor) -> Tensor:
-    """`general` is the cut that general phrases give each concept, or NaN where they give none."""
+def first_cuts(
+    scores: Tensor, widths: Tensor, data: TrainingSet, phrases: Tensor, general: float | None
+) -> Tensor:
+    """`general` is the cut that general phrases give to the concepts that are `phrases`."""
     means = data.class_means(scores)[data.counts > 0]
     absent = means.kthvalue(1 + (len(means) - 1) // 4, dim=0).values
-    own = absent.lerp(means.amax(dim=0), _OWN_LEVEL).maximum(absent + widths / _WIDTH)
-    return torch.where(general.isnan(), own, general.maximum(absent))
+    clear = means.amax(dim=0) + widths / _WIDTH
+    own = absent.lerp(clear, torch.where(phrases, _PHRASE_LEVEL, _PATTERN_LEVEL))
+    return own if general is None else torch.where(phrases, absent.clamp_min(general), own)
 
 
 def taught_cuts(
     scores: Tensor, cuts: Tensor, widths: Tensor, shown: Tensor, known: Tensor
 ) -> Tensor:
     """The posterior mean of each cut, given people's labels."""
-    shifts = torch.linspace(-8, 8, 81, device=scores.device)
+    shifts = torch.linspace(-10, 30, 161, device=scores.device)
     prior = -(shifts / torch.where(shifts > 0, _UP, _DOWN)).square() / 2
     unseen, cuts = shifts.new_tensor(_UNSEEN)[:, None, None], cuts.clone()
     for concept in known.any(dim=0).nonzero()[:, 0].tolist():

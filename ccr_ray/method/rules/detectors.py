@@ -23,6 +23,7 @@ from ccr_ray.method.training_set import TrainingSet
 
 CONTRAST = 0.5  # of a pattern that is in one part of a picture: see `scoring.against_picture`
 _STRICTER = 5  # times fewer false alarms, for a phrase that is one of thousands on offer
+_SHOWN_AT_ONCE = 6  # phrases that one image may show, however short the vocabulary
 _REGIONS_AT_ONCE = 2048
 
 
@@ -75,16 +76,19 @@ class Detectors:
 def make_detectors(data: TrainingSet, concepts: Concepts, config: TrainConfig) -> Detectors:
     """For `data` as `TrainingSet.as_seen_by` gives it."""
     model = _unfitted(data, concepts, config)
-    scores, cut, strict_cut = _remembered_scores(model, data), math.nan, -math.inf
+    scores, cut, strict_cut = _remembered_scores(model, data), None, -math.inf
     if concepts.background is not None:
         names = tuple(map(str, range(len(concepts.background))))
         general = Concepts(names, concepts.background, background=concepts.background)
         theirs = _remembered_scores(_unfitted(data, general, replace(config, dispersion=1)), data)
         rate = config.false_alarms
         cut, strict_cut = general_cuts(theirs, data, [rate, rate / _STRICTER])
+    elif concepts.origin == "vocabulary" and concepts.names:  # It stands in for general phrases.
+        rate = max(config.false_alarms / _STRICTER, min(_SHOWN_AT_ONCE / len(concepts.names), 0.5))
+        (strict_cut,) = general_cuts(scores, data, [rate])
     widths = widths_of(scores, data)
-    general_cut = [math.nan if name in concepts.patterns else cut for name in concepts.names]
-    cuts = first_cuts(scores, widths, data, widths.new_tensor(general_cut))
+    phrases = widths.new_tensor([name not in concepts.patterns for name in concepts.names]).bool()
+    cuts = first_cuts(scores, widths, data, phrases, cut)
 
     shown = known = torch.zeros_like(scores, dtype=torch.bool)
     if concepts.labels is not None:

@@ -16,7 +16,8 @@ from ccr_ray.method.rules.detectors import Detectors, response_directions
 from ccr_ray.method.training_set import TrainingSet
 
 LEAST_SHOWING = 0.25  # of a class's images, that must clearly show a phrase from a vocabulary
-DUPLICATE = 0.9  # the correlation at which `_novel` has halved a concept
+DUPLICATE = 0.9  # the correlation from which two concepts detect the same thing
+_LIFT = 1.5  # times more often than elsewhere, that a class must show such a phrase
 _CHANCE = 0.02  # A share of images below this is not told from none.
 _HEADING = 2.0  # the log prior of a phrase that the list puts under the class
 _EXPLAINS = 0.3  # of an image, that one concept does, so that a second reason is worth having
@@ -37,8 +38,8 @@ def select(
 ) -> Tensor:
     """The merit, in (0, 1], of up to `size` concepts a class, and 0 for the others.
 
-    Phrases that are `offered` come from a vocabulary, and must be clearly present. `patterns` is the
-    most unnamed concepts of each class. With `labels`, only those classes are told apart.
+    Phrases that are `offered` come from a vocabulary, and must be clearly present. Each class may
+    have `patterns` unnamed concepts. With `labels`, only those classes are told apart.
     """
     model, said = detectors.model, detectors.model.constraints
     if not model.concepts:
@@ -64,7 +65,9 @@ def select(
     )
     if offered:
         clear = data.class_means(detectors.clearly_present.float()).T >= LEAST_SHOWING
-        worth *= torch.where(phrases, (clear & (ratios >= 2)) * _unlike_names(detectors, data), 1)
+        worth *= torch.where(
+            phrases, (clear & (ratios >= _LIFT)) * _unlike_names(detectors, data), 1
+        )
     worth.masked_fill_(forbidden if allowed is None else forbidden | ~allowed, 0)
 
     merits = torch.zeros_like(worth)
@@ -94,8 +97,8 @@ def _rule(
 
 
 def _novel(correlations: Tensor) -> Tensor:
-    """What is left of a concept beside another. Things that go together keep it; synonyms do not."""
-    return 1 - correlations.clamp(0, 1) ** 6
+    """What is left of a concept beside another: most for a companion, and none for a synonym."""
+    return (1 - correlations.clamp_min(0) ** 6) * (correlations < DUPLICATE)
 
 
 def _unlike_names(detectors: Detectors, data: TrainingSet) -> Tensor | float:

@@ -171,11 +171,7 @@ class RuleTraining:
         stretch, counts = before / after, (first.odds > 0).sum(dim=0)
         state["scales"] *= stretch
         state["offsets"] *= stretch
-        assert first.model.cuts is not None
-        # With none or all of the images above it, a cut keeps its distance from the nearest.
-        among = (counts > 0) & (counts < len(now))
-        wanted = torch.where(among, first.model.cuts, _at_rank(first.scores, counts))
-        state["offsets"] += wanted - stretch * _at_rank(now, counts)
+        state["offsets"] += _at_rank(first.scores, counts) - stretch * _at_rank(now, counts)
 
 
 def _at_rank(scores: Tensor, counts: Tensor) -> Tensor:

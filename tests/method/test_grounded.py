@@ -1,0 +1,241 @@
+"""The recipe `grounded` on pictures whose content is known."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from ccr_ray import InputError, recipe
+from ccr_ray.core.concepts import Concepts, Constraints
+from ccr_ray.core.problem import References
+from ccr_ray.method.additions import anchor_from_examples
+from ccr_ray.method.assessment import assess
+from ccr_ray.method.presence import presence_code
+from ccr_ray.method.rules.discovery import locality
+from ccr_ray.method.saved import pack
+from ccr_ray.method.scoring import best_regions
+from ccr_ray.method.training import fit, start_training
+from ccr_ray.method.training_set import sample_by_class
+from ccr_ray.method.truth import class_rates, within_class_auroc
+from tests.planted_regions import AXES, CLASSES, DIM, THINGS, TINT, phrases, pictures
+
+TRAIN, HELD_OUT = pictures(150, seed=0), pictures(300, seed=1, first=150)
+CONFIG = recipe("grounded", epochs=2, min_batches=4, false_alarms=0.002)
+NO_PHRASES = Concepts((), np.empty((0, DIM), np.float32), origin="vocabulary")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(TRAIN.data, phrases(), CONFIG)
+
+
+def truth(model, held_out=HELD_OUT):
+    return assess(model, held_out.rows, References(labels=held_out.labels()))[0]
+
+
+def test_each_rule_is_what_its_class_shows_and_its_reasons_are_there(model):
+    rules = {name: {concept for concept, _ in rule} for name, rule in model.rules().items()}
+    assert rules == {name: {THINGS[t] for t in things} for name, things in CLASSES.items()}
+    metrics = truth(model)
+    assert min(metrics.accuracy, metrics.true_reasons, metrics.true_concepts) > 0.95
+    assert (metrics.named_share, model.warnings) == (1, [])
+
+
+def test_a_score_is_the_two_best_regions_of_its_map_and_those_are_the_thing(model):
+    maps, scores = model.region_scores(HELD_OUT.rows), model.scores(HELD_OUT.rows)
+    best = maps.topk(2, dim=1)
+    torch.testing.assert_close(best.values.mean(dim=1), scores)
+    found = best.indices.transpose(1, 2).sort().values.numpy()[HELD_OUT.shown]
+    assert (found == np.sort(HELD_OUT.places)[HELD_OUT.shown]).mean() > 0.99
+
+
+def test_equal_regions_both_count():
+    assert best_regions(torch.tensor([[[3.0], [1.0], [3.0]]])).item() == 3
+
+
+def test_it_says_that_it_takes_regions(model):
+    with pytest.raises(InputError, match="these are pooled"):
+        model.logits(HELD_OUT.rows.x)
+    with pytest.raises(InputError, match="needs each picture's regions"):
+        fit(TRAIN.data._with(dataclasses.replace(TRAIN.rows, regions=None)), phrases(), CONFIG)
+
+
+def test_no_cut_and_no_answer_depends_on_unused_phrases(model):
+    fewer = fit(TRAIN.data, phrases(range(6)), CONFIG)
+    torch.testing.assert_close(fewer.cuts, model.cuts[:6])
+    torch.testing.assert_close(fewer.logits(HELD_OUT.rows), model.logits(HELD_OUT.rows))
+    torch.testing.assert_close(fit(TRAIN.data, phrases([3]), CONFIG).cuts, model.cuts[3:4])
+
+
+@given(seed=st.integers(0, 1000), length=st.integers(1, 7))
+def test_a_code_moves_no_more_than_twice_as_far_as_the_scores(seed, length):
+    odds, nudge = torch.randn(2, 50, 6, generator=torch.Generator().manual_seed(seed))
+    before, after = (presence_code(o, length) for o in (odds, odds + 0.01 * nudge.sign()))
+    assert (after - before).abs().max() <= 0.0201
+    assert (before > 0).sum(dim=1).max() <= length
+
+
+def test_a_picture_with_no_concept_gets_no_confident_answer(model):
+    blank = np.tile(AXES[-1], (1, 16, 1))
+    assert not model.codes(blank).any()
+    assert model.probabilities(model.logits(blank)).max() < 0.5
+
+
+def test_a_given_cut_is_kept_and_decides_what_is_listed(model):
+    scores = model.scores(TRAIN.rows)[:, 1]
+    higher = scores[TRAIN.shown[:, 1]].median().item()
+    moved = fit(TRAIN.data, phrases(constraints=Constraints(cuts={"a lamp": higher})), CONFIG)
+    assert moved.cuts[1].item() == pytest.approx(higher)
+    listed = (moved.codes(TRAIN.rows)[:, 1] > 0).sum().item()
+    assert listed == pytest.approx(TRAIN.shown[:, 1].sum() / 2, abs=6)
+
+
+def test_refinement_keeps_the_order_within_a_class_though_the_class_is_in_every_region():
+    train, held_out = (pictures(240, seed, tint=1, noise=0.5) for seed in (2, 3))
+    config = recipe("grounded", false_alarms=0.05)
+    before, after = (
+        truth(fit(train.data, phrases(), config.updated({"radius": radius})), held_out)
+        for radius in (0, 0.3)
+    )
+    assert after.accuracy > before.accuracy + 0.05
+    assert after.within_class_auroc > before.within_class_auroc - 0.005
+
+
+def confused_lamp():
+    """The phrase for the lamp responds to the bed as well."""
+    vectors = AXES[: len(THINGS)].copy()
+    vectors[1] = 0.74 * AXES[1] + 0.67 * AXES[0]
+    return dataclasses.replace(
+        phrases(), vectors=vectors / np.linalg.norm(vectors, axis=1)[:, None]
+    )
+
+
+def test_labels_of_training_pictures_teach_and_others_do_not():
+    def precision(model):
+        listed = model.codes(HELD_OUT.rows)[:, 1].numpy() > 0
+        return HELD_OUT.shown[listed, 1].mean()
+
+    untaught = fit(TRAIN.data, confused_lamp(), CONFIG)
+    known = (TRAIN.rows.y == 0)[:, None] & (np.arange(len(THINGS)) == 1)
+    taught, unmoved = (
+        fit(TRAIN.data, dataclasses.replace(confused_lamp(), labels=labels), CONFIG)
+        for labels in (TRAIN.labels(known), HELD_OUT.labels())
+    )
+    assert precision(untaught) < 0.75 < 0.9 < precision(taught)
+    assert taught.concept_vectors[1, 0] < untaught.concept_vectors[1, 0] - 0.05
+    assert (taught.concept_vectors - taught.anchors).norm(dim=1).max() <= CONFIG.radius
+    assert {name: len(answers) for name, answers in taught.taught.items()} == {"a lamp": 50}
+    assert torch.equal(unmoved.concept_vectors, untaught.concept_vectors)
+    assert unmoved.taught == {}
+
+
+def test_the_truth_metrics_are_counts_of_labelled_pairs():
+    model = fit(TRAIN.data, confused_lamp(), CONFIG)
+    known = np.random.default_rng(0).random(HELD_OUT.shown.shape) < 0.5
+    rates = class_rates(TRAIN.labels(), TRAIN.rows, 3)
+    references = References(labels=HELD_OUT.labels(known), class_rates=rates)
+    metrics = assess(model, HELD_OUT.rows, references)[0]
+    codes = model.codes(HELD_OUT.rows)
+    reasons = (codes * model.weights.T[model.head(codes).argmax(dim=1)]).numpy() > 0  # at most two
+    alone = np.array([TRAIN.shown[TRAIN.rows.y == label].mean(axis=0) for label in HELD_OUT.rows.y])
+    assert metrics.true_reasons == pytest.approx(HELD_OUT.shown[reasons & known].mean())
+    assert metrics.true_concepts == pytest.approx(
+        HELD_OUT.shown[(codes.numpy() > 0) & known].mean()
+    )
+    assert metrics.true_reasons_by_class == pytest.approx(alone[reasons & known].mean())
+    assert metrics.unlabelled_reasons == (reasons & ~known).sum()
+
+
+def test_within_class_auroc_is_that_of_each_class_weighed_by_its_pairs():
+    rng = np.random.default_rng(0)
+    y, shown = rng.integers(3, size=200), rng.random(200) < 0.3
+    scores = (shown + 5 * y + rng.normal(size=200)).round()
+    each = [roc_auc_score(shown[y == k], scores[y == k]) for k in range(3)]
+    pairs = [shown[y == k].sum() * (~shown[y == k]).sum() for k in range(3)]
+    assert within_class_auroc(scores, shown, y) == pytest.approx(np.average(each, weights=pairs))
+
+
+def test_patterns_are_found_only_for_the_class_that_words_miss_and_lie_on_its_things():
+    train, held_out = (pictures(150, seed, tint=0.3) for seed in (4, 5))
+    model = fit(train.data, phrases(range(4), origin="vocabulary"), CONFIG)
+    sources = {c: {model.source(name) for name, _ in rule} for c, rule in model.rules().items()}
+    assert sources == {"bedroom": {"phrase"}, "kitchen": {"phrase"}, "street": {"discovered"}}
+    assert "does not cover street" in model.warnings[0]
+    name = model.rules()["street"][0][0]
+    assert name in ("pattern 1", "pattern 2")
+    assert not model.patterns[name].everywhere
+    for crop in model.patterns[name].crops:
+        assert crop.region in train.places[crop.position, 4:6]
+    metrics = truth(model, held_out)
+    assert metrics.accuracy > 0.95
+    assert 0.5 < metrics.named_share < 0.85
+    assert pack(model).unpack().patterns == model.patterns
+
+
+def test_a_list_gets_no_pattern_unless_it_is_asked_for():
+    assert fit(TRAIN.data, phrases(range(4)), CONFIG).patterns == {}
+    asked = fit(TRAIN.data, phrases(range(4)), CONFIG.updated({"discover": 1}))
+    assert list(asked.patterns) == ["pattern 1"]
+    assert fit(TRAIN.data, asked.as_concepts(), asked.params).concepts == asked.concepts
+
+
+def test_the_class_in_disguise_is_not_local():
+    train = pictures(90, seed=6, tint=0.5).rows
+    x = torch.tensor(train.regions.values).float()
+    bed, tint = locality(x[train.y == 0], x[train.y != 0], torch.tensor(AXES[[0, TINT]]))
+    assert tint < 0.1 < 0.9 < bed
+
+
+def test_what_fills_a_picture_is_shown_as_everywhere():
+    train = pictures(90, seed=7, tint=0.5)
+    values = train.rows.regions.values
+    values[..., : len(THINGS)] = 0
+    model = fit(train.data, NO_PHRASES, CONFIG.updated({"discover": 1}))
+    assert [pattern.everywhere for pattern in model.patterns.values()] == [True] * 3
+
+
+@pytest.mark.parametrize("boxed", [True, False])
+def test_a_few_examples_give_the_direction_of_what_they_share(boxed):
+    rows = np.flatnonzero(TRAIN.shown[:, 0] & ~TRAIN.shown[:, 1])[:4]
+    boxes = [np.isin(np.arange(16), TRAIN.places[row, 0]) * 1.0 if boxed else None for row in rows]
+    examples = list(zip(TRAIN.rows.regions.values[rows], boxes, strict=True))
+    anchor, peaks = anchor_from_examples(TRAIN.data, examples)
+    assert anchor[0] > 0.75
+    assert all(peak in TRAIN.places[row, 0] for peak, row in zip(peaks, rows, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("concepts", "message"),
+    [
+        (phrases([0]), "1 concepts for 3 classes"),
+        (phrases(range(4)), "images of street show no concept"),
+        (phrases(constraints=Constraints({"street": ["a bed"]})), "'a bed' under street"),
+    ],
+)
+def test_what_is_wanting_is_reported(concepts, message):
+    assert message in " ".join(fit(TRAIN.data, concepts, CONFIG).warnings)
+
+
+def test_a_checkpoint_continues_exactly(model):
+    first, second = (start_training(TRAIN.data, phrases(), CONFIG) for _ in range(2))
+    first.run_epoch()
+    second.restore(first.checkpoint(), first.epochs_done)
+    second.run_epoch()
+    assert torch.equal(second.model().logits(HELD_OUT.rows), model.logits(HELD_OUT.rows))
+
+
+def test_a_fold_learns_as_if_the_other_pictures_did_not_exist():
+    index = np.arange(0, 150, 2)
+    part, alone = TRAIN.data.part(index), TRAIN.data._with(TRAIN.rows.take(index))
+    ours, theirs = (fit(data, phrases(origin="vocabulary"), CONFIG) for data in (part, alone))
+    torch.testing.assert_close(ours.logits(HELD_OUT.rows), theirs.logits(HELD_OUT.rows))
+
+
+def test_a_sample_keeps_the_small_classes_whole():
+    y = np.repeat([0, 1, 2], [1000, 5, 300])
+    assert np.bincount(y[sample_by_class(y, 105)]).tolist() == [50, 5, 50]
+    assert set(sample_by_class(y, 50)) <= set(sample_by_class(y, 105))
