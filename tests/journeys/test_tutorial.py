@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import ccr_ray
 from tests.journeys.commands import ROOT, Started, run
 from tests.kubernetes.waiting import answers, free_port
 from tests.layouts import write
@@ -22,6 +23,8 @@ def test_from_a_folder_to_a_served_model(tmp_path):
     for name in ("sandal", "sneaker", "ankle boot"):
         for number, pixels in enumerate(pictures[name][:10]):
             write(tmp_path / "photos" / name / f"{number}.png", Image.fromarray(pixels))
+        for number, pixels in enumerate(pictures[name][30:40]):
+            write(tmp_path / "unseen" / name / f"{number}.png", Image.fromarray(pixels))
     write(tmp_path / "new/shoe.png", Image.fromarray(pictures["sandal"][20]))
 
     port = free_port()
@@ -36,9 +39,9 @@ def test_from_a_folder_to_a_served_model(tmp_path):
                 last = run("bash", "-eo", "pipefail", "-c", block, **shell)
     (answer,) = json.loads(last.stdout)["predictions"]
     (predicted,) = rows(tmp_path / "predictions.csv")
-    assert answer["prediction"] == predicted["prediction"]
-    assert answer["probability"] == pytest.approx(float(predicted["probability"]), abs=0.05)
-    best = json.loads((tmp_path / "sweep/summary.json").read_text())["best"]
-    assert best["val"]["accuracy"] > 0.6  # Chance is a third.
+    assert answer["prediction"] == predicted["prediction"] == "sandal"
+    assert answer["probability"] == pytest.approx(float(predicted["probability"]), abs=0.02)
+    # Of 30 pictures, chance gets 20 right less than once in 5,000 times.
+    assert ccr_ray.evaluate(tmp_path / "sweep", tmp_path / "unseen").accuracy >= 2 / 3
     total = sum(concept["contribution"] for concept in answer["concepts"]) + answer["bias"]
     assert total == pytest.approx(answer["logit"], abs=1e-4)

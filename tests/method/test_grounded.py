@@ -94,15 +94,19 @@ def test_a_given_cut_is_kept_and_decides_what_is_listed(model):
     assert listed == pytest.approx(TRAIN.shown[:, 1].sum() / 2, abs=6)
 
 
-def test_refinement_keeps_the_order_within_a_class_though_the_class_is_in_every_region():
-    train, held_out = (pictures(240, seed, tint=1, noise=0.5) for seed in (2, 3))
-    config = recipe("grounded", false_alarms=0.05)
+def test_refinement_gains_accuracy_and_keeps_the_order_within_a_class():
+    """Every region carries the class, and a phrase is only half what it names, as real ones are."""
+    train, held_out = (pictures(300, seed, tint=0.5, noise=0.3) for seed in (2, 3))
+    rough = dataclasses.replace(phrases(), vectors=(AXES[:8] + AXES[30:38]) / np.float32(2**0.5))
     before, after = (
-        truth(fit(train.data, phrases(), config.updated({"radius": radius})), held_out)
+        truth(
+            fit(train.data, rough, recipe("grounded", false_alarms=0.05, radius=radius)), held_out
+        )
         for radius in (0, 0.3)
     )
-    assert after.accuracy > before.accuracy + 0.05
-    assert after.within_class_auroc > before.within_class_auroc - 0.005
+    assert after.text_drift > 0.1
+    assert after.accuracy > before.accuracy
+    assert after.within_class_auroc >= before.within_class_auroc
 
 
 def confused_lamp():

@@ -55,11 +55,17 @@ def first_cuts(
 
 
 def taught_cuts(
-    scores: Tensor, cuts: Tensor, widths: Tensor, shown: Tensor, known: Tensor
+    scores: Tensor,
+    cuts: Tensor,
+    widths: Tensor,
+    shown: Tensor,
+    known: Tensor,
+    *,
+    again: bool = False,
 ) -> Tensor:
-    """The posterior mean of each cut, given people's labels."""
+    """The posterior mean of each cut, given people's labels. `again`: they have moved it once."""
     shifts = torch.linspace(-10, 30, 161, device=scores.device)
-    prior = -(shifts / torch.where(shifts > 0, _UP, _DOWN)).square() / 2
+    prior = -(shifts / torch.where(shifts > 0, _DOWN if again else _UP, _DOWN)).square() / 2
     unseen, cuts = shifts.new_tensor(_UNSEEN)[:, None, None], cuts.clone()
     for concept in known.any(dim=0).nonzero()[:, 0].tolist():
         rows = known[:, concept]

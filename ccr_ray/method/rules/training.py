@@ -20,6 +20,7 @@ from ccr_ray.method.model import Model
 from ccr_ray.method.presence import log_odds, presence_code
 from ccr_ray.method.projection import project
 from ccr_ray.method.rules.choosing import Choice
+from ccr_ray.method.rules.cuts import taught_cuts
 from ccr_ray.method.rules.detectors import scores_of, without_erasure
 from ccr_ray.method.rules.grounding import grounded_directions, showing
 from ccr_ray.method.trainers.state import EPSILON, MOMENTUM, SQUARE_DECAY
@@ -171,7 +172,18 @@ class RuleTraining:
         stretch, counts = before / after, (first.odds > 0).sum(dim=0)
         state["scales"] *= stretch
         state["offsets"] *= stretch
-        state["offsets"] += _at_rank(first.scores, counts) - stretch * _at_rank(now, counts)
+        shift = _at_rank(first.scores, counts) - stretch * _at_rank(now, counts)
+        model, cuts = first.model, first.model.cuts
+        assert cuts is not None
+        assert model.widths is not None
+        # Labels may now tell apart what the anchor could not, and they have the last word.
+        known = first.known & first.known.new_tensor(
+            [n not in model.constraints.cuts for n in model.concepts]
+        )
+        taught = taught_cuts(
+            stretch * now + shift, cuts, model.widths, first.shown, known, again=True
+        )
+        state["offsets"] += shift + cuts - taught
 
 
 def _at_rank(scores: Tensor, counts: Tensor) -> Tensor:
