@@ -131,7 +131,7 @@ class Editor:
         erasing = original
         for phrase in edits.erase:
             erasing = erasure.erase(erasing, self.problem.train, phrase, as_tensor(vectors[phrase]))
-        discovers = "discover" in edits.settings and revision.config.discover > 0
+        discovers = "discover" in edits.settings and revision.config.discover != 0
         return replace(
             erasing.as_concepts(),
             names=revision.names,

@@ -80,7 +80,7 @@ class Anchors:
             Crop(position, int(region), crop_jpeg(picture, grid, int(region)) if picture else "")
             for (position, picture), region in zip(sources, best, strict=True)
         ]
-        return np.asarray(vector, np.float32), Pattern("examples", named=True, crops=crops)
+        return np.asarray(vector, np.float32), Pattern("examples", named=True, crops=tuple(crops))
 
     def embed(self, picture: Image) -> Vectors:
         """What the model takes for this one picture."""

@@ -86,7 +86,7 @@ ACTION: TypeAdapter[Action] = TypeAdapter(Annotated[Action, Field(discriminator=
 class Work:
     """The actions that stand, by their places in the journal, and their edits."""
 
-    actions: dict[int, Action] = field(default_factory=dict)
+    actions: Mapping[int, Action] = field(default_factory=dict)
     by_key: Edits = field(default_factory=Edits)  # with no renaming
     names: dict[str, str] = field(default_factory=dict)  # key -> its new name
     keys: tuple[str, ...] = ()  # of the concepts that remain

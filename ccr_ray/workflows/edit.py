@@ -12,7 +12,7 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import progress
 from ccr_ray.data.wording import wording_warnings
 from ccr_ray.evaluation.answer_tables import answers_in
-from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
+from ccr_ray.evaluation.audited_model import log_warnings, new_model_folder, save_with_audit
 from ccr_ray.evaluation.changes import Change, ClassChange
 from ccr_ray.evaluation.concept_labels import read_label_table
 from ccr_ray.evaluation.editor import Edited, Editor
@@ -128,7 +128,8 @@ def save_edited(editor: Editor, edited: Edited, source: Location, folder: Locati
     before, after, classes = editor.on_validation(edited)
     kept = edits.kept(editor.original)
     write_skipped(folder, edited.answers)
-    save_with_audit(model, edited.problem.val, folder)
+    log_warnings(model, after)
+    audits = save_with_audit(model, edited.problem.val, folder, edited.problem.references.labels)
     result = EditResult(
         model=str(folder),
         original=str(source),
@@ -145,7 +146,7 @@ def save_edited(editor: Editor, edited: Edited, source: Location, folder: Locati
         change=edited.change,
         true_reasons_before=edited.true_before,
         true_reasons_after=edited.true_after,
-        report=str(report_model(folder, model, edited.problem)),
+        report=str(report_model(folder, model, edited.problem, audits=audits)),
     )
     write_json(folder / "edit.json", result)
     return result

@@ -217,7 +217,9 @@ def test_a_restart_goes_on_from_the_journal(base, tmp_path):
         ccr_ray.review(given[0], data=given[1], out=given[2])
 
 
-@pytest.mark.parametrize("model", ["da6bba0/model", "da6bba0/rules", "new rules"])
+@pytest.mark.parametrize(
+    "model", ["da6bba0/model", pytest.param("da6bba0/rules", marks=pytest.mark.slow), "new rules"]
+)
 def test_released_models_and_data_without_pictures_work_with_less(model, tmp_path):
     folder = Path(__file__).parents[1] / "releases" / model
     data = folder.with_name("data.npz")

@@ -120,6 +120,23 @@ def test_only_training_pictures_teach(base, tmp_path):
         taught_by("test")
 
 
+def test_patterns_are_discovered_only_when_asked_for_and_then_kept(base, tmp_path):
+    def patterns(result):
+        model = ccr_ray.load_model(result.model)
+        return {name: model.text_vectors[model.concepts.index(name)] for name in model.patterns}
+
+    wordless = edit(base, tmp_path / "a", remove=["fins", "scales, shiny"])
+    assert not patterns(wordless)
+    discovering = edit(base, tmp_path / "b", wordless.model, settings={"discover": 1})
+    found = patterns(discovering)
+    name = next(iter(found))
+    later = edit(base, tmp_path / "c", discovering.model, rename={name: "fishy"}, remove="a beak")
+    kept, model = patterns(later), ccr_ray.load_model(later.model)
+    assert set(kept) == set(found) - {name} | {"fishy"}
+    assert torch.equal(kept["fishy"], found[name])
+    assert (model.source("fishy"), model.is_named("fishy")) == ("discovered", True)
+
+
 def test_an_output_folder_has_one_writer(base, tmp_path):
     with claimed_folder(tmp_path), pytest.raises(InputError, match="Another command"):
         edit(base, tmp_path, remove=["a sail"])

@@ -18,7 +18,7 @@ function explanation(why, source, tile = null) {
   const longest = Math.max(...reasons.map((part) => Math.abs(part.contribution)));
   const line = (title, keys) => keys.length > 0 && [make("h4", {}, title), make("div", { class: "row" }, keys.map(chooser))];
   const node = make("div", { class: "case explained" }, shown, make("div", {},
-    make("p", { class: "answer" }, make("strong", { class: tile && tile.label !== why.prediction ? "wrong" : "" }, why.prediction), ` ${whole(why.probability)}`,
+    make("p", { class: "answer" }, make("strong", { class: tile && tile.label !== why.prediction ? "wrong" : "" }, why.prediction), ` ${why.probability > 0.995 ? ">99%" : whole(why.probability)}`,
       tile && tile.label !== why.prediction ? `, but it is ${tile.label}` : null),
     why.unfamiliar && warning("This picture is unlike the training pictures, so do not trust the answer."),
     why.biasDecides && warning("No concept decided this."),
@@ -51,7 +51,7 @@ function matrix({ classes, matrix: counts, pairs }) {
     class: label === prediction ? "right" : "mistaken", style: `--share:${15 + (55 * number) / most}%`,
     title: `${label}, answered ${prediction}: ${number}`, click: () => openCell(label, prediction),
   }, count(number)));
-  return make("div", { class: "matrix card" }, make("table", {},
+  return make("div", { class: "matrix card", style: `--cell:${classes.length > 10 ? 26 : 40}px` }, make("table", {},
     make("thead", {}, make("tr", {}, make("td", { class: "quiet" }, "Rows: the truth. Columns: the answer."), classes.map((name) => make("th", { scope: "col", title: name }, make("span", {}, name))))),
     make("tbody", {}, classes.map((label, row) => make("tr", {}, make("th", { scope: "row", title: label }, label), classes.map((given, at) => cell(label, given, counts[row][at])))))));
 }

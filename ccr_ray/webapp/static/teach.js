@@ -77,7 +77,7 @@ function byExample() {
     later(async () => finds(await call("try", { boxes }))),
   ]);
   return make("div", { class: "card", id: "by-example" }, make("h3", {}, "From examples"),
-    quiet("Where words fail, open a picture and drag a box around the thing. Three to five examples do better than one."),
+    quiet("Where words fail, open a picture and drag a box around the thing. Give several, from different pictures."),
     drawn, make("div", { class: "row" }, "Pictures of", label), gallery);
 }
 
