@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import ccr_ray
+from ccr_ray.report.certainty import Share
 from tests.browser import chromium_page
 from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, wardrobe
 from tests.webapp.pages import Client, serving
@@ -225,11 +226,15 @@ def test_it_works_by_touch_at_a_phones_width(client, new_page):
         fits()
     page.get_by_role("button", name="Spot check").tap()
     expect(page.locator("#view h2")).to_contain_text("Spot check")
-    for at in range(8):
+    count = page.locator(".question").count()
+    assert count > 2
+    for at in range(count):
         button = page.locator(".question .no" if at < 2 else ".question .yes").nth(at)
         assert min(button.bounding_box()["width"], button.bounding_box()["height"]) >= 44
         button.tap()
-    expect(page.locator("#true-share")).to_have_text("75%of reasons true (41% to 93%)")
+    share = Share.of(1 - 2 / count, count)  # The report's own Wilson interval.
+    shown = (f"{int(100 * value + 0.5)}%" for value in (share.value, share.low, share.high))
+    expect(page.locator("#true-share")).to_have_text("{}of reasons true ({} to {})".format(*shown))
     page.get_by_role("button", name="Rules", exact=True).tap()
     page.locator(".concept").first.tap()
     expect(page.locator(".borderline")).to_be_visible()
