@@ -42,7 +42,7 @@ def story(container, tmp_path_factory, stack):
     services.s3.put_object(Bucket="ccr", Key="phrases.txt", Body="\n".join(PHRASES).encode())
     cluster = RayCluster(services.namespace, manifests, folder / "ray", stack, {})
     cluster.add_workers(1)
-    choices = {"CCR_ENCODER": "siglip2", "CCR_SPACE": "grounded", "CCR_TRIALS": 2}
+    choices = {"CCR_ENCODER": "siglip2", "CCR_SPACE": "grounded", "CCR_TRIALS": 2, "CCR_FOLDS": 0}
     cluster.submit(choices | {"CCR_CONCEPTS": "s3://ccr/phrases.txt"}).finish()
     return SimpleNamespace(
         services=services,
