@@ -59,12 +59,11 @@ def run(graph: bytes, given: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
     return dict(zip((output.name for output in session.get_outputs()), values, strict=True))
 
 
-def check_embeddings(found: NDArray[Any], expected: NDArray[Any], precision: str) -> float:
-    """The lowest cosine of a picture, or of its regions on average."""
+def check_embeddings(found: NDArray[Any], expected: NDArray[Any], precision: str) -> None:
+    """By the lowest cosine of a picture, or of its regions on average."""
     cosine = float((found * expected).sum(-1).reshape(len(found), -1).mean(1).min())
     if not cosine >= _LEAST_COSINE[precision]:
         raise _refusal(f"its embeddings have a cosine of only {cosine:.4f} to the encoder's")
-    return cosine
 
 
 def check_outputs(found: dict[str, NDArray[np.float32]], model: Model, x: Tensor) -> None:

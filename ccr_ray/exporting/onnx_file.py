@@ -40,7 +40,7 @@ def onnx_file(model: Model, encoder: Encoder, precision: str) -> bytes:
     log.info("Checking its answers.")
     x = checking.run(first.SerializeToString(), pixels)[EMBEDDINGS]
     if model.takes_regions:
-        expected = tower.codec.unpack(tower.encode_regions(pixels)[1])
+        expected = tower.codec.unpack(tower.encode_regions(pixels)[1]).astype(np.float32)
     else:
         expected = tower.encode(pixels)
     checking.check_embeddings(x, expected, precision)
