@@ -46,7 +46,8 @@ def run_search(search: Search, cluster: Cluster) -> None:
         "RAY_AIR_NEW_OUTPUT": "0",
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
     }
-    log.info("Starting the workers. On a new install they first compile the trainer, for a minute.")
+    compiles = " On a new install they first compile the trainer, for a minute."
+    log.info("Starting the workers.%s", "" if search.space.original.base.rule_size else compiles)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         environment(settings),

@@ -21,7 +21,7 @@ from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.training_set import TrainingSet
 
 LISTED_A_CLASS = 8  # phrases, for a list that no rule limits
-_EXPLAINED = 0.8  # the F-score of a class's phrases from which it gets no pattern
+_EXPLAINED = 0.75  # the F-score of a class's phrases from which it gets no pattern
 
 
 @dataclass(frozen=True)

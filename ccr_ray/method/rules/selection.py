@@ -18,6 +18,9 @@ from ccr_ray.method.training_set import TrainingSet
 LEAST_SHOWING = 0.25  # of a class's images, that must clearly show a phrase from a vocabulary
 DUPLICATE = 0.9  # the correlation from which two concepts detect the same thing
 _LIFT = 1.5  # times more often than elsewhere, that a class must show such a phrase
+# Such a phrase must also be among this many that describe the class best. Further down, phrases
+# name what its images only resemble, as snow resembles bright steel.
+_BEST_WORDS = 6
 _CHANCE = 0.02  # A share of images below this is not told from none.
 _HEADING = 2.0  # the log prior of a phrase that the list puts under the class
 _EXPLAINS = 0.3  # of an image, that one concept does, so that a second reason is worth having
@@ -65,6 +68,8 @@ def select(
     )
     if offered:
         clear = data.class_means(detectors.clearly_present.float()).T >= LEAST_SHOWING
+        rivals = means.masked_fill(~phrases | forbidden, -torch.inf)
+        clear &= means >= rivals.topk(min(max(_BEST_WORDS, size), len(means)), dim=0).values[-1]
         worth *= torch.where(
             phrases, (clear & (ratios >= _LIFT)) * _unlike_names(detectors, data), 1
         )
