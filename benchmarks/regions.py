@@ -49,7 +49,7 @@ def main() -> None:
 
 
 def measure(images: int) -> tuple[int, float]:
-    rows, classes, concepts = made_up(replace(PLACES365, dim=DIM), images)
+    rows, classes, concepts = made_up(PLACES365._replace(dim=DIM), images)
     data = TrainingSet(replace(rows, regions=MadeUpRegions(rows.x)), classes)
     started = time.process_time()
     fit(data, concepts, recipe("grounded", epochs=1))

@@ -28,7 +28,7 @@ ConceptFile = Annotated[
         "--concepts",
         metavar="FILE",
         help="A list of phrases, or an .npz of their vectors. Default: each training chooses from "
-        "the built-in vocabulary, and its choice is saved in --out.",
+        "the built-in vocabulary, and `train` and `tune` save the choice in --out.",
     ),
 ]
 ConceptLabels = Annotated[

@@ -169,7 +169,7 @@ def demo(
 ) -> None:
     """Run the whole flow on a bundled sample.
 
-    The sample is from Fashion-MNIST, and the encoder is siglip.
+    The sample is from Fashion-MNIST, and the encoder is siglip2.
     """
     sweep = SweepOptions(tracking_uri=tracking_uri)
     present(

@@ -82,8 +82,13 @@ class Shared:
         held = ray.get(self.reference)
         # The splits of an embedding store are views of one array, which test would keep alive.
         test = copy.deepcopy(problem.test)
+        # The driver reads any image's regions from the embedding store, and not only the sample's.
+        train, val = (
+            dataclasses.replace(rows, regions=problem.train.regions)
+            for rows in (held.train, held.val)
+        )
         return dataclasses.replace(
-            problem, train=held.train, val=held.val, test=test, train_groups=held.train_groups
+            problem, train=train, val=val, test=test, train_groups=held.train_groups
         )
 
     def open(self, slots: Slots) -> tuple[TrainingSet, Problem]:
@@ -98,14 +103,13 @@ def _with_sampled_regions(problem: Problem) -> Problem:
     """In memory, so that a worker needs no way to the store. Large classes give way first."""
 
     def held(rows: Rows, index: NDArray[np.int64]) -> Rows:
-        assert rows.regions is not None
-        rows, grid = rows.take(index), rows.regions.grid
+        assert source is not None
+        rows = rows.take(index)
         positions = np.sort(rows.positions)
-        regions = RegionsInMemory(grid, positions, source.read(positions))
+        regions = RegionsInMemory(source.grid, positions, source.read(positions))
         return dataclasses.replace(rows, regions=regions)
 
     source, groups = problem.train.regions, problem.train_groups
-    assert source is not None
     train = sample_by_class(problem.train.y, MOST_WITH_REGIONS)
     return dataclasses.replace(
         problem,

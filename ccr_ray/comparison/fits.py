@@ -142,10 +142,10 @@ def score_baseline(
     data: TrainingSet, problem: Problem, *, name: str, k: int, trials: int, seeds: Sequence[int]
 ) -> tuple[list[Attempt], Attempt, list[Scored]]:
     """Tuning and every seed in one job, since they share the encoding of the training images."""
-    assert problem.test is not None
     if problem.concepts.origin == "vocabulary" and name in ("ip_omp", "label_free_cbm"):
         chosen, references = shortlist(data, problem.concepts), problem.references
         problem = replace(problem, concepts=chosen, references=references.of(chosen.names))
+    assert problem.test is not None
     baseline, preparing = timed(make_baseline, name, data, problem, k)
     tuned = tune_baseline(baseline, problem, trials=trials, seed=seeds[0])
     fits = [(tuned.classifier, tuned.chosen.seconds)]

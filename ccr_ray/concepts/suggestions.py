@@ -61,7 +61,7 @@ def suggest_phrases(
     size = max(count or 0, LISTED_A_CLASS)
     each = [
         select(detectors, data, size, offered=True, allowed=allowed[:, None], labels=labels)
-        for labels in pairs or [None]
+        for labels in pairs or [data.counts.nonzero()[:, 0].tolist()]
     ]
     merits = _most_useful(torch.stack(each).amax(dim=0), count)
     by_class = {

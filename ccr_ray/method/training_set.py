@@ -131,9 +131,9 @@ class TrainingSet:
         if self._whole:
             whole = self._whole[0].as_seen_by(config, erasure)
             index = np.flatnonzero(np.isin(whole.rows.positions, self.rows.positions))
-            part = whole.part(index)
-            part.regions = None if whole.regions is None else whole.regions[as_tensor(index)]
-            return part
+            seen = whole.part(index)
+            seen.regions = None if whole.regions is None else whole.regions[as_tensor(index)]
+            return seen
         if not config.regions:
             x = np.concatenate([_less(self.rows.x[part], erasure) for part in chunks(len(self))])
             return self._with(replace(self.rows, x=x))

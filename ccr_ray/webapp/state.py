@@ -30,6 +30,6 @@ def state_of(session: Session, watched: Sequence[tuple[str, str]]) -> dict[str, 
         "command": session.command,
         "names": list(work.names.items()),
         "changes": [item for item in work.actions.items() if not isinstance(item[1], Answer)],
-        "last": next(reversed(work.actions.items()), None),
+        "last": next(reversed([*work.actions.items()]), None),
         "answers": [answers.get(concept, {}).get(image, "") for concept, image in watched],
     }

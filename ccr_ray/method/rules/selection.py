@@ -17,7 +17,7 @@ from ccr_ray.method.training_set import TrainingSet
 
 LEAST_SHOWING = 0.25  # of a class's images, that must clearly show a phrase from a vocabulary
 DUPLICATE = 0.9  # the correlation from which two concepts detect the same thing
-_LIFT = 1.5  # times more often than elsewhere, that a class must show such a phrase
+_LIFT = 2.5  # times as often as other classes, on average; less where there are under five
 # Such a phrase must also be among this many that describe the class best. Further down, phrases
 # name what its images only resemble, as snow resembles bright steel.
 _BEST_WORDS = 6
@@ -71,7 +71,10 @@ def select(
         rivals = means.masked_fill(~phrases | forbidden, -torch.inf)
         clear &= means >= rivals.topk(min(max(_BEST_WORDS, size), len(means)), dim=0).values[-1]
         worth *= torch.where(
-            phrases, (clear & (ratios >= _LIFT)) * _unlike_names(detectors, data), 1
+            phrases,
+            (clear & (ratios >= min(_LIFT, max(len(labels), 3) / 2)))
+            * _unlike_names(detectors, data),
+            1,
         )
     worth.masked_fill_(forbidden if allowed is None else forbidden | ~allowed, 0)
 
@@ -119,13 +122,11 @@ def _name_prior(detectors: Detectors, shares: Tensor) -> Tensor:
     """Higher for a phrase that is like this class's name, and less like the others'."""
     likeness = detectors.name_likeness
     # A name such as "class 7" agrees with the images no better than chance, and is ignored.
-    agreement = torch.cosine_similarity(
-        *(
-            (v - v.mean(dim=1, keepdim=True))[detectors.are_phrases].flatten()
-            for v in (likeness, shares)
-        ),
-        dim=0,
+    named, seen = (
+        (values - values.mean(dim=1, keepdim=True))[detectors.are_phrases].flatten()
+        for values in (likeness, shares)
     )
+    agreement = torch.cosine_similarity(named, seen, dim=0)
     rivals = likeness.topk(min(3, likeness.shape[1]), dim=1).values.mean(dim=1, keepdim=True)
     trust = (agreement / _TRUSTED).clamp(0, 1)
     return detectors.model.params.name_prior * trust * (likeness - rivals)

@@ -28,7 +28,7 @@ from ccr_ray.method.training_set import TrainingSet
 
 _FIRST_TOTAL = 4.0  # of a rule's weights
 _MOST_BIAS = 1.0  # enough to settle a tie, and too little to be sure of a picture with no concept
-_REORDERING = 0.7  # its weight in the loss
+_REORDERING = 0.7, 0.07  # its price for a phrase, and for a pattern, whose anchor is only a guess
 _REACH = 0.01  # a concept's move for each image that shows it, so that it learns none by heart
 _LEARNT = ("directions", "log_gains", "bias")
 
@@ -130,8 +130,9 @@ class RuleTraining:
         logits = model.head(codes * self._batches.dropout_masks(batch))
         # The variance, within a class, of what the move adds to each concept's log odds.
         moves = (model.concept_vectors - self._grounded) * (model.scales / widths)[:, None]
-        reordering = (moves @ data.within_class_axes).square().sum() / len(data.classes)
-        return cross_entropy(logits, batch.targets) + _REORDERING * reordering
+        reordering = (moves @ data.within_class_axes).square().sum(dim=1) / len(data.classes)
+        prices = torch.where(self._first.are_phrases, *_REORDERING)
+        return cross_entropy(logits, batch.targets) + prices @ reordering
 
     def _step(self, batch: Batch, step: int) -> Tensor:
         """Adam, with rates that fall to zero."""
