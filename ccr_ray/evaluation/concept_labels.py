@@ -130,7 +130,7 @@ def labels_of_taught(
     for column, answers in enumerate(taught.values()):
         rows = [row_of[name] for name in answers]
         shown[rows, column], known[rows, column] = list(answers.values()), True
-    positions = find_images(names, held, images)
+    positions = find_images(names, held, images, Location.of("."))  # The estimator keeps paths.
     if gone := [name for name, position in zip(names, positions, strict=True) if position < 0]:
         log.warning(
             "The data lacks %s that the model was taught with, so their answers are not used: %s.",

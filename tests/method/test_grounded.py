@@ -243,3 +243,10 @@ def test_a_sample_keeps_the_small_classes_whole():
     y = np.repeat([0, 1, 2], [1000, 5, 300])
     assert np.bincount(y[sample_by_class(y, 105)]).tolist() == [50, 5, 50]
     assert set(sample_by_class(y, 50)) <= set(sample_by_class(y, 105))
+
+
+def test_phrases_that_no_picture_clearly_shows_still_make_a_model_and_a_warning():
+    faint = dataclasses.replace(phrases(), vectors=0.3 * AXES[:8] - 0.95 * AXES[-1])
+    model = fit(TRAIN.data, faint, CONFIG)
+    assert "No training image clearly shows" in model.warnings[0]
+    assert truth(model).accuracy > 0.6

@@ -187,3 +187,13 @@ def test_the_control_is_not_silenced_by_a_threshold_meant_for_real_concepts(prob
     model = fit(data, problem.concepts, recipe("paper", threshold=0.7, dispersion=1))
     job = control_job(model, assess(model, problem.val)[0].ael)
     assert outcomes(data, problem, job, model=model, folds=0)[1].accuracy > 0.4  # Chance is 0.2.
+
+
+def test_a_small_sweep_stops_when_its_front_has_stopped_improving(driver, problem):
+    """Every trial here is the same training, so only the first adds to the front."""
+    same = QUICK | {"length": 3, "radius": 0, "dispersion_share": 0, "lr_head": 0.02}
+    search = driver(40, same, stops_early=True)
+    finish(search, problem)
+    assert len(search.study.records) == 4
+    assert not driver(40, same, stops_early=True).wants_more
+    assert driver(40, same).wants_more

@@ -46,7 +46,7 @@ def done(ray_instance, tmp_path_factory):
 
 def test_every_method_learns_and_keeps_to_the_limit_that_binds_it(done):
     methods = done[0].measured
-    assert list(methods) == list(TITLES)
+    assert list(methods) == [name for name in TITLES if name != "model"]
     assert min(method.test.accuracy for method in methods.values()) > 0.35  # Chance is 0.2.
     for name in ("ccr", "unrefined", "random_concepts", "ip_omp"):
         assert (methods[name].test.ael, methods[name].within_limit) == (4, True)

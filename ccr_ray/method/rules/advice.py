@@ -14,9 +14,15 @@ _NAMED = 6  # classes or phrases in one message
 
 
 def advice(
-    chosen: Detectors, merits: Tensor, wanting: Tensor, data: TrainingSet, *, offered: bool
+    chosen: Detectors,
+    merits: Tensor,
+    wanting: Tensor,
+    lowered: Tensor,
+    data: TrainingSet,
+    *,
+    offered: bool,
 ) -> list[str]:
-    """`wanting` marks the classes that phrases leave unexplained."""
+    """`wanting` marks the classes that phrases leave unexplained, and `lowered` some cuts."""
     model, classes, ruled = chosen.model, data.classes, merits > 0
     said = []
     if offered and wanting.any():
@@ -36,6 +42,13 @@ def advice(
             f"The list has {len(model.concepts)} concepts for {len(classes)} classes, too few for "
             "each class to have a short rule of its own. Add phrases (`ccr suggest`), or use the "
             "recipe `default`, in which every class weighs every concept."
+        )
+    if lowered.any():
+        said.append(
+            f"No training image clearly shows {_some(map(repr, model.concepts), lowered)}, yet a "
+            "class has nothing better. Their cuts were lowered, so do not trust them as reasons. "
+            "Add phrases for what the images show, or let `grounded` find patterns "
+            "(--set discover=2)."
         )
     has_reason = ((chosen.odds > 0).float() @ ruled.float() > 0).float()
     unfilled = (data.class_means(has_reason).diagonal() < 0.5) & (data.counts > 0)

@@ -13,6 +13,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.method.config import DISCOVER, TrainConfig, recipe
 from ccr_ray.method.initialization import resolve_auto
 from ccr_ray.method.rules.advice import advice
+from ccr_ray.method.rules.cuts import first_cuts
 from ccr_ray.method.rules.detectors import Detectors, make_detectors
 from ccr_ray.method.rules.discovery import discover
 from ccr_ray.method.rules.patterns import keeping, with_found
@@ -65,11 +66,12 @@ def choose_rules(data: TrainingSet, concepts: Concepts, config: TrainConfig) -> 
     listed = 0 if offered else len(concepts.names)
     kept = [at for at, used in enumerate(merits.any(dim=1).tolist()) if used or at < listed]
     chosen, merits = keeping(candidates, kept, data), merits[kept]
+    chosen, lowered = _with_reachable_cuts(chosen, merits, data)
     labels = concepts.labels and concepts.labels.only(data.rows.positions)
     model = replace(
         chosen.model,
         taught=labels.by_name() if labels else {},
-        warnings=advice(chosen, merits, wanting, data, offered=offered),
+        warnings=advice(chosen, merits, wanting, lowered, data, offered=offered),
     )
     return Choice(replace(chosen, model=model), first_weights(merits))
 
@@ -104,6 +106,26 @@ def shortlist(data: TrainingSet, vocabulary: Concepts) -> Concepts:
     constraints = replace(vocabulary.constraints, written_for=by_class, forbidden={})
     chosen = vocabulary.take(torch.nonzero(merits.any(dim=1))[:, 0].tolist())
     return replace(chosen, constraints=constraints)
+
+
+def _with_reachable_cuts(
+    chosen: Detectors, merits: Tensor, data: TrainingSet
+) -> tuple[Detectors, Tensor]:
+    """Where no image shows any concept of a rule, those get the cuts of their own scores.
+
+    Otherwise the class could never be the answer. It also gives which concepts those are.
+    """
+    model, ruled, never = chosen.model, merits > 0, ~(chosen.odds > 0).any(dim=0)
+    assert model.cuts is not None
+    assert model.widths is not None
+    dead = ~(ruled & ~never[:, None]).any(dim=0)
+    refuted = chosen.known.any(dim=0) & ~chosen.shown.any(dim=0)
+    said = refuted | never.new_tensor([n in model.constraints.cuts for n in model.concepts])
+    own = first_cuts(chosen.scores, model.widths, data, chosen.are_phrases, None)
+    lowered = (ruled & dead).any(dim=1) & ~said & (own < model.cuts)
+    return replace(
+        chosen, model=replace(model, cuts=torch.where(lowered, own, model.cuts))
+    ), lowered
 
 
 def _with_stand_ins(merits: Tensor, candidates: Detectors, data: TrainingSet) -> Tensor:

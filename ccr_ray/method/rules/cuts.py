@@ -20,6 +20,7 @@ _PHRASE_LEVEL, _PATTERN_LEVEL = 0.55, 0.2
 # How far labels are expected to move a cut, in widths. People label what shows a concept more
 # readily than what does not, so it takes more answers to lower a cut than to raise it.
 _UP, _DOWN = 1.5, 0.8
+_FAR = -12.0  # the least log prior, so that a few dozen answers can put a cut anywhere
 _WRONG = 0.05  # the share of answers
 _UNSEEN = (0.03, 0.15, 0.4)  # shares of low-scoring images that may show the concept all the same
 
@@ -64,13 +65,15 @@ def taught_cuts(
     again: bool = False,
 ) -> Tensor:
     """The posterior mean of each cut, given people's labels. `again`: they have moved it once."""
-    shifts = torch.linspace(-10, 30, 161, device=scores.device)
-    prior = -(shifts / torch.where(shifts > 0, _DOWN if again else _UP, _DOWN)).square() / 2
-    unseen, cuts = shifts.new_tensor(_UNSEEN)[:, None, None], cuts.clone()
+    unseen, cuts = cuts.new_tensor(_UNSEEN)[:, None, None], cuts.clone()
     for concept in known.any(dim=0).nonzero()[:, 0].tolist():
         rows = known[:, concept]
-        odds = (scores[rows, concept] - cuts[concept]) / widths[concept] - shifts[:, None]
-        yes = unseen + (1 - _WRONG - unseen) * odds.sigmoid()
+        odds = (scores[rows, concept] - cuts[concept]) / widths[concept]
+        reach = 6 + odds.abs().max().item()
+        shifts = torch.linspace(-reach, reach, 241, device=scores.device)
+        doubts = torch.where(shifts > 0, _DOWN if again else _UP, _DOWN)
+        prior = (-(shifts / doubts).square() / 2).clamp_min(_FAR)
+        yes = unseen + (1 - _WRONG - unseen) * (odds - shifts[:, None]).sigmoid()
         evidence = torch.where(shown[rows, concept], yes, 1 - yes).log().sum(dim=2).logsumexp(dim=0)
         cuts[concept] += widths[concept] * ((evidence + prior).softmax(dim=0) @ shifts)
     return cuts
