@@ -81,7 +81,7 @@ def test_an_image_with_no_concept_says_so(trained):
     data, result = trained
     assert result["test"]["empty_rate"] > 0
     words = here("explain", result["model"], "--data", data, "--row", *range(100))
-    assert words.count("No concept is active") == round(100 * result["test"]["empty_rate"])
+    assert words.count("no concept is present") == round(100 * result["test"]["empty_rate"])
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from ccr_ray.tracking.client import experiment_id, open_client
 from ccr_ray.tracking.pyfunc import export_model, register
 from ccr_ray.tracking.responder import Responder
 from tests.picture_models import embedded, fitted, pictures
+from tests.tiny_transformers import write_tiny_model
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,10 @@ def test_each_concept_has_its_source_and_presence(served, model, encoder):
             assert concept["presence"] is None
 
 
-def test_pictures_are_embedded_in_the_models_precision(encoder):
+def test_pictures_are_embedded_in_the_models_precision(tmp_path):
+    encoder = load_encoder(
+        write_tiny_model(tmp_path, "siglip")
+    )  # `tiny_clip` has nothing to round.
     if not encoder.image_tower.has_int8:
         pytest.skip("needs a CPU with AVX2")
     rounding, shown = encoder.in_precision("int8"), pictures(6, seed=1)
