@@ -6,6 +6,7 @@ import dataclasses
 
 from ccr_ray.core.options import REGIONS_ENCODER, DataOptions, SweepOptions
 from ccr_ray.data.sample import unpack_sample
+from ccr_ray.embedding.encoders.specs import LITE
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.sweep.info import HEADER, SweepInfo
 from ccr_ray.sweep.summary import TuneResult
@@ -22,6 +23,8 @@ def demo(
     """Unpack the sample into `out`, as class folders and a concept list, and sweep there."""
     options, folder = options or DataOptions(), Location.of(out)
     encoder, space = REGIONS_ENCODER, "grounded"
+    if options.encoder == LITE:  # Its regions are too weak to find a phrase in.
+        space = "rules"
     if (folder / HEADER).is_file():  # A demo that is under way keeps its own images and settings.
         earlier = SweepInfo.read(folder)
         encoder, space = earlier.encoder.spec or encoder, earlier.space.recipe

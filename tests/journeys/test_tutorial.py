@@ -23,7 +23,7 @@ def test_from_a_folder_to_a_served_model(tmp_path):
     for name in ("sandal", "sneaker", "ankle boot"):
         for number, pixels in enumerate(pictures[name][:10]):
             write(tmp_path / "photos" / name / f"{number}.png", Image.fromarray(pixels))
-        for number, pixels in enumerate(pictures[name][30:40]):
+        for number, pixels in enumerate(pictures[name][10:20]):
             write(tmp_path / "unseen" / name / f"{number}.png", Image.fromarray(pixels))
     write(tmp_path / "new/shoe.png", Image.fromarray(pictures["sandal"][20]))
 

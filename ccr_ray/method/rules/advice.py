@@ -10,6 +10,7 @@ from ccr_ray.method.rules.detectors import Detectors
 from ccr_ray.method.rules.selection import class_mask
 from ccr_ray.method.training_set import TrainingSet
 
+_SILENT = 0.2  # the share of images without a reason from which a looser cut is worth trying
 _NAMED = 6  # classes or phrases in one message
 
 
@@ -57,6 +58,13 @@ def advice(
             f"Most training images of {_some(classes, unfilled)} show no concept of their rule. "
             "Add phrases for what they show (`ccr edit --add`), or let `grounded` find patterns "
             "(--set discover=2)."
+        )
+    silent = 1 - data.class_means(has_reason).diagonal()[data.counts > 0].mean().item()
+    if silent > _SILENT and model.background is not None:
+        said.append(
+            f"{silent:.0%} of the training images show no concept of their class's rule. Add "
+            "phrases, or accept less certain reasons with a looser cut (--set false_alarms="
+            f"{min(3 * model.params.false_alarms, 0.5):.2g})."
         )
     headed = class_mask(model.constraints.written_for, model.concepts, classes).to(data.device)
     elsewhere = ruled.any(dim=1, keepdim=True) & ~(headed & ruled).any(dim=1, keepdim=True)
