@@ -189,7 +189,7 @@ def _is_whole(file: Path) -> bool:
             json.loads(file.read_bytes())
         else:
             safetensors.safe_open(file, "pt")
-    except (FileNotFoundError, ValueError, safetensors.SafetensorError):
+    except (OSError, ValueError, safetensors.SafetensorError):
         return False
     return True
 
