@@ -60,7 +60,9 @@ addEventListener("keydown", (event) => {
   if (event.target.closest("input, select, textarea") || event.altKey) return;
   const key = event.key.toLowerCase();
   const commanded = event.ctrlKey || event.metaKey;
-  if (commanded ? key === "z" : key === "u") return event.repeat || byId("undo").click();
+  // The button is disabled until the first answer is confirmed, and a quick hand is there before.
+  const undoable = !byId("undo").disabled || document.querySelector(".question[aria-busy]");
+  if (commanded ? key === "z" : key === "u") return event.repeat || (undoable && undo());
   if (commanded) return;
   const all = [...(byId("page").open ? byId("page") : byId("view")).querySelectorAll(".question")];
   const current = event.target.closest(".question");
