@@ -103,6 +103,7 @@ def test_it_gives_the_models_explanations(encoders, kind, recipe, tmp_path):
     assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_model_of_int8_pictures_gets_int8_and_one_answer_in_any_batch(encoders, tmp_path):
     encoder = encoders("siglip").in_precision("int8")
     if encoder.id.precision != "int8":

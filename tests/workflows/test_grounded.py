@@ -63,6 +63,7 @@ def test_a_training_says_what_it_uses_and_is_taught_by_training_pictures_only(
     assert (tmp_path / "report.html").is_file()
 
 
+@pytest.mark.slow
 def test_a_sweep_without_a_list_shows_its_patterns_and_resumes(inputs, tmp_path, ray_instance):
     sweep = SweepOptions(tracking_uri=f"sqlite:///{tmp_path}/mlflow.db", folds=2, concurrency=1)
     given = {"out": tmp_path / "sweep", "space": "grounded", "settings": QUICK, "sweep": sweep}
@@ -78,6 +79,7 @@ def test_a_sweep_without_a_list_shows_its_patterns_and_resumes(inputs, tmp_path,
         ccr_ray.tune(inputs[0], concepts=inputs[1], trials=2, **given)
 
 
+@pytest.mark.slow
 def test_a_saved_model_is_compared_as_it_is(inputs, tmp_path, ray_instance):
     store, concepts, labels = inputs
     trained = ccr_ray.train(
