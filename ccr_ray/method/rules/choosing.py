@@ -83,7 +83,12 @@ def first_weights(merits: Tensor) -> Tensor:
 
 def unexplained(detectors: Detectors, merits: Tensor, data: TrainingSet) -> Tensor:
     """For each class, from 0 to 1: how far its untrained rule is from picking out its images."""
-    support = detectors.odds.clamp_min(0) @ first_weights(merits)
+    # A class that others leave over would be picked out by any concept that fires at random.
+    shares = data.class_means(detectors.presence).T
+    elsewhere = (shares.sum(dim=1, keepdim=True) - shares) / max(
+        int((data.counts > 0).sum()) - 1, 1
+    )
+    support = detectors.odds.clamp_min(0) @ first_weights(merits * (shares > 1.5 * elsewhere))
     answers = one_hot(support.argmax(dim=1), len(data.classes)) * support.any(dim=1, keepdim=True)
     confusion = data.class_means(answers.float())
     f_scores = 2 * confusion.diagonal() / (1 + confusion.sum(dim=0))
