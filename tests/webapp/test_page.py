@@ -84,7 +84,13 @@ def test_no_answer_is_lost_to_a_reload_a_full_disk_or_a_kill(base, new_page, tmp
     with ExitStack() as stack:
 
         def start():
-            process = subprocess.Popen([*command, "--out", out], stdout=subprocess.PIPE, text=True)
+            process = subprocess.Popen(
+                [*command, "--out", out],
+                stdout=subprocess.PIPE,
+                text=True,
+                # A shell's background jobs ignore Ctrl-C, and their children inherit that.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
             stack.enter_context(process)
             stack.callback(process.kill)
             return process, process.stdout.readline().strip()
