@@ -34,7 +34,7 @@ def check(
 
 
 def _describe(result: CheckResult) -> str:
-    from ccr_ray.data.names import some
+    from ccr_ray.core.errors import some
 
     rows = [
         ("Images", ", ".join(f"{count:,} {split}" for split, count in result.counts.items())),

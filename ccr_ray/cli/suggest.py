@@ -92,7 +92,7 @@ def suggest(
 
 
 def _describe(result: SuggestResult) -> str:
-    from ccr_ray.data.names import some
+    from ccr_ray.core.errors import some
 
     rows = [(name, some(phrases, _PHRASES_SHOWN)) for name, phrases in result.by_class.items()]
     lines = [table(("Class", "Phrases"), rows[:_CLASSES_SHOWN])]

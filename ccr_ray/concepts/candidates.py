@@ -11,8 +11,7 @@ from ccr_ray.core.problem import Problem
 from ccr_ray.data.concepts import ConceptList, read_concepts
 from ccr_ray.embedding.encoders import vocabulary as built_in
 from ccr_ray.inputs import sources
-from ccr_ray.inputs.for_model import model_source
-from ccr_ray.inputs.pairing import VectorSource, shared_encoder
+from ccr_ray.inputs.for_model import as_for, check_encoder
 from ccr_ray.inputs.problems import VOCABULARY, vocabulary_problem
 from ccr_ray.io.storage import Where
 from ccr_ray.method.model import Model
@@ -33,13 +32,11 @@ def load_candidates(
     """
     options = replace(options, relevance_key=None)
     if model is not None:
-        spec = options.encoder or model.encoder.spec
-        options = replace(options, encoder=spec, **model.split_config.settings)
+        options = as_for(model, options)
     offered = _phrases_on_offer(data, options, vocabulary, language_model)
     problem = vocabulary_problem(data, offered, vocabulary or VOCABULARY, options)
     if model is not None:
-        embedded = VectorSource("the data", "ready", problem.encoder, problem.train.x.shape[1])
-        shared_encoder(embedded, model_source(model), options.encoder)
+        check_encoder(model, problem, options)
     return problem
 
 

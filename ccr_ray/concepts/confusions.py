@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import torch
 
 from ccr_ray.concepts.suggestions import Selection, suggest_phrases
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.problem import Problem, Rows
-from ccr_ray.data.names import some
 from ccr_ray.inputs.for_model import in_model_classes, warn_of_other_val
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model

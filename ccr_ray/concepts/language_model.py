@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ccr_ray.concepts.replies import answer_in_cut, phrases_in
-from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.core.errors import CCRError, InputError, some
 from ccr_ray.core.home import ccr_home
 from ccr_ray.core.progress import progress
 from ccr_ray.data.class_names import readable_class_name
-from ccr_ray.data.names import some
 from ccr_ray.io.redaction import redact
 from ccr_ray.io.storage import Location
 

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from ccr_ray.core.concepts import Concepts
-from ccr_ray.core.errors import InputError
-from ccr_ray.data.names import some
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.rules.choosing import LISTED_A_CLASS, for_a_list, unexplained
 from ccr_ray.method.rules.detectors import Detectors, make_detectors, response_directions
-from ccr_ray.method.rules.selection import DUPLICATE, LEAST_SHOWING, class_mask, select
+from ccr_ray.method.rules.selection import DUPLICATE, LEAST_SHOWING, class_mask, elsewhere, select
 from ccr_ray.method.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ def suggest_phrases(
     size = max(count or 0, LISTED_A_CLASS)
     each = [
         select(detectors, data, size, offered=True, allowed=allowed[:, None], labels=labels)
-        for labels in pairs or [data.counts.nonzero()[:, 0].tolist()]
+        for labels in pairs or [data.labels]
     ]
     merits = _most_useful(torch.stack(each).amax(dim=0), count)
     by_class = {
@@ -106,8 +105,7 @@ def _repeated(detectors: Detectors, others: Concepts, data: TrainingSet) -> dict
     """Each candidate that detects what one of `others` does, with the name of that one."""
     model = detectors.model
     theirs = model.mean.new_tensor(others.vectors) - model.baselines[:1]
-    ours = response_directions(model.text_vectors - model.baselines, data)
-    likeness, nearest = (ours @ response_directions(theirs, data).T).max(dim=1)
+    likeness, nearest = (detectors.responses @ response_directions(theirs, data).T).max(dim=1)
     alike = (likeness >= DUPLICATE).nonzero()[:, 0].tolist()
     return {model.concepts[at]: others.names[int(nearest[at])] for at in alike}
 
@@ -117,9 +115,8 @@ def _decisions(
 ) -> list[Decision]:
     model, scores, classes = detectors.model, detectors.scores, data.classes
     shown, means = data.class_means(detectors.clearly_present.float()).T, data.class_means(scores).T
-    others = (means.sum(dim=1, keepdim=True) - means) / max(int((data.counts > 0).sum()) - 1, 1)
     spreads = data.balanced_mean((scores - means.T[data.y]).square()).sqrt().clamp_min(1e-6)
-    separations = (means - others) / spreads[:, None]
+    separations = (means - elsewhere(means, data.labels)) / spreads[:, None]
     best = torch.where(
         merits.any(dim=1), merits.argmax(dim=1), (shown + separations / 1e3).argmax(1)
     )

@@ -22,3 +22,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if len(names) <= 30:
         return f"Choose from: {', '.join(names)}."
     return "Check its spelling."
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few of `names`, for a message."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest

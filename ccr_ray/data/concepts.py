@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data import arrays
 from ccr_ray.data.class_names import readable_class_name as readable_class_name
 from ccr_ray.data.class_names import restates_class as restates_class
 from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES, MAX_CONCEPTS, MAX_PHRASE_CHARACTERS
-from ccr_ray.data.names import counted, some
+from ccr_ray.data.names import counted
 from ccr_ray.data.phrase_lists import Phrase, text_phrases
 from ccr_ray.data.ready import read_encoder
 from ccr_ray.data.tables import TABLE_SUFFIXES, Sheet, match_headers, read_sheets, sheet_with

@@ -13,7 +13,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import progress
 from ccr_ray.data import listing
@@ -37,7 +37,7 @@ from ccr_ray.data.layouts.table_columns import check_named_columns, read_image_t
 from ccr_ray.data.layouts.table_paths import Pictures
 from ccr_ray.data.layouts.webdataset import is_shard, read_webdataset
 from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
-from ccr_ray.data.names import some, split_named, split_within
+from ccr_ray.data.names import split_named, split_within
 from ccr_ray.data.picture_folder import read_picture_folder
 from ccr_ray.io.storage import Location, Where
 

@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from PIL import Image
 
+from ccr_ray.core.errors import some
 from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.core.progress import progress
 from ccr_ray.data.duplicates import find_duplicates
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import MISSING, Manifest
-from ccr_ray.data.names import SPLITS, counted, some, words_of
+from ccr_ray.data.names import SPLITS, counted, words_of
 
 TINY_CLASS = 5  # A class with fewer train images than this is tiny.
 MOST_DECODED = 5_000

@@ -102,13 +102,6 @@ def distinct_classes(names: Sequence[str], ids: Sequence[object] = ()) -> tuple[
     )
 
 
-def some(names: Iterable[object], most: int = 5) -> str:
-    """The first few of `names`, for a message."""
-    listed = [str(name) for name in names]
-    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
-
-
 def counted(count: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith("s") else "s")
     return f"{count:,} {noun if count == 1 else plural}"

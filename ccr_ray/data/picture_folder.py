@@ -9,7 +9,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED
 from ccr_ray.data import listing
@@ -17,7 +17,6 @@ from ccr_ray.data.archives import DAMAGE
 from ccr_ray.data.layouts.folder_tables import read_pictures
 from ccr_ray.data.manifest import SCHEMA, Manifest
 from ccr_ray.data.masks import sort_pictures
-from ccr_ray.data.names import some
 from ccr_ray.io.storage import Location
 
 # A format's name -> the extension of its annotation files, and what they hold.

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.problem import Rows
 from ccr_ray.data import arrays
 from ccr_ray.data.arrays import StoredArray
@@ -22,7 +22,6 @@ from ccr_ray.data.names import (
     check_class_count,
     distinct_classes,
     encode_labels,
-    some,
     split_named,
     split_within,
     words_of,

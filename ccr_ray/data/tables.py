@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.data.delimited import Row, find_header, rows_below
 from ccr_ray.data.json_records import flattened, json_records
 from ccr_ray.data.limits import MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, check_size
-from ccr_ray.data.names import some, words_of
+from ccr_ray.data.names import words_of
 from ccr_ray.data.text import read_text, unfenced
 from ccr_ray.data.workbooks import UNCOMPUTED, WORKBOOK_SUFFIXES, sheets_as_csv
 from ccr_ray.io.storage import Location, Where

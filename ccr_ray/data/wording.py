@@ -6,7 +6,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ccr_ray.data.names import counted, some, words_of
+from ccr_ray.core.errors import some
+from ccr_ray.data.names import counted, words_of
 
 # "No" within a name, as in "a no-entry sign" or "a sign that says 'no parking'", is something seen.
 _QUOTATION = re.compile(r"""["“][^"”]*["”]|(?<!\w)['‘][^'’]*['’](?!\w)|.*\bsigns?$""")

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
-from ccr_ray.core.errors import InputError
-from ccr_ray.data.names import check_class_count, distinct_classes, some
+from ccr_ray.core.errors import InputError, some
+from ccr_ray.data.names import check_class_count, distinct_classes
 from ccr_ray.io.formats import read_versioned, write_json
 from ccr_ray.io.storage import Location
 

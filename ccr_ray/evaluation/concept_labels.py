@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ccr_ray.core.concepts import ConceptLabels, Taught
-from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.errors import InputError, some, suggest
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Images, Problem, Rows
-from ccr_ray.data.names import counted, some, words_of
+from ccr_ray.data.names import counted, words_of
 from ccr_ray.data.tables import Sheet, Table, match_headers, read_sheets, sheet_with
 from ccr_ray.evaluation.image_names import find_images
 from ccr_ray.inputs.references import with_labels

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.errors import InputError, some, suggest
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED, Problem, Rows
 from ccr_ray.data.concepts import ConceptList
-from ccr_ray.data.names import some
 from ccr_ray.data.splits import make_splits
 from ccr_ray.embedding.encoders.blanks import with_blanks
 from ccr_ray.inputs.loading import EmbeddedData, build_problem, load_rows
-from ccr_ray.inputs.pairing import VectorSource, cpu_encoder
+from ccr_ray.inputs.pairing import VectorSource, cpu_encoder, shared_encoder
 from ccr_ray.inputs.references import load_references
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.io.storage import Where
@@ -55,6 +54,17 @@ def knowing_blanks(model: Model, data: EmbeddedData) -> Model:
 
 def model_source(model: Model) -> VectorSource:
     return VectorSource("the model", "model", model.encoder, model.dim)
+
+
+def as_for(model: Model, options: DataOptions) -> DataOptions:
+    """`options` with the encoder and the splits of the model's training."""
+    spec = options.encoder or model.encoder.spec
+    return dataclasses.replace(options, encoder=spec, **model.split_config.settings)
+
+
+def check_encoder(model: Model, problem: Problem, options: DataOptions) -> None:
+    embedded = VectorSource("the data", "ready", problem.encoder, problem.train.x.shape[1])
+    shared_encoder(embedded, model_source(model), options.encoder)
 
 
 def check_split(split: str | None) -> None:

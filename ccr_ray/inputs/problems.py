@@ -10,12 +10,11 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Problem
 from ccr_ray.data.class_names import restating
-from ccr_ray.data.concepts import ConceptList, read_concepts
+from ccr_ray.data.concepts import ConceptList
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
 from ccr_ray.inputs.background import background_for
-from ccr_ray.inputs.for_model import model_source, warn_of_other_val
-from ccr_ray.inputs.loading import build_problem, concept_source, default_encoder
-from ccr_ray.inputs.pairing import VectorSource, shared_encoder
+from ccr_ray.inputs.for_model import as_for, check_encoder, model_source, warn_of_other_val
+from ccr_ray.inputs.loading import build_problem, concept_source, default_encoder, load_problem
 from ccr_ray.io.storage import Where
 from ccr_ray.method.model import Model
 
@@ -37,10 +36,7 @@ def problem_for(
     """
     if concepts is None:
         return vocabulary_problem(data, ConceptList(vocabulary()), VOCABULARY, options, connect)
-    listed = read_concepts(concepts, options)
-    problem = build_problem(
-        data, listed, concept_source(listed, concepts), options, connect=connect
-    )
+    problem = load_problem(data, concepts, options, connect=connect)
     return _with_background(problem) if options.regions else problem
 
 
@@ -53,12 +49,10 @@ def problem_beside(
     connect: Callable[[], object] | None = None,
 ) -> Problem:
     """For methods to compare with `model`: in its encoder and splits, by default its phrases."""
-    spec = options.encoder or model.encoder.spec
-    options = replace(options, encoder=spec, **model.split_config.settings)
+    options = as_for(model, options)
     if concepts is not None:
         problem = problem_for(data, concepts, options, connect=connect)
-        embedded = VectorSource("the data", "ready", problem.encoder, problem.train.x.shape[1])
-        shared_encoder(embedded, model_source(model), options.encoder)
+        check_encoder(model, problem, options)
     else:
         phrases = [at for at, name in enumerate(model.concepts) if name not in model.patterns]
         own = model.as_concepts().take(phrases or range(len(model.concepts)))

@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccr_ray.core.concepts import ConceptLabels
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Problem, References
 from ccr_ray.data.class_names import match_class, readable_class_name
 from ccr_ray.data.concepts import ConceptList, read_concepts
-from ccr_ray.data.names import some
 from ccr_ray.method.truth import class_rates
 
 log = logging.getLogger(__name__)

@@ -138,7 +138,7 @@ class Model:
                 "each image. Give it the pictures, or a store from `ccr embed --regions`."
             )
         if self.takes_regions and x.ndim == 2:
-            x = x[:, None].expand(-1, len(self.grid or "x"), -1)
+            x = x[:, None].expand(-1, len(self.grid) if self.grid else 1, -1)
         if x.ndim != 2 + self.takes_regions or x.shape[-1] != self.dim:
             shape = "images x regions" if self.takes_regions else "images"
             raise InputError(

@@ -169,6 +169,11 @@ class TrainingSet:
         return (self._class_sums.sum(dim=0) / len(self)).float()
 
     @cached_property
+    def labels(self) -> list[int]:
+        """The classes that have images."""
+        return self.counts.nonzero()[:, 0].tolist()
+
+    @cached_property
     def balanced_shares(self) -> Tensor:
         """Each image's weight, such that every class weighs the same and all sum to one."""
         return 1 / (self.counts[self.y] * (self.counts > 0).sum())

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.data import concepts as concept_lists
 from ccr_ray.data import inspection
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.manifest import Manifest
-from ccr_ray.data.names import counted, some
+from ccr_ray.data.names import counted
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
 from ccr_ray.embedding.encoders.specs import refuse_mixed
 from ccr_ray.embedding.store import REJECTED, Store, is_store, open_store

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.data.layouts.path_splits import (
     splits_below_classes,
     splits_of_siblings,
@@ -16,7 +16,7 @@ from ccr_ray.data.layouts.path_splits import (
 )
 from ccr_ray.data.listing import IMAGE_SUFFIXES, entries, escaped, list_files, locate, with_suffix
 from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
-from ccr_ray.data.names import class_name, counted, some, split_named
+from ccr_ray.data.names import class_name, counted, split_named
 from ccr_ray.io.storage import Location
 
 # Alone in its parent, a folder of such a name holds images rather than being a class.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data import listing
 from ccr_ray.data.layouts.class_folders import read_folders
@@ -24,7 +24,7 @@ from ccr_ray.data.layouts.label_table import manifest_of_tables
 from ccr_ray.data.layouts.table_columns import ImageTable, check_named_columns, read_image_tables
 from ccr_ray.data.layouts.table_paths import Pictures
 from ccr_ray.data.manifest import Manifest
-from ccr_ray.data.names import counted, some, split_named, split_within, words_of
+from ccr_ray.data.names import counted, split_named, split_within, words_of
 from ccr_ray.data.tables import TABLE_SUFFIXES, ColumnsNotFound
 from ccr_ray.io.storage import Location
 

@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.limits import MAX_EMBEDDING_ROWS, MAX_PIXELS
 from ccr_ray.data.listing import entries, find, stamp_of
 from ccr_ray.data.manifest import Manifest, container_rows, named_manifest
-from ccr_ray.data.names import some, split_within
+from ccr_ray.data.names import split_within
 from ccr_ray.data.streams import open_stream
 from ccr_ray.io.storage import Location
 

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.data.layouts.columns import group_column, split_column
 from ccr_ray.data.layouts.path_splits import splits_in_paths, unused_split_names
 from ccr_ray.data.layouts.several_labels import several_labels_warnings
 from ccr_ray.data.layouts.table_columns import ImageTable, find_labels
 from ccr_ray.data.layouts.table_paths import Pictures
 from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
-from ccr_ray.data.names import counted, encode_labels, some
+from ccr_ray.data.names import counted, encode_labels
 from ccr_ray.data.tables import Table
 
 log = logging.getLogger(__name__)

@@ -10,14 +10,14 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.core.errors import InputError, some, suggest
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data.layouts.columns import group_column, headers_for, named_columns, split_column
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.layouts.several_labels import several_labels_warnings
 from ccr_ray.data.listing import locate, stamp_of
 from ccr_ray.data.manifest import Manifest, container_rows, named_manifest
-from ccr_ray.data.names import distinct_classes, some, split_within
+from ccr_ray.data.names import distinct_classes, split_within
 from ccr_ray.data.tables import as_text, match_headers, open_parquet
 from ccr_ray.io.storage import Location
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccr_ray.data.names import SPLIT_WORDS, counted, some, split_named, splits_within
+from ccr_ray.core.errors import some
+from ccr_ray.data.names import SPLIT_WORDS, counted, split_named, splits_within
 
 _HELD_OUT = "|".join(word for word, split in SPLIT_WORDS.items() if split != "train")
 

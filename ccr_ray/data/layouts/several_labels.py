@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ccr_ray.data.names import some
+from ccr_ray.core.errors import some
 
 # Each separator, and the share of the classes that must be sets by it. Names have spaces and
 # hyphens of their own, and among many classes some "pickup truck" has a "pickup" and a "truck".

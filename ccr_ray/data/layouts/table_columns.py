@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data.delimited import PICTURE_SUFFIX, names_picture
 from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS, headers_for, named_columns
 from ccr_ray.data.layouts.table_paths import Pictures
 from ccr_ray.data.listing import relative
-from ccr_ray.data.names import some, split_named, splits_within, words_of
+from ccr_ray.data.names import split_named, splits_within, words_of
 from ccr_ray.data.tables import Headers, Sheet, match_headers, read_sheets
 from ccr_ray.data.workbooks import UNCOMPUTED
 from ccr_ray.io.storage import Location

@@ -12,11 +12,11 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.data import listing
 from ccr_ray.data.delimited import PICTURE_SUFFIX
 from ccr_ray.data.manifest import MISSING
-from ccr_ray.data.names import some, split_within
+from ccr_ray.data.names import split_within
 from ccr_ray.data.tables import Table
 from ccr_ray.io.storage import Location
 

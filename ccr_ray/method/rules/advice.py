@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import compress
 
 from torch import Tensor
 
+from ccr_ray.core.errors import some
 from ccr_ray.method.rules.detectors import Detectors
 from ccr_ray.method.rules.selection import class_mask
 from ccr_ray.method.training_set import TrainingSet
@@ -29,7 +31,7 @@ def advice(
     if offered and wanting.any():
         patterned = any(model.source(name) == "discovered" for name in model.concepts)
         said.append(
-            f"The vocabulary does not cover {_some(classes, wanting)}. "
+            f"The vocabulary does not cover {_marked(classes, wanting)}. "
             + (
                 "Patterns found in the pictures stand in: name them with `ccr edit --rename`, or "
                 "give phrases of your field as --concepts."
@@ -46,20 +48,21 @@ def advice(
         )
     if lowered.any():
         said.append(
-            f"No training image clearly shows {_some(map(repr, model.concepts), lowered)}, yet a "
+            f"No training image clearly shows {_marked(map(repr, model.concepts), lowered)}, yet a "
             "class has nothing better. Their cuts were lowered, so do not trust them as reasons. "
             "Add phrases for what the images show, or let `grounded` find patterns "
             "(--set discover=2)."
         )
     has_reason = ((chosen.odds > 0).float() @ ruled.float() > 0).float()
-    unfilled = (data.class_means(has_reason).diagonal() < 0.5) & (data.counts > 0)
+    covered = data.class_means(has_reason).diagonal()
+    unfilled = (covered < 0.5) & (data.counts > 0)
     if unfilled.any():
         said.append(
-            f"Most training images of {_some(classes, unfilled)} show no concept of their rule. "
+            f"Most training images of {_marked(classes, unfilled)} show no concept of their rule. "
             "Add phrases for what they show (`ccr edit --add`), or let `grounded` find patterns "
             "(--set discover=2)."
         )
-    silent = 1 - data.class_means(has_reason).diagonal()[data.counts > 0].mean().item()
+    silent = 1 - covered[data.counts > 0].mean().item()
     if silent > _SILENT and model.background is not None:
         said.append(
             f"{silent:.0%} of the training images show no concept of their class's rule. Add "
@@ -76,17 +79,12 @@ def advice(
             f"{model.concepts[c]!r} under {classes[k]}" for c, k in overruled.nonzero().tolist()
         ]
         said.append(
-            f"The images overrule {len(pairs)} of the list's headings: {_listed(pairs)}. They show "
-            "these little there, or more in another class. Reword them, or insist with "
+            f"The images overrule {len(pairs)} of the list's headings: {some(pairs, _NAMED)}. "
+            "They show these little there, or more in another class. Reword them, or insist with "
             "`ccr edit --rule`."
         )
     return said
 
 
-def _some(names: Iterable[str], marks: Tensor) -> str:
-    return _listed([name for name, marked in zip(names, marks.tolist(), strict=True) if marked])
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
+def _marked(names: Iterable[str], marks: Tensor) -> str:
+    return some(compress(names, marks.tolist()), _NAMED)

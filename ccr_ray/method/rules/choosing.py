@@ -17,7 +17,7 @@ from ccr_ray.method.rules.cuts import first_cuts
 from ccr_ray.method.rules.detectors import Detectors, make_detectors
 from ccr_ray.method.rules.discovery import discover
 from ccr_ray.method.rules.patterns import keeping, with_found
-from ccr_ray.method.rules.selection import class_mask, select
+from ccr_ray.method.rules.selection import class_mask, elsewhere, select
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.training_set import TrainingSet
 
@@ -85,10 +85,8 @@ def unexplained(detectors: Detectors, merits: Tensor, data: TrainingSet) -> Tens
     """For each class, from 0 to 1: how far its untrained rule is from picking out its images."""
     # A class that others leave over would be picked out by any concept that fires at random.
     shares = data.class_means(detectors.presence).T
-    elsewhere = (shares.sum(dim=1, keepdim=True) - shares) / max(
-        int((data.counts > 0).sum()) - 1, 1
-    )
-    support = detectors.odds.clamp_min(0) @ first_weights(merits * (shares > 1.5 * elsewhere))
+    telling = shares > 1.5 * elsewhere(shares, data.labels)
+    support = detectors.odds.clamp_min(0) @ first_weights(merits * telling)
     answers = one_hot(support.argmax(dim=1), len(data.classes)) * support.any(dim=1, keepdim=True)
     confusion = data.class_means(answers.float())
     f_scores = 2 * confusion.diagonal() / (1 + confusion.sum(dim=0))

@@ -51,15 +51,11 @@ def select(
         class_mask(by_class, model.concepts, data.classes).to(data.device)
         for by_class in (said.written_for, said.fixed, said.forbidden)
     )
-    labels = data.counts.nonzero()[:, 0].tolist() if labels is None else list(labels)
-
-    def elsewhere(values: Tensor) -> Tensor:
-        return (values[:, labels].sum(dim=1, keepdim=True) - values) / max(len(labels) - 1, 1)
-
+    labels = data.labels if labels is None else list(labels)
     presence, phrases = detectors.presence, detectors.are_phrases[:, None]
     shares, means = data.class_means(presence).T, data.class_means(detectors.scores).T
-    ratios = (shares + _CHANCE) / (elsewhere(shares).clamp_min(0) + _CHANCE)
-    worth = ratios.log().clamp_min(1e-3) * (means - elsewhere(means)).clamp_min(1e-6)
+    ratios = (shares + _CHANCE) / (elsewhere(shares, labels).clamp_min(0) + _CHANCE)
+    worth = ratios.log().clamp_min(1e-3) * (means - elsewhere(means, labels)).clamp_min(1e-6)
     worth *= torch.where(
         phrases, (_HEADING * written_for + _name_prior(detectors, shares)).exp(), 1
     )
@@ -85,6 +81,11 @@ def select(
         room = patterns[label] if patterns else 0
         merits[among, label] = _rule(detectors, among, seen, worth[among, label], size, room)
     return torch.where(fixed.any(dim=0), fixed.float(), merits)
+
+
+def elsewhere(values: Tensor, labels: list[int]) -> Tensor:
+    """For each class, the mean of `values` over the other classes among `labels`."""
+    return (values[:, labels].sum(dim=1, keepdim=True) - values) / max(len(labels) - 1, 1)
 
 
 def _rule(
