@@ -8,6 +8,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 
+def history_settled(page, depth=0):
+    """A page closes at once, and the browser's history follows. Navigating must wait for that."""
+    page.wait_for_function("(depth) => (history.state?.pageDepth ?? 0) === depth", arg=depth)
+
+
 @contextmanager
 def chromium_page():
     found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))

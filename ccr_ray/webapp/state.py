@@ -13,11 +13,10 @@ from ccr_ray.webapp.session import Session
 def state_of(session: Session, watched: Sequence[tuple[str, str]]) -> dict[str, Any]:
     """`watched` are the concepts and images whose answers the tab has in view."""
     # The jobs first: once none is left, what they made is in place.
-    jobs, version = session.jobs.waiting[:], len(session.journal.actions)
+    jobs = session.jobs.waiting[:]
     work, answers, trained = session.work, session.answers, session.trained
     outcome = trained.outcome
     return {
-        "version": version,
         "model": trained.number,
         "job": jobs[0] if jobs else None,
         "busy": any(job.task != "measure" for job in jobs),

@@ -15,6 +15,7 @@ from ccr_ray.method.training import Epoch
 from ccr_ray.report.model_report import report_model
 from ccr_ray.report.sweep_report import report_sweep
 from ccr_ray.sweep.choice import Choice
+from tests.browser import history_settled
 from tests.trials import record
 
 
@@ -69,6 +70,7 @@ def of_model(folder, model, problem, **given):
 def close(page):
     page.keyboard.press("Escape")
     expect(page.locator("dialog")).to_be_hidden()
+    history_settled(page)
 
 
 def cut_off(page):

@@ -12,6 +12,7 @@ from ccr_ray.inputs.references import with_labels
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.method.assessment import assess
 from ccr_ray.report import gallery
+from tests.browser import history_settled
 from tests.report import grounded, reports
 from tests.report.grounded import CLASSES, CONCEPTS, EMPTY, GRID, SIZE, TEST
 
@@ -195,8 +196,30 @@ def test_the_browsers_back_closes_one_page_at_a_time(opened):
     opened.locator("dialog .tile").first.click()
     opened.get_by_role("button", name="Close").click()
     expect(opened.locator("dialog")).to_be_hidden()
+    history_settled(opened)
     opened.go_back()  # Closing left no step behind.
     assert opened.url == "about:blank"
+
+
+def test_a_page_closes_with_one_press_after_a_reload(opened):
+    open_concept(opened, "water")
+    opened.reload()
+    open_concept(opened, "a sail")
+    reports.close(opened)
+
+
+def test_a_page_that_opens_as_another_closes_stays_open(opened):
+    open_concept(opened, "water")
+    opened.evaluate(
+        """() => new Promise((arrived) => {
+            addEventListener("popstate", arrived);
+            closePages();
+            openPage(make("h2", {}, "the next"));
+        })"""
+    )
+    assert opened.locator("dialog[open] h2").all_inner_texts() == ["the next"]
+    opened.go_back()
+    expect(opened.locator("dialog")).to_be_hidden()
 
 
 def test_no_table_is_cut_off_on_a_phone(opened):

@@ -15,6 +15,7 @@ from ccr_ray.core.regions import Grid, RegionsInMemory
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.report import model_report
+from tests.browser import history_settled
 from tests.report import reports
 from tests.report.conftest import SIZES
 from tests.trials import record
@@ -103,6 +104,7 @@ def test_a_concept_page_has_its_highest_pictures_and_those_at_its_cut(rules, ope
     opened.locator("dialog .tile").first.click()
     opened.get_by_role("button", name="Back").click()
     expect(opened.locator("dialog h2")).to_have_text(name)
+    history_settled(opened, 1)
 
 
 @pytest.mark.parametrize("refined", [True, False])

@@ -99,6 +99,7 @@ def test_no_answer_is_lost_to_a_reload_a_full_disk_or_a_kill(base, new_page, tmp
         page = new_page(address)
         start_answering(page)
         page.keyboard.type("ynsyu")
+        expect(page.locator("#status")).to_contain_text("Undone")
         given(page, 2)
         answers(page, "yes", "no", "skip", "")
         expect(page.locator(".question").nth(3)).to_be_focused()
@@ -122,13 +123,20 @@ def test_no_answer_is_lost_to_a_reload_a_full_disk_or_a_kill(base, new_page, tmp
         start_answering(page)
         page.keyboard.type("y")
         given(page, 3)
+        expect(page.get_by_role("alert")).to_contain_text("Could not save")  # It is still unsaved.
+        press(page, "Retrain")
         expect(page.get_by_role("alert")).to_be_hidden()
+        expect(page.locator("#verdict")).to_be_visible()
+        Client(address).settled()
+        start_answering(page)
+        page.keyboard.type("s")
+        answers(page, "skip")
 
         process.kill()
         process.wait()
         page.keyboard.type("n")
         expect(page.get_by_role("alert")).to_contain_text("Not taken. The server does not answer")
-        answers(page, "yes", "")
+        answers(page, "skip", "")
 
         process, address = start()
         page = new_page(address)
@@ -142,6 +150,22 @@ def test_no_answer_is_lost_to_a_reload_a_full_disk_or_a_kill(base, new_page, tmp
         os.kill(process.pid, signal.SIGINT)
         assert process.wait(60) == 0
     assert sum(map(len, ccr_ray.load_model(out).taught.values())) == 3
+
+
+def test_what_is_half_typed_outlasts_the_end_of_measuring(client, new_page):
+    def unmeasured(route):
+        route.fulfill(json=route.fetch().json() | {"accuracy": None})
+
+    client.settled()
+    page = new_page(client.address)
+    page.route("**/api/state*", unmeasured)
+    expect(page.locator("#accuracy")).to_contain_text("being measured")
+    page.locator(".concept").first.click()
+    page.get_by_label("Its name").fill("half a na")
+    page.unroute_all(behavior="wait")
+    expect(page.locator("#accuracy")).to_contain_text("held out")
+    expect(page.locator(".later[aria-busy]")).to_have_count(0)
+    expect(page.get_by_label("Its name")).to_have_value("half a na")
 
 
 def test_two_tabs_share_one_review(client, new_page):
@@ -239,7 +263,7 @@ def test_it_works_by_touch_at_a_phones_width(client, new_page):
         assert min(button.bounding_box()["width"], button.bounding_box()["height"]) >= 44
         button.tap()
     share = Share.of(1 - 2 / count, count)  # The report's own Wilson interval.
-    shown = (f"{int(100 * value + 0.5)}%" for value in (share.value, share.low, share.high))
+    shown = (f"{value:.0%}" for value in (share.value, share.low, share.high))
     expect(page.locator("#true-share")).to_have_text("{}of reasons true ({} to {})".format(*shown))
     page.get_by_role("button", name="Rules", exact=True).tap()
     page.locator(".concept").first.tap()

@@ -25,8 +25,13 @@ def base(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def client(base, tmp_path_factory):
-    with serving(base / "model", base / "store", tmp_path_factory.mktemp("out")) as client:
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("out")
+
+
+@pytest.fixture(scope="module")
+def client(base, out):
+    with serving(base / "model", base / "store", out) as client:
         client.settled()
         yield client
 
@@ -99,9 +104,10 @@ def test_only_training_and_validation_pictures_are_served(client):
         ("explode", {}, "explode"),
     ],
 )
-def test_a_bad_action_is_refused_and_leaves_no_trace(do, action, message, client):
+def test_a_bad_action_is_refused_and_leaves_no_trace(do, action, message, client, out):
     assert message in client.refusal(do, **action)
-    assert client.call("state")["version"] == 0
+    assert client.call("state")["last"] is None
+    assert (out / "review.jsonl").read_text().count("\n") == 1
 
 
 def test_the_matrix_adds_up_and_opens_onto_its_pictures(client):

@@ -6,7 +6,6 @@ const poolWords = poolTrain
   ? `${count(poolValidation + poolTrain)} images (${count(poolValidation)} from validation and ${count(poolTrain)} from train)`
   : `${count(poolValidation)} validation images`;
 
-const SOURCES = { phrase: "phrase", examples: "from examples", discovered: "discovered" };
 const patternOf = (concept) => pages.get(concept)?.pattern ?? null;
 const sourceOf = (concept) => SOURCES[patternOf(concept)?.source ?? "phrase"];
 const weightText = (weight) => (Math.abs(weight) < data.least_weight ? weight.toPrecision(1) : fixed(2)(weight));

@@ -31,7 +31,6 @@ function classify(picture, off = new Set()) {
 
 const splitOf = (picture) => (picture.held_out ? "validation" : "train");
 const presenceOf = (picture, concept) => picture.above_cut.find(([above]) => above === concept)?.[2] ?? null;
-const likely = (presence) => (presence > 0.995 ? ">99%" : `${fixed(0)(100 * presence)}%`);
 const isListed = (weight) => (overview.whole ? Math.abs(weight) >= data.least_weight : weight !== 0);
 
 // A picture's concepts with what each adds to one class, the most first.

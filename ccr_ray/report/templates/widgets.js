@@ -1,5 +1,6 @@
 // Names reach the page only as text nodes and attribute values, never as markup.
 const SHAPES = new Set(["svg", "g", "circle", "line", "path", "rect", "text", "title", "image"]);
+const SOURCES = { phrase: "phrase", examples: "from examples", discovered: "discovered" };
 const present = (children) => children.flat(Infinity).filter((child) => (child ?? false) !== false);
 
 function make(tag, attributes = {}, ...children) {
@@ -18,6 +19,7 @@ const byId = (id) => document.getElementById(id);
 const fill = (id, ...children) => byId(id)?.replaceChildren(...present(children));
 const quiet = (...words) => make("p", { class: "quiet" }, words);
 const link = (words, click) => make("button", { class: "link", click }, words);
+const button = (words, click, look = "") => make("button", { class: `button ${look}`, type: "button", click }, words);
 const count = (value) => value.toLocaleString("en");
 // As Python rounds, so that a figure reads the same everywhere: `toFixed` sends an exact tie up.
 const fixed = (digits) => (value) => {
@@ -26,6 +28,8 @@ const fixed = (digits) => (value) => {
   return text.replace("-", +text ? "−" : "");
 };
 const percent = (value) => `${fixed(1)(100 * value)}%`;
+const whole = (share) => `${fixed(0)(100 * share)}%`;
+const likely = (chance) => (chance > 0.995 ? ">99%" : whole(chance));
 const signed = (value) => fixed(2)(value).replace(/^(?!−)/, "+");
 const brief = (value) => (typeof value === "number" ? String(+value.toPrecision(4)) : String(value ?? "none"));
 const bytes = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
@@ -83,7 +87,7 @@ function pager(items, pageSize, text, show) {
   let [query, page, found] = ["", 0, items];
   const status = make("span", { class: "quiet", role: "status" });
   const exists = (number) => number >= 0 && number * pageSize < found.length;
-  const turn = (words, by) => make("button", { class: "button", click: () => exists(page + by) && draw(page + by) }, words);
+  const turn = (words, by) => button(words, () => exists(page + by) && draw(page + by));
   const [previous, next] = [turn("Previous", -1), turn("Next", 1)];
 
   function draw(number = 0) {
@@ -142,22 +146,29 @@ function table(rows, columns, { pageSize = 12, open = null } = {}) {
 // its Back closes one. A frame, such as MLflow's, may not navigate: there the buttons alone do it.
 const [pageStack, inHistory] = [[], window === window.top];
 let pageDepth = 0;
+let goingBack = false;
 
 function openPage(content) {
-  const button = (words, click) => make("button", { class: "button", click }, words);
   pageStack.length = pageDepth;
   pageStack.push(make("div", { tabindex: -1 },
     make("div", { class: "row controls" }, pageDepth > 0 && button("Back", () => closePages(1)), button("Close", () => closePages())),
     content));
-  if (inHistory) history.pushState({ ...history.state, pageDepth: pageStack.length }, "");
   showPage(pageStack.length);
+  matchHistory();
 }
 
 function closePages(steps = pageDepth) {
-  if (!steps) return;
-  pageDepth -= steps; // at once, so that a second click cannot go back twice
-  if (inHistory) history.go(-steps);
-  else showPage(pageDepth);
+  showPage(Math.max(pageDepth - steps, 0));
+  matchHistory();
+}
+
+// Going back takes a moment, and a step that was added meanwhile would be lost.
+function matchHistory() {
+  if (!inHistory || goingBack) return;
+  let steps = history.state?.pageDepth ?? 0;
+  goingBack = steps > pageDepth;
+  if (goingBack) history.go(pageDepth - steps);
+  while (steps < pageDepth) history.pushState({ ...history.state, pageDepth: ++steps }, "");
 }
 
 function showPage(depth) {
@@ -169,7 +180,11 @@ function showPage(depth) {
   byId("page").scrollTop = 0;
 }
 
-addEventListener("popstate", (event) => showPage(event.state?.pageDepth ?? 0));
+addEventListener("popstate", (event) => {
+  if (!goingBack) return showPage(event.state?.pageDepth ?? 0);
+  goingBack = false;
+  matchHistory();
+});
 byId("page")?.addEventListener("click", (event) => event.target === byId("page") && closePages());
 byId("page")?.addEventListener("cancel", (event) => { event.preventDefault(); closePages(); });
 byId("page")?.addEventListener("close", () => byId("page").open || closePages());

@@ -1,6 +1,4 @@
 // One concept: what it finds, its cut, its name, and the rules that it is in.
-const SOURCES = { phrase: "a phrase", examples: "from examples", discovered: "discovered" };
-
 function foundIn({ listed, pictures, classes }) {
   return quiet(`Found in ${count(listed)} of ${count(pictures)} training pictures`,
     classes.length ? `, most often of ${classes.map(([label, share]) => `${label} (${whole(share)})`).join(", ")}.` : ".");

@@ -18,7 +18,7 @@ function explanation(why, source, tile = null) {
   const longest = Math.max(...reasons.map((part) => Math.abs(part.contribution)));
   const line = (title, keys) => keys.length > 0 && [make("h4", {}, title), make("div", { class: "row" }, keys.map(chooser))];
   const node = make("div", { class: "case explained" }, shown, make("div", {},
-    make("p", { class: "answer" }, make("strong", { class: tile && tile.label !== why.prediction ? "wrong" : "" }, why.prediction), ` ${why.probability > 0.995 ? ">99%" : whole(why.probability)}`,
+    make("p", { class: "answer" }, make("strong", { class: tile && tile.label !== why.prediction ? "wrong" : "" }, why.prediction), ` ${likely(why.probability)}`,
       tile && tile.label !== why.prediction ? `, but it is ${tile.label}` : null),
     why.unfamiliar && warning("This picture is unlike the training pictures, so do not trust the answer."),
     why.biasDecides && warning("No concept decided this."),

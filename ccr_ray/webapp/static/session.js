@@ -2,15 +2,13 @@
 const facts = JSON.parse(byId("facts").textContent);
 const token = `token=${encodeURIComponent(new URLSearchParams(location.search).get("token"))}`;
 const tabs = {}; // name -> a function that gives the tab's content
-let state = { names: [], changes: [], version: -1 };
+let state = { names: [], changes: [] };
 let names = new Map();
 let turn = Promise.resolve();
 
 const nameOf = (key) => names.get(key) ?? key;
 const quoted = (key) => `“${nameOf(key)}”`;
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-const whole = (share) => `${Math.round(100 * share)}%`;
-const button = (words, click, look = "") => make("button", { class: `button ${look}`, type: "button", click }, words);
 const put = (node, ...children) => node.replaceChildren(...present(children));
 const warning = (...words) => make("p", { class: "callout warn" }, words);
 
@@ -53,9 +51,10 @@ async function act(action, more = {}) {
   }
 }
 
+// A retraining or a save that failed stays in view until the next one starts.
 function complain(words) {
-  byId("problem").hidden = !words;
-  byId("problem").textContent = words ?? "";
+  const shown = words ?? state.failure ?? "";
+  Object.assign(byId("problem"), { hidden: !shown, textContent: shown });
 }
 
 // A node that `draw` fills, perhaps slowly. `again()` refills it, and only the latest call counts.

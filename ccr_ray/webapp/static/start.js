@@ -1,5 +1,6 @@
 // The header, the tabs and the bar, which follow the server's state.
 const TASKS = { measure: "Measuring the model", retrain: "Retraining", save: "Retraining and saving" };
+const ALSO_SHOWN = { mistakes: ["accuracy"], changes: ["last", "untrained", "saved", "busy"] };
 let tab = null;
 let lost = false; // whether the last poll failed
 
@@ -35,17 +36,17 @@ function drawBar(changed) {
 addEventListener("state", ({ detail: previous }) => {
   const differs = (...keys) => keys.some((key) => JSON.stringify(state[key]) !== JSON.stringify(previous[key]));
   if (differs("accuracy", "trueReasons", "answered")) drawFigures();
-  drawBar(differs("version", "busy"));
-  if (differs("failure") && state.failure) complain(state.failure);
-  if (differs("model", "changes", "accuracy") || (tab === "changes" && differs("version", "busy"))) {
-    document.querySelectorAll("#view .live, dialog[open] .live").forEach((node) => node.again());
-  }
+  drawBar(differs("last", "saved", "busy"));
+  if (differs("failure")) complain(null);
+  // Drawing again loses the focus and what is half typed, so it is kept to what has changed.
+  const stale = differs("model", "changes") ? [byId("view"), ...pageStack.slice(0, pageDepth)]
+    : differs(...(ALSO_SHOWN[tab] ?? [])) ? [byId("view")] : [];
+  for (const part of stale) part.querySelectorAll(".live").forEach((node) => node.again());
 });
 
 async function retrain(save) {
   complain(null);
   try {
-    state.failure = null; // so that the same failure is said again
     await sync("retrain", () => ({ flag: save }));
     showTab("changes");
   } catch (error) {
@@ -70,8 +71,8 @@ async function poll() {
     if (lost) complain(null);
     lost = false;
   } catch (error) {
+    if (!lost && !byId("problem").textContent.includes(error.message)) complain(error.message);
     lost = true;
-    if (byId("problem").hidden) complain(error.message);
   }
   if (!tab && !lost) showTab(sessionStorage.getItem("tab"));
   setTimeout(poll, state.job && !lost ? 400 : 1500);
