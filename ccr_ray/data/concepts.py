@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data import arrays
-from ccr_ray.data.class_names import readable_class_name as readable_class_name
-from ccr_ray.data.class_names import restates_class as restates_class
+from ccr_ray.data.class_names import restates_class
 from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES, MAX_CONCEPTS, MAX_PHRASE_CHARACTERS
 from ccr_ray.data.names import counted
 from ccr_ray.data.phrase_lists import Phrase, text_phrases
@@ -46,6 +45,7 @@ class ConceptList:
     warnings: tuple[str, ...] = ()
     # Each phrase's classes, as the file spells them, where the file lists phrases by class.
     written_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    origin: Literal["list", "vocabulary"] = "list"  # as in `Concepts`
 
 
 def read_concepts(where: Where, options: DataOptions | None = None) -> ConceptList:
@@ -97,12 +97,12 @@ def drop_class_names(concepts: ConceptList, classes: Sequence[str]) -> ConceptLi
         f"Dropped {counted(len(dropped), 'concept')} for only restating a class: "
         f"{some(map(repr, dropped))}."
     )
-    return ConceptList(
-        tuple(name for name, kept in zip(concepts.names, keep, strict=True) if kept),
-        None if concepts.vectors is None else concepts.vectors[keep],
-        concepts.encoder,
-        (*concepts.warnings, warning),
-        {name: held for name, held in concepts.written_for.items() if name not in dropped},
+    return replace(
+        concepts,
+        names=tuple(name for name, kept in zip(concepts.names, keep, strict=True) if kept),
+        vectors=None if concepts.vectors is None else concepts.vectors[keep],
+        warnings=(*concepts.warnings, warning),
+        written_for={n: held for n, held in concepts.written_for.items() if n not in dropped},
     )
 
 

@@ -19,10 +19,12 @@ from torch import Tensor
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId, Problem, Rows, SplitConfig
+from ccr_ray.data.concepts import ConceptList
 from ccr_ray.embedding.encoders.blanks import with_blanks
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
-from ccr_ray.estimator import candidates
+from ccr_ray.embedding.encoders.vocabulary import vocabulary
+from ccr_ray.estimator import arguments
 from ccr_ray.estimator.cache import embed_pictures
 from ccr_ray.estimator.concept_labels import concept_labels_of
 from ccr_ray.estimator.explanations import Explanations
@@ -32,6 +34,8 @@ from ccr_ray.estimator.pictures import Pictures
 from ccr_ray.estimator.rules import Examples, Rules, examples_of
 from ccr_ray.estimator.samples import Samples, rows_of_embeddings, samples_of
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
+from ccr_ray.inputs.background import background_for
+from ccr_ray.inputs.candidates import candidates, class_vectors, needs_background
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.io.storage import Where
 from ccr_ray.method import config as configs
@@ -129,24 +133,28 @@ epochs, batch_size, class_weights
         pictures = samples.pictures
         given: Any = pictures or self._embeddings(samples, reset=True)
         labels, numbers = encode_labels(y, len(given))
-        classes, listed = class_names(labels), candidates.concept_list(self.concepts)
-        spec = candidates.encoder_spec(self.encoder, listed, pictures=pictures is not None)
-        names = candidates.names_on_offer(listed, spec)
-        config = self._config(given, has_phrases=bool(names))
+        classes, listed = class_names(labels), arguments.concept_list(self.concepts)
+        spec = arguments.encoder_spec(self.encoder, listed, pictures=pictures is not None)
+        if listed is None:  # Without an encoder, no phrase can be compared with X.
+            none = None if spec else np.empty((0, given.shape[-1]), np.float32)
+            listed = ConceptList(vocabulary() if spec else (), none, origin="vocabulary")
+        config = self._config(given, has_phrases=bool(listed.names))
         taught = None
         if concept_labels is not None:
-            taught = concept_labels_of(concept_labels, names, samples.names(), len(given))
+            taught = concept_labels_of(concept_labels, listed.names, samples.names(), len(given))
             if not config.rule_size:
                 log.warning("Only `grounded` and `rules` learn from `concept_labels`.")
 
         # All that could be refused without an encoder has been, and embedding may take minutes.
-        encoder, identity = None, EncoderId(spec)
+        encoder, background = None, needs_background(listed, regions=config.regions)
         if spec and pictures:
-            encoder = candidates.picture_encoder(spec, self.precision, required=True)
-        elif spec and (config.regions or listed is None or listed.vectors is None):
-            encoder = candidates.loaded_encoder(spec)
+            encoder = arguments.picture_encoder(spec, self.precision, required=True)
+        elif spec and (background or listed.vectors is None):
+            encoder = arguments.loaded_encoder(spec)
         dim = encoder.dim if encoder and pictures else given.shape[-1]
-        concepts = candidates.candidates(listed, classes, encoder, dim, regions=config.regions)
+        arguments.check_width(dim, listed, encoder)
+        general = background_for(encoder.id, encoder) if encoder and background else None
+        concepts = candidates(listed, classes, encoder, general)
         if encoder and pictures:
             rows = embed_pictures(pictures, encoder, regions=config.regions)
         else:
@@ -158,11 +166,11 @@ epochs, batch_size, class_weights
             val=val,
             test=None,
             concepts=replace(concepts, labels=taught),
-            encoder=encoder.id if encoder else identity,
+            encoder=encoder.id if encoder else EncoderId(spec),
             images=pictures or NoImages((("row", 0),), len(rows)),
             data_fingerprint="",
             concepts_fingerprint="",
-            class_vectors=candidates.class_vectors(classes, encoder),
+            class_vectors=class_vectors(classes, encoder) if encoder else None,
             # A command that takes validation images from the same pictures will warn of it.
             split_config=SplitConfig(val_digest=val.digest()),
         )
@@ -331,6 +339,6 @@ def _encoder_of(model: Model) -> Encoder:
             "This model learnt from embeddings of an unknown encoder, so it takes no pictures. "
             "Pass `encoder` to ConceptClassifier or to its `load`."
         )
-    encoder = candidates.picture_encoder(model.encoder.spec, model.encoder.precision)
+    encoder = arguments.picture_encoder(model.encoder.spec, model.encoder.precision)
     refuse_mixed(model.encoder, "the model", encoder.id, "these pictures")
     return encoder

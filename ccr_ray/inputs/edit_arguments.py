@@ -9,12 +9,12 @@ from typing import Any
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import EncoderId
 from ccr_ray.data.concepts import clean_phrase, read_concepts
 from ccr_ray.inputs.edits import ByClass, Edits, Example, same_words
 from ccr_ray.inputs.for_model import model_source
-from ccr_ray.inputs.pairing import VectorSource, shared_encoder
+from ccr_ray.inputs.pairing import shared_encoder
 from ccr_ray.inputs.references import phrases_by_class
+from ccr_ray.inputs.sources import concept_source
 from ccr_ray.io.storage import Where
 from ccr_ray.method.explanation import index_of
 from ccr_ray.method.model import Model
@@ -97,9 +97,7 @@ def arguments_of(edits: Edits) -> Iterator[tuple[str, str]]:
 def _with_list(edits: Edits, model: Model, file: Where, options: DataOptions) -> Edits:
     listed = read_concepts(file, options)
     if listed.vectors is not None:
-        width = listed.vectors.shape[1]
-        source = VectorSource(str(file), "ready", EncoderId(listed.encoder), width)
-        shared_encoder(model_source(model), source, options.encoder)
+        shared_encoder(model_source(model), concept_source(listed, file), options.encoder)
         edits = replace(edits, vectors=dict(zip(listed.names, listed.vectors, strict=True)))
     headings = phrases_by_class(listed, model.classes)
     return replace(edits, add=[*edits.add, *listed.names], written_for=headings)

@@ -130,7 +130,7 @@ def problem_of(model: Model, data: Where, options: DataOptions) -> Problem:
         **model.split_config.settings,
     )
     listed = ConceptList(tuple(model.concepts), model.text_vectors.numpy(), model.encoder.spec)
-    return build_problem(data, listed, model_source(model), as_trained)
+    return build_problem(data, listed, model_source(model), as_trained, background=False)
 
 
 def problem_for_refit(model: Model, data: Where, options: DataOptions) -> Problem:

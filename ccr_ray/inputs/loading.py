@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ccr_ray.core.concepts import Concepts, Constraints
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DEFAULT_ENCODER, REGIONS_ENCODER, DataOptions
 from ccr_ray.core.problem import EncoderId, Images, Problem, Rows, SplitConfig
-from ccr_ray.data.concepts import ConceptList, drop_class_names, read_concepts, readable_class_name
+from ccr_ray.data.concepts import ConceptList, drop_class_names, read_concepts
 from ccr_ray.data.detect import manifest_of_files
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.ready import ReadyEmbeddings
@@ -23,8 +22,10 @@ from ccr_ray.embedding.maintenance import check_claimable
 from ccr_ray.embedding.store import Store
 from ccr_ray.embedding.stored_regions import regions_of
 from ccr_ray.inputs import sources
+from ccr_ray.inputs.background import background_for
+from ccr_ray.inputs.candidates import candidates, class_vectors, needs_background
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
-from ccr_ray.inputs.references import load_references, phrases_by_class
+from ccr_ray.inputs.references import load_references
 from ccr_ray.inputs.splitting import check_learnable, one_class_error, split_data
 from ccr_ray.inputs.stores import cached_store, embed_files, fill_store
 from ccr_ray.io.storage import Location, Where
@@ -63,9 +64,8 @@ def load_problem(
     `connect` is called and must leave Ray initialised; without it, Ray is up only meanwhile.
     """
     listed = read_concepts(concepts, options)
-    return build_problem(
-        data, listed, concept_source(listed, concepts), options, store=store, connect=connect
-    )
+    phrases = sources.concept_source(listed, concepts)
+    return build_problem(data, listed, phrases, options, store=store, connect=connect)
 
 
 def build_problem(
@@ -76,12 +76,13 @@ def build_problem(
     *,
     store: Where | None = None,
     connect: Callable[[], object] | None = None,
+    background: bool = True,
 ) -> Problem:
-    """`load_problem` for concepts that are already read."""
+    """`load_problem` for concepts that are already read. A saved model needs no `background`."""
     source = sources.open_data(data, options)
     _check_regions(source, data, options)
     classes = sources.classes_of(source)
-    if options.drop_class_names:
+    if options.drop_class_names and listed.origin == "list":
         listed = drop_class_names(listed, classes)
     for warning in listed.warnings:
         log.warning("%s", warning)
@@ -90,16 +91,14 @@ def build_problem(
         if store is not None:
             check_claimable(Location.of(store))
     identity, encoder = shared_encoder(
-        _data_source(source, data), phrases, options.encoder, default_encoder(options)
+        sources.data_source(source, data), phrases, options.encoder, default_encoder(options)
     )
     precision = _precision(options, phrases.encoder)
 
-    vectors, class_vectors = listed.vectors, getattr(source, "class_vectors", None)
-    if encoder is not None:
-        vectors = encoder.encode_texts(listed.names) if vectors is None else vectors
-        prompts = [f"a photo of a {readable_class_name(name)}" for name in classes]
-        class_vectors = encoder.encode_texts(prompts)
-    assert vectors is not None  # `shared_encoder` loads an encoder for whatever has no vectors.
+    background = background and needs_background(listed, regions=options.regions)
+    general = background_for(identity, encoder) if background else None
+    concepts = candidates(listed, classes, encoder, general)
+    names = class_vectors(classes, encoder) if encoder else getattr(source, "class_vectors", None)
     references = load_references(listed.names, classes, options)
     if isinstance(source, Manifest):
         assert encoder is not None
@@ -122,12 +121,12 @@ def build_problem(
         train=splits["train"],
         val=splits["val"],
         test=splits.get("test"),
-        concepts=Concepts(listed.names, vectors, Constraints(phrases_by_class(listed, classes))),
+        concepts=concepts,
         encoder=identity,
         images=images,
         data_fingerprint=fingerprint,
         concepts_fingerprint=sources.fingerprint_of(listed.names, *given),
-        class_vectors=class_vectors,
+        class_vectors=names,
         split_config=SplitConfig(
             options.seed,
             options.val_fraction,
@@ -152,7 +151,7 @@ def load_rows(
     else:
         source, name = sources.open_data(data, options), str(Location.of(data))
         _check_regions(source, data, options)
-        pictures = _data_source(source, data)
+        pictures = sources.data_source(source, data)
     identity, loaded = shared_encoder(
         pictures, VectorSource("the model", "model", encoder, dim), options.encoder
     )
@@ -218,20 +217,3 @@ def _check_regions(source: sources.Source, data: Where, options: DataOptions) ->
             "picture's regions. Give the pictures themselves, or a store from `ccr embed "
             "--regions`, or use the recipe `rules`."
         )
-
-
-def _data_source(source: sources.Source, data: Where) -> VectorSource:
-    name = str(Location.of(data))
-    if isinstance(source, Manifest):
-        return VectorSource(name, "images")
-    if isinstance(source, Store):
-        return VectorSource(name, "store", source.encoder, source.contents.dim)
-    width = next(iter(source.splits.values())).x.shape[1]
-    return VectorSource(name, "ready", EncoderId(source.encoder), width)
-
-
-def concept_source(listed: ConceptList, concepts: Where) -> VectorSource:
-    name = str(Location.of(concepts))
-    if listed.vectors is None:
-        return VectorSource(name, "text")
-    return VectorSource(name, "ready", EncoderId(listed.encoder), listed.vectors.shape[1])

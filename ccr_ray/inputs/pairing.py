@@ -48,7 +48,7 @@ def shared_encoder(
             log.info(
                 "Taking %s to be from %s, as %s is.", one.name, partner.encoder.spec, partner.name
             )
-    _refuse_mismatch([data, other])
+    refuse_mismatch([data, other])
 
     spec = flag or data.encoder.spec or other.encoder.spec
     spec = spec and canonical(spec)
@@ -56,18 +56,18 @@ def shared_encoder(
     renamed = flag and any(s.encoder.fingerprint and s.encoder.spec != spec for s in (data, other))
     asked = "--encoder" if flag else "this run"
     if data.dim is not None and other.dim is not None and not renamed:
-        _refuse_mismatch([data, other, VectorSource(asked, "text", EncoderId(spec))])
+        refuse_mismatch([data, other, VectorSource(asked, "text", EncoderId(spec))])
         fingerprint = data.encoder.fingerprint or other.encoder.fingerprint
         return EncoderId(spec, fingerprint, data.encoder.precision or other.encoder.precision), None
     # Names that differ are refused before any weights are fetched.
     named_only = [one for one in (data, other) if not one.encoder.fingerprint]
-    _refuse_mismatch([*named_only, VectorSource(asked, "text", EncoderId(spec))])
+    refuse_mismatch([*named_only, VectorSource(asked, "text", EncoderId(spec))])
     encoder = cpu_encoder(spec or default)
-    _refuse_mismatch([data, other, VectorSource(asked, "text", encoder.id, encoder.dim)])
+    refuse_mismatch([data, other, VectorSource(asked, "text", encoder.id, encoder.dim)])
     return encoder.id, encoder
 
 
-def _refuse_mismatch(sources: list[VectorSource]) -> None:
+def refuse_mismatch(sources: list[VectorSource]) -> None:
     for one, other in itertools.combinations(sources, 2):
         refuse_mixed(one.encoder, one.name, other.encoder, other.name)
         if one.dim and other.dim and one.dim != other.dim:

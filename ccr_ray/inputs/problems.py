@@ -9,12 +9,11 @@ from dataclasses import replace
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Problem
-from ccr_ray.data.class_names import restating
 from ccr_ray.data.concepts import ConceptList
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
-from ccr_ray.inputs.background import background_for
 from ccr_ray.inputs.for_model import as_for, check_encoder, model_source, warn_of_other_val
-from ccr_ray.inputs.loading import build_problem, concept_source, default_encoder, load_problem
+from ccr_ray.inputs.loading import build_problem, default_encoder, load_problem
+from ccr_ray.inputs.sources import concept_source
 from ccr_ray.io.storage import Where
 from ccr_ray.method.model import Model
 
@@ -36,8 +35,7 @@ def problem_for(
     """
     if concepts is None:
         return vocabulary_problem(data, ConceptList(vocabulary()), VOCABULARY, options, connect)
-    problem = load_problem(data, concepts, options, connect=connect)
-    return _with_background(problem) if options.regions else problem
+    return load_problem(data, concepts, options, connect=connect)
 
 
 def problem_beside(
@@ -58,7 +56,6 @@ def problem_beside(
         own = model.as_concepts().take(phrases or range(len(model.concepts)))
         listed = ConceptList(own.names, own.vectors, model.encoder.spec)
         problem = build_problem(data, listed, model_source(model), options, connect=connect)
-        problem = _with_background(problem) if options.regions else problem
         if problem.class_vectors is None and model.class_vectors is not None:
             problem = replace(problem, class_vectors=model.class_vectors.numpy())
     warn_of_other_val(model, problem.val)
@@ -76,14 +73,9 @@ def vocabulary_problem(
     options: DataOptions,
     connect: Callable[[], object] | None = None,
 ) -> Problem:
-    """With phrases for a training to choose from. None may stand for a class that it restates."""
-    options = replace(options, drop_class_names=False)
-    problem = build_problem(data, offered, concept_source(offered, name), options, connect=connect)
-    circular = restating(offered.names, problem.classes)
-    constraints = replace(problem.concepts.constraints, forbidden=circular)
-    candidates = replace(problem.concepts, origin="vocabulary", constraints=constraints)
-    problem = replace(problem, concepts=candidates)
-    return _with_background(problem) if offered.vectors is None or options.regions else problem
+    """With phrases for a training to choose from."""
+    offered = replace(offered, origin="vocabulary")
+    return build_problem(data, offered, concept_source(offered, name), options, connect=connect)
 
 
 def named_recipe(given: Where | None, concepts: Where | None, flag: str) -> Where:
@@ -105,8 +97,3 @@ def log_encoder(options: DataOptions) -> None:
             "Using the encoder that embedded DATA, or for pictures %s, as --encoder is not given.",
             default_encoder(options),
         )
-
-
-def _with_background(problem: Problem) -> Problem:
-    background = background_for(problem.encoder)
-    return replace(problem, concepts=replace(problem.concepts, background=background))

@@ -19,7 +19,8 @@ from PIL.Image import Image, fromarray
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import Rows
+from ccr_ray.core.problem import EncoderId, Rows
+from ccr_ray.data.concepts import ConceptList
 from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
@@ -28,8 +29,9 @@ from ccr_ray.data.names import SPLITS
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
 from ccr_ray.embedding.store import Store, is_store, open_store
 from ccr_ray.embedding.stored_regions import regions_of
+from ccr_ray.inputs.pairing import VectorSource
 from ccr_ray.io.remote_file import StoreUnavailable
-from ccr_ray.io.storage import Where
+from ccr_ray.io.storage import Location, Where
 
 log = logging.getLogger(__name__)
 
@@ -146,3 +148,20 @@ def list_images(data: Where, options: DataOptions | None = None) -> Manifest:
     for warning in filter(None, (manifest.open_question, *manifest.warnings)):
         log.warning("%s", warning)
     return manifest
+
+
+def data_source(source: Source, data: Where) -> VectorSource:
+    name = str(Location.of(data))
+    if isinstance(source, Manifest):
+        return VectorSource(name, "images")
+    if isinstance(source, Store):
+        return VectorSource(name, "store", source.encoder, source.contents.dim)
+    width = next(iter(source.splits.values())).x.shape[1]
+    return VectorSource(name, "ready", EncoderId(source.encoder), width)
+
+
+def concept_source(listed: ConceptList, concepts: Where) -> VectorSource:
+    name = str(Location.of(concepts))
+    if listed.vectors is None:
+        return VectorSource(name, "text")
+    return VectorSource(name, "ready", EncoderId(listed.encoder), listed.vectors.shape[1])

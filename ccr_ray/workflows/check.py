@@ -9,17 +9,17 @@ import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import EncoderId
 from ccr_ray.data import concepts as concept_lists
 from ccr_ray.data import inspection
+from ccr_ray.data.class_names import restates_class
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
-from ccr_ray.embedding.encoders.specs import refuse_mixed
 from ccr_ray.embedding.store import REJECTED, Store, is_store, open_store
-from ccr_ray.inputs.sources import ManifestImages, labels_by_split, with_vectors
-from ccr_ray.io.storage import Location, Where
+from ccr_ray.inputs import sources
+from ccr_ray.inputs.pairing import refuse_mismatch
+from ccr_ray.io.storage import Where
 
 LONG_PHRASE = 40  # words; encoders read about 60 to 75 tokens
 
@@ -48,31 +48,22 @@ def check(
         raise InputError("--drop-class-names has nothing to drop from. Give --concepts too.")
     # The concepts come first: they read quickly, so a mistake in them shows at once.
     listed = None if concepts is None else concept_lists.read_concepts(concepts, options)
-    location = Location.of(data)
-    encoder, width = EncoderId(), None
-    if is_store(location):
-        store = open_store(location)
-        result, encoder, width = _check_store(store), store.encoder, store.contents.dim
-    elif is_ready(location):
-        ready = read_ready(location, options.encoding)
-        result, encoder = _check_embeddings(ready), EncoderId(ready.encoder)
-        width = next(iter(ready.splits.values())).x.shape[1]
+    source: sources.Source
+    if is_store(data):
+        result = _check_store(source := open_store(data))
+    elif is_ready(data):
+        result = _check_embeddings(source := read_ready(data, options.encoding))
     else:
-        manifest = read_manifest(location, options)
-        if manifest.open_question:
-            raise InputError(manifest.open_question)
-        result = _check_manifest(manifest, inspection.image_warnings(manifest))
-    result = replace(result, notice=encoder.notice)
+        source = read_manifest(data, options)
+        if source.open_question:
+            raise InputError(source.open_question)
+        result = _check_manifest(source, inspection.image_warnings(source))
+    vectors = sources.data_source(source, data)
+    result = replace(result, notice=vectors.encoder.notice)
     if concepts is None or listed is None:
         return result
 
-    file = Location.of(concepts)
-    refuse_mixed(encoder, str(location), EncoderId(listed.encoder), str(file))
-    if listed.vectors is not None and width not in (None, listed.vectors.shape[1]):
-        raise InputError(
-            f"The rows of {location} have width {width}, but those of {file} have width "
-            f"{listed.vectors.shape[1]}. Embed images and concepts with one encoder."
-        )
+    refuse_mismatch([vectors, sources.concept_source(listed, concepts)])
     warnings = []
     if long := [f"{name[:40]!r}…" for name in listed.names if len(name.split()) > LONG_PHRASE]:
         warnings.append(
@@ -81,7 +72,7 @@ def check(
         )
     if drop_class_names:
         listed = concept_lists.drop_class_names(listed, result.classes)
-    elif same := [n for n in listed.names if concept_lists.restates_class(n, result.classes)]:
+    elif same := [n for n in listed.names if restates_class(n, result.classes)]:
         warnings.append(
             f"Only restating a class, and so explaining nothing: {counted(len(same), 'concept')}, "
             f"{some(map(repr, same))}. --drop-class-names removes them."
@@ -106,8 +97,8 @@ def _check_manifest(manifest: Manifest, of_content: Sequence[str]) -> CheckResul
 def _check_store(store: Store) -> CheckResult:
     """A store is checked by its vectors, since its images may be on another machine."""
     manifest = replace(store.manifest, layout="store")
-    splits = with_vectors(store, labels_by_split(manifest, store.embedded))
-    warnings = inspection.embedding_warnings(splits, ManifestImages(manifest).name)
+    splits = sources.with_vectors(store, sources.labels_by_split(manifest, store.embedded))
+    warnings = inspection.embedding_warnings(splits, sources.ManifestImages(manifest).name)
     if rejected := store.contents.rejected:
         warnings.append(
             f"Rejected, and so not counted: {counted(rejected, 'image')}. "

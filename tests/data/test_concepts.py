@@ -4,14 +4,8 @@ import numpy as np
 import pytest
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.data.class_names import match_class, restating
-from ccr_ray.data.concepts import (
-    ConceptList,
-    drop_class_names,
-    read_concepts,
-    readable_class_name,
-    restates_class,
-)
+from ccr_ray.data.class_names import match_class, readable_class_name, restates_class, restating
+from ccr_ray.data.concepts import ConceptList, drop_class_names, read_concepts
 from tests.layouts import write
 
 NAMES = ("a red, curved beak", "NA", "5-7 rings", "a café")

@@ -21,7 +21,7 @@ from ccr_ray import ConceptClassifier, DataOptions, InputError
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
 from ccr_ray.estimator import cache, samples
-from ccr_ray.estimator.candidates import loaded_encoder
+from ccr_ray.estimator.arguments import loaded_encoder
 from ccr_ray.estimator.pictures import Pictures
 from tests.browser import chromium_page
 

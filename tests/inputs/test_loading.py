@@ -9,8 +9,11 @@ from PIL import Image
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED, EncoderId
+from ccr_ray.embedding.encoders import load
 from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.inputs.background import background_for
 from ccr_ray.inputs.loading import load_problem, load_rows
+from ccr_ray.inputs.problems import problem_for
 from tests.embedding.pictures import assert_same_vectors, picture, plain_open_clip, write_pictures
 from tests.processes import output_of
 from tests.tiny_clip import write_tiny_clip
@@ -240,3 +243,13 @@ def test_a_model_refuses_vectors_of_another_encoder(data, encoder, tmp_path, ccr
         apply(ready(tmp_path, dim=8), encoder)
     with pytest.raises(InputError, match="Name it with --encoder"):
         load_rows(data, encoder=EncoderId(), dim=16, options=DataOptions())
+
+
+def test_the_background_phrases_need_no_second_encoder(data, phrases, tiny_siglip, monkeypatch):
+    loaded = []
+    monkeypatch.setattr(
+        load, "load_encoder", lambda *a: loaded.append(load_encoder(*a)) or loaded[-1]
+    )
+    problem = problem_for(data, phrases, DataOptions(encoder=tiny_siglip, regions=True))
+    (encoder,) = loaded
+    np.testing.assert_array_equal(problem.concepts.background, background_for(encoder.id, encoder))

@@ -1,4 +1,4 @@
-"""The estimator's `concepts` and `encoder`, as the candidates that the core chooses from."""
+"""The estimator's `concepts` and `encoder`, read and checked."""
 
 from __future__ import annotations
 
@@ -7,25 +7,17 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ccr_ray.core.concepts import Concepts, Constraints
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import REGIONS_ENCODER
 from ccr_ray.core.problem import EncoderId
-from ccr_ray.data.class_names import readable_class_name, restating
 from ccr_ray.data.concepts import ConceptList, distinct_concepts, read_concepts
 from ccr_ray.data.phrase_lists import Phrase
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.precision import AUTO
 from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
-from ccr_ray.embedding.encoders.vocabulary import vocabulary
 from ccr_ray.estimator.labels import class_name_of
 from ccr_ray.estimator.pictures import PATH
-from ccr_ray.inputs.background import background_for
 from ccr_ray.inputs.pairing import cpu_encoder
-from ccr_ray.inputs.references import phrases_by_class
 from ccr_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
@@ -96,23 +88,9 @@ def _converted(spec: str, precision: str | None) -> Encoder:
     return loaded_encoder(spec).in_precision(precision)
 
 
-def names_on_offer(listed: ConceptList | None, spec: str | None) -> tuple[str, ...]:
-    return listed.names if listed else vocabulary() if spec else ()
-
-
-def candidates(
-    listed: ConceptList | None,
-    classes: tuple[str, ...],
-    encoder: Encoder | None,
-    dim: int,
-    *,
-    regions: bool,
-) -> Concepts:
-    """The list, or else the built-in vocabulary. With no encoder either, there are none."""
-    names = names_on_offer(listed, encoder.id.spec if encoder else None)
-    vectors = listed.vectors if listed else None
+def check_width(dim: int, listed: ConceptList, encoder: Encoder | None) -> None:
     widths = {
-        "`concepts`": None if vectors is None else vectors.shape[1],
+        "`concepts`": None if listed.vectors is None else listed.vectors.shape[1],
         "the encoder": encoder.dim if encoder else None,
     }
     for owner, width in widths.items():
@@ -122,17 +100,3 @@ def candidates(
                 "Use one encoder for both. Flattened pixels need their shape back: images x "
                 "height x width."
             )
-    if vectors is None:
-        vectors = encoder.encode_texts(names) if encoder else np.empty((0, dim), np.float32)
-    general = background_for(encoder.id, encoder) if encoder and (regions or not listed) else None
-    if listed:
-        constraints = Constraints(written_for=phrases_by_class(listed, classes))
-        return Concepts(names, vectors, constraints, background=general)
-    constraints = Constraints(forbidden=restating(names, classes))
-    return Concepts(names, vectors, constraints, origin="vocabulary", background=general)
-
-
-def class_vectors(classes: tuple[str, ...], encoder: Encoder | None) -> NDArray[np.float32] | None:
-    if encoder is None:
-        return None
-    return encoder.encode_texts([f"a photo of a {readable_class_name(name)}" for name in classes])
