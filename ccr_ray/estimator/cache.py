@@ -79,7 +79,15 @@ class _Work:
             deque(self._embed(list(wanted.values())), maxlen=0)
             return
         file.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{file}.lock", timeout=0.1), closing(sqlite3.connect(file)) as cache:
+        with FileLock(f"{file}.lock", timeout=0.1):
+            try:
+                self._fill_from(file, wanted)
+            except sqlite3.DatabaseError:  # It is damaged, and is built again.
+                file.unlink(missing_ok=True)
+                self._fill_from(file, wanted)
+
+    def _fill_from(self, file: Path, wanted: dict[bytes, list[int]]) -> None:
+        with closing(sqlite3.connect(file)) as cache:
             cache.execute("CREATE TABLE IF NOT EXISTS picture (digest UNIQUE, pooled, regions)")
             missing = []
             for digest, positions in wanted.items():

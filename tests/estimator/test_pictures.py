@@ -3,6 +3,7 @@
 import os
 import pickle
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -157,10 +158,19 @@ def test_neither_the_cache_nor_memory_grows_past_its_limit(
     assert 8 <= sum(counts) <= 16
 
 
-def test_a_damaged_cache_costs_only_time(classifier, pictures, ccr_home, caplog):
+def test_a_damaged_cache_is_rebuilt(classifier, pictures, ccr_home, embedded):
     before = classifier.fit(*pictures).predict_proba(pictures[0])
     for file in ccr_home.rglob("*.sqlite"):
         file.write_bytes(b"damaged" * 100)
+    for _ in range(2):
+        np.testing.assert_allclose(classifier.predict_proba(pictures[0]), before, atol=1e-3)
+        assert sum(embedded) == 60
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(classifier, pictures, ccr_home, caplog):
+    before = classifier.fit(*pictures).predict_proba(pictures[0])
+    shutil.rmtree(ccr_home / "pictures")
+    (ccr_home / "pictures").touch()
     np.testing.assert_allclose(classifier.predict_proba(pictures[0]), before, atol=1e-3)
     assert "Pictures are not cached" in caplog.text
 
