@@ -1,14 +1,18 @@
 """Masks and thumbnails, which lie among a data set's pictures but are not examples of a class.
 
-A file counts as one when it is named like one and, unlike the other pictures, looks like one. The
-name alone would lose the class "with_mask", and the look alone every line drawing.
+A file counts as one when it is named like one, or after another picture, and unlike the other
+pictures looks like one. The name alone would lose the class "with_mask", and the look alone every
+line drawing.
 """
 
 from __future__ import annotations
 
 import contextlib
+import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +24,15 @@ from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.io.storage import Location
 
 _MASK_WORDS = (
-    r"masks?|trimaps?|mattes?|seg(?:s|mentation\w*|maps?)?|gt(?:fine|coarse)?|ground[ _-]?truths?|"
-    r"label(?:s|ids|maps?)?|annotations?"
+    r"[a-z]*mask[a-z]*|trimaps?|mattes?|seg(?:s|mentation\w*|maps?)?|gt(?:fine|coarse)?|"
+    r"ground[ _-]?truths?|label(?:s|ids|maps?)?|ann(?:o|otation)?s?"
 )
 _THUMBNAIL_WORDS = r"thumb(?:s|nails?)?|previews?"
+_AFFIXES = (  # what a file's name may add to its picture's, at the end or at the start
+    re.compile(r"(?P<before>.*[^/])(?P<affix>[-_. ][^-_. /]+)(?P<after>)"),
+    re.compile(r"(?P<before>(?:.*/)?)(?P<affix>[^-_. /]+[-_. ])(?P<after>[^/]+)"),
+)
+_NAMES = 400  # among which an affix is looked for. A twentieth of them must have it.
 _SAMPLE = 8  # pictures decoded of each kind
 _FLAT = 0.9  # In a mask, at least this share of the pixels equal their neighbour.
 _SMALLER = 3  # A picture has at least this many times its thumbnail's area.
@@ -50,13 +59,15 @@ def sort_pictures(root: Location, images: pa.Table) -> SortedPictures:
         return values
 
     masks, thumbnails = np.zeros((2, len(images)), bool)
-    for kind in (*_named(paths, _MASK_WORDS), *_namesakes(paths)):
+    stems = pc.replace_substring_regex(paths, r"\.[^./]*$", "", max_replacements=1)
+    affixed = _affixed(stems)
+    for kind in (*_named(paths, _MASK_WORDS), *_namesakes(paths, stems), *affixed):
         if _most([flat >= _FLAT for flat in sampled(_flatness, kind & ~masks)]):
             masks |= kind
     if not (_are_extras(masks) and _most([flat < _FLAT for flat in sampled(_flatness, ~masks)])):
         masks[:] = False
 
-    if kinds := _named(paths, _THUMBNAIL_WORDS):
+    if kinds := [*_named(paths, _THUMBNAIL_WORDS), *affixed]:
         full = float(np.median(sampled(_area, ~masks & ~np.any(kinds, axis=0)) or [0]))
         for kind in kinds:
             if _most([area * _SMALLER <= full for area in sampled(_area, kind)]):
@@ -81,12 +92,25 @@ def _named(paths: pa.ChunkedArray, words: str) -> list[NDArray[np.bool_]]:
     return _apart(len(paths), rows, kinds)
 
 
-def _namesakes(paths: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
+def _namesakes(paths: pa.ChunkedArray, stems: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
     """The paths that differ from another only in their extension, apart by that extension."""
-    stems = pc.replace_substring_regex(paths, r"\.[^./]*$", "", max_replacements=1)
     twin = np.asarray(pc.equal(stems[1:], stems[:-1]), bool)  # A listing is sorted.
     rows = np.union1d(np.flatnonzero(twin), np.flatnonzero(twin) + 1)
     return _apart(len(paths), rows, _extensions(paths.take(rows)))
+
+
+def _affixed(stems: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
+    """The paths with an affix that is often added to another's name, apart by that affix."""
+    sample = stems.take(np.random.default_rng(0).permutation(len(stems))[:_NAMES]).to_pylist()
+    parts = [found for stem in sample for form in _AFFIXES if (found := form.fullmatch(stem))]
+    bare = pa.array([part["before"] + part["after"] for part in parts], pa.string())
+    held = np.asarray(pc.is_in(bare, stems.filter(pc.is_in(stems, bare)).combine_chunks()))
+    uses = Counter(
+        f"(?:^|/){re.escape(p['affix'])}[^/]+$" if p["after"] else f"{re.escape(p['affix'])}$"
+        for p in compress(parts, held)
+    )
+    often = (pattern for pattern, count in uses.items() if count >= max(3, len(sample) / 20))
+    return [np.asarray(pc.match_substring_regex(stems, pattern)) for pattern in often]
 
 
 def _extensions(paths: pa.ChunkedArray) -> pa.ChunkedArray:

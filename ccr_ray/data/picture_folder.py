@@ -29,9 +29,7 @@ _FORMATS = {
     "LabelMe": (".json", rb'(?s)"shapes"\s*:.*"points"\s*:'),
     "COCO": (".json", rb'(?s)\A(?=.*"category_id"\s*:)(?=.*"(?:bbox|segmentation)"\s*:)'),
 }
-_NOT_A_CLASS = re.compile(
-    r"(?i)(?:jpe?g|png)?(?:images?|imgs?)|annotations?|labels|masks|segmentation\w*|voc\d+"
-)
+_NOT_A_CLASS = re.compile(r"(?i)(?:jpe?g|png)?(?:images?|imgs?)|voc\d+")
 _FILES_TO_TELL = 12
 _BYTES_TO_TELL = 64 * 1024  # of each end
 

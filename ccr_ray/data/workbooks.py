@@ -21,7 +21,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 UNCOMPUTED = "\0formula"  # Stands for one without a saved value. No file's text has a NUL.
 
 # Other escapes are left alone: openpyxl gives "tile_x0012_y0034" the same form as one.
-_LINE_BREAK = re.compile(r"(?:_x000[AD]_|[\r\n])+")
+_LINE_BREAK = re.compile(r"(?:_x000[9ADad]_|[\r\n])+")
 
 _Cell = tuple[int, int]  # its row and its column, from 1
 
@@ -61,8 +61,8 @@ def sheets_as_csv(file: Location, max_bytes: int) -> dict[str, str]:
 
 def _merged_and_uncomputed(
     xml: IO[bytes], blanks: tuple[str, ...]
-) -> tuple[dict[_Cell, int], set[_Cell]]:
-    """The last row of each merged range by its first cell, and the formulas without a value.
+) -> tuple[dict[_Cell, _Cell], set[_Cell]]:
+    """The last cell of each merged range by its first cell, and the formulas without a value.
 
     openpyxl tells of neither unless it holds the whole workbook, with an object for every cell.
     """
@@ -72,8 +72,8 @@ def _merged_and_uncomputed(
     for _, element in iterparse(xml):
         prefix, _, tag = element.tag.rpartition("}")
         if tag == "mergeCell":
-            left, top, _, bottom = range_boundaries(element.attrib["ref"])
-            merged[top, left] = bottom
+            left, top, right, bottom = range_boundaries(element.attrib["ref"])
+            merged[top, left] = bottom, right
         elif tag == "c" and element.find(f"{prefix}}}f") is not None and "r" in element.attrib:
             if element.get("t") != "str" and element.findtext(f"{prefix}}}v", "") in blanks:
                 uncomputed.add(coordinate_to_tuple(element.attrib["r"]))
@@ -82,7 +82,9 @@ def _merged_and_uncomputed(
     return merged, uncomputed
 
 
-def _as_csv(rows: Iterable[Iterable[Any]], merged: dict[_Cell, int], uncomputed: set[_Cell]) -> str:
+def _as_csv(
+    rows: Iterable[Iterable[Any]], merged: dict[_Cell, _Cell], uncomputed: set[_Cell]
+) -> str:
     """A merged cell stands in each of its rows. A title spread sideways would seem a header."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
@@ -93,7 +95,9 @@ def _as_csv(rows: Iterable[Iterable[Any]], merged: dict[_Cell, int], uncomputed:
             if (row, column) in uncomputed:
                 cells[column - 1] = UNCOMPUTED
             if (row, column) in merged:
-                above[column] = (merged[row, column], cells[column - 1])
+                bottom, right = merged[row, column]
+                above[column] = (bottom, cells[column - 1])
+                cells += [""] * (right - len(cells))
         # A row with nothing of its own only makes a merged cell taller.
         for column, (last, held) in above.items() if any(cells) else ():
             if row <= last:

@@ -30,6 +30,7 @@ def read(root, *paths):
         {"pets/v2/train/a/1.png": ("train", "a"), "pets/v2/test/a/1.png": ("test", "a")},
         {"train/train/a/1.png": ("train", "a"), "test/test/1.png": ("test", None)},
         {"train/a/1.png": ("train", "a"), "test/images/1.png": ("test", None)},
+        {"train/images/a/1.png": ("train", "a"), "val/images/b/1.png": ("val", "b")},
         {"bus/1.png": ("train", "bus"), "train/1.png": ("train", "train")},
         {"train/train/1.png": ("train", "train"), "train/bus/1.png": ("train", "bus")},
         {"train_station/a/1.png": ("train", "train_station"), "b/a/1.png": ("train", "b")},
@@ -114,6 +115,9 @@ def test_classes_below_their_initials(tmp_path):
         "train/a/abbey/1.png": ("train", "abbey"),
         "train/a/arena/hockey/1.png": ("train", "arena/hockey"),
         "train/b/barn/1.png": ("train", "barn"),
+        "train/b/b-52/1.png": ("train", "b-52"),
+        "train/t/t-shirt/1.png": ("train", "t-shirt"),
+        "train/misc/1.png": ("train", "misc"),
         "val/b/barn/1.png": ("val", "barn"),
     }
     assert read(tmp_path, *expected) == (expected, "")

@@ -41,6 +41,12 @@ def fill(root, pattern, make):
         ("{name}/images/{n}.png", "{name}/masks/{n}.png", "masks"),
         ("{name}/{n}.png", "ground_truth/{name}/{n}.png", "masks"),
         ("images/{name}/{n}.jpg", "annotations/trimaps/{n}.png", "masks"),
+        ("{name}/IMD{n}.bmp", "{name}/IMD{n}_lesion.bmp", "masks"),
+        ("{name}/{n}.jpg", "{name}/roi {n}.png", "masks"),
+        ("{name}/img/{n}.png", "{name}/ann/{n}.png", "masks"),
+        ("{name}/scans/{n}.png", "{name}/LungMasks/{n}.png", "masks"),
+        ("{name}/{n}.jpg", "{name}/{n}-150x150.jpg", "thumbnails"),
+        ("{name}/{n}.jpg", "{name}/tn_{n}.jpg", "thumbnails"),
         ("{name}/{n}.png", "{name}/thumbs/{n}.png", "thumbnails"),
         ("{name}/{n}.jpg", "{name}/{n}-thumbnail.jpg", "thumbnails"),
     ],
@@ -65,6 +71,13 @@ def test_a_class_is_not_lost_for_its_name(tmp_path, name, make):
     fill(tmp_path, "other/{n}.png", make)
     manifest = read_manifest(tmp_path)
     assert (len(manifest), set(manifest.classes), manifest.warnings) == (12, {name, "other"}, ())
+
+
+@pytest.mark.parametrize("make", [photo, mask])
+def test_a_second_view_of_each_picture_stays(tmp_path, make):
+    expected = fill(tmp_path, "{name}/{n}.png", make) + fill(tmp_path, "{name}/{n}_back.png", make)
+    manifest = read_manifest(tmp_path)
+    assert (manifest.table["id"].to_pylist(), manifest.warnings) == (sorted(expected), ())
 
 
 def test_the_masks_of_a_class_named_mask_go_and_its_photographs_stay(tmp_path):
@@ -163,8 +176,25 @@ def test_coco_with_one_category_a_picture_has_classes(tmp_path):
     assert check(tmp_path).classes == ("cat", "dog")
 
 
-def test_class_folders_with_boxes_keep_their_classes(tmp_path):
-    yolo(tmp_path, "{name}", "{name}")
+def test_a_table_of_boxes_is_not_only_told_to_lose_rows(tmp_path):
+    fill(tmp_path, "{n}.jpg", photo)
+    rows = "".join(f"{n}.jpg,{name},1,1,9,9\n" for n, _ in SAMPLES for name in ("cat", "dog"))
+    write(tmp_path / "_annotations.csv", "filename,class,xmin,ymin,xmax,ymax\n" + rows)
+    with pytest.raises(InputError, match="boxes of a detection set, crop"):
+        check(tmp_path)
+
+
+def test_a_class_named_masks_may_have_boxes(tmp_path):
+    for name in ("faces", "masks"):
+        yolo(tmp_path, name, name)
+    assert read_manifest(tmp_path).classes == ("faces", "masks")
+
+
+@pytest.mark.parametrize(
+    "folders", [("{name}", "{name}"), ("train/images/{name}", "train/annotations")]
+)
+def test_class_folders_with_boxes_keep_their_classes(tmp_path, folders):
+    yolo(tmp_path, *folders)
     manifest = read_manifest(tmp_path)
     assert (manifest.classes, manifest.open_question) == (("cat", "dog"), None)
     assert "YOLO annotations are not read" in manifest.warnings[0]

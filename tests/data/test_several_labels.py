@@ -22,6 +22,8 @@ def test_any_separator(between, alone):
     "classes",
     [
         ["['rust']", "['scab']", "['rust', 'scab']"],
+        ["[1, 2]", "[1]", "[3]"],
+        ["rust|scab", "rot|mould", "healthy"],
         ["0", "5", "16", "0 5", "16 0"],
         ["clear primary", "clear primary water", "farm clear primary", "farm water", "cloudy"],
         [*(f"kind {n}" for n in range(100)), "kind 1; kind 2"],

@@ -46,8 +46,14 @@ def test_a_merged_cell_labels_each_of_its_rows_and_a_merged_title_is_no_header(t
     assert labels(workbook(tmp_path, rows, ["B3:B4"])) == ["cat", "cat", "dog", None]
 
 
+def test_a_header_of_two_rows_that_ends_in_a_merged_cell(tmp_path):
+    rows = [("file", "label", "size"), (None, None, "w", "h")]
+    rows += [(name, label, 3, 4) for name, label in zip(NAMES, ["cat", "dog"] * 2, strict=True)]
+    assert labels(workbook(tmp_path, rows, ["A1:A2", "B1:B2", "C1:D1"])) == ["cat", "dog"] * 2
+
+
 def test_an_escaped_line_break_is_no_part_of_a_label(tmp_path):
-    written = ["red fox", "red fox_x000D_", "red_x000D_\nfox", "red fox_x000D_\n"]
+    written = ["red fox", "red fox_x000D_", "red_x000D_\nfox", "red fox_x000d_\n"]
     rows = [("file", "label_x000D_"), *zip(NAMES, written, strict=True)]
     assert labels(workbook(tmp_path, rows)) == ["red fox"] * 4
 

@@ -35,8 +35,10 @@ def read_folders(root: Location, images: pa.Table) -> Manifest:
     parts, names, folders = [], [], set()
     for prefix, split in splits.items():
         held = _below(images, prefix)
-        # Unpacking train.zip into a folder of its own gives train/train.
-        while len(tops := _tops(held, prefix)) == 1 and prefix != base and _repeats(tops[0], split):
+        while len(tops := _tops(held, prefix)) == 1 and prefix != base:
+            # Unpacking train.zip into a folder of its own gives train/train.
+            if split_named(tops[0]) != split and not _holds_classes(held, prefix, tops[0]):
+                break
             prefix += f"{tops[0]}/"
         labels = _first_folders(held, prefix)
         if len(tops) == 1 and tops[0].lower() in _CONTAINERS:
@@ -89,12 +91,14 @@ def _past_initials(
     rest = pc.utf8_slice_codeunits(images["path"], len(prefix))
     folders = pc.replace_substring_regex(rest, "/?[^/]*$", "", max_replacements=1)
     parts = [folder.split("/") for folder in pc.unique(folders).to_pylist() if folder]
+    pairs = {(part[0], "".join(part[1:2])) for part in parts}
     # Numbered subfolders are patients, clips or dates.
-    if not all(len(part) > 1 and re.match(r"[^\W\d_]{2}\D*$", part[1]) for part in parts):
+    named = {(top, below) for top, below in pairs if re.fullmatch(r"[^\W\d_]\D+", below)}
+    filed = {(top, below) for top, below in named if top.casefold() == below[0].casefold()}
+    if 2 * len(filed) > len(pairs) and max(len(top) for top, _ in named) == 1:
+        return pc.replace_substring_regex(folders, "^[^/]/", "", max_replacements=1)
+    if not pairs or named != pairs:
         return labels
-    pairs = {(part[0], part[1]) for part in parts}
-    if all(top.casefold() == below[0].casefold() for top, below in pairs):
-        return pc.replace_substring_regex(folders, "^[^/]*/", "", max_replacements=1)
     tops, belows = (sorted(set(names)) for names in zip(*pairs, strict=True))
     if len(tops) < len(belows) == len(pairs) and not any(map(split_named, belows)):
         warnings.append(
@@ -135,8 +139,9 @@ def _is_wrapper(images: pa.Table, base: str, top: str) -> bool:
     return bool(top) and not split_named(top) and _has_only_folders(images, f"{base}{top}/")
 
 
-def _repeats(top: str, split: str) -> bool:
-    return split_named(top) == split
+def _holds_classes(images: pa.Table, prefix: str, top: str) -> bool:
+    """As in train/images/cat."""
+    return top.lower() in _CONTAINERS and _has_only_folders(images, f"{prefix}{top}/")
 
 
 def _has_only_folders(images: pa.Table, prefix: str) -> bool:

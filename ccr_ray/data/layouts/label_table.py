@@ -113,7 +113,8 @@ def _settle_repeats(rows: pa.Table, tables: Sequence[Table], warnings: list[str]
                 raise InputError(
                     f"{place(row)}: {row['path']} has the {column} {row[shown]!r}, but "
                     f"{earlier[shown]!r} in {place(earlier)}. An image has one {column}: "
-                    "remove one of the rows."
+                    "remove one of the rows. If they are the boxes of a detection set, crop each "
+                    "into a folder for its class."
                 )
         seen.add((earlier["path"], earlier["split"]))
         keep[index] = (row["path"], row["split"]) not in seen

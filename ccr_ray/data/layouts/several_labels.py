@@ -11,6 +11,7 @@ from ccr_ray.core.errors import some
 # Each separator, and the share of the classes that must be sets by it. Names have spaces and
 # hyphens of their own, and among many classes some "pickup truck" has a "pickup" and a "truck".
 _SEPARATORS = ((r"(?:[^\w .'’-]|\s(?:and|-)\s|(?<!\w)'|'(?!\w))+", 0.0), (r"[^\w.]+|_", 0.2))
+_LIST = re.compile(r"\w *\|+ *\w|^\[.*,.*\]$")  # No one name is written so.
 
 
 def several_labels_warnings(classes: Sequence[str]) -> list[str]:
@@ -20,7 +21,8 @@ def several_labels_warnings(classes: Sequence[str]) -> list[str]:
             name: list(filter(None, map(str.strip, re.split(separator, name.casefold()))))
             for name in classes
         }
-        if (sets := _sets(parts)) and len(sets) >= share * len(classes):
+        sets = _sets(parts) or list(filter(_LIST.search, classes))
+        if sets and len(sets) >= share * len(classes):
             return [
                 f"Some cells seem to hold several labels: {some(map(repr, sets), 3)}. An image has "
                 f"one class, so each such combination is a class of its own ({len(sets):,} of "
