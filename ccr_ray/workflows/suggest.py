@@ -68,11 +68,12 @@ def suggest(
     trained = None if model is None else load_model(model)
     file = new_list_file(out, overwrite=overwrite)
 
-    config = configs.recipe(recipe or _recipe_for(data, trained, options))
+    name, why = (recipe, "--recipe says") if recipe else _recipe_for(data, trained, options)
+    config = configs.recipe(name)
     if not config.rule_size:
         raise InputError(f"--recipe must be `grounded` or `rules` here, not {recipe!r}.")
     options = replace(options, regions=config.regions or bool(trained and trained.takes_regions))
-    log.info("Scoring phrases as the recipe `%s` does.", "grounded" if config.regions else "rules")
+    log.info("Scoring phrases by the recipe `%s`, as %s.", name, why)
     log_encoder(options)
     problem = load_candidates(
         data, options, vocabulary=vocabulary, language_model=language_model, model=trained
@@ -97,12 +98,15 @@ def suggest(
     )
 
 
-def _recipe_for(data: Where, model: Model | None, options: DataOptions) -> str:
-    """`grounded` wherever the model, the store or the encoder is one for regions."""
+def _recipe_for(data: Where, model: Model | None, options: DataOptions) -> tuple[str, str]:
+    """`grounded` wherever the model, the store or the encoder is one for regions, and why."""
+    if is_ready(data):
+        return "rules", "DATA has no regions"
     if model is not None:
-        regions = model.takes_regions
+        regions, fact = model.takes_regions, "--model {} take regions"
     elif is_store(data):
-        regions = open_store(data).contents.regions is not None
+        regions, fact = open_store(data).contents.regions is not None, "DATA {} hold regions"
     else:
         regions = canonical(options.encoder or "lite") == canonical(REGIONS_ENCODER)
-    return "grounded" if regions and not is_ready(data) else "rules"
+        fact = f"--encoder {{}} name {REGIONS_ENCODER}"
+    return ("grounded", fact.format("does")) if regions else ("rules", fact.format("does not"))

@@ -45,6 +45,12 @@ def test_no_class_name_becomes_a_phrase(tmp_path, name):
     assert read_concepts(result.out).names == ("soft fur", "slime")
 
 
+def test_the_first_line_says_which_recipe_and_why(inputs, tmp_path, caplog):
+    with caplog.at_level("INFO", "ccr_ray"):
+        suggest(inputs[0], out=tmp_path / "list.txt", vocabulary=inputs[1])
+    assert caplog.messages[0] == "Scoring phrases by the recipe `rules`, as DATA has no regions."
+
+
 @pytest.mark.parametrize("taken", ["list.txt", "list-reasons.csv"])
 def test_a_file_is_replaced_only_on_request(inputs, tmp_path, taken):
     data, vocabulary = inputs
