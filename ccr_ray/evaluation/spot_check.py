@@ -11,10 +11,9 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binomtest
 
 from ccr_ray.core.problem import Images, Rows
-from ccr_ray.evaluation.bootstrap import CONFIDENCE
+from ccr_ray.evaluation.shares import Share
 from ccr_ray.inputs.edits import Answers
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.model import Model
@@ -72,11 +71,8 @@ def true_reasons(reasons: list[Question], answers: Answers) -> TrueReasons | Non
     count, true = int(answered[size - 1]), said[:size].count(True)
     if 2 * count < size:  # Answers that someone picked out are no sample.
         return None
-    low, high = (
-        binomtest(hits, size).proportion_ci(CONFIDENCE, method="wilson")
-        for hits in (true, true + size - count)
-    )
-    return TrueReasons(true / count, float(low.low), float(high.high), count, size - count)
+    worst, best = Share.of(true / size, size), Share.of((true + size - count) / size, size)
+    return TrueReasons(true / count, worst.low, best.high, count, size - count)
 
 
 def _place(image: str, anchor: bytes = b"") -> bytes:

@@ -2,36 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
-from ccr_ray.evaluation.bootstrap import CONFIDENCE
+from ccr_ray.evaluation.shares import Share
 from ccr_ray.method.metrics import Metrics, Outcome
 
 _IMAGES_A_BIN, _MOST_BINS = 20, 5
-
-
-@dataclass(frozen=True)
-class Share:
-    """A share of some images, with its 95% Wilson interval."""
-
-    value: float
-    images: int
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, value: float, images: int) -> Share:
-        """
-        >>> share = Share.of(1.0, 20)
-        >>> round(share.low, 3), round(share.high, 3)
-        (0.839, 1.0)
-        """
-        pull = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) ** 2 / images
-        middle = (value + pull / 2) / (1 + pull)
-        reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
-        return cls(value, images, max(0.0, middle - reach), min(1.0, middle + reach))
 
 
 @dataclass(frozen=True)
@@ -50,6 +26,11 @@ class Sample:
     def labelled_reasons(self) -> int:
         reasons = round((self.metrics.reasons_per_image or 0) * self.images)
         return reasons - (self.metrics.unlabelled_reasons or 0)
+
+    @property
+    def is_mostly_labelled(self) -> bool:
+        """A few labels may be of the reasons that someone picked out, and then say little."""
+        return self.labelled_reasons >= (self.metrics.unlabelled_reasons or 0)
 
 
 def reliability(outcome: Outcome) -> list[tuple[float, Share]]:

@@ -12,6 +12,7 @@ import torch
 
 from ccr_ray.evaluation.audit import ConceptAudit, summarise
 from ccr_ray.evaluation.control import Verdict
+from ccr_ray.evaluation.spot_check import TrueReasons
 from ccr_ray.io.formats import plain
 from ccr_ray.io.storage import Location
 from ccr_ray.method.metrics import Outcome
@@ -67,6 +68,7 @@ class Report:
     audits: Sequence[ConceptAudit]
     warnings: list[str]
     search: Search | None
+    spot_check: TrueReasons | None
 
 
 def render(report: Report) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ccr_ray.core.problem import Problem
 from ccr_ray.data.inspection import embedding_warnings
 from ccr_ray.evaluation.audit import ConceptAudit, audit_concepts
+from ccr_ray.evaluation.spot_check import TrueReasons
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.metrics import Metrics
@@ -28,6 +29,7 @@ def report_model(
     test: Metrics | None = None,
     audits: Sequence[ConceptAudit] | None = None,
     search: Search | None = None,
+    spot_check: TrueReasons | None = None,
 ) -> Location:
     """Write the report of `model`, on `problem`'s validation and training images, in `folder`.
 
@@ -52,6 +54,7 @@ def report_model(
         audits=audits,
         warnings=[*model.warnings, *_duplicates(problem)],
         search=search,
+        spot_check=spot_check,
     )
     write_report(report, folder / REPORT)
     return folder / REPORT

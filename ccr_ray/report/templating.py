@@ -17,5 +17,9 @@ def templates(*folders: Path) -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
+    environment.filters |= {
+        "percent": "{:.1%}".format,
+        "whole": "{:.0%}".format,
+        "thousands": "{:,}".format,
+    }
     return environment

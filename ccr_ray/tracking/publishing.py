@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ccr_ray.core.errors import CCRError
+from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.io.formats import write_json
+from ccr_ray.io.lock import LockLost
 from ccr_ray.io.redaction import redact
 from ccr_ray.io.storage import Location
 from ccr_ray.method.saved import load_model
 from ccr_ray.sweep import folder as files
 from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.summary import TuneResult
 from ccr_ray.sweep.trial_record import TrialRecord
 
 if TYPE_CHECKING:
     from ccr_ray.tracking.background import BackgroundTracker
-
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from ccr_ray.core.errors import InputError
-from ccr_ray.io.lock import LockLost
-from ccr_ray.sweep.summary import TuneResult
 
 log = logging.getLogger(__name__)
 

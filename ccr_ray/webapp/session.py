@@ -61,6 +61,11 @@ class Session:
     def is_saved(self) -> bool:
         return self._saved is not None and self._saved.edits == self.work.edits
 
+    @property
+    def untrained(self) -> int:
+        """The actions that were taken or undone since the last retraining."""
+        return len(self.work.actions.keys() ^ self.trained.work.actions.keys())
+
     def take(self, action: Action) -> None:
         """Check it, write it down, and only then count it."""
         with self._writing:
@@ -68,6 +73,8 @@ class Session:
             checked = self._checked([*self.journal.actions, action])
             self.journal.append(action)
             self.work, self.answers = checked
+            if not self.untrained:  # Whatever could not be learnt has been undone.
+                self.jobs.failure = None
 
     def pool_with(self, key: str, examples: tuple[Example, ...] | None = None) -> Pool:
         """The pool, with a concept that may be too new for the model, or only being tried out."""

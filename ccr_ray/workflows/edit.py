@@ -130,6 +130,9 @@ def save_edited(editor: Editor, edited: Edited, source: Location, folder: Locati
     write_skipped(folder, edited.answers)
     log_warnings(model, after)
     audits = save_with_audit(model, edited.problem.val, folder, edited.problem.references.labels)
+    report = report_model(
+        folder, model, edited.problem, audits=audits, spot_check=edited.true_after
+    )
     result = EditResult(
         model=str(folder),
         original=str(source),
@@ -146,7 +149,7 @@ def save_edited(editor: Editor, edited: Edited, source: Location, folder: Locati
         change=edited.change,
         true_reasons_before=edited.true_before,
         true_reasons_after=edited.true_after,
-        report=str(report_model(folder, model, edited.problem, audits=audits)),
+        report=str(report),
     )
     write_json(folder / "edit.json", result)
     return result

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import ccr_ray
-from ccr_ray.report.certainty import Share
+from ccr_ray.evaluation.shares import Share
 from tests.browser import chromium_page
 from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, wardrobe
 from tests.webapp.pages import Client, serving

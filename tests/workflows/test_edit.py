@@ -101,6 +101,11 @@ def test_questions_are_answered_learnt_from_and_never_asked_again(base, tmp_path
     figure = result.true_reasons_before
     assert (result.answers, figure.answers, figure.share) == (75, 12, np.mean(aside))
     assert figure.low < np.mean(aside) <= figure.high
+    now = result.true_reasons_after
+    assert (
+        f"<dd>{now.share:.0%}</dd><dt>true reasons ({now.low:.0%} to {now.high:.0%})"
+        in (tmp_path / "a/report.html").read_text()
+    )
 
     renamed = edit(base, tmp_path / "b", result.model, rename=[f"{n}=my {n}" for n in NAMES])
     again = [(image, name.removeprefix("my ")) for image, name in ask(renamed.model, "again.csv")]
@@ -116,6 +121,9 @@ def test_only_training_pictures_teach(base, tmp_path):
     original, fins = ccr_ray.load_model(base / "model"), NAMES.index("fins")
     assert taught_by("train").cuts[fins] > original.cuts[fins]
     assert torch.equal(taught_by("val").weights, original.weights)
+    # Answers about one concept are no sample of the reasons, so they give no headline.
+    assert "<dt>true reasons" not in (tmp_path / "val/report.html").read_text()
+    assert "labelled reasons are true" in (tmp_path / "val/report.html").read_text()
     with pytest.raises(InputError, match="only test pictures"):
         taught_by("test")
 

@@ -51,7 +51,7 @@ async function act(action, more = {}) {
   }
 }
 
-// A retraining or a save that failed stays in view until the next one starts.
+// A retraining or a save that failed stays in view for as long as the server reports it.
 function complain(words) {
   const shown = words ?? state.failure ?? "";
   Object.assign(byId("problem"), { hidden: !shown, textContent: shown });
