@@ -25,7 +25,9 @@ def encode_labels(y: Any, count: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
     if y is None:
         raise InputError("ConceptClassifier requires y to be passed, but the target y is None.")
     is_nullable = isinstance(getattr(y, "dtype", None), pd.api.extensions.ExtensionDtype)
-    y = column_or_1d(y.astype(object) if is_nullable else y, warn=True)
+    given, y = y, column_or_1d(y.astype(object) if is_nullable else y, warn=True)
+    if y.dtype.kind == "U" and (np.array(given, object).ravel() != y).any():
+        y = np.array(given, object).ravel()  # NumPy made text of a list's NaN or numbers.
     if len(y) != count:
         raise InputError(f"X has {count:,} rows and y has {len(y):,}. Give one label a row.")
     if y.dtype == object:

@@ -218,6 +218,8 @@ def test_bad_concept_labels_are_refused(classifier, labels, message):
         ({}, "photos/", Y, "give its files"),
         ({}, X, Y[1:], "90 rows and y has 89"),
         ({}, X, [None, *NAMES[Y[1:]]], "Row 0 of y has no label"),
+        ({}, X, ["a", "b", float("nan")] * 30, "Row 2 of y has no label"),
+        ({}, X, ["a", "b", 1] * 30, "all strings, or all whole numbers"),
         ({}, X * (np.arange(90) != 7)[:, None], Y, "Row 7 of X has an embedding of all zeros"),
         ({}, np.zeros((90, 90, 3), np.uint8), Y, "a single picture"),
         ({}, X, 0 * Y, "only one class"),
