@@ -82,31 +82,29 @@ def test_a_clip_patch_is_its_value_in_the_last_attention(tmp_path):
 
 
 @torch.no_grad()
-def test_open_clips_14_by_14_patches_become_means_of_2_by_2():
+def test_open_clips_14_by_14_patches_are_pooled_2_by_2():
     visual, pixels = visual_of(56, patch_size=4, width=32, head_width=16, layers=2), pixels_of(56)
     tower, last = tower_of(visual, 56), visual.transformer.resblocks[-1]
     pooled, x = input_of(last.ln_1, lambda: visual(tower.normalized(pixels)))
     alone = one_at_a_time(lambda one: last.attention(last.ln_1(one)), x[:, 1:])
-    patches = normalize(visual.ln_post(alone) @ visual.proj, dim=-1)
+    evenly = avg_pool2d(alone.mT.unflatten(2, (14, 14)), 2).flatten(2).mT
     assert tower.grid == Grid(7, 7, "crop")
-    assert_gives(
-        tower, pixels, pooled, avg_pool2d(patches.mT.unflatten(2, (14, 14)), 2).flatten(2).mT
-    )
+    assert_gives(tower, pixels, pooled, visual.ln_post(evenly) @ visual.proj)
 
 
 @torch.no_grad()
-def test_open_clips_siglip_has_the_same_regions():
+def test_a_siglip_region_is_what_its_head_gives_for_the_mean_of_its_patches():
     import timm
 
-    visual = visual_of(32, timm_model_name="test_vit", timm_pool="map", timm_proj="none")
-    sizes = {"img_size": 32, "init_values": None, "num_classes": 0}
+    visual = visual_of(56, timm_model_name="test_vit", timm_pool="map", timm_proj="none")
+    sizes = {"img_size": 56, "patch_size": 4, "init_values": None, "num_classes": 0}
     visual.trunk = timm.create_model(
         "test_vit", class_token=False, global_pool="map", **sizes
     ).eval()
-    tower, pixels = tower_of(visual, 32), pixels_of(32)
+    tower, pixels = tower_of(visual, 56), pixels_of(56)
     x = tower.normalized(pixels)
-    alone = one_at_a_time(visual.trunk.attn_pool, visual.trunk.forward_features(x))
-    assert_gives(tower, pixels, visual(x), alone)
+    means = avg_pool2d(visual.trunk.forward_features(x).mT.unflatten(2, (14, 14)), 2).flatten(2).mT
+    assert_gives(tower, pixels, visual(x), one_at_a_time(visual.trunk.attn_pool, means))
 
 
 @pytest.mark.parametrize("odd", [{"ls_init_value": 0.1}, {"pool_type": "avg"}, {"no_ln_pre": True}])

@@ -52,7 +52,7 @@ class ImageTower(nn.Module):
 
     @property
     def has_regions(self) -> bool:
-        return hasattr(self.network, "with_patches")
+        return hasattr(self.network, "with_regions")
 
     @property
     def grid(self) -> Grid:
@@ -89,16 +89,15 @@ class ImageTower(nn.Module):
     def with_regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """`forward`, and images x regions x dim before `codec` rounds them. It traces too.
 
-        A region is the mean of the unit embeddings of the patches under it, by their area.
+        A region's embedding is the network's own pooling of the patches under it, by their area.
         """
         grid, (rows, columns) = self.grid, self._patch_grid()
         network: Any = self.network
-        pooled, patches = network.with_patches(self.normalized(pixels))
+        x = self.normalized(pixels)
         areas = np.kron(_overlaps(grid.rows, rows), _overlaps(grid.columns, columns))
-        with torch.autocast(pixels.device.type, enabled=False):
-            patches = functional.normalize(patches.float(), dim=-1)
-            regions = torch.tensor(areas, device=pixels.device) @ patches
-        return functional.normalize(pooled.float()), functional.normalize(regions, dim=-1)
+        shares = x.new_tensor(areas / areas.sum(axis=1, keepdims=True))
+        pooled, regions = network.with_regions(x, shares)
+        return functional.normalize(pooled.float()), functional.normalize(regions.float(), dim=-1)
 
     def normalized(self, pixels: Tensor | NDArray[np.uint8]) -> Tensor:
         """The network's input: images x 3 x height x width."""

@@ -166,9 +166,6 @@ def to_int8(network: nn.Module) -> nn.Module:
     rotation = Rotation(len(layers[0].norm.weight))
     rounded = _Rotated(rotation, *(_Int8Layer(layer, rotation) for layer in layers[exact:]))
     replaced = {id(network.get_submodule(path)): nn.Sequential(*layers[:exact], rounded)}
-    if isinstance(network, SiglipImage):
-        head = _Rotated(rotation, _Int8FeedForward(network.feed_forward, rotation))
-        replaced[id(network.patch_head)] = nn.Sequential(network.out, head)
     return copy.deepcopy(network, replaced)
 
 

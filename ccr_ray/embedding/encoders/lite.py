@@ -94,9 +94,9 @@ class _ResNet(nn.Module):
         vectors: Tensor = self.projection(self.pool(self.stages(pixels)).flatten(1))
         return vectors
 
-    def with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def with_regions(self, pixels: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
         x = self.stages(pixels)
-        return self.projection(self.pool(x).flatten(1)), self.projection(x.flatten(2).mT)
+        return self.projection(self.pool(x).flatten(1)), self.projection(shares @ x.flatten(2).mT)
 
 
 def _resnet(weights: dict[str, Tensor]) -> nn.Module:

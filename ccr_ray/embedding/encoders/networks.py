@@ -118,7 +118,8 @@ def _layers(weights: Mapping[str, Tensor], tower: str, architecture: Architectur
 class _VisionTransformer(nn.Module):
     """Patches, then `layers`, then a pooling that differs between the two families.
 
-    `with_patches` gives the embedding that `forward` does, and each patch's own beside it.
+    `with_regions` gives the embedding that `forward` does, and each region's beside it. Its `shares`
+    are regions x patches, and each row sums to one.
     """
 
     def __init__(self, weights: Mapping[str, Tensor], layers: list[Layer]) -> None:
@@ -162,13 +163,13 @@ class ClipImage(_VisionTransformer):
     def forward(self, pixels: Tensor) -> Tensor:
         return self._pooled(self._tokens(pixels))
 
-    def with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """A patch's embedding is what the last attention would give if it saw that patch alone.
+    def with_regions(self, pixels: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """A region's embedding is what the last attention would give, with `shares` as its weights.
 
         The residual and the MLP are left out: they carry the whole picture (ClearCLIP, 2024).
         """
         x = self._tokens(pixels)
-        alone = self.last.out(self.last.value(self.last.norm(x[:, 1:])))
+        alone = self.last.out(self.last.value(shares @ self.last.norm(x[:, 1:])))
         return self._pooled(x), self.projection(self.last_norm(alone))
 
     def _tokens(self, pixels: Tensor) -> Tensor:
@@ -200,8 +201,6 @@ class SiglipImage(_VisionTransformer):
         self.query, self.key, self.value = map(Affine, *(part.chunk(3) for part in fused))
         self.out = _affine(weights, f"{head}.attention.out_proj")
         self.feed_forward = FeedForward(weights, f"{head}.layernorm", f"{head}.mlp", architecture)
-        # The same layers, under a name of their own so that int8 can replace them for the patches.
-        self.patch_head: nn.Module = nn.Sequential(self.out, self.feed_forward)
 
     @property
     def dim(self) -> int:
@@ -210,10 +209,10 @@ class SiglipImage(_VisionTransformer):
     def forward(self, pixels: Tensor) -> Tensor:
         return self._pooled_and_values(pixels)[0]
 
-    def with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """A patch's embedding is what the pooling would give if it attended to that patch alone."""
+    def with_regions(self, pixels: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """A region's embedding is what the pooling would give, with `shares` as its attention."""
         pooled, values = self._pooled_and_values(pixels)
-        return pooled, self.patch_head(values)
+        return pooled, self.after_pooling(shares @ values)
 
     def _pooled_and_values(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         x = self.norm(self.layers(self._patches(pixels) + self.positions))
