@@ -56,3 +56,10 @@ def tiny_clip(tmp_path_factory):
     from tests.tiny_clip import write_tiny_clip
 
     return write_tiny_clip(tmp_path_factory.mktemp("tiny-clip"))
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    from tests.tiny_transformers import write_tiny_model
+
+    return write_tiny_model(tmp_path_factory.mktemp("tiny-siglip"), "siglip")

@@ -24,10 +24,3 @@ def pictures(tmp_path):
         files[-1].parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(files[-1])
     return files, labels
-
-
-@pytest.fixture(scope="session")
-def tiny_siglip(tmp_path_factory):
-    from tests.tiny_transformers import write_tiny_model
-
-    return write_tiny_model(tmp_path_factory.mktemp("tiny-siglip"), "siglip")

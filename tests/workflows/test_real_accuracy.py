@@ -5,6 +5,7 @@ import pytest
 import ccr_ray
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "floor"), [("sun397", 0.61), ("caltech101", 0.92), ("oxford_flowers", 0.88)]
 )
