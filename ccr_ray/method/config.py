@@ -60,7 +60,7 @@ class TrainConfig:
     # pass, where there are any: see `Concepts.background`.
     false_alarms: Annotated[Number, Field(gt=0, le=0.5)] = 0.01
     min_gain: Annotated[Rate, Field(lt=1)] = 0.12  # of a rule's concept, as a share of the first's
-    name_prior: Annotated[Rate, Field(le=5)] = 0.7  # for phrases that are like the class's name
+    name_prior: Annotated[Rate, Field(le=5)] = 0.8  # for phrases that are like the class's name
 
     def __post_init__(self) -> None:
         for name in PARAMETERS:
@@ -167,8 +167,9 @@ RECIPES["grounded"] = RECIPES["rules"].updated(
         "batch_size": 64,
         "min_batches": 12,
         "epochs": 5,
-        "min_gain": 0.03,
-        "name_prior": 0.2,
+        "false_alarms": 0.012,
+        "min_gain": 0.02,
+        "name_prior": 0,
         "radius": 0.3,
         "lr_concepts": 2.5e-3,
         "lr_head": 0.15,

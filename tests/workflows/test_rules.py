@@ -17,6 +17,7 @@ from ccr_ray.data.sample import unpack_sample
 from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.rules.detectors import make_detectors
+from ccr_ray.method.rules.selection import select
 from ccr_ray.method.training_set import TrainingSet
 from tests import planted
 from tests.layouts import write
@@ -156,6 +157,17 @@ def test_blank_frames_and_noise_are_unfamiliar_and_training_pictures_are_not(tmp
     assert [why.unfamiliar for why in ccr_ray.explain(model, tmp_path / "odd").images] == [True] * 5
     ccr_ray.predict(model, inputs[0], out=tmp_path / "known.csv")
     assert sum(row["unfamiliar"] == "True" for row in rows(tmp_path / "known.csv")) < 8
+
+
+def test_a_concept_that_one_rival_always_shows_loses_to_one_that_many_seldom_show():
+    """Class 0 always shows both, and the other ten show the second slightly more often in all."""
+    rng, y = np.random.default_rng(0), np.arange(2200) % 11
+    shown = np.stack([y < 2, (y == 0) | (np.arange(2200) // 11 < 22)], axis=1)
+    x = unit(np.hstack([shown, 3 + 0 * y[:, None]]) + 0.02 * rng.normal(size=(2200, 3)))
+    data = TrainingSet(Rows(x.astype(np.float16), y, np.arange(2200)), tuple("abcdefghijk"))
+    listed = Concepts(("shared", "scattered"), np.eye(2, 3, dtype=np.float32))
+    merits = select(make_detectors(data, listed, ccr_ray.recipe("rules")), data, 1)
+    assert merits[:, 0].tolist() == [0, 1]
 
 
 def test_with_two_classes_most_images_of_each_pass_a_cut():

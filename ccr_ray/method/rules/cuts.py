@@ -16,7 +16,7 @@ _WIDTH = 0.75
 # Where no general phrases set a cut, it lies this far from the classes that lack the concept to the
 # clear cases of the class that shows it best. A pattern's is lower, since it scores higher on the
 # images that it was found in than on new ones.
-_PHRASE_LEVEL, _PATTERN_LEVEL = 0.55, 0.2
+_PHRASE_LEVEL, _PATTERN_LEVEL = 0.52, 0.2
 # How far labels are expected to move a cut, in widths. People label what shows a concept more
 # readily than what does not, so it takes more answers to lower a cut than to raise it.
 _UP, _DOWN = 1.5, 0.8

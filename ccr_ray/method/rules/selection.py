@@ -54,8 +54,10 @@ def select(
     labels = data.labels if labels is None else list(labels)
     presence, phrases = detectors.presence, detectors.are_phrases[:, None]
     shares, means = data.class_means(presence).T, data.class_means(detectors.scores).T
-    ratios = (shares + _CHANCE) / (elsewhere(shares, labels).clamp_min(0) + _CHANCE)
-    worth = ratios.log().clamp_min(1e-3) * (means - elsewhere(means, labels)).clamp_min(1e-6)
+    # A root mean square, since a few classes that share a concept are the ones to be told from.
+    in_rivals = elsewhere(shares.square(), labels).clamp_min(0).sqrt()
+    worth = ((shares + _CHANCE) / (in_rivals + _CHANCE)).log().clamp_min(1e-3)
+    worth *= (means - elsewhere(means, labels)).clamp_min(1e-6)
     worth *= torch.where(
         phrases, (_HEADING * written_for + _name_prior(detectors, shares)).exp(), 1
     )
@@ -63,6 +65,7 @@ def select(
         _EVERYWHERE
     )
     if offered:
+        ratios = (shares + _CHANCE) / (elsewhere(shares, labels).clamp_min(0) + _CHANCE)
         clear = data.class_means(detectors.clearly_present.float()).T >= LEAST_SHOWING
         rivals = means.masked_fill(~phrases | forbidden, -torch.inf)
         clear &= means >= rivals.topk(min(max(_BEST_WORDS, size), len(means)), dim=0).values[-1]

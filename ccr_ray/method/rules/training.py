@@ -2,7 +2,8 @@
 
 A concept may move so as to lift or lower whole classes, which is what helps to tell them apart. It
 pays for any move that reorders the images within a class, where only the picture can say which show
-it. So refinement cannot buy accuracy with truth.
+it. So refinement cannot buy accuracy with truth. A discovered pattern pays nothing, since nobody
+has said what it means.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ from ccr_ray.method.training_set import TrainingSet
 
 _FIRST_TOTAL = 4.0  # of a rule's weights
 _MOST_BIAS = 1.0  # enough to settle a tie, and too little to be sure of a picture with no concept
-_REORDERING = 0.7, 0.07  # its price for a phrase, and for a pattern, whose anchor is only a guess
+_REORDERING = 1.2  # its price, against cross-entropy
 _REACH = 0.01  # a concept's move for each image that shows it, so that it learns none by heart
 _LEARNT = ("directions", "log_gains", "bias")
 
@@ -45,6 +46,8 @@ class RuleTraining:
         self._batches = Batches(data, config, len(self._trained), seed)
         self._first_weights = _FIRST_TOTAL * choice.weights[wanted]
         self._reach = _REACH * showing(first).sum(dim=0)
+        sources = map(first.model.source, first.model.concepts)
+        self._prices = _REORDERING * self._reach.new_tensor([s != "discovered" for s in sources])
         self._refines = config.radius != 0 and config.lr_concepts > 0
         assert first.model.offsets is not None
         self._state = state = {
@@ -131,8 +134,7 @@ class RuleTraining:
         # The variance, within a class, of what the move adds to each concept's log odds.
         moves = (model.concept_vectors - self._grounded) * (model.scales / widths)[:, None]
         reordering = (moves @ data.within_class_axes).square().sum(dim=1) / len(data.classes)
-        prices = torch.where(self._first.are_phrases, *_REORDERING)
-        return cross_entropy(logits, batch.targets) + prices @ reordering
+        return cross_entropy(logits, batch.targets) + self._prices @ reordering
 
     def _step(self, batch: Batch, step: int) -> Tensor:
         """Adam, with rates that fall to zero."""
