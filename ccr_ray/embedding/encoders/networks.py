@@ -118,8 +118,8 @@ def _layers(weights: Mapping[str, Tensor], tower: str, architecture: Architectur
 class _VisionTransformer(nn.Module):
     """Patches, then `layers`, then a pooling that differs between the two families.
 
-    `with_regions` gives the embedding that `forward` does, and each region's beside it. Its `shares`
-    are regions x patches, and each row sums to one.
+    `with_regions` gives the embedding that `forward` does, and each region's beside it. Its
+    `shares` are regions x patches, and each row sums to one.
     """
 
     def __init__(self, weights: Mapping[str, Tensor], layers: list[Layer]) -> None:
