@@ -68,16 +68,17 @@ def make_coco(out: Path, coco128: str, tiny: str) -> None:
     names = list(config["names"].values())
     phrases = [f"{'an' if name[0] in 'aeiou' else 'a'} {name}" for name in names]
     pictures = {Path(found[1]).name: found for found in boxed_pictures(coco128, tiny, names)}
-    counts, rows = Counter(), [("image", "concept", "present")]
+    counts: Counter[str] = Counter()
+    rows = [("image", "concept", "present")]
     for file, (directory, path, objects) in sorted(pictures.items()):
         areas = {g: sum(a for kind, a in objects if kind in kinds) for g, kinds in GROUPS.items()}
-        group = max(areas, key=areas.get)
+        group = max(areas, key=areas.__getitem__)
         if areas[group]:
             counts[group] += 1
             image = Path("photos", "train" if counts[group] % 3 else "test", group, file)
             copy(directory, path, out / image)
             shown = {kind for kind, _ in objects}
-            rows += [(image, phrase, int(at in shown)) for at, phrase in enumerate(phrases)]
+            rows += [(str(image), phrase, f"{at in shown:d}") for at, phrase in enumerate(phrases)]
     (out / "phrases.txt").write_text("".join(f"{phrase}\n" for phrase in phrases))
     with (out / "concept-labels.csv").open("w", newline="") as stream:
         csv.writer(stream).writerows(rows)
@@ -101,7 +102,10 @@ def main() -> None:
     parser.add_argument("clones", nargs="+")
     parser.add_argument("out", type=Path)
     given = parser.parse_args()
-    {"coco": make_coco, "tiles": make_tiles}[given.name](given.out, *given.clones)
+    if given.name == "coco":
+        make_coco(given.out, *given.clones)
+    else:
+        make_tiles(given.out, *given.clones)
 
 
 if __name__ == "__main__":

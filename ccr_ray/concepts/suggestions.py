@@ -14,7 +14,8 @@ from ccr_ray.core.errors import InputError, some
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.rules.choosing import LISTED_A_CLASS, for_a_list, unexplained
 from ccr_ray.method.rules.detectors import Detectors, make_detectors, response_directions
-from ccr_ray.method.rules.selection import DUPLICATE, LEAST_SHOWING, class_mask, elsewhere, select
+from ccr_ray.method.rules.selection import DUPLICATE, class_mask, elsewhere, select
+from ccr_ray.method.rules.shown_phrases import LEAST_SHOWING
 from ccr_ray.method.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
@@ -56,10 +57,10 @@ def suggest_phrases(
     data = data.as_seen_by(config)
     detectors = make_detectors(data, offered, for_a_list(config))
     repeats = _repeated(detectors, existing, data) if existing else {}
-    allowed = torch.tensor([name not in repeats for name in offered.names], device=data.device)
+    allowed = torch.tensor([[name not in repeats] for name in offered.names], device=data.device)
     size = max(count or 0, LISTED_A_CLASS)
     each = [
-        select(detectors, data, size, offered=True, allowed=allowed[:, None], labels=labels)
+        select(detectors, data, size, offered=True, allowed=allowed, labels=labels, short=size)
         for labels in pairs or [data.labels]
     ]
     merits = _most_useful(torch.stack(each).amax(dim=0), count)

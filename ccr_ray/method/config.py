@@ -162,12 +162,13 @@ RECIPES["rules"] = RECIPES["default"].updated(
 RECIPES["grounded"] = RECIPES["rules"].updated(
     {
         "regions": True,
+        "rule_size": 12,
         "discover": "auto",
         "synthetic": 0,
         "batch_size": 64,
         "min_batches": 12,
         "epochs": 5,
-        "false_alarms": 0.012,
+        "false_alarms": 0.011,
         "min_gain": 0.02,
         "name_prior": 0,
         "radius": 0.3,

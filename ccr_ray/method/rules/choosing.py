@@ -101,7 +101,8 @@ def for_a_list(config: TrainConfig) -> TrainConfig:
 def shortlist(data: TrainingSet, vocabulary: Concepts) -> Concepts:
     """What rules would take of a vocabulary, under their classes, for a method that has none."""
     detectors = make_detectors(data, vocabulary, for_a_list(recipe("rules")))
-    merits = _with_stand_ins(select(detectors, data, LISTED_A_CLASS, offered=True), detectors, data)
+    merits = select(detectors, data, LISTED_A_CLASS, offered=True, short=LISTED_A_CLASS)
+    merits = _with_stand_ins(merits, detectors, data)
     by_class = {
         name: [vocabulary.names[at] for at in column.nonzero()[:, 0].tolist()]
         for name, column in zip(data.classes, merits.T, strict=True)

@@ -13,19 +13,20 @@ import torch
 from torch import Tensor
 
 from ccr_ray.method.rules.detectors import Detectors, response_directions
+from ccr_ray.method.rules.shown_phrases import common, unmistakable
 from ccr_ray.method.training_set import TrainingSet
 
-LEAST_SHOWING = 0.25  # of a class's images, that must clearly show a phrase from a vocabulary
 DUPLICATE = 0.9  # the correlation from which two concepts detect the same thing
-_LIFT = 2.5  # times as often as other classes, on average; less where there are under five
-# Such a phrase must also be among this many that describe the class best. Further down, phrases
-# name what its images only resemble, as snow resembles bright steel.
-_BEST_WORDS = 6
+# A phrase from a vocabulary is present this many times as often as in other classes, on average.
+_LIFT = 2.5  # less where there are under five classes
 _CHANCE = 0.02  # A share of images below this is not told from none.
 _HEADING = 2.0  # the log prior of a phrase that the list puts under the class
 _EXPLAINS = 0.3  # of an image, that one concept does, so that a second reason is worth having
 _EVERYWHERE = 0.25  # A pattern that points at nothing is the last resort.
 _TRUSTED = 0.3  # the correlation with the images from which class names count in full
+# A longer rule than this is for a broad class, whose images show different things. Each further
+# concept must be the only reason in `_CHANCE` of them.
+_SHORT = 5
 _CONSIDERED = 64  # concepts a class
 
 
@@ -38,11 +39,13 @@ def select(
     allowed: Tensor | None = None,
     patterns: Sequence[float] | None = None,
     labels: Sequence[int] | None = None,
+    short: int = _SHORT,
 ) -> Tensor:
     """The merit, in (0, 1], of up to `size` concepts a class, and 0 for the others.
 
-    Phrases that are `offered` come from a vocabulary, and must be clearly present. Each class may
+    Phrases that are `offered` come from a vocabulary, and must be really shown. Each class may
     have `patterns` unnamed concepts. With `labels`, only those classes are told apart.
+    Past `short` concepts, a rule grows only for the images that it gives no reason.
     """
     model, said = detectors.model, detectors.model.constraints
     if not model.concepts:
@@ -66,15 +69,9 @@ def select(
     )
     if offered:
         ratios = (shares + _CHANCE) / (elsewhere(shares, labels).clamp_min(0) + _CHANCE)
-        clear = data.class_means(detectors.clearly_present.float()).T >= LEAST_SHOWING
-        rivals = means.masked_fill(~phrases | forbidden, -torch.inf)
-        clear &= means >= rivals.topk(min(max(_BEST_WORDS, size), len(means)), dim=0).values[-1]
-        worth *= torch.where(
-            phrases,
-            (clear & (ratios >= min(_LIFT, max(len(labels), 3) / 2)))
-            * _unlike_names(detectors, data),
-            1,
-        )
+        shown = common(detectors, data, forbidden, short) | unmistakable(detectors, data)
+        shown &= ratios >= min(_LIFT, max(len(labels), 3) / 2)
+        worth *= torch.where(phrases, shown * _unlike_names(detectors, data), 1)
     worth.masked_fill_(forbidden if allowed is None else forbidden | ~allowed, 0)
 
     merits = torch.zeros_like(worth)
@@ -82,7 +79,7 @@ def select(
         among = (worth[:, label] * shares[:, label]).topk(min(_CONSIDERED, len(worth))).indices
         seen = presence[:, among][data.y == label]
         room = patterns[label] if patterns else 0
-        merits[among, label] = _rule(detectors, among, seen, worth[among, label], size, room)
+        merits[among, label] = _rule(detectors, among, seen, worth[among, label], size, short, room)
     return torch.where(fixed.any(dim=0), fixed.float(), merits)
 
 
@@ -92,13 +89,22 @@ def elsewhere(values: Tensor, labels: list[int]) -> Tensor:
 
 
 def _rule(
-    detectors: Detectors, among: Tensor, seen: Tensor, worth: Tensor, size: int, patterns: float
+    detectors: Detectors,
+    among: Tensor,
+    seen: Tensor,
+    worth: Tensor,
+    size: int,
+    short: int,
+    patterns: float,
 ) -> Tensor:
     """Greedily, for one class. `seen` is its images x the concepts `among`, as presence."""
     responses, named = detectors.responses[among], detectors.are_named[among]
     gains, unexplained = torch.zeros_like(worth), torch.ones_like(seen[:, 0])
-    for _ in range(size):
+    shown = seen > 0.5
+    for place in range(size):
         room = named | (gains[~named].count_nonzero() < patterns)
+        if place >= short:
+            room &= shown[~shown[:, gains > 0].any(dim=1)].sum(dim=0) > _CHANCE * len(seen)
         gain, best = (worth * (unexplained @ seen) * room * (gains == 0)).max(dim=0)
         if gain <= detectors.model.params.min_gain * gains.max():
             break
