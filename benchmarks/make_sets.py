@@ -105,7 +105,8 @@ def make_tiles(out: Path, tiles: str) -> None:
 def make_places(out: Path, clone: str) -> None:
     """The first 30 pictures of each scene: 24 to train on, and 6 for Places365's `val`."""
     pictures = (Path(path) for path in files(clone, tree=MINIPLACES) if path.endswith(".jpg"))
-    categories, train, val = [], [], []
+    categories, train = [], []
+    val: list[str] = []
     for label, (scene, held) in enumerate(groupby(pictures, lambda path: path.parent)):
         categories.append(f"/{scene} {label}\n")
         for at, path in enumerate(islice(held, 30)):
