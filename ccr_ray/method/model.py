@@ -60,6 +60,8 @@ class Model:
     patterns: Mapping[str, Pattern] = dataclasses.field(default_factory=dict)  # not from phrases
     taught: Taught = dataclasses.field(default_factory=dict)  # the concept labels it learnt from
     warnings: list[str] = dataclasses.field(default_factory=list)  # of its training
+    names_doubtful: bool = False  # The encoder does not know this field's words.
+    unconfirmed: list[str] = dataclasses.field(default_factory=list)  # names that are no evidence
     class_vectors: Tensor | None = None  # classes x dim: the class names, which rules draw on
     hints: Constraints = dataclasses.field(default_factory=Constraints)
     temperature: float = 1.0  # divides the logits for probabilities; fitted on held-out images
@@ -94,6 +96,11 @@ class Model:
     @property
     def takes_regions(self) -> bool:
         return self.params.regions
+
+    @property
+    def has_rules(self) -> bool:
+        """Whether each class weighs only a few concepts."""
+        return self.params.rule_size is not None
 
     @property
     def has_presence(self) -> bool:
