@@ -8,7 +8,7 @@ from __future__ import annotations
 import typer
 
 from ccr_ray.cli import check, correct, embed, evaluation, explain, export, models, suggest, sweeps
-from ccr_ray.cli.output import announced, run
+from ccr_ray.cli.output import announced, run, set_verbose
 
 app = typer.Typer(
     name="ccr",
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.callback()(set_verbose)  # `ccr --verbose train`, as well as `ccr train --verbose`
 for command in (
     *(sweeps.demo, check.check, suggest.suggest, embed.fetch_encoder, embed.embed, models.train),
     *(sweeps.tune, sweeps.status, sweeps.sync, sweeps.select, sweeps.ui),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -13,12 +12,12 @@ from ccr_ray.cli import describe, flags
 from ccr_ray.cli.models import Model
 from ccr_ray.cli.output import present, table
 from ccr_ray.core.options import DataOptions
+from ccr_ray.core.progress import announce
 
 if TYPE_CHECKING:
     from ccr_ray.evaluation.spot_check import TrueReasons
     from ccr_ray.workflows.edit import EditResult
 
-log = logging.getLogger(__name__)
 
 OwnData = Annotated[
     str, Option("--data", metavar="DATA", help="The data that the model was trained on.")
@@ -200,7 +199,7 @@ def review(
     """
 
     def on_ready(address: str) -> None:
-        log.info("Open this address in a browser. Ctrl-C stops the server, and your work is kept.")
+        announce("Open this address in a browser. Ctrl-C stops the server, and your work is kept.")
         print(address, flush=True)
 
     result = ccr_ray.review(
@@ -214,9 +213,9 @@ def review(
         options=options,
     )
     if result.saved:
-        log.info("Model: %s", result.out)
+        announce(f"Model: {result.out}")
     else:
-        log.info("Your work is kept in %s. Run the same command to go on and save it.", result.out)
+        announce(f"Your work is kept in {result.out}. Run the same command to go on and save it.")
 
 
 def _edit_in_words(result: EditResult) -> str:

@@ -6,6 +6,7 @@ import atexit
 import errno
 import functools
 import gc
+import inspect
 import io
 import logging
 import os
@@ -17,13 +18,16 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn, TypeVar
+from inspect import Parameter
+from typing import Annotated, Any, NoReturn, TypeVar
 
+from typer import Option
+
+from ccr_ray.cli.flags import with_parameters
+from ccr_ray.core import progress
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.io.formats import to_json
 from ccr_ray.io.redaction import redact
-
-log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -31,16 +35,28 @@ Result = TypeVar("Result")
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LONGEST_SILENCE = 20.0  # seconds
 
+Verbose = Annotated[
+    bool, Option("--verbose", envvar="CCR_VERBOSE", help="Also print each step, on stderr.")
+]
+
+
+def set_verbose(verbose: Verbose = False) -> None:
+    if verbose:
+        logging.getLogger("ccr_ray").setLevel(logging.INFO)
+
 
 def announced(command: Callable[..., None]) -> Callable[..., None]:
-    """`command`, saying something first: importing PyTorch comes next, and takes seconds."""
+    """`command` with --verbose. It prints a line first, as importing PyTorch takes seconds."""
 
     @functools.wraps(command)
-    def announcing(**values: Any) -> None:
-        log.info("Starting.")
+    def announcing(*, verbose: bool, **values: Any) -> None:
+        set_verbose(verbose)
+        progress.announce("Starting.")
         command(**values)
 
-    return announcing
+    own = inspect.signature(command, eval_str=True).parameters.values()
+    flag = Parameter("verbose", Parameter.KEYWORD_ONLY, default=False, annotation=Verbose)
+    return with_parameters(announcing, [*own, flag])
 
 
 def present(work: Callable[[], Result], describe: Callable[[Result], str], as_json: bool) -> None:
@@ -89,7 +105,8 @@ def run(command: Callable[[], object]) -> None:
     handler = _Stderr()
     logger = logging.getLogger("ccr_ray")
     logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.WARNING)
+    progress.log.setLevel(logging.INFO)  # Progress shows without --verbose too.
     # Schedulers stop a job with SIGTERM. It unwinds as Ctrl-C does, so the same clean-up runs.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -137,7 +154,7 @@ def _signs_of_life() -> Iterator[None]:
         while not done.wait(_LONGEST_SILENCE / 10):
             now = time.monotonic()
             if sys.stderr is stream and now - _Stderr.last_line_at > _LONGEST_SILENCE:
-                log.info("Still working, after %d s.", now - started)
+                progress.announce(f"Still working, after {now - started:.0f} s.")
 
     threading.Thread(target=watch, daemon=True).start()
     try:

@@ -20,9 +20,8 @@ from urllib.parse import urlsplit
 
 from ccr_ray.cluster import ray_internals
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.progress import announce
 from ccr_ray.io.redaction import redact
-
-log = logging.getLogger(__name__)
 
 LAUNCHER_CONFIG = "ray_bootstrap_config.yaml"
 # A socket's path has at most 103 bytes on macOS, and 107 on Linux.
@@ -69,7 +68,7 @@ def _init(stack: ExitStack, **options: Any) -> None:
 
 
 def _start_embedded(stack: ExitStack) -> None:
-    log.info("Starting Ray on this machine.")
+    announce("Starting Ray on this machine.")
     # The head asks cloud metadata addresses who hosts it, unless its HOME holds the launcher's
     # file. It looks some time after starting, so the folder has to outlive it.
     home = Path.home()

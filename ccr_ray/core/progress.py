@@ -16,6 +16,11 @@ _SECONDS_BETWEEN_LINES = 10.0
 _SECONDS_MEASURED = 60.0
 
 
+def announce(message: str) -> None:
+    """A line that shows without --verbose: why there is a wait, or what the user must do now."""
+    log.info("%s", message)
+
+
 @contextmanager
 def progress(
     task: str, total: int, *, done: int = 0, unit: str | None = None

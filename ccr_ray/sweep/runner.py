@@ -21,6 +21,7 @@ from ccr_ray.cluster.connection import environment
 from ccr_ray.cluster.resources import warn_of_unused_gpu
 from ccr_ray.cluster.trainings import Cluster, Slots
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.progress import announce
 from ccr_ray.io.redaction import redact
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.trainable import Assignment, TrialActor
@@ -187,7 +188,7 @@ class _Callback(tune.Callback):
         elif time.monotonic() - self._busy_at > _IDLE_SECONDS:
             slots = self._state.slots
             self._state.guarded(lambda: require(slots.cpus, slots.gpus, "a trial"))
-            log.info("Waiting for the cluster to have room for a trial.")
+            announce("Waiting for the cluster to have room for a trial.")
             self._busy_at = time.monotonic()
 
 

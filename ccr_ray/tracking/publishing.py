@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ccr_ray.core.errors import CCRError, InputError
+from ccr_ray.core.progress import announce
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.lock import LockLost
 from ccr_ray.io.redaction import redact
@@ -22,8 +22,6 @@ from ccr_ray.sweep.trial_record import TrialRecord
 
 if TYPE_CHECKING:
     from ccr_ray.tracking.background import BackgroundTracker
-
-log = logging.getLogger(__name__)
 
 
 def check_model_name(name: str | None) -> None:
@@ -45,7 +43,7 @@ def tracked(
         tracker.leave()
         raise
     except KeyboardInterrupt:
-        log.info("Stopped after %d trials. The same command resumes the sweep.", len(records))
+        announce(f"Stopped after {len(records)} trials. The same command resumes the sweep.")
         tracker.abandon("KILLED")
         raise
     except Exception as error:

@@ -11,7 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccr_ray.cli import output
+import ccr_ray
+from ccr_ray.cli import app, output
+from ccr_ray.core import progress
 from ccr_ray.core.errors import InputError
 
 HOSTILE = "cat\x1b]0;title\x07\x1b[2J\x9b1m\r\u202e"
@@ -25,9 +27,25 @@ def run(monkeypatch):
     for name in ("handlers", "propagate"):
         monkeypatch.setattr(logger, name, getattr(logger, name))
     monkeypatch.setattr(output.signal, "signal", lambda *handler: None)
-    level = logger.level
+    levels = {one: one.level for one in (logger, progress.log)}
     yield output.run
-    logger.setLevel(level)
+    for one, level in levels.items():
+        one.setLevel(level)
+
+
+@pytest.mark.parametrize("words", ["rules m", "rules m --verbose", "--verbose rules m"])
+def test_steps_show_only_with_verbose_and_progress_always(words, run, capfd, monkeypatch):
+    def rules(model):
+        logging.getLogger("ccr_ray.data").info("A step.")
+        logging.getLogger("ccr_ray.data").warning("A fault.")
+        progress.announce("A wait.")
+        return {}
+
+    monkeypatch.setitem(vars(ccr_ray), "rules", rules)
+    run(lambda: app([*words.split(), "--json"], standalone_mode=False))
+    steps = ["A step."] * ("--verbose" in words)
+    lines = capfd.readouterr().err.splitlines()
+    assert lines == ["Starting.", *steps, "Warning: A fault.", "A wait."]
 
 
 @given(st.text())

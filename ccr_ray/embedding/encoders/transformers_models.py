@@ -22,14 +22,13 @@ from torch import Tensor
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.home import ccr_home
 from ccr_ray.core.problem import EncoderId
+from ccr_ray.core.progress import announce
 from ccr_ray.embedding.encoders import hub, networks
 from ccr_ray.embedding.encoders.encoder import Encoder, fingerprint
 from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.preprocessing import TransformersPreprocessing
 from ccr_ray.embedding.encoders.specs import TRANSFORMERS
 from ccr_ray.io.storage import Location
-
-log = logging.getLogger(__name__)
 
 _CONFIG = "config.json"
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
@@ -160,7 +159,7 @@ def _snapshot(spec: str, repo: str) -> Path:
     try:
         _read_config(spec, Path(huggingface_hub.hf_hub_download(repo, _CONFIG)))
         names = huggingface_hub.list_repo_files(repo)
-        log.info("Downloading %s.", repo)
+        announce(f"Downloading {repo}.")
         kind = next((k for k in _WEIGHTS if k in names or k + _INDEX in names), _WEIGHTS[0])
         small = [n for n in names if n.endswith((".json", ".model", "merges.txt")) and "/" not in n]
         small = [n for n in small if not n.endswith(_INDEX) or n == kind + _INDEX]
