@@ -129,7 +129,7 @@ def begin_search(
         rounded=earlier.rounded if earlier else True,
     )
     if info.folds:
-        log.warning(
+        log.info(
             "Validation has %d images, so trials are also judged by %d-fold cross-validation on "
             "the %d training images.",
             *(len(problem.val), info.folds, len(problem.train)),
