@@ -1,8 +1,8 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
-# The demo uses siglip2, and the tests use all three.
-ENCODERS ?= lite siglip siglip2
+# The demo uses siglip2, and the tests use them all.
+ENCODERS ?= lite siglip2
 BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut meaning where suggest waiting review regions rare_classes
 PYTEST_ARGS ?=
 # How many processes share the quick tests. Each starts a Ray. With 0, pytest's own runs them.

@@ -61,8 +61,8 @@ def test_a_tokenizer_that_masks_its_padding_is_followed(folder):
 
 
 @pytest.mark.slow
-def test_the_real_siglip_matches_transformers():
-    assert_matches_transformers("siglip", 1e-4)
+def test_the_real_siglip2_matches_transformers():
+    assert_matches_transformers("siglip2", 1e-4)
 
 
 def test_the_limit_on_tokens_is_the_models_own(saved):
