@@ -5,29 +5,22 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.problem import Rows
-from ccr_ray.data.class_names import restates_class
 from ccr_ray.evaluation.detection import detection
+from ccr_ray.evaluation.doubts import Doubt, Sightings, doubts, likenesses
 from ccr_ray.io.storage import Location
 from ccr_ray.io.writing import write_table
 from ccr_ray.method.metrics import distances
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import chunks
 
-if TYPE_CHECKING:
-    from ccr_ray.core.concepts import ConceptLabels
-
 TOP_IMAGES = 10
-# Directions this close are 0.2 apart, so refinement at ρ = 0.1 can make them one.
-DUPLICATE_COSINE = 0.98
-_FEWEST_IMAGES, _FEWEST_CHANCES = 100, 5  # before a concept may be called dead
-_TIE = 1e-6
 _CONCEPT_CHUNK = 512
 
 
@@ -42,10 +35,11 @@ class ConceptAudit:
     nearest_phrase: str
     top_images_changed: float  # the share of its TOP_IMAGES highest-scoring images that are new
     firing_rate: float  # the share of images in whose code it is active
-    dead: bool  # in use, yet active for none of the images, where they are enough to say so
+    dead: bool  # in use, yet found in none of the images, where they are enough to say so
     in_use: bool  # whether any class weighs it
-    duplicate_of: str | None  # the nearest other concept, if within DUPLICATE_COSINE
-    class_name: str | None  # the class that its phrase only restates
+    duplicate_of: str | None  # another concept with nearly the same direction
+    class_name: str | None  # the class that its phrase restates
+    doubts: list[Doubt]
     # From concept labels, for a concept that some of the images show and some do not:
     labelled_images: int | None = None
     positive_images: int | None = None
@@ -63,6 +57,7 @@ class AuditSummary:
     dead: int
     near_duplicates: int
     class_names: int
+    suspect: int  # in use, and with any doubt
     top_images_changed: float | None  # the mean over the concepts that are ever active
     scored: int  # the concepts over which the means below are taken
     auroc_before: float | None
@@ -72,34 +67,36 @@ class AuditSummary:
 
 
 def audit_concepts(
-    model: Model, rows: Rows, labels: ConceptLabels | None = None
+    model: Model, rows: Rows, labels: ConceptLabels | None = None, train: Rows | None = None
 ) -> list[ConceptAudit]:
-    """Every concept of `model`, in its order, judged on `rows`: the validation images."""
-    names, refined, texts = model.concepts, model.directions, model.text_vectors
-    firings, changed = (values.tolist() for values in _behaviour(model, rows))
-    phrase_cosines, phrases = _nearest_other(refined, texts)
-    keeps = ((refined * texts).sum(dim=1) >= phrase_cosines - _TIE).tolist()
-    twin_cosines, twins = _nearest_other(refined, refined)
+    """Every concept of `model`, in its order, judged on `rows`: the validation images.
+
+    Its doubts also draw on the concept labels of `train`, which is where most labels are.
+    """
+    seen, firings, changed = _behaviour(model, rows, labels)
+    if labels is not None and train is not None:
+        labelled = train.take(np.flatnonzero(np.isin(train.positions, labels.positions)))
+        for part in map(labelled.take, chunks(len(labelled))):
+            seen += _sightings(model, part, model.scores(part), labels)
     deviations = distances(model.concept_vectors, model.anchors).tolist()
-    drifts = distances(refined, texts).tolist()
-    classes, in_use = tuple(model.classes), model.in_use.tolist()
-    # A concept that is active as often as the average one must have had the chance to show it.
-    enough = len(rows) >= _FEWEST_IMAGES and sum(firings) >= _FEWEST_CHANCES * sum(in_use)
+    drifts = distances(model.directions, model.text_vectors).tolist()
+    in_use, found = model.in_use.tolist(), doubts(model, seen)
     audits = [
         ConceptAudit(
             concept=name,
             deviation=deviations[i],
             text_drift=drifts[i],
-            keeps_phrase=keeps[i],
-            nearest_phrase=name if keeps[i] else names[phrases[i]],
-            top_images_changed=changed[i],
-            firing_rate=firings[i] / len(rows),
-            dead=firings[i] == 0 and in_use[i] and enough,
+            keeps_phrase=like.other_phrase is None,
+            nearest_phrase=like.other_phrase or name,
+            top_images_changed=changed[i].item(),
+            firing_rate=firings[i].item() / len(rows),
+            dead=any(doubt.mark == "never found" for doubt in found[i]),
             in_use=in_use[i],
-            duplicate_of=names[twins[i]] if twin_cosines[i] >= DUPLICATE_COSINE else None,
-            class_name=restates_class(name, classes),
+            duplicate_of=like.duplicate_of,
+            class_name=like.restates,
+            doubts=found[i],
         )
-        for i, name in enumerate(names)
+        for i, (name, like) in enumerate(zip(model.concepts, likenesses(model), strict=True))
     ]
     return audits if labels is None else _with_detection(audits, model, rows, labels)
 
@@ -115,6 +112,7 @@ def summarise(audits: Sequence[ConceptAudit]) -> AuditSummary:
         in_use=sum(audit.in_use for audit in audits),
         dead=sum(audit.dead for audit in audits),
         near_duplicates=sum(audit.duplicate_of is not None for audit in audits),
+        suspect=sum(audit.in_use and bool(audit.doubts) for audit in audits),
         class_names=sum(audit.class_name is not None for audit in audits),
         top_images_changed=mean("top_images_changed", [a for a in audits if a.firing_rate]),
         scored=len(scored),
@@ -130,21 +128,31 @@ def write_audit(audits: Sequence[ConceptAudit], file: Location) -> None:
     labelled = any(audit.labelled_images is not None for audit in audits)
     fields = dataclasses.fields(ConceptAudit)
     columns = [f.name for f in fields if labelled or f.default is dataclasses.MISSING]
-    write_table(file, [{name: getattr(a, name) for name in columns} for a in audits])
+    rows = (vars(a) | {"doubts": "; ".join(doubt.mark for doubt in a.doubts)} for a in audits)
+    write_table(file, [{name: row[name] for name in columns} for row in rows])
 
 
-def _behaviour(model: Model, rows: Rows) -> tuple[Tensor, Tensor]:
-    """For each concept, how many images it fires on, and the share of its top ones that changed."""
-    count = min(TOP_IMAGES, len(rows))
-    firings = torch.zeros_like(model.scales, dtype=torch.int64)
+def _sightings(model: Model, rows: Rows, scores: Tensor, labels: ConceptLabels | None) -> Sightings:
+    unknown = np.zeros((2, *scores.shape), bool)
+    marks = unknown if labels is None else labels.of_rows(rows.positions, model.concepts)
+    return Sightings.of(model, scores, *marks)
+
+
+def _behaviour(
+    model: Model, rows: Rows, labels: ConceptLabels | None
+) -> tuple[Sightings, Tensor, Tensor]:
+    """Where each concept is found, how often it is active, and how its top images changed."""
+    firings = torch.zeros_like(model.in_use, dtype=torch.int64)
+    count, seen = min(TOP_IMAGES, len(rows)), []
     before, after = _TopImages(model, count), _TopImages(model, count)
     for part in chunks(len(rows)):
         scores = model.scores(rows.take(part))
         before.add(unrefined(model).scores(rows.take(part)), part.start)
         after.add(scores, part.start)
-        firings += (model.codes_of(scores) != 0).sum(dim=0, dtype=torch.int32)
+        firings += model.codes_of(scores).count_nonzero(dim=0)
+        seen.append(_sightings(model, rows.take(part), scores, labels))
     kept = (after.rows[:, :, None] == before.rows[:, None, :]).sum(dim=(1, 2))
-    return firings, (count - kept).double() / count
+    return sum(seen[1:], seen[0]), firings, (count - kept).double() / count
 
 
 class _TopImages:
@@ -159,18 +167,6 @@ class _TopImages:
         best, rows = scores.T.contiguous().topk(min(count, len(scores)), dim=1, sorted=False)
         self._scores, kept = torch.cat([self._scores, best], dim=1).topk(count, dim=1)
         self.rows = torch.cat([self.rows, rows + first_row], dim=1).gather(1, kept)
-
-
-def _nearest_other(vectors: Tensor, others: Tensor) -> tuple[Tensor, list[int]]:
-    """For each row i, its largest cosine with a row j ≠ i of `others`, and that j."""
-    cosines, nearest = [], []
-    for part in chunks(len(vectors), _CONCEPT_CHUNK):
-        block = vectors[part] @ others.T
-        block.diagonal(part.start).fill_(-torch.inf)
-        best = block.max(dim=1)
-        cosines.append(best.values)
-        nearest.extend(best.indices.tolist())
-    return torch.cat(cosines), nearest
 
 
 def _with_detection(

@@ -31,13 +31,17 @@ def new_model_folder(out: Where, *, overwrite: bool) -> Location:
 
 
 def save_with_audit(
-    model: Model, val: Rows | None, folder: Location, labels: ConceptLabels | None = None
+    model: Model,
+    val: Rows | None,
+    folder: Location,
+    labels: ConceptLabels | None = None,
+    train: Rows | None = None,
 ) -> list[ConceptAudit] | None:
     save_model(model, folder)
     if val is None:
         (folder / _AUDIT).remove()  # It would be another model's.
         return None
-    audits = audit_concepts(model, val, labels)
+    audits = audit_concepts(model, val, labels, train)
     write_audit(audits, folder / _AUDIT)
     return audits
 

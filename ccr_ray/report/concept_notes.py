@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ccr_ray.data.class_names import restating
+from ccr_ray.evaluation.doubts import restated_classes
 from ccr_ray.method.model import Model
 
 SOURCES = {"phrase": "phrase", "examples": "from examples", "discovered": "discovered"}
@@ -30,8 +30,8 @@ class ConceptNote:
 def concept_notes(model: Model, names: Iterable[str]) -> dict[str, ConceptNote]:
     """Of those of `names` about which there is something to say."""
     names = list(dict.fromkeys(names))
-    restated = restated_classes(model, names)
-    notes = {name: ConceptNote(restates=label) for name, label in restated.items()}
+    restated = restated_classes(model)
+    notes = {name: ConceptNote(restates=restated[name]) for name in names if name in restated}
     for name in names:
         if (pattern := model.patterns.get(name)) and (
             pattern.everywhere or pattern.similar_phrases
@@ -39,18 +39,6 @@ def concept_notes(model: Model, names: Iterable[str]) -> dict[str, ConceptNote]:
             similar = tuple(pattern.similar_phrases)
             notes[name] = ConceptNote(everywhere=pattern.everywhere, similar_phrases=similar)
     return notes
-
-
-def restated_classes(model: Model, names: Iterable[str]) -> dict[str, str]:
-    """For each phrase that counts for a class whose name it contains, that class."""
-    rows = {name: row for row, name in enumerate(model.concepts)}
-    phrases = (name for name in names if name not in model.patterns)
-    return {
-        phrase: label
-        for label, found in restating(phrases, model.classes).items()
-        for phrase in found
-        if model.weights[rows[phrase], model.classes.index(label)] > 0
-    }
 
 
 def likely(presence: float) -> str:

@@ -19,7 +19,6 @@ from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.scoring import BEST_REGIONS
 from ccr_ray.report.certainty import Sample, reliability
-from ccr_ray.report.concept_notes import restated_classes
 from ccr_ray.report.concept_pages import LEAST_WEIGHT
 from ccr_ray.report.overview import Overview
 from ccr_ray.report.templating import templates
@@ -146,11 +145,10 @@ def _audit_columns(model: Model, audits: Sequence[ConceptAudit]) -> dict[str, li
     """Columns, with indices for names, so that each key and each phrase is in the file once."""
     concepts = {name: index for index, name in enumerate(model.concepts)}
     classes = {name: index for index, name in enumerate(model.classes)}
-    restated = restated_classes(model, (audit.concept for audit in audits if audit.in_use))
     return {name: [getattr(audit, name) for audit in audits] for name in _AUDITED} | {
         "nearest_phrase": [concepts[audit.nearest_phrase] for audit in audits],
         "duplicate_of": [concepts.get(audit.duplicate_of or "") for audit in audits],
-        "restates": [classes.get(restated.get(audit.concept, "")) for audit in audits],
+        "restates": [classes.get(audit.class_name or "") for audit in audits],
     }
 
 

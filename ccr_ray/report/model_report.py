@@ -44,7 +44,7 @@ def report_model(
     if test and problem.test:
         samples.append(Sample("test", len(problem.test), test))
     if audits is None:
-        audits = audit_concepts(model, problem.val, problem.references.labels)
+        audits = audit_concepts(model, problem.val, problem.references.labels, problem.train)
     report = Report(
         name=folder.name,
         model=model,

@@ -26,7 +26,7 @@ def report_sweep(
     problem: Problem,
 ) -> None:
     trial = next(record for record in records if record.number == best.trial)
-    audits = audit_concepts(model, problem.val, problem.references.labels)
+    audits = audit_concepts(model, problem.val, problem.references.labels, problem.train)
     write_audit(audits, folder / files.AUDIT)
     plots.draw_front(folder / files.PLOTS / "front.png", info, records, trial)
     plots.draw_hypervolume(folder / files.PLOTS / "hypervolume.png", info, records)

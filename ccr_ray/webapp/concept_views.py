@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from typing import Any
 
@@ -11,12 +10,11 @@ from scipy.special import expit
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.wording import wording_warnings
+from ccr_ray.evaluation.doubts import restated_classes
 from ccr_ray.evaluation.pool import Pool
 from ccr_ray.evaluation.questions import most_useful
 from ccr_ray.evaluation.spot_check import unasked
 from ccr_ray.inputs.edits import Example
-from ccr_ray.method.model import Model
-from ccr_ray.report.concept_notes import restated_classes
 from ccr_ray.webapp.pictures import Pictures, Tile
 from ccr_ray.webapp.session import Session
 
@@ -214,18 +212,13 @@ def _doubts(session: Session, pool: Pool, at: int) -> list[tuple[str, str]]:
         doubts.append(("never found", "No picture here scores above its cut."))
     elif model.has_presence and expit(pool.odds[listed, at]).mean() < _TRUSTED:
         doubts.append(("faint", "Most pictures in which it is found are close to its cut."))
-    if name := _restated(session.trained.pool.model).get(key):
+    if name := restated_classes(session.trained.pool.model).get(key):
         doubts.append(("class name", f"It only restates the class {name}, so it explains nothing."))
     if not original.is_named(key) and key not in session.work.names:
         doubts.append(("unnamed", "It was discovered in the pictures, and nobody has named it."))
     if key in model.patterns and model.patterns[key].everywhere:
         doubts.append(("everywhere", "It fills its pictures, as a texture or the lighting does."))
     return doubts
-
-
-@functools.lru_cache(maxsize=1)
-def _restated(model: Model) -> dict[str, str]:
-    return restated_classes(model, model.concepts)
 
 
 def _tiles(pictures: Pictures, pool: Pool, key: str, rows: np.ndarray) -> list[Tile]:

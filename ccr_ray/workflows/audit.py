@@ -53,9 +53,10 @@ def audit(
     if table is not None:
         labels = table.on(embedded.splits.values(), embedded.images)
         of_validation(labels, val, table.file, embedded.images)
-    audits = audit_concepts(loaded, val, labels)
+    problem = problem_for_report(loaded, embedded, val, options)
+    audits = audit_concepts(loaded, val, labels, problem.train if problem else None)
     write_audit(audits, folder / AUDIT)
-    if problem := problem_for_report(loaded, embedded, val, options):
+    if problem:
         report_model(folder, loaded, with_labels(problem, labels), audits=audits)
     return AuditResult(
         images=len(val),

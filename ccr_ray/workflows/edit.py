@@ -129,7 +129,9 @@ def save_edited(editor: Editor, edited: Edited, source: Location, folder: Locati
     kept = edits.kept(editor.original)
     write_skipped(folder, edited.answers)
     log_warnings(model, after)
-    audits = save_with_audit(model, edited.problem.val, folder, edited.problem.references.labels)
+    audits = save_with_audit(
+        model, edited.problem.val, folder, edited.problem.references.labels, edited.problem.train
+    )
     report = report_model(
         folder, model, edited.problem, audits=audits, spot_check=edited.true_after
     )

@@ -57,7 +57,7 @@ def select(
             save_with_audit(model, None, target)  # Reading the data may take long, or fail.
         if problem := _sweeps_problem(info, data, model):
             model = with_crops(model, problem.images)
-            save_with_audit(model, problem.val, target, problem.references.labels)
+            save_with_audit(model, problem.val, target, problem.references.labels, problem.train)
     test = score_on_test(model, problem, sweep, chosen.number, "select")
     return Choice.of(target, chosen, test, within, info.encoder.notice)
 

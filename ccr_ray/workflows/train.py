@@ -60,7 +60,9 @@ def train(
         validated = validate_one(run_to_end(training), images, problem)
         model = validated.model
         log_warnings(model, validated.metrics)
-        audits = save_with_audit(model, problem.val, folder, problem.references.labels)
+        audits = save_with_audit(
+            model, problem.val, folder, problem.references.labels, problem.train
+        )
         if concepts is None:
             record_choice(model, folder, replace=overwrite)
         test = assess(model, problem.test, problem.references)[0] if problem.test else None

@@ -42,6 +42,33 @@ def test_planted_faults_are_found(planted):
     assert counts == (1, 2, 2, 1)
 
 
+def test_the_file_has_the_doubts_that_the_other_columns_show(planted, tmp_path):
+    write_audit(planted, Location.of(tmp_path / "audit.csv"))
+    rows = csv.DictReader((tmp_path / "audit.csv").read_text().splitlines())
+    assert [row["doubts"] for row in rows] == [
+        *("duplicate", "drifted; duplicate", "never found; restates the class", "never found")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("yeses", "noes", "marks"),
+    [(0, 0, ["drifted"]), (2, 1, []), (9, 2, []), (5, 4, ["often wrong", "drifted"])],
+)
+def test_labels_of_the_images_where_it_is_found_decide(yeses, noes, marks):
+    """The first concept has drifted to the second's phrase, and is found in the first 20 rows."""
+    model = problems.model(["tail", "fur"], np.eye(3)[:2], [[0, 1, 0], [0, 0, 1]])
+    model = dataclasses.replace(model, unconfirmed=["fur"])
+    rows = rows_of(np.repeat(np.eye(3)[1:], 20, axis=0))
+    at = np.r_[: yeses + noes, 20:30]  # A no where it is not found is no fault.
+    shown = (at < yeses)[:, None]
+    labels = ConceptLabels(rows.positions[at], ("tail",), shown, np.ones_like(shown))
+    val, train = rows.take(slice(3)), rows.take(slice(3, None))
+    tail, fur = audit_concepts(model, val, labels, train)
+    assert [doubt.mark for doubt in tail.doubts] == marks
+    assert ("no for 4 of the 9" in str(tail.doubts)) == (noes == 4)
+    assert [doubt.mark for doubt in fur.doubts] == ["unconfirmed"]
+
+
 def test_a_few_images_call_no_concept_dead():
     model = problems.model(["tail", "fur", "paw"], np.eye(3), np.eye(3), k=1)
     model = dataclasses.replace(model, weights=model.weights + 1)
