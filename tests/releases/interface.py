@@ -1,7 +1,9 @@
-"""All that a program may rely on, one fact a line: flags, arguments, attributes and JSON keys."""
+"""What a program may rely on, one fact a line: the flags, arguments, attributes and JSON keys
+that a release's manual showed."""
 
 import dataclasses
 import inspect
+import re
 import typing
 
 import typer
@@ -20,6 +22,38 @@ def facts():
             if parameter.required:
                 lines.add(f"ccr {name} requires {parameter.opts[0]}")
     return sorted(lines)
+
+
+def shown_in(manual, lines):
+    """The facts all of whose names the manual sets as code."""
+    code = code_in(manual)
+    known = names_in(code)
+
+    def shown(line):
+        owner, verb, word = parts(line)
+        constructs = owner[0].isupper() and verb in ("takes", "argument", "requires")
+        if constructs and f"{owner}(" not in code:
+            return False
+        if verb in ("argument", "requires"):  # A call shows their values, and not their names.
+            return owner.removeprefix("ccr ") in known
+        return names_in(f"{owner} {word}") <= known
+
+    return [line for line in lines if shown(line)]
+
+
+def parts(line):
+    """A fact's owner, its verb, and the name that it ends in."""
+    pattern = r"(.+?)(?: (takes|argument|requires|has|returns) (?:\d+ )?(.+))?"
+    return re.fullmatch(pattern, line).groups("")
+
+
+def code_in(markdown):
+    return "\n".join(re.findall(r"```.*?```|`[^`]+`", markdown, re.DOTALL))
+
+
+def names_in(code):
+    """A flag counts as the argument of the same name: `--add-from` is `add_from`."""
+    return {word.replace("-", "_") for word in re.findall(r"\w[\w-]*", code)}
 
 
 def _of_export(name, export):
