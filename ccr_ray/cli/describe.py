@@ -25,7 +25,7 @@ _COLUMNS = {
     **{"effective_concepts": "{:.1f}", "text_drift": "{:.3f}", "empty_rate": "{:.1%}"},
     **{"relevance": "{:.1%}", "readability": "{:.1%}", "calibration_error": "{:.3f}"},
     **{"true_reasons": "{:.1%}", "true_concepts": "{:.1%}", "within_class_auroc": "{:.3f}"},
-    "named_share": "{:.1%}",
+    **{"concept_f1": "{:.2f}", "named_share": "{:.1%}"},
 }
 
 

@@ -5,20 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.problem import References, Rows
 from ccr_ray.method.meaning import readability, relevance
 from ccr_ray.method.metrics import Metrics, Outcome, distances, weighted_drift
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor, chunks
-from ccr_ray.method.truth import Claims, mean_within_class_auroc, true_share
+from ccr_ray.method.truth import ConceptTally
 
 # Models of one recipe, each with images that it did not learn from. The first is the one judged.
 HeldOut = Sequence[tuple[Model, Rows]]
@@ -39,9 +35,10 @@ def assess_held_out(
     Each may have chosen other concepts, so the outcome numbers its reasons as `references` does.
     """
     judged, references = held_out[0][0], references or References()
-    count = sum(len(rows) for _, rows in held_out)
     numbers = {name: at for at, name in enumerate(references.concepts or judged.concepts)}
-    empty, named, parts, claims, fired, drifts = 0, 0, [], [], [], []
+    positions = np.concatenate([rows.positions for _, rows in held_out])
+    tally = references.labels and ConceptTally(references.labels, positions, len(judged.classes))
+    empty, named, parts, fired, drifts = 0, 0, [], [], []
     for model, rows in held_out:
         device = model.mean.device
         firings = torch.zeros(len(model.concepts), dtype=torch.int64, device=device)
@@ -61,19 +58,18 @@ def assess_held_out(
             assert reasons is not None
             named += int(is_named[reasons].sum())
             parts.append(replace(outcome, reasons=reasons.new_tensor(renumbered)[reasons]))
-            if references.labels is not None:
-                claims.append(
-                    _claims(model, rows.take(part), scores, active, reasons, references.labels)
-                )
+            if tally:
+                are_reasons = reasons[..., None] == torch.arange(len(firings), device=device)
+                tally.add(model, rows.take(part), scores, active, are_reasons.any(dim=1))
         fired.append(int(firings.sum()))
         drifts.append(weighted_drift(model.directions, model.text_vectors, firings))
     outcome = Outcome.joined(parts)
     assert outcome.reasons is not None
     given = int((outcome.reasons >= 0).sum())
     deviations = distances(judged.concept_vectors, judged.anchors)
-    if judged.cuts is not None and judged.in_use.any():
+    if judged.has_rules and judged.in_use.any():
         deviations = deviations[judged.in_use]  # The others never move, and would dilute the mean.
-    ael = sum(fired) / count
+    ael = sum(fired) / len(positions)
     metrics = Metrics(
         accuracy=outcome.accuracy,
         ael=ael,
@@ -81,59 +77,24 @@ def assess_held_out(
         aced=deviations.mean().item(),
         max_deviation=deviations.max().item(),
         text_drift=fmean(drifts, fired) if any(fired[1:]) else drifts[0],
-        empty_rate=empty / count,
+        empty_rate=empty / len(positions),
         balanced_accuracy=outcome.balanced_accuracy,
         top5_accuracy=outcome.top5_accuracy,
         effective_concepts=judged.weights.count_nonzero().item() / len(judged.classes),
         relevance=relevance(outcome, references),
         readability=readability(outcome, references),
         calibration_error=outcome.calibration_error,
-        reasons_per_image=given / count,
+        reasons_per_image=given / len(positions),
         named_share=named / given if given else None,
         key_was_prior=_key_was_prior(judged, references),
         absent_classes=len(judged.classes) - len(outcome.labels.unique()),
+        **(tally.metrics(references.class_rates, given) if tally else {}),
     )
-    if claims:
-        metrics = _with_truth(metrics, Claims.joined(claims), references, given)
     return metrics, outcome
 
 
-def _claims(
-    model: Model, rows: Rows, scores: Tensor, listed: Tensor, reasons: Tensor, labels: ConceptLabels
-) -> Claims:
-    """A concept that the model lacks gets a last column, of no score and never listed."""
-    at = np.flatnonzero(np.isin(rows.positions, labels.positions))
-    numbers = {name: number for number, name in enumerate(model.concepts)}
-    columns = [numbers.get(name, -1) for name in labels.concepts]
-    are_reasons = (reasons[:, :, None] == torch.arange(len(numbers), device=reasons.device)).any(1)
-
-    def labelled(values: Tensor, lacking: float) -> NDArray[Any]:
-        padded = np.pad(values.cpu().numpy()[at], ((0, 0), (0, 1)), constant_values=lacking)
-        return padded[:, columns]
-
-    return Claims(
-        rows.y[at],
-        *(labelled(scores, np.nan), labelled(listed, False), labelled(are_reasons, False)),
-        *labels.of_rows(rows.positions[at], labels.concepts),
-    )
-
-
-def _with_truth(metrics: Metrics, claims: Claims, references: References, reasons: int) -> Metrics:
-    of_reasons = true_share(claims, claims.reasons, references.class_rates)
-    of_concepts = true_share(claims, claims.listed, references.class_rates)
-    return replace(
-        metrics,
-        true_reasons=of_reasons[0],
-        true_reasons_by_class=of_reasons[1],
-        true_concepts=of_concepts[0],
-        true_concepts_by_class=of_concepts[1],
-        unlabelled_reasons=reasons - int((claims.reasons & claims.known).sum()),
-        within_class_auroc=mean_within_class_auroc(claims),
-    )
-
-
 def _key_was_prior(model: Model, references: References) -> bool | None:
-    """Whether most of what the concept list said of its classes is in the key."""
+    """Whether the model's concept list put most phrases under the same classes as the key."""
     if references.key is None:
         return None
     rows = {name: row for row, name in enumerate(references.concepts or model.concepts)}
@@ -143,4 +104,4 @@ def _key_was_prior(model: Model, references: References) -> bool | None:
         for phrase in model.constraints.written_for.get(name, ())
         if phrase in rows
     ]
-    return model.cuts is not None and 2 * sum(listed) > len(listed)
+    return model.has_rules and 2 * sum(listed) > len(listed)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 REASONS = 3  # an image's reasons are at most this many of its largest positive contributions
 _CALIBRATION_BINS = 10
@@ -67,8 +68,12 @@ class Metrics:
     within_class_auroc: float | None = field(
         default=None, kw_only=True, metadata=_goal("within-class AUROC", 0.001, maximise=True)
     )
+    # The mean, over the concepts that have labels, of the F1 score of being listed.
+    concept_f1: float | None = field(
+        default=None, kw_only=True, metadata=_goal("concept F1", 0.001, maximise=True)
+    )
     reasons_per_image: float | None = field(default=None, kw_only=True)
-    # The share of reasons whose concept came from a phrase or was named by a person.
+    # The share of reasons with a name that can be trusted: see `Model.is_named`.
     named_share: float | None = field(
         default=None, kw_only=True, metadata=_goal("share of named reasons", 0.001, maximise=True)
     )
@@ -132,13 +137,15 @@ class Outcome:
         return self.recalls().nanmean().item()
 
     def recalls(self, classes: int = 0) -> Tensor:
-        """Each class's share of right answers, and NaN for a class with no images."""
+        """Each class's share of right predictions, and NaN for a class with no images."""
         right = torch.bincount(self.labels, self.correct.double(), minlength=classes)
         return right / torch.bincount(self.labels, minlength=classes)
 
 
 def reasons_of(contributions: Tensor) -> Tensor:
-    top = contributions.topk(min(REASONS, contributions.shape[1]), dim=1)
+    """Images x REASONS, however few concepts there are."""
+    missing = max(0, REASONS - contributions.shape[1])
+    top = (pad(contributions, (0, missing)) if missing else contributions).topk(REASONS, dim=1)
     return torch.where(top.values > 0, top.indices, -1)
 
 

@@ -1,46 +1,132 @@
-"""Are a model's concepts in the picture? People's concept labels say."""
+"""Are a model's concepts really in the images? Concept labels say."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.problem import Rows
+from ccr_ray.method.model import Model
+from ccr_ray.method.tensors import chunks
 
 Flags = NDArray[np.bool_]
 
-FEWEST_SHOWING = 8  # images, for a concept's AUROC to count
+FEWEST_SHOWING = 8  # images, for a concept to count in the mean within-class AUROC
+_MOST_SCORES = 2**21  # An AUROC needs scores in memory. Past this many, it uses a sample of images.
 
 
 @dataclass(frozen=True)
-class Claims:
-    """What a model says of some labelled images. Each array is images x labelled concepts."""
+class ConceptScore:
+    """How well a model finds one concept. A figure that the labels cannot give is None."""
 
-    y: NDArray[np.int64]  # each image's class
-    scores: NDArray[np.float32]  # NaN for a concept that the model lacks
-    listed: Flags
-    reasons: Flags
-    shown: Flags
-    known: Flags
-
-    @classmethod
-    def joined(cls, parts: list[Claims]) -> Claims:
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+    present: int  # images labelled as showing it
+    absent: int
+    precision: float | None  # of being listed in an image's explanation
+    recall: float | None
+    f1: float | None
+    auroc: float | None  # of its score
 
 
-def true_share(
-    claims: Claims, claimed: Flags, class_rates: NDArray[np.float64] | None
-) -> tuple[float | None, float | None]:
-    """The share of the labelled pairs that are present, and what the class alone would give."""
-    pairs = claimed & claims.known
-    if not pairs.any():
-        return None, None
-    rates = np.empty(0) if class_rates is None else class_rates[claims.y][pairs]
-    rates = rates[~np.isnan(rates)]
-    return float(claims.shown[pairs].mean()), float(rates.mean()) if len(rates) else None
+class ConceptTally:
+    """Counts a model's concepts against their labels, a chunk of images at a time."""
+
+    def __init__(self, labels: ConceptLabels, positions: NDArray[np.int64], classes: int) -> None:
+        """`positions` are those of all the images that will be added."""
+        self._labels = labels = labels.only(positions)
+        shuffled = np.random.default_rng(0).permutation(labels.positions)
+        self._sampled = shuffled[: _MOST_SCORES // max(len(labels.concepts), 1)]
+        self._sample: list[tuple[NDArray[Any], ...]] = []
+        # Labelled pairs, as [absent, present] x classes x labelled concepts.
+        self._pairs, self._listed, self._reasons = np.zeros(
+            (3, 2, classes, len(labels.concepts)), np.int64
+        )
+
+    def add(self, model: Model, rows: Rows, scores: Tensor, listed: Tensor, given: Tensor) -> None:
+        """`listed` and `given` mark the concepts in each image's explanation, and its reasons."""
+        numbers = {name: number for number, name in enumerate(model.concepts)}
+        columns = np.array([numbers.get(name, -1) for name in self._labels.concepts], np.int64)
+        shown, known = self._labels.of_rows(rows.positions, self._labels.concepts)
+        known &= columns >= 0
+        values, *claims = (table[:, columns].cpu().numpy() for table in (scores, listed, given))
+        totals = self._pairs, self._listed, self._reasons
+        for total, claimed in zip(totals, (known, *claims), strict=True):
+            image, concept = np.nonzero(claimed & known)
+            np.add.at(total, (shown[image, concept].astype(int), rows.y[image], concept), 1)
+        kept = np.isin(rows.positions, self._sampled)
+        self._sample.append((rows.y[kept], values[kept], shown[kept], known[kept]))
+
+    def metrics(self, class_rates: NDArray[np.float64] | None, reasons: int) -> dict[str, Any]:
+        """The fields of `Metrics` that need labels. `reasons` counts unlabelled ones too."""
+        within = [
+            within_class_auroc(scores, shown, y)
+            for scores, shown, y in self._sampled_columns()
+            if shown.sum() >= FEWEST_SHOWING
+        ]
+        absent, present = self._listed.sum(axis=1)
+        f1s = map(_share, 2 * present, absent + present + self._pairs[1].sum(axis=0))
+        return {
+            "true_reasons": _share(self._reasons[1].sum(), self._reasons.sum()),
+            "true_reasons_by_class": _by_class_alone(self._reasons, class_rates),
+            "true_concepts": _share(present.sum(), self._listed.sum()),
+            "true_concepts_by_class": _by_class_alone(self._listed, class_rates),
+            "unlabelled_reasons": reasons - int(self._reasons.sum()),
+            "within_class_auroc": _mean(within),
+            "concept_f1": _mean(list(f1s)),
+        }
+
+    def by_concept(self) -> dict[str, ConceptScore]:
+        counts = np.concatenate([self._pairs.sum(axis=1), self._listed.sum(axis=1)]).T.tolist()
+        each = zip(self._labels.concepts, counts, self._sampled_columns(), strict=True)
+        return {
+            name: ConceptScore(
+                present=present,
+                absent=absent,
+                precision=_share(right, right + wrong),
+                recall=_share(right, present),
+                f1=_share(2 * right, right + wrong + present),
+                auroc=within_class_auroc(scores, shown, np.zeros_like(y)),
+            )
+            for name, (absent, present, wrong, right), (scores, shown, y) in each
+            if absent + present
+        }
+
+    def _sampled_columns(self) -> list[tuple[NDArray[Any], Flags, NDArray[np.int64]]]:
+        """For each concept, the score, the label and the class of the images labelled for it."""
+        y, scores, shown, known = map(np.concatenate, zip(*self._sample, strict=True))
+        return [(scores[at, i], shown[at, i], y[at]) for i, at in enumerate(known.T)]
+
+
+def by_concept(model: Model, rows: Rows, labels: ConceptLabels) -> dict[str, ConceptScore]:
+    """Each of the model's concepts that has a label among `rows`."""
+    rows = rows.take(np.flatnonzero(np.isin(rows.positions, labels.positions)))
+    tally = ConceptTally(labels, rows.positions, len(model.classes))
+    for part in map(rows.take, chunks(len(rows))):
+        scores = model.scores(part)
+        listed = model.codes_of(scores) != 0
+        tally.add(model, part, scores, listed, torch.zeros_like(listed))
+    return tally.by_concept() if len(rows) else {}
+
+
+def reason_counts(
+    reasons: Tensor, concepts: Sequence[str], positions: NDArray[np.int64], labels: ConceptLabels
+) -> NDArray[np.int64]:
+    """Each image's true reasons and labelled reasons (2 x images). `reasons` index `concepts`."""
+    numbers = {name: number for number, name in enumerate(labels.concepts)}
+    columns = np.array([*(numbers.get(name, -1) for name in concepts), -1])[reasons.numpy()]
+    counts = np.zeros((2, len(positions)), np.int64)
+    _, ours, theirs = np.intersect1d(positions, labels.positions, return_indices=True)
+    pairs = theirs[:, None], columns[ours]
+    known = labels.known[pairs] & (columns[ours] >= 0)
+    counts[:, ours] = (labels.shown[pairs] & known).sum(axis=1), known.sum(axis=1)
+    return counts
 
 
 def within_class_auroc(
@@ -60,17 +146,7 @@ def within_class_auroc(
             absent.searchsorted(present, "left") + absent.searchsorted(present, "right")
         ).sum() / 2
         pairs += len(present) * len(absent)
-    return float(wins / pairs) if pairs else None
-
-
-def mean_within_class_auroc(claims: Claims) -> float | None:
-    each = []
-    for scores, shown, known in zip(claims.scores.T, claims.shown.T, claims.known.T, strict=True):
-        usable = known & ~np.isnan(scores)
-        if shown[usable].sum() >= FEWEST_SHOWING:
-            each.append(within_class_auroc(scores[usable], shown[usable], claims.y[usable]))
-    measured = [auroc for auroc in each if auroc is not None]
-    return float(np.mean(measured)) if measured else None
+    return _share(wins, pairs)
 
 
 def class_rates(labels: ConceptLabels, train: Rows, classes: int) -> NDArray[np.float64]:
@@ -82,3 +158,20 @@ def class_rates(labels: ConceptLabels, train: Rows, classes: int) -> NDArray[np.
         np.add.at(total, train.y[labelled], flags)
     rates: NDArray[np.float64] = counts[0] / np.where(counts[1] > 0, counts[1], np.nan)
     return rates
+
+
+def _by_class_alone(claims: NDArray[np.int64], rates: NDArray[np.float64] | None) -> float | None:
+    """The share of these claims that would be true if each held at its class's usual rate."""
+    if rates is None:
+        return None
+    counts = claims.sum(axis=0) * ~np.isnan(rates)
+    return _share(np.nansum(counts * rates), counts.sum())
+
+
+def _share(part: Any, whole: Any) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def _mean(values: list[float | None]) -> float | None:
+    measured = [value for value in values if value is not None]
+    return fmean(measured) if measured else None
