@@ -171,14 +171,8 @@ def score_baseline(
 def _fit(
     data: TrainingSet, problem: Problem, config: TrainConfig, random: bool, seed: int
 ) -> Model:
-    if random:
-        return fit(
-            data,
-            random_concepts(problem.concepts, seed),
-            config.updated({"discover": 0}),
-            seed=seed,
-        )
-    return fit(data, problem.concepts, config, seed=seed)
+    concepts = random_concepts(problem.concepts, seed) if random else problem.concepts
+    return fit(data, concepts, config, seed=seed)
 
 
 def _scores(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Source = Literal["phrase", "examples", "discovered"]
+Origin = Literal["list", "vocabulary", "model"]
 Taught = Mapping[str, Mapping[str, bool]]  # concept -> image name -> whether it is present
 
 
@@ -101,7 +102,7 @@ class Concepts:
     constraints: Constraints = field(default_factory=Constraints)
     # A model keeps all of a `list`, and of a `vocabulary` only what it chose. Concepts that come
     # from a `model` include its patterns, so no more are discovered.
-    origin: Literal["list", "vocabulary", "model"] = "list"
+    origin: Origin = "list"
     patterns: Mapping[str, Pattern] = field(default_factory=dict)  # those that are not phrases
     labels: ConceptLabels | None = None  # Those of training images teach, and no others are read.
     erasure: Erasure | None = None

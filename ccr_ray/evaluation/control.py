@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.evaluation.bootstrap import mean_accuracy, paired_difference
@@ -28,11 +29,21 @@ class Verdict:
 
 
 def random_concepts(concepts: Concepts, seed: int) -> Concepts:
-    """A direction drawn uniformly from the sphere in the place of each phrase."""
-    rng = np.random.default_rng([_STREAM, seed])
-    vectors = rng.standard_normal(concepts.vectors.shape, dtype=np.float32)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    return Concepts(concepts.names, vectors, origin=concepts.origin, erasure=concepts.erasure)
+    """The same candidates, with a random direction in the place of each phrase.
+
+    Where scores are relative to general phrases, a phrase keeps what it shares with those, and
+    its own part is drawn at random. Patterns, constraints and concept labels stay as they are.
+    """
+    rng, real = np.random.default_rng([_STREAM, seed]), concepts.vectors
+    shared = 0 if concepts.background is None else concepts.background.mean(axis=0)
+    own = _unit(rng.standard_normal(real.shape, dtype=np.float32))
+    drawn = _unit(shared + own * np.linalg.norm(real - shared, axis=1, keepdims=True))
+    are_patterns = np.array([name in concepts.patterns for name in concepts.names], bool)
+    return replace(concepts, vectors=np.where(are_patterns[:, None], real, drawn))
+
+
+def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), np.float32)
 
 
 def judge(
@@ -49,7 +60,7 @@ def judge(
         f"(95% interval {100 * gap.low:+.1f} to {100 * gap.high:+.1f})"
     )
     advice = (
-        "So accuracy is no evidence that the explanations mean what they say. "
+        "So the accuracy does not show that the explanations mean what they say. "
         "Try concepts that describe what tells these classes apart."
     )
     if gap.low > 0:

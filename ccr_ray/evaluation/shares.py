@@ -1,12 +1,8 @@
-"""How sure a share is, of pictures that are right or of reasons that are true."""
+"""How sure a share is, of predictions that are right or of reasons that are true."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from statistics import NormalDist
-
-from ccr_ray.evaluation.bootstrap import CONFIDENCE
 
 
 @dataclass(frozen=True)
@@ -25,7 +21,7 @@ class Share:
         >>> round(share.low, 3), round(share.high, 3)
         (0.839, 1.0)
         """
-        pull = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) ** 2 / images
-        middle = (value + pull / 2) / (1 + pull)
-        reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
-        return cls(value, images, max(0.0, middle - reach), min(1.0, middle + reach))
+        from scipy.stats import binomtest  # It imports slowly.
+
+        low, high = binomtest(round(value * images), images).proportion_ci(method="wilson")
+        return cls(value, images, float(low), float(high))

@@ -1,15 +1,23 @@
-"""Judging a trained model on images that it did not learn from, and calibrating it there."""
+"""The held-out predictions of a way of training, by which sweeps, edits and reports judge it.
+
+Nothing that was chosen with an image is used to predict it. So the model of each cross-validation
+fold chooses its own concepts and rules, and what a fold cannot choose again is judged on the
+validation images alone.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.data.duplicates import connected, find_duplicates
+from ccr_ray.embedding.encoders.vocabulary import vocabulary
 from ccr_ray.method.assessment import HeldOut, assess, assess_held_out
 from ccr_ray.method.calibration import calibrate, with_class_statistics
 from ccr_ray.method.crops import with_crops
@@ -19,7 +27,7 @@ from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 
 FEW_IMAGES = 100  # With fewer, one validation image is worth more than a point of accuracy.
-_FOLDS = 4
+_FOLDS, _MOST_FOLDED = 4, 5000  # More training images would make cross-validation slow.
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,15 @@ class Validated:
     model: Model  # calibrated
     metrics: Metrics
     outcome: Outcome
-    held_out: HeldOut  # what was judged, in the order of `outcome`
+    held_out: HeldOut  # validation, then each fold, in the order of `outcome`
+
+    @property
+    def folds(self) -> int:
+        return len(self.held_out) - 1
+
+    @property
+    def positions(self) -> NDArray[np.int64]:
+        return np.concatenate([rows.positions for _, rows in self.held_out])
 
 
 def validate(
@@ -36,16 +52,24 @@ def validate(
     problem: Problem,
     folds: int = 0,
     on_epoch: Callable[[int, int], object] | None = None,
+    *,
+    by_fold: Sequence[Concepts] = (),
 ) -> Validated:
-    """On the validation images and, with `folds`, on each fold of train by a model of the rest.
+    """Predict the validation images with `model`, and each fold with a model of the other folds.
 
-    Each of those chooses its own concepts from `problem.concepts`, as `model` did.
+    `model` was trained from `problem.concepts`. If training images helped to choose those, there
+    is no cross-validation, unless `by_fold` has candidates that were chosen without each fold.
     """
+    chosen = chosen_with_images(problem.concepts)
+    parts = folds_of(data, problem, 0 if chosen and not by_fold else folds, model.seed)
+    model = replace(model, origin="model" if chosen else problem.concepts.origin)
     held_out = [(with_class_statistics(model, data), problem.val)]
-    for rest, fold in folds_of(data, problem, folds, model.seed):
-        other = fit(rest, problem.concepts, model.params, seed=model.seed, on_epoch=on_epoch)
+    for number, (rest, fold) in enumerate(parts):
+        concepts = by_fold[number] if by_fold else problem.concepts
+        other = fit(rest, concepts, model.params, seed=model.seed, on_epoch=on_epoch)
         held_out.append((with_class_statistics(other, rest), fold))
-    held_out[0] = calibrate(held_out), problem.val
+    held_out = _without_examples(held_out, problem)
+    held_out[0] = calibrate(held_out), held_out[0][1]
     return Validated(held_out[0][0], *assess_held_out(held_out, problem.references), held_out)
 
 
@@ -57,31 +81,27 @@ def validate_one(model: Model, data: TrainingSet, problem: Problem) -> Validated
 
 
 def default_folds(problem: Problem) -> int:
-    """Cross-validate where validation is small, and train is not so large that it would be slow."""
-    return _FOLDS if len(problem.val) < FEW_IMAGES and len(problem.train) < 50 * FEW_IMAGES else 0
+    """Cross-validate where validation is small, and each fold can repeat the training."""
+    return 0 if chosen_with_images(problem.concepts) else folds_for_size(problem)
 
 
-def fold_numbers(
-    y: NDArray[np.int64], groups: NDArray[np.object_] | None, folds: int, seed: int
-) -> NDArray[np.int64]:
-    """Each row's fold. Every class is dealt evenly among the folds, and a group stays whole."""
-    names = [f"row {n}" for n in range(len(y))]
-    if groups is not None:
-        names = [f"group {g}" if g else row for g, row in zip(groups, names, strict=True)]
-    _, firsts, units = np.unique(names, return_index=True, return_inverse=True)
-    order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), y[firsts]))
-    return (np.argsort(order) % folds)[units]
+def folds_for_size(problem: Problem) -> int:
+    return _FOLDS if len(problem.val) < FEW_IMAGES and len(problem.train) < _MOST_FOLDED else 0
 
 
-def _inseparable(problem: Problem) -> NDArray[np.object_]:
-    """A name for each training row, which it shares with its group and with its duplicates."""
-    train, links = problem.train, list(find_duplicates([problem.train.x], problem.train.y))
-    if problem.train_groups is not None:
-        grouped = np.flatnonzero([bool(group) for group in problem.train_groups])
-        names = problem.train_groups[grouped].astype(str)
-        _, firsts, numbers = np.unique(names, return_index=True, return_inverse=True)
-        links.append(np.stack([grouped[firsts[numbers]], grouped], axis=1))
-    return connected(len(train), np.concatenate(links)).astype(str).astype(object)
+def chosen_with_images(concepts: Concepts) -> bool:
+    """Whether these candidates hold what a training, or a person who saw one, chose."""
+    return (
+        concepts.origin == "model"
+        or bool(concepts.constraints.fixed)
+        or any(pattern.source == "discovered" for pattern in concepts.patterns.values())
+        or (concepts.origin == "list" and is_suggested(concepts.names))
+    )
+
+
+def is_suggested(phrases: Sequence[str]) -> bool:
+    """Whether a list has only built-in phrases, as those that `suggest` and `train` write do."""
+    return bool(phrases) and set(phrases) <= set(vocabulary())
 
 
 def folds_of(
@@ -91,11 +111,54 @@ def folds_of(
     if not folds:
         return []
     if data.folded is None or data.folded[0] != (folds, seed):
-        numbers = fold_numbers(problem.train.y, _inseparable(problem), folds, seed)
-        pairs = [
-            (data.part(np.flatnonzero(~held)), problem.train.take(np.flatnonzero(held)))
-            for held in (numbers == number for number in np.unique(numbers))
-            if not held.all()
-        ]
+        splits = split_folds(problem.train.y, _inseparable(problem), folds, seed)
+        pairs = [(data.part(rest), problem.train.take(fold)) for rest, fold in splits]
         data.folded = (folds, seed), pairs
     return data.folded[1]
+
+
+def split_folds(
+    y: NDArray[np.int64], groups: NDArray[np.int64], folds: int, seed: int
+) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """The rows outside and inside each fold. Classes are spread evenly, and groups stay whole."""
+    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold  # It imports slowly.
+
+    count = len(np.unique(groups))
+    folds = min(folds, count)
+    if folds < 2:
+        return []
+    # Stratifying takes a Python loop over the groups, and with so many, chance does as well.
+    stratify = count <= _MOST_FOLDED and np.bincount(y).max() >= folds
+    splitter = (StratifiedGroupKFold if stratify else GroupKFold)(
+        folds, shuffle=True, random_state=seed % 2**32
+    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of very small classes
+        return [
+            (rest, fold) for rest, fold in splitter.split(y, y, groups) if len(rest) * len(fold)
+        ]
+
+
+def _inseparable(problem: Problem) -> NDArray[np.int64]:
+    """A number for each training row, which it shares with its group and with its duplicates."""
+    train, links = problem.train, list(find_duplicates([problem.train.x], problem.train.y))
+    if problem.train_groups is not None:
+        grouped = np.flatnonzero([bool(group) for group in problem.train_groups])
+        names = problem.train_groups[grouped].astype(str)
+        _, firsts, numbers = np.unique(names, return_index=True, return_inverse=True)
+        links.append(np.stack([grouped[firsts[numbers]], grouped], axis=1))
+    return connected(len(train), np.concatenate(links))
+
+
+def _without_examples(held_out: HeldOut, problem: Problem) -> list[tuple[Model, Rows]]:
+    """An image that is an example of a concept is not predicted, and nor is its group."""
+    drawn = [p for p in held_out[0][0].patterns.values() if p.source == "examples"]
+    used = [crop.position for p in drawn for crop in p.crops if crop.position is not None]
+    if not used:
+        return list(held_out)
+    if len(held_out) > 1:
+        groups, positions = _inseparable(problem), problem.train.positions
+        used += positions[np.isin(groups, groups[np.isin(positions, used)])].tolist()
+    return [
+        (model, rows.take(np.flatnonzero(~np.isin(rows.positions, used))) or rows)
+        for model, rows in held_out
+    ]

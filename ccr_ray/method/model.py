@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ccr_ray.core.concepts import Concepts, Constraints, Erasure, Pattern, Source, Taught
+from ccr_ray.core.concepts import Concepts, Constraints, Erasure, Origin, Pattern, Source, Taught
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId, Rows, SplitConfig
 from ccr_ray.core.regions import Grid
@@ -62,6 +62,7 @@ class Model:
     warnings: list[str] = dataclasses.field(default_factory=list)  # of its training
     names_doubtful: bool = False  # The encoder does not know this field's words.
     unconfirmed: list[str] = dataclasses.field(default_factory=list)  # names that are no evidence
+    origin: Origin = "model"  # of its candidates, which folds can choose from again unless "model"
     class_vectors: Tensor | None = None  # classes x dim: the class names, which rules draw on
     hints: Constraints = dataclasses.field(default_factory=Constraints)
     temperature: float = 1.0  # divides the logits for probabilities; fitted on held-out images

@@ -25,7 +25,7 @@ from ccr_ray.method.model import Model
 FORMAT_VERSION = 3
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
-_PLAIN = ("temperature", "novelty_limit", "erased", "warnings", "taught")
+_PLAIN = ("temperature", "novelty_limit", "erased", "warnings", "taught", "origin")
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ def pack(model: Model) -> Packed:
         "warnings": model.warnings,
         "patterns": model.patterns,
         "taught": model.taught,
+        "origin": model.origin,
     }
     return Packed(to_json(config).encode(), weights)
 

@@ -67,10 +67,12 @@ def control_job(model: Model, ael: float) -> tuple[TrainConfig, int]:
     """The model's settings, changed only where they would not carry over to random directions.
 
     Those are already as far apart as dispersion could put them, and they score too low to pass a
-    λ that suits real concepts. They get no patterns, which would be no control.
+    λ that suits real concepts.
     """
+    if model.has_rules:
+        return model.params, model.seed
     length = model.params.length or max(1, round(ael))
-    return model.params.updated({"dispersion": 1.0, "length": length, "discover": 0}), model.seed
+    return model.params.updated({"dispersion": 1.0, "length": length}), model.seed
 
 
 def outcomes(

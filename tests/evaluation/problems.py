@@ -62,3 +62,21 @@ def model(names, texts, refined, *, classes=("cat", "dog"), k=1):
         seed=0,
         encoder=EncoderId(),
     )
+
+
+def noise(seed, *, train=100, classes=2, phrases=2000, origin="list"):
+    """Random images, which take the classes in turn, and random phrases. 20 more validate."""
+    rng, positions = np.random.default_rng(seed), np.arange(train + 20)
+    x, vectors = (synthetic.unit(rng.normal(size=(n, 128))) for n in (len(positions), phrases))
+    rows = Rows(x.astype(np.float16), positions % classes, positions)
+    names = tuple(f"phrase {number}" for number in range(phrases))
+    concepts = Concepts(names, vectors.astype(np.float32), origin=origin)
+    splits = rows.take(slice(train)), rows.take(slice(train, None)), None
+    return Problem(
+        tuple("abcd"[:classes]), *splits, concepts, EncoderId(), NumberedImages(), "", ""
+    )
+
+
+def quick(name):
+    dense = {"synthetic": 0, "trainer": "plain"} if name == "default" else {}
+    return recipe(name, epochs=1, min_batches=4, **dense)

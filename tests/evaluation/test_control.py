@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from ccr_ray.core.concepts import Concepts
+from ccr_ray.core.concepts import ConceptLabels, Concepts, Constraints, Pattern
 from ccr_ray.evaluation.bootstrap import paired_difference
 from ccr_ray.evaluation.control import judge, random_concepts
 from ccr_ray.method.metrics import Outcome
+from tests.synthetic import unit
 
 
 def outcome(correct, labels=None):
@@ -85,3 +86,24 @@ def test_random_concepts_are_seeded_unit_directions_with_no_common_cone():
     assert np.linalg.norm(drawn.vectors.mean(axis=0)) < 2 / math.sqrt(400)
     np.testing.assert_array_equal(drawn.vectors, random_concepts(real, 1).vectors)
     assert not np.allclose(drawn.vectors, random_concepts(real, 2).vectors)
+
+
+def test_the_control_differs_in_the_phrases_own_directions_alone():
+    rng, names = np.random.default_rng(0), tuple(map(str, range(200)))
+    vectors = unit(rng.normal(size=(500, 256)) + 2).astype(np.float32)  # in a cone, as texts are
+    real = Concepts(
+        names,
+        vectors[:200],
+        Constraints({"cat": ["1"]}, forbidden={"dog": ["2"]}),
+        patterns={"0": Pattern("discovered")},
+        labels=ConceptLabels(np.arange(1), ("1",), *np.ones((2, 1, 1), bool)),
+        background=vectors[200:],
+    )
+    drawn = random_concepts(real, 0)
+    assert [name for name, value in vars(real).items() if value is not vars(drawn)[name]] == [
+        "vectors"
+    ]
+    np.testing.assert_array_equal(drawn.vectors[0], real.vectors[0])
+    ours, theirs = (unit(c.vectors[1:] - real.background.mean(axis=0)) for c in (real, drawn))
+    assert abs((ours * theirs).sum(axis=1).mean()) < 0.03
+    assert np.linalg.norm(theirs.mean(axis=0)) < 2 / math.sqrt(200)
