@@ -35,7 +35,7 @@ def shown_in(manual, lines):
         if constructs and f"{owner}(" not in code:
             return False
         if verb in ("argument", "requires"):  # A call shows their values, and not their names.
-            return owner.removeprefix("ccr ") in known
+            return names_in(owner) <= known
         return names_in(f"{owner} {word}") <= known
 
     return [line for line in lines if shown(line)]
