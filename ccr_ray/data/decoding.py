@@ -1,4 +1,4 @@
-"""Any common image file, as the RGB picture that a viewer would show."""
+"""Any common image file, as the RGB image that a viewer would show."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from ccr_ray.core.errors import InputError
@@ -16,6 +17,7 @@ from ccr_ray.data.limits import MAX_ASPECT_RATIO, MAX_PIXELS
 # Pillow also reads formats such as EPS, by running another program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 _WHITES = (255, 1023, 4095, 16_383, 65_535)  # of 8, 10, 12, 14 and 16 bits
+_OVERSHOOT = 0.3  # of the range. A Lanczos filter overshoots a sharp corner by about a quarter.
 
 
 class RejectedImage(InputError):
@@ -112,14 +114,24 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale the fewest bits that hold the values to 0..255, or else the picture's own range."""
     values = np.nan_to_num(np.asarray(image).astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    ranges = (1, *_WHITES) if image.mode == "F" else _WHITES
-    if low >= 0 and high <= ranges[-1]:
-        low, high = 0, next(top for top in ranges if high <= top)
+    black, white = _black_and_white(values, resized=image.mode == "F")
     if isinstance(clear := image.info.get("transparency"), int):
-        values[values == clear] = high
-    values -= low
-    values *= 255 / (high - low or 1)
-    return Image.fromarray(values.round().astype(np.uint8))
+        values[values == clear] = white
+    values -= black
+    values *= 255 / (white - black or 1)
+    return Image.fromarray(values.clip(0, 255).round().astype(np.uint8))
+
+
+def _black_and_white(values: NDArray[np.float32], resized: bool) -> tuple[float, float]:
+    """The range of the fewest bits that hold the values, or else the values' own range.
+
+    Resizing leaves some floats a little outside their range, on either side.
+    """
+    low, high = float(values.min()), float(values.max())
+    slack = _OVERSHOOT if resized else 0
+    for white in (1, *_WHITES) if resized else _WHITES:
+        if high <= white * (1 + slack):
+            excess = 0 if low >= 0 else -float(values.clip(max=0).mean())
+            return (0, white) if low >= -slack * high and excess <= high / 50 else (low, high)
+    return low, high

@@ -80,6 +80,22 @@ def test_deep_images_are_scaled_not_clipped(dtype, scale, format):
     assert (decoded(Image.fromarray((grey * scale).astype(dtype)), format) == grey[..., None]).all()
 
 
+@pytest.mark.parametrize("white", [1, 255, 4095])
+@pytest.mark.parametrize("resample", [Image.BILINEAR, Image.BICUBIC, Image.LANCZOS])
+def test_floats_that_resizing_pushed_out_of_range_keep_their_brightness(white, resample):
+    grey = np.zeros((16, 16), np.float32)
+    grey[4:9, 4:9], grey[12:] = 1.0000002, 0.5
+    resized = Image.fromarray(grey * white).resize((41, 41), resample)
+    expected = np.asarray(resized).clip(0, white) * (255 / white)
+    assert np.max(resized) > white
+    assert np.abs(decoded(resized, "TIFF")[..., 0] - expected).max() <= 0.51
+
+
+def test_standardised_floats_span_their_own_range():
+    values = np.linspace(-2, 2, 256, dtype=np.float32).reshape(16, 16)
+    assert decoded(Image.fromarray(values), "TIFF")[..., 0].ravel().tolist() == list(range(256))
+
+
 @pytest.mark.parametrize("white", [4095, 65_535])
 def test_deep_colour_is_scaled_by_the_bits_in_use(white):
     def chunk(body):
