@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import re
@@ -11,7 +12,7 @@ from typing import Annotated, Any, get_type_hints
 from typer import Argument, Option
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.options import DEFAULT_ENCODER, DataOptions
+from ccr_ray.core.options import DataOptions
 
 Data = Annotated[
     str,
@@ -62,47 +63,10 @@ Settings = Annotated[
     ),
 ]
 
-# Each field of DataOptions -> the flag's metavar and help.
-_DATA_FLAGS = {
-    "encoder": (
-        "SPEC",
-        "The image-text model: siglip2 or siglip (Google's, at base size); hf:REPO or "
-        "hf:FOLDER in transformers format; MODEL:TAG, hf-hub:REPO or local-dir:PATH "
-        "in open_clip format; or lite, a small, weak one for tests. It must match a "
-        "model's or store's own, which is the default. For new images the default is "
-        "siglip2 under `grounded` and in `ccr demo`, and elsewhere "
-        f"{DEFAULT_ENCODER}.",
-    ),
-    "precision": (
-        "NAME",
-        "The arithmetic of embedding images: float32, bfloat16, int8, or auto for the "
-        "fastest whose embeddings keep a cosine of 0.99 to float32's.",
-    ),
-    "max_rejected": (
-        "SHARE",
-        "Unreadable images are skipped. Stop if they are more than this share.",
-    ),
-    "address": ("ADDRESS", "A Ray cluster. Default: RAY_ADDRESS, or Ray on this machine."),
-    "path_column": ("HEADER", "The column of a label table that names each image's file."),
-    "label_column": ("HEADER", "The column of a label table that holds each image's class."),
-    "split_column": ("HEADER", "The column of a label table that says train, val or test."),
-    "group_column": (
-        "HEADER",
-        "The column of a label table, such as a patient's id, whose images must share a split.",
-    ),
-    "encoding": ("NAME", "The encoding of text files that are not Unicode, such as cp1250 or gbk."),
-    "seed": ("N", "The random seed of the validation split and of the training."),
-    "val_fraction": ("SHARE", "The share of train to validate on, when DATA has no val split."),
-    "train_fraction": ("SHARE", "Learn from only this share of each class's training images."),
-    "drop_class_names": (None, "Leave out phrases that only restate a class's name."),
-    "relevance_key": (
-        "FILE",
-        'A concept list by class, as {"cat": ["whiskers"]}. It is used only to '
-        "measure `relevance`: the share of the strongest concepts in explanations "
-        "that it lists for the predicted class.",
-    ),
-}
-READING = ("path_column", "label_column", "split_column", "group_column", "encoding")
+# The fields of DataOptions that each kind of command offers.
+READING = (
+    *("path_column", "label_column", "split_column", "group_column", "folder_labels", "encoding"),
+)
 EMBEDDING = ("encoder", "precision", "max_rejected", "address", *READING)
 JUDGING = (*EMBEDDING, "relevance_key")
 TRAINING = (*JUDGING, "seed", "val_fraction", "train_fraction", "drop_class_names")
@@ -133,14 +97,14 @@ def with_parameters(function: Any, parameters: list[inspect.Parameter]) -> Calla
     return function
 
 
-def _data_flag(field: str) -> inspect.Parameter:
-    metavar, text = _DATA_FLAGS[field]
-    flag = Option(f"--{field.replace('_', '-')}", metavar=metavar, help=text)
+def _data_flag(name: str) -> inspect.Parameter:
+    field = next(field for field in dataclasses.fields(DataOptions) if field.name == name)
+    flag = Option(f"--{name.replace('_', '-')}", **field.metadata)
     return inspect.Parameter(
-        field,
+        name,
         inspect.Parameter.KEYWORD_ONLY,
-        default=getattr(DataOptions, field),
-        annotation=Annotated[get_type_hints(DataOptions)[field], flag],
+        default=field.default,
+        annotation=Annotated[get_type_hints(DataOptions)[name], flag],
     )
 
 

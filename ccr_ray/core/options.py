@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ccr_ray.core.errors import InputError
 
@@ -10,27 +11,68 @@ DEFAULT_ENCODER = "ViT-B-16-quickgelu:openai"
 REGIONS_ENCODER = "siglip2"  # the default where regions are asked for
 
 
+def _flag(default: object, metavar: str | None, text: str) -> Any:
+    """A field that commands offer as a flag, with its help."""
+    return field(default=default, metadata={"metavar": metavar, "help": text})
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
     """How DATA and the concepts become embedded splits."""
 
-    encoder: str | None = None  # None: what the inputs name, or DEFAULT_ENCODER for images
-    seed: int = 0  # of the carved splits, and of whatever the command draws at random
-    val_fraction: float = 0.1  # of a carved validation split
-    train_fraction: float = 1.0  # the stratified part of train to learn from
-    max_rejected: float = 0.02  # the share of unreadable images past which embedding stops
-    drop_class_names: bool = False  # remove concepts that only restate a class
-    address: str | None = None  # Ray; None: RAY_ADDRESS, or else an embedded instance
-    precision: str = "auto"  # of the image encoder's arithmetic
-    # The columns of a label table. None: found by their headers or their contents.
-    path_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    group_column: str | None = None
-    encoding: str | None = None  # of text files; None: Unicode
-    group_duplicates: bool = True  # keep copies of one picture on one side of a carved split
-    relevance_key: str | None = None  # a concept list by class, against which reasons are scored
-    regions: bool = False  # embed each picture's regions too; a recipe that needs them sets it
+    encoder: str | None = _flag(
+        None,
+        "SPEC",
+        "The image-text model: siglip2 or siglip; hf:REPO or hf:FOLDER (transformers); MODEL:TAG, "
+        "hf-hub:REPO or local-dir:PATH (open_clip); or lite, a small, weak one for tests. Default: "
+        "the model's or the store's own. For new images, siglip2 under `grounded`, and otherwise "
+        f"{DEFAULT_ENCODER}.",
+    )
+    precision: str = _flag(
+        "auto", "NAME", "The precision of embedding: float32, bfloat16, int8 or auto."
+    )
+    max_rejected: float = _flag(
+        0.02, "SHARE", "Stop if more than this share of the images is unreadable."
+    )
+    address: str | None = _flag(
+        None, "ADDRESS", "A Ray cluster. Default: RAY_ADDRESS, or Ray on this machine."
+    )
+    path_column: str | None = _flag(None, "HEADER", "The table column that names each image file.")
+    label_column: str | None = _flag(None, "HEADER", "The table column that holds the class.")
+    split_column: str | None = _flag(
+        None, "HEADER", "The table column that says train, val or test (or 0, 1 or 2)."
+    )
+    group_column: str | None = _flag(
+        None, "HEADER", "The table column, such as a patient id, whose images must share a split."
+    )
+    folder_labels: bool = _flag(
+        False, None, "Use the folder names as labels, whatever tables or annotations DATA holds."
+    )
+    encoding: str | None = _flag(
+        None, "NAME", "The encoding of text files that are not Unicode, such as cp1250 or gbk."
+    )
+    seed: int = _flag(0, "N", "The random seed of the validation split and of the training.")
+    val_fraction: float = _flag(
+        0.1, "SHARE", "The share of train to validate on, when DATA has no val split."
+    )
+    train_fraction: float = _flag(1.0, "SHARE", "Train on only this share of each class.")
+    drop_class_names: bool = _flag(False, None, "Leave out phrases that only restate a class name.")
+    relevance_key: str | None = _flag(
+        None,
+        "FILE",
+        'A concept list by class, such as {"cat": ["whiskers"]}. It is used only to measure '
+        "`relevance`: the share of reasons that it lists for the predicted class.",
+    )
+    regions: bool = False  # embed each image's regions too; a recipe that needs them sets it
+    # See `SplitConfig`. An older model or sweep turns these off, to get its own splits again.
+    group_duplicates: bool = True
+    group_folders: bool = True
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The headers that flags name, by role: "path", "label", "split" or "group"."""
+        roles = ("path", "label", "split", "group")
+        return {role: header for role in roles if (header := getattr(self, f"{role}_column"))}
 
     def __post_init__(self) -> None:
         for flag, value, valid, bounds in (
@@ -41,6 +83,8 @@ class DataOptions:
         ):
             if not valid:
                 raise InputError(f"--{flag} must be {bounds}, not {value}.")
+        if self.folder_labels and self.label_column:
+            raise InputError("--folder-labels and --label-column both choose the labels. Give one.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -68,6 +68,8 @@ class SplitConfig:
     train_fraction: float = 1.0
     val_digest: str | None = None  # `Rows.digest` of the validation images that this gave
     group_duplicates: bool = False  # whether copies of one picture were kept in one split
+    # Whether a class's subfolders were groups, and validation took a group of every class.
+    group_folders: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ccr_ray.core.errors import InputError
+from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.data.duplicates import connected, find_duplicates
+from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted
 
 log = logging.getLogger(__name__)
 
 MAX_HELD_OUT = 50_000
 _MOST_MOVED = 0.05  # the share of held-out rows that may go back to train to join duplicates
+_ENOUGH_FOLDERS = 3  # of one class. With two, validation would take half of it.
+_NO_LABELS = (
+    "There are no labelled train images. Put the images in a folder for each class, or give a "
+    "table with the columns path and label."
+)
 
 Indices = NDArray[np.int64]
 
@@ -31,6 +39,7 @@ def make_splits(
     train_fraction: float = 1.0,
     seed: int = 0,
     group_duplicates: bool = False,
+    group_folders: bool = True,
     vectors: Callable[[Indices], NDArray[np.float16]] | None = None,
 ) -> tuple[Rows, Rows, Rows | None]:
     """The labelled rows as train, val and test. Each keeps its order, and is copied at most once.
@@ -39,19 +48,16 @@ def make_splits(
     held out of train; it is the same whatever `train_fraction` is. `groups` is indexed by
     position, and None, "", NaN or a negative number marks an image that is in no group.
 
-    With `group_duplicates`, copies of one picture are held out together or not at all. Where the
-    rows come without their vectors, `vectors` gives them by position.
+    The other settings are those of `SplitConfig`. Where the rows come without their vectors,
+    `vectors` gives them by position.
     """
     labelled = {name: np.flatnonzero(rows.y != UNLABELLED) for name, rows in splits.items()}
     for name, index in labelled.items():
         if unlabelled := len(splits[name]) - len(index):
-            log.info("Left out of %s, having no label: %s.", name, counted(unlabelled, "image"))
+            log.info("Left out %s in %s.", counted(unlabelled, "unlabelled image"), name)
     train, kept = splits.get("train"), labelled.get("train", np.empty(0, np.int64))
     if train is None or not len(kept):
-        raise InputError(
-            "The data set has no labelled train images to learn from. Put the images in a folder "
-            "for each class, or give a table with a label column and rows of the split train."
-        )
+        raise InputError(_NO_LABELS)
     val, test = (
         _take(splits[name], labelled[name]) if len(labelled.get(name, ())) else None
         for name in ("val", "test")
@@ -63,10 +69,11 @@ def make_splits(
     holding_out, thinning = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
     if val is None:
         numbers = None if groups is None else _group_numbers(groups[train.positions[kept]])
-        in_val = _hold_out(train.y[kept], numbers, val_fraction, holding_out)
+        y = train.y[kept]
+        in_val = _hold_out(y, numbers, val_fraction, holding_out, group_folders)
         if group_duplicates:
             x = _take(train, kept).x if vectors is None else vectors(train.positions[kept])
-            in_val = _keep_duplicates_together(in_val, x, train.y[kept], numbers, holding_out)
+            in_val = _keep_duplicates_together(in_val, x, y, numbers, holding_out, group_folders)
             del x
         val, kept = train.take(kept[in_val]), kept[~in_val]
         whole = "" if numbers is None else ", keeping each group whole"
@@ -75,11 +82,78 @@ def make_splits(
         sizes = np.bincount(train.y[kept])
         quotas = _apportion(sizes, round(len(kept) * train_fraction), most=sizes)
         part = kept[_draw(train.y[kept], np.maximum(quotas, sizes > 0), thinning)]
-        log.info("Learning from %s of %s.", f"{len(part):,}", counted(len(kept), "train image"))
+        log.info("Training on %s of %s.", f"{len(part):,}", counted(len(kept), "train image"))
         kept = part
     if test is None:
         log.info("The data set has no test split, so no model is tested.")
     return _take(train, kept), val, test
+
+
+def why_untrainable(
+    classes: Sequence[str], splits: Mapping[str, Rows], groups: NDArray[Any] | None
+) -> str | None:
+    """What keeps a classifier from being trained and validated on these labels, and the fix."""
+    held = {name: set(np.unique(r.y).tolist()) - {UNLABELLED} for name, r in splits.items()}
+    if not (learnt := held.get("train")):
+        return _NO_LABELS
+    if len(learnt) == 1:
+        others = some(
+            repr(classes[label]) for label in sorted(set().union(*held.values()) - learnt)
+        )
+        advice = "Put each class in a folder of its own, or give a table with a label column."
+        if others:
+            advice = f"Move some images of {others} from test or val into train."
+        return (
+            f"Train has only the class {classes[min(learnt)]!r}, and a classifier needs two or "
+            f"more classes. {advice}"
+        )
+    for name, labels in held.items():
+        if labels and not labels & learnt:
+            return (
+                f"No class in {name} is also in train: {name} has "
+                f"{some(repr(classes[label]) for label in sorted(labels))}. Use the same class "
+                "names in every split."
+            )
+    if not (held.get("val") and held.get("test")):
+        train = splits["train"]
+        kept = train.y != UNLABELLED
+        numbers = None if groups is None else _group_numbers(groups[train.positions[kept]])
+        try:
+            _hold_out(train.y[kept], numbers, 0.1, np.random.default_rng(0), False)
+        except InputError as error:
+            return str(error)
+    return None
+
+
+def folder_groups(manifest: Manifest) -> pa.ChunkedArray:
+    """Each train image's group, where its class has enough subfolders: cat/clip7/, or else null.
+
+    A class is grouped at the highest level at which enough folders hold that class alone.
+    """
+    table = manifest.table
+    if manifest.layout not in ("folders", "table"):
+        return pa.chunked_array([pa.nulls(len(table), pa.string())])
+    folders = pc.replace_substring_regex(table["id"], "[^/]*$", "", max_replacements=1)
+    in_train = pc.and_(pc.equal(table["split"], "train"), pc.not_equal(table["label"], UNLABELLED))
+    folders = pc.if_else(in_train, folders, "")
+    pairs = pa.table([folders, table["label"]], ["folder", "label"]).filter(in_train)
+    pairs = pairs.group_by(["folder", "label"]).aggregate([])
+    leading = {  # a/b/ -> a/ and a/b/
+        folder: [folder[: at + 1] for at, letter in enumerate(folder) if letter == "/"]
+        for folder in pairs["folder"].to_pylist()
+    }
+    labels_below: dict[str, set[int]] = defaultdict(set)
+    for pair in pairs.to_pylist():
+        for folder in leading[pair["folder"]]:
+            labels_below[folder].add(pair["label"])
+    level = {f: (min(own), f.count("/")) for f, own in labels_below.items() if len(own) == 1}
+    counts = Counter(level.values())
+    # Sorted deepest first, so that the highest level of each class is the one that stays.
+    chosen = dict(sorted((at for at in counts if counts[at] >= _ENOUGH_FOLDERS), reverse=True))
+    groups = {folder for folder, (label, depth) in level.items() if chosen.get(label) == depth}
+    names = [next((f for f in above if f in groups), None) for above in leading.values()]
+    index = pc.index_in(folders, pa.array(list(leading), pa.string()))
+    return pa.chunked_array([names], pa.string()).take(index)
 
 
 def _take(rows: Rows, index: Indices) -> Rows:
@@ -87,7 +161,7 @@ def _take(rows: Rows, index: Indices) -> Rows:
 
 
 def _hold_out(
-    y: Indices, groups: Indices | None, fraction: float, rng: np.random.Generator
+    y: Indices, groups: Indices | None, fraction: float, rng: np.random.Generator, every_class: bool
 ) -> NDArray[np.bool_]:
     """Which rows go to validation. Every class keeps a row in train."""
     sizes = np.bincount(y)
@@ -95,10 +169,12 @@ def _hold_out(
     quotas = _apportion(sizes, total, most=np.maximum(sizes - 1, 0))
     if not quotas.any():
         raise InputError(
-            "No class has a second train image, so none can be spared for validation. "
+            "No class has a second train image, so none is left for validation. "
             "Add images, or give val and test splits."
         )
-    return _draw(y, quotas, rng) if groups is None else _draw_groups(y, groups, quotas, rng)
+    if groups is None:
+        return _draw(y, quotas, rng)
+    return _draw_groups(y, groups, quotas, rng, every_class)
 
 
 def _keep_duplicates_together(
@@ -107,8 +183,9 @@ def _keep_duplicates_together(
     y: Indices,
     groups: Indices | None,
     rng: np.random.Generator,
+    every_class: bool,
 ) -> NDArray[np.bool_]:
-    """`in_val`, changed only if it parts duplicates, and then as little as it can be."""
+    """`in_val`, changed only if it separates duplicates, and then as little as possible."""
     links = np.concatenate(find_duplicates([x], y))
     if (in_val[links[:, 0]] == in_val[links[:, 1]]).all():
         return in_val
@@ -121,11 +198,12 @@ def _keep_duplicates_together(
     if parted.sum() <= _MOST_MOVED * in_val.sum():
         return in_val & ~parted
     try:
-        return _draw_groups(y, merged, np.bincount(y[in_val], minlength=y.max() + 1), rng)
+        quotas = np.bincount(y[in_val], minlength=y.max() + 1)
+        return _draw_groups(y, merged, quotas, rng, every_class)
     except InputError:
         log.warning(
             "The train images of each class are all copies of one another, or the encoder cannot "
-            "tell them apart. Validation holds copies of train images, which flatters its scores."
+            "tell them apart. Validation holds copies of train images, so its scores are too high."
         )
         return in_val
 
@@ -167,9 +245,13 @@ def _group_numbers(groups: NDArray[Any]) -> Indices | None:
 
 
 def _draw_groups(
-    y: Indices, groups: Indices, quotas: Indices, rng: np.random.Generator
+    y: Indices, groups: Indices, quotas: Indices, rng: np.random.Generator, every_class: bool
 ) -> NDArray[np.bool_]:
-    """Whole groups in random order, taking each that brings the classes nearer their quotas."""
+    """Whole groups in random order, taking each that brings the classes nearer their quotas.
+
+    With `every_class`, a class whose groups all exceed its quota gives the one that fits best.
+    scikit-learn's StratifiedGroupKFold can leave a class out of train or out of validation.
+    """
     width = len(quotas)
     cells, counts = np.unique(groups * width + y, return_counts=True)
     starts = np.searchsorted(cells // width, np.arange(groups.max() + 2)).tolist()
@@ -178,31 +260,42 @@ def _draw_groups(
     left, wanted, room = list(sizes), quotas.tolist(), MAX_HELD_OUT
     unmet = sum(quota > 0 for quota in wanted)
     chosen: list[int] = []
-    least_bad: tuple[float, int] | None = None
-    for group in rng.permutation(len(starts) - 1).tolist():
+    too_large: list[tuple[float, int]] = []
+
+    def spared(group: int) -> list[tuple[int, int]]:
+        """Its labels with their counts, or none if train or the limit cannot spare it."""
         span = slice(starts[group], starts[group + 1])
         held = list(zip(labels[span], members[span], strict=True))
-        if sum(members[span]) > room or any(count >= left[label] for label, count in held):
-            continue
-        # The change in Σ (held out − quota)² / size over the classes, a chi-squared distance.
-        change = sum(count * (count - 2 * wanted[label]) / sizes[label] for label, count in held)
-        if change >= 0:
-            least_bad = min(least_bad or (change, group), (change, group))
-            continue
-        chosen.append(group)
-        for label, count in held:
+        fits = sum(members[span]) <= room and all(count < left[label] for label, count in held)
+        return held if fits else []
+
+    def take(group: int) -> None:
+        nonlocal unmet, room
+        for label, count in spared(group):
             unmet -= 0 < wanted[label] <= count
             wanted[label] -= count
             left[label] -= count
             room -= count
-        if not unmet or not room:
+        chosen.append(group)
+
+    for group in rng.permutation(len(starts) - 1).tolist():
+        if not (unmet and room):
             break
-    if not chosen and least_bad is not None:
-        chosen.append(least_bad[1])
-    if not chosen:
+        if held := spared(group):
+            # The change in Σ (held out − quota)² / size over the classes, a chi-squared distance.
+            change = sum(n * (n - 2 * wanted[label]) / sizes[label] for label, n in held)
+            if change < 0:
+                take(group)
+            else:
+                too_large.append((change, group))
+    if every_class:
+        for _, group in sorted(too_large, key=lambda pair: pair[0]):  # Ties stay in random order.
+            if any(quotas[label] and left[label] == sizes[label] for label, _ in spared(group)):
+                take(group)
+    if not chosen and not too_large:
         raise InputError(
-            "No group can be spared for validation: each holds all the train images of some "
+            "No group can be held out for validation: each holds all the train images of a "
             f"class, or more than {MAX_HELD_OUT:,} images. Use finer groups, or give val and test "
             "splits."
         )
-    return np.isin(groups, chosen)
+    return np.isin(groups, chosen or [min(too_large)[1]])

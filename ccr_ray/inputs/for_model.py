@@ -36,7 +36,8 @@ class Part:
 
 
 def open_for(model: Model, data: Where | Sequence[Where], options: DataOptions) -> EmbeddedData:
-    options = dataclasses.replace(options, regions=model.takes_regions)
+    grouped = model.split_config.group_folders
+    options = dataclasses.replace(options, regions=model.takes_regions, group_folders=grouped)
     return load_rows(data, encoder=model.encoder, dim=model.dim, options=options)
 
 

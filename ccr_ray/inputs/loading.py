@@ -26,7 +26,7 @@ from ccr_ray.inputs.background import background_for
 from ccr_ray.inputs.candidates import candidates, class_vectors, needs_background
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
 from ccr_ray.inputs.references import load_references
-from ccr_ray.inputs.splitting import check_learnable, one_class_error, split_data
+from ccr_ray.inputs.splitting import check_trainable, split_data
 from ccr_ray.inputs.stores import cached_store, embed_files, fill_store
 from ccr_ray.io.storage import Location, Where
 
@@ -86,10 +86,9 @@ def build_problem(
         listed = drop_class_names(listed, classes)
     for warning in listed.warnings:
         log.warning("%s", warning)
-    if isinstance(source, Manifest):
-        check_learnable(source, data)
-        if store is not None:
-            check_claimable(Location.of(store))
+    check_trainable(source, data, options)
+    if isinstance(source, Manifest) and store is not None:
+        check_claimable(Location.of(store))
     identity, encoder = shared_encoder(
         sources.data_source(source, data), phrases, options.encoder, default_encoder(options)
     )
@@ -106,15 +105,14 @@ def build_problem(
         source = fill_store(
             place, source, encoder, options, connect=connect, precision=precision
         ).store
+        check_trainable(source, data, options)  # Some images may have been unreadable.
     elif isinstance(source, Store):
         _warn_of_other_precision(source, precision)
     if isinstance(source, Store):
         identity = replace(identity, precision=source.encoder.precision)
 
     splits, images, fingerprint = split_data(source, options)
-    if len(np.unique(splits["train"].y)) < 2:
-        raise one_class_error(data)
-    groups = sources.groups_of(source.manifest) if isinstance(source, Store) else None
+    groups = sources.groups_of(source.manifest, options) if isinstance(source, Store) else None
     given = [] if listed.vectors is None else [listed.vectors.astype(np.float16)]
     return Problem(
         classes=classes,
@@ -133,6 +131,7 @@ def build_problem(
             options.train_fraction,
             splits["val"].digest(),
             options.group_duplicates,
+            options.group_folders,
         ),
         references=references,
         train_groups=None if groups is None else groups[splits["train"].positions],
@@ -179,7 +178,7 @@ def load_rows(
         classes=manifest.classes,
         splits=sources.with_vectors(source, sources.labels_by_split(manifest, source.embedded)),
         images=sources.ManifestImages(manifest),
-        groups=sources.groups_of(manifest),
+        groups=sources.groups_of(manifest, options),
         encoder=replace(identity, precision=source.encoder.precision),
         loaded=loaded,
     )

@@ -27,6 +27,7 @@ from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import SPLITS
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
+from ccr_ray.data.splits import folder_groups
 from ccr_ray.embedding.store import Store, is_store, open_store
 from ccr_ray.embedding.stored_regions import regions_of
 from ccr_ray.inputs.pairing import VectorSource
@@ -118,9 +119,11 @@ def with_vectors(store: Store, splits: Mapping[str, Rows]) -> dict[str, Rows]:
     }
 
 
-def groups_of(manifest: Manifest) -> NDArray[Any] | None:
-    """Each position's group, or None if no image has one."""
+def groups_of(manifest: Manifest, options: DataOptions) -> NDArray[Any] | None:
+    """Each position's group, from the data set's table or else its folders. None without any."""
     column = manifest.table["group"]
+    if column.null_count == len(column) and options.group_folders:
+        column = folder_groups(manifest)
     return None if column.null_count == len(column) else column.to_numpy()
 
 

@@ -6,15 +6,16 @@ import logging
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import UNLABELLED, Images, Rows
+from ccr_ray.core.problem import Images, Rows
 from ccr_ray.data.inspection import embedding_warnings
-from ccr_ray.data.manifest import Manifest
+from ccr_ray.data.manifest import MISSING
 from ccr_ray.data.ready import ReadyEmbeddings
-from ccr_ray.data.splits import make_splits
+from ccr_ray.data.splits import make_splits, why_untrainable
 from ccr_ray.embedding.store import Store
 from ccr_ray.inputs import sources
 from ccr_ray.io.storage import Location, Where
@@ -22,27 +23,29 @@ from ccr_ray.io.storage import Location, Where
 log = logging.getLogger(__name__)
 
 
-def check_learnable(manifest: Manifest, data: Where) -> None:
-    """What would otherwise be found only after every image is embedded."""
-    if manifest.open_question:
-        raise InputError(manifest.open_question)
-    train = sources.labels_by_split(manifest, np.ones(len(manifest), bool)).get("train")
-    if train is None or len(np.setdiff1d(train.y, [UNLABELLED])) < 2:
-        raise one_class_error(data)
-
-
-def one_class_error(data: Where) -> InputError:
-    return InputError(
-        f"{Location.of(data)} needs labelled train images of two or more classes. Put the images "
-        "in a folder for each class, or give a table with a label column. `ccr check` shows what "
-        "was found."
-    )
+def check_trainable(source: sources.Source, data: Where, options: DataOptions) -> None:
+    """Refuse DATA that cannot be trained on. This needs only its labels, so it comes first."""
+    groups = None
+    if isinstance(source, ReadyEmbeddings):
+        splits = source.splits
+    else:
+        manifest = source.manifest if isinstance(source, Store) else source
+        if manifest.open_question:
+            raise InputError(manifest.open_question)
+        present = np.asarray(pc.not_equal(manifest.table["stamp"], MISSING))
+        usable = source.embedded if isinstance(source, Store) else present
+        if not usable.any():
+            raise InputError(f"None of the images that {Location.of(data)} lists can be read.")
+        splits = sources.labels_by_split(manifest, usable)
+        groups = sources.groups_of(manifest, options)
+    if problem := why_untrainable(sources.classes_of(source), splits, groups):
+        raise InputError(f"Cannot train on {Location.of(data)}. {problem}")
 
 
 def split_data(
     source: Store | ReadyEmbeddings, options: DataOptions
 ) -> tuple[dict[str, Rows], Images, str]:
-    """Train, val and perhaps test; the way back to the pictures; and the data's fingerprint."""
+    """Train, val and perhaps test; the way back to the images; and the data's fingerprint."""
 
     def three(splits: dict[str, Rows], groups: NDArray[Any] | None) -> dict[str, Rows]:
         train, val, test = make_splits(
@@ -52,6 +55,7 @@ def split_data(
             train_fraction=options.train_fraction,
             seed=options.seed,
             group_duplicates=options.group_duplicates,
+            group_folders=options.group_folders,
             vectors=source.vectors if isinstance(source, Store) else None,
         )
         return {"train": train, "val": val} | ({} if test is None else {"test": test})
@@ -65,7 +69,7 @@ def split_data(
     else:
         manifest, fingerprint = source.manifest, source.contents.data_fingerprint
         labels = sources.labels_by_split(manifest, source.embedded)
-        splits = sources.with_vectors(source, three(labels, sources.groups_of(manifest)))
+        splits = sources.with_vectors(source, three(labels, sources.groups_of(manifest, options)))
         images, given = sources.ManifestImages(manifest), list(labels)
     # The data set's own splits are left as they are, so their duplicates can only be reported.
     if len(given) > 1:

@@ -21,6 +21,7 @@ from ccr_ray.sweep.space import Limits, Space
 
 FORMAT_VERSION = 3
 HEADER = "sweep.json"
+_UNGROUPED = {"group_duplicates": False, "group_folders": False}  # as older sweeps were split
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +69,7 @@ class SweepInfo:
             values: dict[str, Any] = {
                 f.name: content[f.name] for f in dataclasses.fields(cls) if f.name in content
             }
-            values["options"] = {"group_duplicates": False} | values["options"]
+            values["options"] = _UNGROUPED | values["options"]
             for name, kind in _NESTED.items():
                 values[name] = kind(**values[name])
             return cls(**values)

@@ -77,8 +77,10 @@ class SweepRequest:
 
 def options_for(request: SweepRequest, earlier: SweepInfo | None) -> DataOptions:
     """The request's, but a resumed sweep's data is split the way that it first was."""
-    grouped = (earlier or request).options.group_duplicates
-    return dataclasses.replace(request.options, group_duplicates=grouped)
+    first = (earlier or request).options
+    return dataclasses.replace(
+        request.options, group_duplicates=first.group_duplicates, group_folders=first.group_folders
+    )
 
 
 def concepts_for(folder: Location, given: Where | None, earlier: SweepInfo | None) -> Where | None:

@@ -1,13 +1,16 @@
 import logging
+import re
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import StratifiedGroupKFold
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Rows
-from ccr_ray.data.splits import make_splits
+from ccr_ray.data.manifest import make_manifest, manifest_rows
+from ccr_ray.data.splits import folder_groups, make_splits, why_untrainable
 
 SIZES = st.lists(st.integers(1, 60), min_size=1, max_size=8).filter(lambda sizes: max(sizes) > 1)
 FRACTIONS = st.floats(0.01, 0.99)
@@ -107,9 +110,61 @@ def test_images_without_a_group_are_not_one_group(none):
     [
         ({"test": rows([3])}, None, "no labelled train images"),
         ({"train": rows([1, 1])}, None, "No class has a second train image"),
-        ({"train": rows([5, 5])}, rows([5, 5]).y, "No group can be spared"),
+        ({"train": rows([5, 5])}, rows([5, 5]).y, "No group can be held out"),
     ],
 )
 def test_what_cannot_be_split_is_explained(splits, groups, message):
     with pytest.raises(InputError, match=message):
         make_splits(splits, groups=groups)
+
+
+@given(st.lists(st.integers(2, 6), min_size=2, max_size=4), st.integers(20, 30), SEEDS)
+def test_every_class_is_validated_though_its_groups_exceed_its_share(clips, frames, seed):
+    y = np.repeat(np.arange(len(clips)), np.array(clips) * frames)
+    whole, groups = Rows(np.zeros((len(y), 1)), y, np.arange(len(y))), np.arange(len(y)) // frames
+    _, val, _ = make_splits({"train": whole}, groups=groups, seed=seed)
+    assert np.bincount(val.y).tolist() == [frames] * len(clips)
+
+
+def test_scikit_learn_would_leave_classes_out_of_a_grouped_split():
+    y, groups = np.repeat([0, 1, 2], 40), np.arange(120) // 10
+    for _, val in StratifiedGroupKFold(10, shuffle=True, random_state=0).split(y, y, groups):
+        assert len(set(y[val])) < 3
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ("a/1 a/2 a/3 a b/1 b/2", "a/1/ a/2/ a/3/ - - -"),
+        ("a/p1/x a/p1/y a/p1/z a/p2/x a/p3/x b", "a/p1/ a/p1/ a/p1/ a/p2/ a/p3/ -"),
+        ("a/web/1 a/web/2 a/own/1 b", "a/web/1/ a/web/2/ a/own/1/ -"),
+        ("a b c d", "- - - -"),
+    ],
+)
+def test_subfolders_are_groups_at_the_highest_level_with_enough(folders, expected):
+    paths = [f"{folder}/{n}.png" for n, folder in enumerate(folders.split())]
+    labels = ["abcd".index(path[0]) for path in paths]
+    manifest = make_manifest(
+        None, "folders", "abcd", [manifest_rows(len(paths), path=paths, label=labels, stamp="")]
+    )
+    assert [group or "-" for group in folder_groups(manifest).to_pylist()] == expected.split()
+
+
+def test_storage_folders_that_mix_classes_are_no_groups():
+    paths = [f"part{n // 2}/{n}.png" for n in range(8)]
+    table = manifest_rows(8, path=paths, label=[0, 1] * 4, stamp="")
+    assert folder_groups(make_manifest(None, "table", "ab", [table])).null_count == 8
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ({"train": [9], "test": [2, 2, 2]}, "only the class 'a'.*Move some images of 'b', 'c'"),
+        ({"train": [1, 1, 1]}, "No class has a second train image"),
+        ({"train": [5, 5], "test": [0, 0, 2]}, "No class in test is also in train: test has 'c'"),
+        ({"train": [1, 1], "val": [1, 1], "test": [1, 1]}, "^None$"),
+    ],
+)
+def test_why_a_data_set_cannot_be_trained_on(sizes, message):
+    splits = {name: rows(own) for name, own in sizes.items()}
+    assert re.search(message, str(why_untrainable("abc", splits, None)))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.neighbors import KNeighborsClassifier
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
@@ -134,14 +135,40 @@ def test_a_group_stays_on_one_side_of_the_carved_split(data, phrases, encoder):
     assert not set(problem.train.positions // 4) & set(problem.val.positions // 4)
 
 
+def test_random_labels_of_clips_validate_at_chance(tmp_path, phrases, encoder):
+    rng = np.random.default_rng(0)
+    for clip in range(60):
+        (folder := tmp_path / "clips" / "ab"[clip % 2] / f"clip{clip}").mkdir(parents=True)
+        scene = rng.integers(0, 200, (4, 4, 3))
+        for frame in range(4):
+            pixels = (scene + rng.integers(0, 25, scene.shape)).astype(np.uint8)
+            Image.fromarray(pixels).resize((32, 32)).save(folder / f"{frame}.bmp")
+
+    def accuracy(**options):
+        given = {"val_fraction": 0.4, "group_duplicates": False, **options}
+        problem = cached_problem(tmp_path / "clips", phrases, encoder, **given)
+        nearest = KNeighborsClassifier(1).fit(problem.train.x, problem.train.y)
+        return nearest.score(problem.val.x, problem.val.y), problem
+
+    (leaky, before), (honest, problem) = accuracy(group_folders=False), accuracy()
+    assert leaky > 0.9
+    assert honest == pytest.approx(0.5, abs=0.2)
+    assert before.train_groups is None
+    names = [problem.images.name(at) for at in problem.train.positions]
+    assert problem.train_groups.tolist() == [name[: name.rindex("/") + 1] for name in names]
+
+
 def test_cheap_checks_come_before_the_encoder(data, phrases, tmp_path):
     options = DataOptions(encoder="no-such-encoder")
+    write_pictures(tmp_path, {"cats/cat": 3, "singles/cat": 1, "singles/dog": 1})
     with pytest.raises(InputError, match=r"absent\.txt"):
         load_problem(data, tmp_path / "absent.txt", options)
     with pytest.raises(InputError, match="not an embedding store"):
         load_problem(data, phrases, options, store=data)
     with pytest.raises(InputError, match="two or more classes"):
-        load_problem(data / "train/cat", phrases, options)
+        load_problem(tmp_path / "cats", phrases, options)
+    with pytest.raises(InputError, match="No class has a second train image"):
+        load_problem(tmp_path / "singles", phrases, options)
 
 
 def test_two_ready_files_need_no_encoder_and_no_ray(tmp_path):
