@@ -111,13 +111,15 @@ def status(result: Status) -> str:
 
 
 def _term(concept: WeightedConcept) -> str:
-    marks = [f"{concept.weight:.2f}", *[concept.source] * (concept.source != "phrase")]
-    return (
-        f"{concept.name} ({', '.join([*marks, *['restates the class'] * concept.restates_class])})"
-    )
+    from ccr_ray.report.concept_notes import marks
+
+    words = [f"{concept.weight:.2f}", *marks(concept.source, concept.unconfirmed)]
+    return f"{concept.name} ({', '.join(words + ['restates the class'] * concept.restates_class)})"
 
 
 def rules(result: ModelRules) -> str:
+    from ccr_ray.method.explanation import UNCONFIRMED
+
     lines = []
     for name, rule in result.rules.items():
         terms = [_term(concept) for concept in rule[:_MOST_CONCEPTS]]
@@ -127,4 +129,5 @@ def rules(result: ModelRules) -> str:
             terms.append(f"bias {result.biases[name]:+.2f}")
         lines.append(f"{name}: {'; '.join(terms) or 'no concept'}")
     erased = [f"Erased from every image first: {'; '.join(result.erased)}"] if result.erased else []
-    return "\n".join([*lines, *erased])
+    unconfirmed = any(concept.unconfirmed for rule in result.rules.values() for concept in rule)
+    return "\n".join([*lines, *erased, *[UNCONFIRMED] * unconfirmed])

@@ -13,8 +13,14 @@ from ccr_ray.cli.output import present, table
 from ccr_ray.core.options import DataOptions
 
 if TYPE_CHECKING:
-    from ccr_ray.method.explanation import Assuming, Contribution, Explanation, Without
+    from ccr_ray.method.explanation import Contribution, Correction, Explanation
     from ccr_ray.workflows.explain import Explanations
+
+_HEADINGS = {
+    "support": "Also for it:",
+    "against": "Against:",
+    "absent": "Absent from the image:",
+}
 
 
 @flags.with_data_flags(*flags.EMBEDDING)
@@ -53,7 +59,7 @@ def explain(
         Option(
             "--without",
             metavar="CONCEPT",
-            help="Also predict with CONCEPT treated as absent. Give it once per concept.",
+            help="Correct CONCEPT to absent, and predict again. Give it once per concept.",
         ),
     ] = None,
     assume: Annotated[
@@ -61,8 +67,7 @@ def explain(
         Option(
             "--assume",
             metavar="CONCEPT",
-            help="Also predict with CONCEPT treated as present, at a typical score. Give it "
-            "once per concept.",
+            help="Correct CONCEPT to present. It combines with --without in one prediction.",
         ),
     ] = None,
     abstain_below: Annotated[
@@ -74,15 +79,14 @@ def explain(
         ),
     ] = 0.0,
     where: Annotated[
-        bool, Option("--where", help="Give each concept's map: where its score comes from.")
+        bool, Option("--where", help="Also map where in the image each concept is.")
     ] = False,
     plot: Annotated[
         str | None,
         Option(
             "--plot",
             metavar="FILE",
-            help="Save a figure of each image and its concepts, with their maps under `grounded` "
-            "or with --where: .png, .svg or .pdf.",
+            help="Save a figure of the images and their concepts: .png, .jpg, .svg or .pdf.",
         ),
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file.")] = False,
@@ -90,7 +94,7 @@ def explain(
     *,
     options: DataOptions,
 ) -> None:
-    """Say why the model decides as it does."""
+    """Say why the model predicts what it does."""
     files, numbers = images or [], rows or []
     if numbers and all(word.isdecimal() for word in files):  # --row 1 2 3
         files, numbers = [], [*numbers, *map(int, files)]
@@ -116,67 +120,56 @@ def explain(
 
 
 def in_words(result: Explanations) -> str:
+    from ccr_ray.method.explanation import UNCONFIRMED
+
+    notes = [f"{name}: {'; '.join(note.remarks)}" for name, note in result.concept_notes.items()]
+    notes += [UNCONFIRMED] * any(p.unconfirmed for why in result.images for p in why.concepts)
+    noted = ["\n  ".join(["About these concepts:", *notes])] if notes else []
     plotted = [f"Plot: {result.plot}"] if result.plot else []
-    notes = [f"  {name}: {'; '.join(note.remarks)}" for name, note in result.concept_notes.items()]
-    noted = ["\n".join(["About these concepts:", *notes])] if notes else []
     return "\n\n".join([*map(_explanation, result.images), *noted, *plotted])
 
 
 def _explanation(why: Explanation) -> str:
-    answer = f"{why.likeliest} ({why.probability:.1%})"
-    answer = f"withheld, as the likeliest is only {answer}" if why.prediction is None else answer
+    title = f"{why.likeliest} ({why.probability:.1%})"
+    title = f"withheld, as the likeliest is only {title}" if why.prediction is None else title
     label = f", labelled {why.label}" if why.label is not None else ""
-    lines = [f"{why.image}: {answer}{label}"]
-    if why.unfamiliar:
-        lines.append("Unfamiliar: this is unlike the training images, so do not trust the answer.")
-    if not why.concepts:
-        lines.append("Only a guess: no concept is present, so the bias alone decides.")
-    elif why.bias_decides:
-        lines.append("The bias decides: the concepts alone would give another class.")
+    lines = [f"{why.image}: {title}{label}", *why.cautions]
     lines.append(_account(why.concepts, why.bias, "logit", why.logit))
-    if idle := [_in_brief(part) for part in why.concepts if part.contribution == 0]:
-        lines.append(f"Present, but not in the rule for {why.likeliest}: {'; '.join(idle)}")
+    if unused := [
+        f"{_named(p)} {_presence(p)}".strip() for p in why.concepts if p.role == "unused"
+    ]:
+        lines.append(f"Present, but not in the rule for {why.likeliest}: {'; '.join(unused)}")
     if (versus := why.versus) and versus.other == why.likeliest:
         lines.append(f"\n{versus.other} is the prediction itself.")
     elif versus:
         lines.append(f"\nWhy {why.likeliest} and not {versus.other}:")
         lines.append(_account(versus.concepts, versus.bias, "margin", versus.margin))
-    if (without := why.without) and without.inactive == without.concepts:
-        lines.append(f"\nNothing changes without {', '.join(without.inactive)}: not active here.")
-    elif without:
-        lines.append(_what_if("Without", without, why))
-    if (assuming := why.assuming) and assuming.already_active == assuming.concepts:
-        lines.append(f"\nAssuming {', '.join(assuming.concepts)} changes nothing: already active.")
-    elif assuming:
-        lines.append(_what_if("Assuming", assuming, why))
+    if why.corrected:
+        lines.append(_corrected(why, why.corrected))
     return "\n".join(lines)
 
 
-def _what_if(word: str, change: Without | Assuming, why: Explanation) -> str:
+def _corrected(why: Explanation, change: Correction) -> str:
+    given = {"without": why.without, "assuming": why.assuming}
+    what = " and ".join(f"{word} {', '.join(c.concepts)}" for word, c in given.items() if c)
     verb = "stays" if change.prediction == why.likeliest else "becomes"
     return (
-        f"\n{word} {', '.join(change.concepts)}, the logit of {why.likeliest} goes from "
-        f"{why.logit:.3f} to {change.logit:.3f}, and the prediction {verb} "
-        f"{change.prediction} ({change.probability:.1%})."
+        f"\n{what[0].upper()}{what[1:]}, the logit of {why.likeliest} goes from {why.logit:.3f} to "
+        f"{change.logit:.3f}, and the prediction {verb} {change.prediction} "
+        f"({change.probability:.1%})."
+        + "".join(f"\n{name} was not found in this image anyway." for name in change.inactive)
     )
 
 
 def _account(parts: list[Contribution], bias: float, name: str, total: float) -> str:
-    """The reasons, then what counts against. With the bias they sum to `total`."""
-    from ccr_ray.report.concept_notes import likely
-
-    rows = [
-        (
-            f"  {_named(p)}",
-            "" if p.presence is None else f"{likely(p.presence):>4}",
-            *(f"{p.score: .3f}", f"{p.weight:+.3f}", f"{p.contribution:+.3f}"),
-        )
-        for p in parts
-        if p.contribution
-    ]
-    reasons = sum(p.contribution > 0 for p in parts)
-    if reasons < len(rows):
-        rows.insert(reasons, ("Against:", "", "", "", ""))
+    """The concepts by their roles. With the bias they sum to `total`."""
+    rows: list[tuple[str, ...]] = []
+    for role in ("reason", *_HEADINGS):
+        own = [p for p in parts if p.role == role and p.contribution]
+        rows += [(_HEADINGS[role], "", "", "", "")] if own and role in _HEADINGS else []
+        for p in own:
+            numbers = (f"{p.score: .3f}", f"{p.weight:+.3f}", f"{p.contribution:+.3f}")
+            rows.append((f"  {_named(p)}", f"{_presence(p):>4}", *numbers))
     if round(bias, 3) or not rows:
         rows.append(("(bias)", "", "", "", f"{bias:+z.3f}"))
     rows.append((f"({name})", "", "", "", f"{total:+z.3f}"))
@@ -185,17 +178,17 @@ def _account(parts: list[Contribution], bias: float, name: str, total: float) ->
     return table(("Reasons:", " score", "weight", "contribution"), [(r[0], *r[2:]) for r in rows])
 
 
-def _in_brief(part: Contribution) -> str:
+def _presence(part: Contribution) -> str:
     from ccr_ray.report.concept_notes import likely
 
-    return _named(part) + ("" if part.presence is None else f" {likely(part.presence)}")
+    return "" if part.presence is None else likely(part.presence)
 
 
 def _named(part: Contribution) -> str:
-    """With its source, unless that is a phrase, and with --where the place of its map's peak."""
-    from ccr_ray.report.concept_notes import SOURCES
-    from ccr_ray.report.where import MappedContribution
+    """With its marks and, after --where, the place of its map's peak."""
+    from ccr_ray.report.concept_notes import marks
+    from ccr_ray.report.highlights import MappedContribution
 
-    remarks = [SOURCES[part.source]] * (part.source != "phrase")
-    remarks += [part.peak] if isinstance(part, MappedContribution) else []
-    return f"{part.name} ({', '.join(remarks)})" if remarks else part.name
+    words = marks(part.source, part.unconfirmed)
+    words += [part.peak] if isinstance(part, MappedContribution) and part.role != "absent" else []
+    return f"{part.name} ({', '.join(words)})" if words else part.name

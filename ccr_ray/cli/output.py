@@ -63,12 +63,17 @@ def present(work: Callable[[], Result], describe: Callable[[Result], str], as_js
     """Do `work`, then print its result: as JSON, or in the words of `describe`.
 
     A result with a `notice`, such as that the encoder is not CLIP, shows it in both forms.
+    One whose `names_doubtful` is true leads with that.
     """
     with _stdout_to_stderr(), _signs_of_life():
         result = work()
     if as_json:
         print(to_json(result))
         return
+    if getattr(getattr(result, "best", result), "names_doubtful", False):
+        from ccr_ray.method.explanation import NAMES_DOUBTFUL
+
+        print(f"{NAMES_DOUBTFUL}\n")
     print(printable(describe(result)))
     if notice := getattr(result, "notice", None):
         print(printable(f"\nNote: {notice}"))

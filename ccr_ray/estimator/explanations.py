@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
-import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL import ImageOps
 
 from ccr_ray.core.problem import Rows
 from ccr_ray.embedding.encoders.encoder import Encoder
@@ -18,12 +17,11 @@ from ccr_ray.estimator.pictures import Pictures
 from ccr_ray.method.explanation import Explanation, explain_embeddings
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import chunks
-from ccr_ray.report.highlights import data_uri, highlighted
-from ccr_ray.report.where import MappedContribution, shaded, with_maps
+from ccr_ray.report.highlights import FreshRegions, concept_maps, data_uri, highlighted
 
 _SHOWN_IMAGES, _SHOWN_CONCEPTS, _PIXELS = 12, 4, 256
 _OF_AN_IMAGE = ("probability", "bias", "bias_decides", "novelty", "unfamiliar")
-_OF_A_CONCEPT = ("source", "presence", "score", "weight", "contribution")
+_OF_A_CONCEPT = ("role", "source", "unconfirmed", "presence", "score", "weight", "contribution")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,13 +77,16 @@ class Explanations(Sequence[Explanation]):
             for part in [*why.concepts] or (None,)
         ]
         columns = ["row", "image", "prediction", "concept", *_OF_A_CONCEPT, *_OF_AN_IMAGE]
-        numbers = dict.fromkeys([*_OF_A_CONCEPT[1:], "novelty"], float)
+        numbers = dict.fromkeys([*_OF_A_CONCEPT[3:], "novelty"], float)
         return pd.DataFrame(rows, columns=columns).astype(numbers)
 
     def __repr__(self) -> str:
         lines = []
         for why in self._explanations[:_SHOWN_IMAGES]:
-            terms = (f"{p.name} ({p.contribution:+.2f})" for p in _strongest(why).concepts)
+            terms = (
+                f"{p.name} ({p.contribution:+.2f}{', unconfirmed' * p.unconfirmed})"
+                for p in why.reasons
+            )
             reasons = ", ".join(terms) or "no concept"
             lines.append(f"{why.image}: {why.likeliest} ({why.probability:.0%}), from {reasons}")
         more = [f"and {len(self) - len(lines):,} more"] * (len(self) > len(lines))
@@ -96,37 +97,22 @@ class Explanations(Sequence[Explanation]):
         return render("explanations.html", self._model, images=shown, more=len(self) - len(shown))
 
     def _panel(self, at: int) -> dict[str, Any]:
-        whole = self._explanations[at]
-        why = _strongest(whole)
-        picture = self._pictures.open(int(self._rows.positions[at])) if self._pictures else None
-        maps = [data_uri(drawn) for drawn in self._maps(at, why, picture)] if picture else []
-        return {
-            "why": why,
-            "picture": picture and data_uri(_resized(picture)),
-            "maps": maps,
-            "crops": [pattern_crops(self._model, part.name) for part in why.concepts],
-            "others": [
-                p.contribution for p in whole.concepts if p.weight and p not in why.concepts
-            ],
+        why, position = self._explanations[at], self._rows.positions[[at]]
+        counted = (part for part in why.concepts if part.role not in ("absent", "unused"))
+        largest = sorted(counted, key=lambda part: -abs(part.contribution))[:_SHOWN_CONCEPTS]
+        shown = [part for part in why.concepts if part in largest]
+        panel = {
+            "why": replace(why, concepts=shown),
+            "whole": None,
+            "maps": [],
+            "crops": [pattern_crops(self._model, part.name) for part in shown],
+            "others": [p.contribution for p in why.concepts if p.weight and p not in shown],
         }
-
-    def _maps(self, at: int, why: Explanation, picture: Image) -> list[Image]:
-        model, small = self._model, _resized(picture)
-        if model.grid is None or not model.takes_regions:
-            mapped = with_maps(why, model, self._encoder(), picture).concepts
-            return [shaded(small, p.map) for p in mapped if isinstance(p, MappedContribution)]
-        columns = [model.concepts.index(part.name) for part in why.concepts]
-        scores = model.region_scores(self._rows.take(np.array([at])), columns)[0]
-        return [highlighted(small, column.numpy(), model.grid) for column in scores.T]
-
-
-def _strongest(why: Explanation) -> Explanation:
-    """With only the concepts that count most towards the prediction, or against it."""
-    counted = (part for part in why.concepts if part.contribution)
-    kept = sorted(counted, key=lambda part: -abs(part.contribution))[:_SHOWN_CONCEPTS]
-    return replace(why, concepts=[part for part in why.concepts if part in kept])
-
-
-def _resized(picture: Image) -> Image:
-    scale = _PIXELS / max(picture.size)
-    return picture.resize([max(1, round(scale * length)) for length in picture.size])
+        if not (self._pictures and (image := self._pictures.open(int(position[0])))):
+            return panel
+        regions = self._rows.regions or FreshRegions(self._encoder(), self._pictures)
+        numbers = [self._model.concepts.index(part.name) for part in shown]
+        maps = concept_maps(self._model, regions.read(position), numbers)[0] if shown else []
+        small = ImageOps.contain(image, (_PIXELS, _PIXELS))
+        drawn = [data_uri(highlighted(small, scores, regions.grid)) for scores in maps]
+        return panel | {"whole": data_uri(small), "maps": drawn}

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 from typing import Any
 
+from ccr_ray.method.explanation import NAMES_DOUBTFUL
 from ccr_ray.method.model import Model
-from ccr_ray.report.concept_notes import SOURCES, concept_notes, likely
+from ccr_ray.report.concept_notes import likely, remarks
 from ccr_ray.report.templating import templates
 
 JPEG = "data:image/jpeg;base64,"
@@ -15,13 +17,13 @@ _CROPS = 3
 
 def render(template: str, model: Model, **values: Any) -> str:
     page = templates(Path(__file__).with_name("templates")).get_template(template)
-
-    def remarks(concept: str) -> list[str]:
-        source = [SOURCES[model.source(concept)]] * (concept in model.patterns)
-        notes = concept_notes(model, [concept]).values()
-        return source + [remark for note in notes for remark in note.remarks]
-
-    return page.render(remarks=remarks, likely=likely, notice=model.encoder.notice, **values)
+    return page.render(
+        remarks=functools.partial(remarks, model),
+        likely=likely,
+        doubt=model.names_doubtful and NAMES_DOUBTFUL,
+        notice=model.encoder.notice,
+        **values,
+    )
 
 
 def pattern_crops(model: Model, concept: str) -> list[str]:

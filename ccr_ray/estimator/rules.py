@@ -67,17 +67,21 @@ class Rules:
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each class and concept that it weighs."""
+        unconfirmed = set(self._model.unconfirmed)
         rows = [
-            (label, concept, weight, self._model.source(concept))
+            (label, concept, weight, self._model.source(concept), concept in unconfirmed)
             for label, rule in zip(self._labels, self._model.rules().values(), strict=True)
             for concept, weight in rule
         ]
-        return pd.DataFrame(rows, columns=["class", "concept", "weight", "source"])
+        return pd.DataFrame(rows, columns=["class", "concept", "weight", "source", "unconfirmed"])
 
     def __repr__(self) -> str:
         lines = []
         for name, rule in self._model.rules().items():
-            terms = [f"{concept} ({weight:.2f})" for concept, weight in rule[:_SHOWN_CONCEPTS]]
+            terms = [
+                f"{concept} ({weight:.2f}{', unconfirmed' * (concept in self._model.unconfirmed)})"
+                for concept, weight in rule[:_SHOWN_CONCEPTS]
+            ]
             more = [f"and {len(rule) - len(terms):,} more"] * (len(rule) > len(terms))
             lines.append(f"{name}: {', '.join(terms + more) or 'no concept'}")
         return "\n".join(lines)

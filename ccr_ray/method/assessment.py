@@ -51,7 +51,8 @@ def assess_held_out(
             active, logits = codes != 0, model.head(codes)
             firings += active.sum(dim=0, dtype=torch.int32)
             empty += int((~active.any(dim=1)).sum())
-            contributions = codes.mul_(model.weights.T[logits.argmax(dim=1)])
+            # A concept that scores below zero is absent, and so is no reason, whatever it adds.
+            contributions = codes.clamp_min_(0).mul_(model.weights.T[logits.argmax(dim=1)])
             labels = as_tensor(rows.y[part]).to(device)
             outcome = Outcome.of(logits / judged.temperature, labels, contributions)
             reasons = outcome.reasons

@@ -1,16 +1,35 @@
-"""Why a model decided as it did. The logits are linear in the code, so the account is exact."""
+"""Why a model predicts what it does. The logits are linear in the code, so the account is exact.
+
+The terminal, JSON, plots, `ccr predict`, the report, the review page, the estimator and the served
+model all show an `Explanation`, and work out none of it themselves.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from ccr_ray.core.concepts import Source
 from ccr_ray.core.errors import InputError, suggest
+from ccr_ray.method.interventions import corrected_codes
+from ccr_ray.method.metrics import reasons_of
 from ccr_ray.method.model import Embeddings, Model
 from ccr_ray.method.novelty import familiarity
+
+# `reason`: among the three present concepts that add most. `support`: any other that adds.
+# `absent`: its score is below zero, so whatever it adds is not something that the image shows.
+# `unused`: present, with no weight for this class.
+Role = Literal["reason", "support", "against", "absent", "unused"]
+
+UNCONFIRMED = "An unconfirmed concept may not detect what its name says."
+NAMES_DOUBTFUL = (
+    "The concept names cannot be trusted: the encoder does not seem to know the words for these "
+    "images. Label about 20 images a concept with `ccr ask`, or give --concept-labels."
+)
 
 
 @dataclass(frozen=True)
@@ -19,9 +38,11 @@ class Contribution:
     score: float
     weight: float
     contribution: float  # score x weight
-    source: Source = field(default="phrase", kw_only=True)
-    # The probability that the image shows it, under `rules` and `grounded`.
-    presence: float | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    role: Role
+    source: Source = "phrase"
+    presence: float | None = None  # the probability that the image shows it, if the model has one
+    unconfirmed: bool = False  # Its name is not evidence of what it detects.
 
 
 @dataclass(frozen=True)
@@ -36,22 +57,12 @@ class Versus:
 
 
 @dataclass(frozen=True)
-class Without:
-    """The same image with some concepts' codes set to zero. No other concept takes their place."""
+class Correction:
+    """The prediction with some concepts set to absent or present. No other takes their place."""
 
     concepts: list[str]
-    inactive: list[str]  # those of them that were not in the code anyway
-    prediction: str
-    probability: float
-    logit: float  # of the original prediction
-
-
-@dataclass(frozen=True)
-class Assuming:
-    """The same image with some concepts present, as clearly as in a typical image that has them."""
-
-    concepts: list[str]
-    already_active: list[str]  # those of them that keep their own scores
+    inactive: list[str]  # of those set to absent, the ones that were not in the code anyway
+    already_active: list[str]  # of those set to present, the ones that were found anyway
     prediction: str
     probability: float
     logit: float  # of the original prediction
@@ -65,14 +76,34 @@ class Explanation:
     probability: float  # calibrated
     logit: float  # the contributions plus the bias
     bias: float
-    concepts: list[Contribution]  # every active one, the most supporting first
+    concepts: list[Contribution]  # every active one, the largest contribution first
     versus: Versus | None = None
-    without: Without | None = None
-    assuming: Assuming | None = None
+    corrected: Correction | None = None  # `without` and `assume` together
+    without: Correction | None = None  # each of those alone
+    assuming: Correction | None = None
     likeliest: str = ""  # the class that the contributions are for, even if it is withheld
     bias_decides: bool = False  # the concepts alone would give another class, or none
+    no_concept: bool = False  # None is present, so the prediction is a guess.
     novelty: float | None = None  # higher is less like the training set
     unfamiliar: bool = False
+
+    @property
+    def reasons(self) -> list[Contribution]:
+        return [part for part in self.concepts if part.role == "reason"]
+
+    @property
+    def cautions(self) -> list[str]:
+        """What a reader must know before trusting the prediction."""
+        said = {
+            "Unfamiliar: this is unlike the training images, so do not trust the prediction.": (
+                self.unfamiliar
+            ),
+            "Only a guess: no concept is present.": self.no_concept,
+            "The bias decides: the concepts alone would give another class.": (
+                self.bias_decides and not self.no_concept
+            ),
+        }
+        return [words for words, applies in said.items() if applies]
 
 
 def explain_embeddings(
@@ -85,38 +116,47 @@ def explain_embeddings(
     without: Sequence[str] = (),
     assume: Sequence[str] = (),
     abstain_below: float = 0.0,
+    only_reasons: bool = False,
 ) -> list[Explanation]:
+    """`only_reasons` leaves the other concepts out, which is quicker for a whole data set."""
     check_probability(abstain_below)
-    assumed = [index_of(name, model.concepts, "concept") for name in assume]
     other = None if versus is None else index_of(versus, model.classes, "class")
-    removed = [index_of(name, model.concepts, "concept") for name in without]
+    removed, assumed = (
+        [index_of(name, model.concepts, "concept") for name in given] for given in (without, assume)
+    )
+    if both := [model.concepts[concept] for concept in removed if concept in assumed]:
+        raise InputError(f"{both[0]!r} is given to both --without and --assume. Choose one.")
     scores = model.scores(embeddings)
     codes = model.codes_of(scores)
-    presences = model.presence_of(scores) if model.has_presence else [None] * len(codes)
-    novelties, unfamiliar = familiarity(model, embeddings)
-    explanations = []
-    for row, (code, logits) in enumerate(zip(codes, model.head(codes), strict=True)):
-        chosen, presence = int(logits.argmax()), presences[row]
-        probability = model.probabilities(logits)[chosen].item()
-        explanations.append(
-            Explanation(
-                image=names[row],
-                label=labels[row] if labels else None,
-                prediction=model.classes[chosen] if probability >= abstain_below else None,
-                likeliest=model.classes[chosen],
-                probability=probability,
-                bias_decides=bool(model.bias_decides(code[None])),
-                novelty=novelties[row],
-                unfamiliar=unfamiliar[row],
-                assuming=_assuming(model, code, chosen, assumed) if assumed else None,
-                logit=logits[chosen].item(),
-                bias=model.bias[chosen].item(),
-                concepts=_contributions(model, code, presence, model.weights[:, chosen]),
-                versus=None if other is None else _versus(model, code, presence, logits, other),
-                without=_without(model, code, chosen, removed) if removed else None,
-            )
-        )
-    return explanations
+    logits = model.head(codes)
+    top, chosen = logits.max(dim=1)
+    chances = model.probabilities(logits).amax(dim=1).tolist()
+    likeliest = [model.classes[number] for number in chosen.tolist()]
+    columns = {
+        "image": names,
+        "label": labels,
+        "likeliest": likeliest,
+        "prediction": [
+            name if chance >= abstain_below else None
+            for name, chance in zip(likeliest, chances, strict=True)
+        ],
+        "probability": chances,
+        "logit": top.tolist(),
+        "bias": model.bias[chosen].tolist(),
+        "concepts": _accounts(model, scores, codes, model.weights.T[chosen], only_reasons),
+        "bias_decides": model.bias_decides(codes).tolist(),
+        "no_concept": (codes <= 0).all(dim=1).tolist(),
+        **dict(zip(("novelty", "unfamiliar"), familiarity(model, embeddings), strict=True)),
+        "versus": None if other is None else _versus(model, scores, codes, other),
+        "corrected": _corrections(model, scores, chosen, removed, assumed),
+        "without": _corrections(model, scores, chosen, removed, []),
+        "assuming": _corrections(model, scores, chosen, [], assumed),
+    }
+    given: dict[str, Any] = {key: values for key, values in columns.items() if values}
+    return [
+        Explanation(**{key: values[row] for key, values in given.items()})
+        for row in range(len(codes))
+    ]
 
 
 def check_probability(abstain_below: float) -> None:
@@ -134,69 +174,63 @@ def index_of(name: str, names: Sequence[str], kind: str) -> int:
     return loose[0]
 
 
-def _contributions(
-    model: Model, code: Tensor, presence: Tensor | None, weights: Tensor
-) -> list[Contribution]:
-    active = code.nonzero()[:, 0]
-    terms = zip(active.tolist(), code[active].tolist(), weights[active].tolist(), strict=True)
-    parts = [
-        Contribution(
-            *(model.concepts[i], s, w, s * w),
-            source=model.source(model.concepts[i]),
-            presence=None if presence is None else presence[i].item(),
+def _accounts(
+    model: Model, scores: Tensor, codes: Tensor, weights: Tensor, only_reasons: bool = False
+) -> list[list[Contribution]]:
+    """Each image's active concepts. The tensors are images x concepts."""
+    reasons = reasons_of(codes.clamp_min(0) * weights)
+    are_reasons = codes.new_zeros(len(codes), codes.shape[1] + 1, dtype=torch.bool)
+    are_reasons = are_reasons.scatter_(1, reasons + 1, True)[:, 1:]  # −1 marks no reason.
+    at = (are_reasons if only_reasons else codes).nonzero(as_tuple=True)
+    presences = model.presence_of(scores)[at].tolist() if model.has_presence else None
+    unconfirmed = set(model.unconfirmed)
+    accounts: list[list[Contribution]] = [[] for _ in range(len(codes))]
+    terms = zip(*(t.tolist() for t in (*at, codes[at], weights[at], are_reasons[at])), strict=True)
+    for number, (row, concept, code, weight, is_reason) in enumerate(terms):
+        name = model.concepts[concept]
+        accounts[row].append(
+            Contribution(
+                *(name, code, weight, code * weight),
+                role="reason" if is_reason else _lesser_role(code, weight),
+                source=model.source(name),
+                presence=presences[number] if presences else None,
+                unconfirmed=name in unconfirmed,
+            )
         )
-        for i, s, w in terms
+    return [sorted(parts, key=lambda part: -part.contribution) for parts in accounts]
+
+
+def _lesser_role(code: float, weight: float) -> Role:
+    if code < 0:
+        return "absent"
+    return "support" if weight > 0 else "against" if weight < 0 else "unused"
+
+
+def _versus(model: Model, scores: Tensor, codes: Tensor, other: int) -> list[Versus]:
+    logits = model.head(codes)
+    top, chosen = logits.max(dim=1)
+    numbers = (logits[:, other], top - logits[:, other], model.bias[chosen] - model.bias[other])
+    accounts = _accounts(model, scores, codes, model.weights.T[chosen] - model.weights[:, other])
+    rows = zip(*(column.tolist() for column in numbers), accounts, strict=True)
+    return [Versus(model.classes[other], *row) for row in rows]
+
+
+def _corrections(
+    model: Model, scores: Tensor, chosen: Tensor, removed: list[int], assumed: list[int]
+) -> list[Correction]:
+    if not (removed or assumed):
+        return []
+    shown, known = torch.zeros(2, *scores.shape, dtype=torch.bool, device=scores.device)
+    shown[:, assumed] = known[:, removed + assumed] = True
+    after = model.head(corrected_codes(model, scores, shown, known))
+    return [
+        Correction(
+            concepts=[model.concepts[i] for i in removed + assumed],
+            inactive=[model.concepts[i] for i in removed if code[i] == 0],
+            already_active=[model.concepts[i] for i in assumed if code[i] > 0],
+            prediction=model.classes[int(logits.argmax())],
+            probability=model.probabilities(logits).max().item(),
+            logit=logits[original].item(),
+        )
+        for code, logits, original in zip(model.codes_of(scores), after, chosen, strict=True)
     ]
-    return sorted(parts, key=lambda part: -part.contribution)
-
-
-def _versus(
-    model: Model, code: Tensor, presence: Tensor | None, logits: Tensor, other: int
-) -> Versus:
-    chosen = int(logits.argmax())
-    return Versus(
-        other=model.classes[other],
-        logit=logits[other].item(),
-        margin=(logits[chosen] - logits[other]).item(),
-        bias=(model.bias[chosen] - model.bias[other]).item(),
-        concepts=_contributions(
-            model, code, presence, model.weights[:, chosen] - model.weights[:, other]
-        ),
-    )
-
-
-def _without(model: Model, code: Tensor, chosen: int, removed: list[int]) -> Without:
-    reduced = code.clone()
-    reduced[removed] = 0
-    logits = model.head(reduced[None])[0]
-    return Without(
-        concepts=[model.concepts[i] for i in removed],
-        inactive=[model.concepts[i] for i in removed if code[i] == 0],
-        prediction=model.classes[int(logits.argmax())],
-        probability=model.probabilities(logits).max().item(),
-        logit=logits[chosen].item(),
-    )
-
-
-def _assuming(model: Model, code: Tensor, chosen: int, assumed: list[int]) -> Assuming:
-    extended = code.clone()
-    for concept in assumed:
-        if code[concept] == 0:
-            extended[concept] = _typical_score(model, code, concept)
-    logits = model.head(extended[None])[0]
-    return Assuming(
-        concepts=[model.concepts[i] for i in assumed],
-        already_active=[model.concepts[i] for i in assumed if code[i] != 0],
-        prediction=model.classes[int(logits.argmax())],
-        probability=model.probabilities(logits).max().item(),
-        logit=logits[chosen].item(),
-    )
-
-
-def _typical_score(model: Model, code: Tensor, concept: int) -> float:
-    """From training where the model knows it, or else as high as this image's active concepts."""
-    if model.typical_scores is not None:
-        return model.typical_scores[concept].item()
-    if code.any():
-        return code[code != 0].abs().mean().item()
-    return 0.0 if model.coder.code == "topk" else model.coder.cut

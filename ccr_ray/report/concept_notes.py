@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ccr_ray.core.concepts import Source
 from ccr_ray.evaluation.doubts import restated_classes
 from ccr_ray.method.model import Model
 
-SOURCES = {"phrase": "phrase", "examples": "from examples", "discovered": "discovered"}
+_SOURCES = {"examples": "from examples", "discovered": "discovered"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ConceptNote:
     restates: str | None = None  # a class that it counts for, and whose name it contains
-    everywhere: bool = False  # It fills its pictures, as a texture or the lighting does.
-    similar_phrases: tuple[str, ...] = ()  # that detect a concept which came from pictures
+    everywhere: bool = False  # It fills its images, as a texture or the lighting does.
+    similar_phrases: tuple[str, ...] = ()  # that detect a concept which came from images
 
     @property
     def remarks(self) -> list[str]:
         similar = ", ".join(f"“{phrase}”" for phrase in self.similar_phrases)
         return [
             *[f"restates the class {self.restates}"] * (self.restates is not None),
-            *["everywhere in its pictures, like a texture"] * self.everywhere,
+            *["everywhere in its images, like a texture"] * self.everywhere,
             *[f"similar to {similar}"] * bool(similar),
         ]
 
@@ -39,6 +40,17 @@ def concept_notes(model: Model, names: Iterable[str]) -> dict[str, ConceptNote]:
             similar = tuple(pattern.similar_phrases)
             notes[name] = ConceptNote(everywhere=pattern.everywhere, similar_phrases=similar)
     return notes
+
+
+def marks(source: Source, unconfirmed: bool) -> list[str]:
+    """The words that go with a concept's name wherever it is shown."""
+    return ["unconfirmed"] * unconfirmed + ([_SOURCES[source]] if source in _SOURCES else [])
+
+
+def remarks(model: Model, name: str) -> list[str]:
+    """Its marks, and then its note."""
+    note = concept_notes(model, [name]).get(name, ConceptNote())
+    return marks(model.source(name), name in model.unconfirmed) + note.remarks
 
 
 def likely(presence: float) -> str:

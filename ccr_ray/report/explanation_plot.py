@@ -1,4 +1,4 @@
-"""Explanations as a grid of cards: a picture, a bar for each concept, and any maps of where."""
+"""Explanations as a grid of cards: an image, a bar for each concept, and any maps of where."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import base64
 import io
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -15,21 +15,21 @@ from PIL import Image, ImageOps
 from rich.console import Console
 from rich.text import Text
 
+from ccr_ray.core.regions import Grid
 from ccr_ray.io.storage import Location
-from ccr_ray.method.explanation import Contribution, Explanation
+from ccr_ray.method.explanation import UNCONFIRMED, Contribution, Explanation
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import chunks
 from ccr_ray.report import style
-from ccr_ray.report.concept_notes import SOURCES, concept_notes, likely
-from ccr_ray.report.highlights import cropped, highlighted
-from ccr_ray.report.where import MappedContribution, RegionContribution, shaded
+from ccr_ray.report.concept_notes import likely, remarks
+from ccr_ray.report.highlights import MappedContribution, cropped, highlighted
 
 _MOST_BARS = 10
 _MOST_CROPS = 4
 _PIXELS = 320
 _INK, _GREY = "#1b1f24", "#6b737c"
 # In inches.
-_MARGIN, _PICTURE, _BARS, _GAP, _CROP, _MAP = 0.25, 2.3, 3.5, 0.2, 0.42, 1.1
+_MARGIN, _IMAGE, _BARS, _GAP, _CROP, _MAP = 0.25, 2.3, 3.5, 0.2, 0.42, 1.1
 
 
 class _Card:
@@ -59,14 +59,14 @@ class _Card:
         )
         return self._reach(y + 0.05)
 
-    def show(self, x: float, y: float, side: float, picture: Image.Image) -> float:
-        width, height = (side * length / max(picture.size) for length in picture.size)
+    def show(self, x: float, y: float, side: float, image: Image.Image) -> float:
+        width, height = (side * length / max(image.size) for length in image.size)
 
         def draw(whole: Figure, place: Transform) -> None:
             left, bottom = (place - whole.transFigure).transform((x, y + height))
             across, up = (width, height) / whole.get_size_inches()
             panel = whole.add_axes((left, bottom, across, up))
-            panel.imshow(picture)
+            panel.imshow(image)
             panel.axis("off")
 
         self._steps.append(draw)
@@ -83,18 +83,26 @@ class _Card:
         return y
 
 
+class _Subject(NamedTuple):
+    model: Model
+    grid: Grid
+    image: Image.Image | None
+
+
 def draw_explanations(
     file: Location,
     model: Model,
     explanations: Sequence[Explanation],
-    pictures: Iterable[Image.Image | None],
+    images: Iterable[Image.Image | None],
+    grid: Grid,
 ) -> None:
-    small = [p and ImageOps.contain(p.convert("RGB"), (_PIXELS, _PIXELS)) for p in pictures]
-    bars_at = (_PICTURE + _GAP) * any(small)
+    """`grid` is that of the explanations' maps, if they have any."""
+    small = [p and ImageOps.contain(p.convert("RGB"), (_PIXELS, _PIXELS)) for p in images]
+    bars_at = (_IMAGE + _GAP) * any(small)
     width = bars_at + _BARS + (_GAP + _BARS) * bool(explanations[0].versus)
     cards = [
-        _card(model, why, picture, bars_at, width)
-        for why, picture in zip(explanations, small, strict=True)
+        _card(_Subject(model, grid, image), why, bars_at, width)
+        for why, image in zip(explanations, small, strict=True)
     ]
     heights, pitch = [card.height + 2 * _MARGIN for card in cards], width + 2 * _MARGIN
     # About as many columns as make the whole 4:3.
@@ -107,97 +115,102 @@ def draw_explanations(
     style.save(whole, file)
 
 
-def _card(
-    model: Model, why: Explanation, picture: Image.Image | None, bars_at: float, width: float
-) -> _Card:
+def _card(subject: _Subject, why: Explanation, bars_at: float, width: float) -> _Card:
     card = _Card()
-    top = _title(card, why, width) + _GAP / 2
+    below = top = _title(card, why, width) + _GAP / 2
     if versus := why.versus:
         rival_at = bars_at + _BARS + _GAP
         below = _GAP / 2 + max(
             card.write(bars_at, top, f"why {why.likeliest}", _BARS, color=_GREY),
             card.write(rival_at, top, f"and not {versus.other}", _BARS, color=_GREY),
         )
-        _bars(card, bars_at, below, model, why.concepts, why.bias, picture)
-        _bars(card, rival_at, below, model, versus.concepts, versus.bias, None)
-    else:
-        _bars(card, bars_at, top, model, why.concepts, why.bias, picture)
-    if picture:
+        _bars(card, rival_at, below, subject, versus.concepts, versus.bias)
+    _bars(card, bars_at, below, subject, why.concepts, why.bias)
+    if image := subject.image:
         mapped = [p for p in _listed(why.concepts) if isinstance(p, MappedContribution)]
-        if beside := len(mapped) <= _across(_BARS):
-            _maps(card, bars_at, width, model, mapped, picture)
-        card.show(0, top, _PICTURE, picture)
+        drawn = [(p, highlighted(image, p.regions, subject.grid)) for p in mapped]
+        if beside := len(drawn) <= _across(_BARS):
+            _maps(card, bars_at, width, drawn)
+        card.show(0, top, _IMAGE, image)
         if not beside:
-            _maps(card, 0, width, model, mapped, picture)
+            _maps(card, 0, width, drawn)
+    if any(part.unconfirmed for part in why.concepts):
+        card.write(0, card.height + _GAP / 2, UNCONFIRMED, width, 8, color=style.VERMILION)
     return card
 
 
 def _title(card: _Card, why: Explanation, width: float) -> float:
-    answer = f"{why.likeliest} {why.probability:.0%}"
-    answer = answer if why.prediction is not None else f"withheld ({answer})"
+    title = f"{why.likeliest} {why.probability:.0%}"
+    title = title if why.prediction is not None else f"withheld ({title})"
     wrong = why.label not in (None, why.likeliest)
-    notes = [f"labelled {why.label}"] * wrong + ["unfamiliar"] * why.unfamiliar
-    if why.bias_decides:
-        notes.append("the bias decides" if why.concepts else "only a guess: no concept is present")
-    y = card.write(0, 0, answer, width, 13, color=style.VERMILION if wrong else _INK)
-    words = " · ".join([*notes, why.image.rpartition("/")[2]])
-    return card.write(0, y, words, width, color=style.VERMILION if notes else _GREY)
+    y = card.write(0, 0, title, width, 13, color=style.VERMILION if wrong else _INK)
+    name = why.image.rpartition("/")[2] + f", labelled {why.label}" * wrong
+    y = card.write(0, y, name, width, color=_GREY)
+    for caution in why.cautions:
+        y = card.write(0, y, caution, width, color=style.VERMILION)
+    if change := why.corrected:
+        after = f"{change.prediction} {change.probability:.0%}"
+        y = card.write(0, y, f"After correcting {', '.join(change.concepts)}: {after}", width)
+    return y
 
 
 def _listed(parts: Sequence[Contribution]) -> list[Contribution]:
-    """The largest: the reasons, and then those that count against."""
-    largest = sorted(parts, key=lambda part: -abs(part.contribution))[:_MOST_BARS]
-    return sorted((p for p in largest if p.contribution), key=lambda part: -part.contribution)
+    """The present concepts that count most, for or against, in their order."""
+    counted = [part for part in parts if part.role not in ("absent", "unused")]
+    largest = sorted(counted, key=lambda part: -abs(part.contribution))[:_MOST_BARS]
+    return [part for part in counted if part in largest]
 
 
 def _bars(
-    card: _Card,
-    x: float,
-    y: float,
-    model: Model,
-    parts: Sequence[Contribution],
-    bias: float,
-    picture: Image.Image | None,
+    card: _Card, x: float, y: float, subject: _Subject, parts: Sequence[Contribution], bias: float
 ) -> None:
     listed = _listed(parts)
+    absent = [part for part in parts if part.role == "absent"]
+    rest = [part for part in parts if part.contribution and part not in listed + absent]
+    totals = {
+        f"other concepts ({len(rest)})": sum(part.contribution for part in rest),
+        f"absent concepts ({len(absent)})": sum(part.contribution for part in absent),
+        "bias": bias,
+    }
     lines: list[tuple[str, float, Contribution | None]] = [
-        (part.name, part.contribution, part) for part in listed
+        *((part.name, part.contribution, part) for part in listed),
+        *((name, total, None) for name, total in totals.items() if round(total, 2)),
     ]
-    if rest := [part.contribution for part in parts if part.contribution and part not in listed]:
-        lines.append((f"{len(rest)} more", sum(rest), None))
-    if round(bias, 2):
-        lines.append(("bias", bias, None))
     longest = max((abs(value) for _, value, _ in lines), default=0) or 1
     for name, value, part in lines:
         card.write(x + _BARS, y, f"{value:+z.2f}", _BARS, 8, color=_GREY, ha="right")
         y = card.write(x, y, name, _BARS - 0.5, color=_INK if part else _GREY)
-        if part and (remarks := _remarks(model, part)):
-            y = card.write(x, y, remarks, _BARS, 7, color=_GREY)
-        colour = (style.BLUE if value > 0 else style.VERMILION) if part else "#b9bfc5"
-        y = card.bar(x, y, _BARS * abs(value) / longest, colour)
-        y = (_crops(card, x, y, model, part, picture) if part else y) + 0.08
-    if idle := [part.name for part in parts if not part.contribution]:
-        card.write(x, y, f"Present, with no weight here: {'; '.join(idle)}", _BARS, 7, color=_GREY)
+        if part is None:
+            y = card.bar(x, y, _BARS * abs(value) / longest, "#b9bfc5") + 0.08
+            continue
+        presence = [] if part.presence is None else [f"{likely(part.presence)} present"]
+        if words := " · ".join(remarks(subject.model, name) + presence):
+            y = card.write(
+                x, y, words, _BARS, 7, color=style.VERMILION if part.unconfirmed else _GREY
+            )
+        y = card.bar(
+            x, y, _BARS * abs(value) / longest, style.BLUE if value > 0 else style.VERMILION
+        )
+        y = _crops(card, x, y, subject, part) + 0.08
+    if unused := [_named(part) for part in parts if part.role == "unused"]:
+        card.write(
+            x, y, f"Present, with no weight here: {'; '.join(unused)}", _BARS, 7, color=_GREY
+        )
 
 
-def _remarks(model: Model, part: Contribution) -> str:
-    note = concept_notes(model, [part.name]).get(part.name)
-    remarks = [] if part.presence is None else [f"{likely(part.presence)} present"]
-    remarks += [SOURCES[part.source]] * (part.source != "phrase")
-    return " · ".join([*remarks, *(note.remarks if note else ())])
+def _named(part: Contribution) -> str:
+    return part.name + " (unconfirmed)" * part.unconfirmed
 
 
-def _crops(
-    card: _Card, x: float, y: float, model: Model, part: Contribution, picture: Image.Image | None
-) -> float:
-    """For a concept that came from pictures: this part looks like these."""
-    pattern = model.patterns.get(part.name)
+def _crops(card: _Card, x: float, y: float, subject: _Subject, part: Contribution) -> float:
+    """For a concept that came from images: this part looks like these."""
+    pattern = subject.model.patterns.get(part.name)
     jpegs = [crop.jpeg for crop in pattern.crops if crop.jpeg] if pattern else []
     if not jpegs:
         return y
     y += 0.05
-    if picture and model.grid and isinstance(part, RegionContribution):
-        card.show(x, y, _CROP, cropped(picture, part.regions, model.grid))
+    if subject.image and isinstance(part, MappedContribution):
+        card.show(x, y, _CROP, cropped(subject.image, part.regions, subject.grid))
         x += _CROP + 0.06
     card.write(x, y + _CROP / 2 - 0.05, "looks like", 0.6, 7, color=_GREY)
     for place, jpeg in enumerate(jpegs[:_MOST_CROPS]):
@@ -212,20 +225,11 @@ def _across(width: float) -> int:
 
 
 def _maps(
-    card: _Card,
-    left: float,
-    right: float,
-    model: Model,
-    parts: Sequence[MappedContribution],
-    picture: Image.Image,
+    card: _Card, left: float, right: float, maps: Sequence[tuple[Contribution, Image.Image]]
 ) -> None:
     """Below all that the card has so far."""
-    for row in chunks(len(parts), _across(right - left)):
+    for row in chunks(len(maps), _across(right - left)):
         top = card.height + _GAP / 2
-        for place, part in enumerate(parts[row]):
-            if model.grid and isinstance(part, RegionContribution):
-                drawn = highlighted(picture, part.regions, model.grid)
-            else:
-                drawn = shaded(picture, part.map).convert("RGB")
+        for place, (part, drawn) in enumerate(maps[row]):
             x = left + place * (_MAP + _GAP / 2)
-            card.write(x, card.show(x, top, _MAP, drawn) + 0.03, part.name, _MAP, 7)
+            card.write(x, card.show(x, top, _MAP, drawn) + 0.03, _named(part), _MAP, 7)

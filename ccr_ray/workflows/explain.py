@@ -12,19 +12,19 @@ import numpy as np
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import UNLABELLED, Rows
+from ccr_ray.core.problem import UNLABELLED, Images, Rows
 from ccr_ray.core.progress import progress
-from ccr_ray.embedding.encoders.specs import refuse_mixed
+from ccr_ray.core.regions import Grid, Regions
 from ccr_ray.inputs.for_model import check_split, joined, knowing_blanks, open_for, parts_of
 from ccr_ray.inputs.loading import EmbeddedData
-from ccr_ray.inputs.pairing import cpu_encoder
+from ccr_ray.inputs.pairing import encoder_for
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.explanation import Explanation, explain_embeddings
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
 from ccr_ray.method.tensors import chunks
 from ccr_ray.report.concept_notes import ConceptNote, concept_notes
-from ccr_ray.report.where import with_maps, with_regions
+from ccr_ray.report.highlights import FreshRegions, with_maps
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,7 @@ class Explanations:
     # Of the listed concepts about which there is more to say than their `source`.
     concept_notes: dict[str, ConceptNote] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # from the model's training
+    names_doubtful: bool = False
 
 
 def explain(
@@ -61,7 +62,7 @@ def explain(
     """Explain `images`, which are files or one folder, or else `rows` (from 0) of `data`.
 
     `split` defaults to all of a folder, and to the test split of `data`. With `where`, each concept
-    has a `map` of the picture.
+    has a `map` of the image.
     """
     files = [images] if isinstance(images, str | os.PathLike | Location) else list(images)
     if bool(files) == (data is not None) or bool(rows) != (data is not None):
@@ -79,7 +80,6 @@ def explain(
         abstain_below=abstain_below,
     )
     ask(loaded, np.empty((0, loaded.dim)), [])  # Refuses a mistake before any encoder loads.
-
     for warning in loaded.warnings:
         log.warning("From the model's training: %s", warning)
 
@@ -96,23 +96,27 @@ def explain(
         for part in chunks(len(chosen))
         for why in ask(loaded, chosen.take(part), names[part], labels[part])
     ]
-    if where:
-        explanations = _with_maps(explanations, loaded, embedded, chosen)
+    # Stored regions cost nothing to map, so a plot has their maps even without `where`.
+    regions = _regions(loaded, embedded, chosen) if where else chosen.regions
+    if where and regions:
+        explanations = _mapped(explanations, loaded, regions, chosen, embedded.images)
     if plot_file:
         from ccr_ray.report.explanation_plot import draw_explanations
 
         if len(chosen) > _MOST_PLOTTED:
             log.warning("The plot has the first %d of the %d images.", _MOST_PLOTTED, len(chosen))
         drawn, first = explanations[:_MOST_PLOTTED], chosen.take(slice(_MOST_PLOTTED))
-        if loaded.takes_regions and not where:  # Its maps cost nothing.
-            drawn = _with_maps(drawn, loaded, embedded, first)
-        draw_explanations(plot_file, loaded, drawn, map(embedded.images.open, first.positions))
+        if regions and not where:
+            drawn = _mapped(drawn, loaded, regions, first, embedded.images)
+        opened = map(embedded.images.open, first.positions)
+        draw_explanations(plot_file, loaded, drawn, opened, regions.grid if regions else Grid(1, 1))
     return Explanations(
         explanations,
         str(plot_file) if plot_file else None,
         loaded.encoder.notice,
         concept_notes(loaded, (part.name for why in explanations for part in why.concepts)),
         list(loaded.warnings),
+        loaded.names_doubtful,
     )
 
 
@@ -134,25 +138,24 @@ def _new_plot(plot: Where, images: int, overwrite: bool) -> Location:
     return file
 
 
-def _with_maps(
-    explanations: list[Explanation], model: Model, embedded: EmbeddedData, rows: Rows
+def _regions(model: Model, embedded: EmbeddedData, rows: Rows) -> Regions:
+    if rows.regions is not None:
+        return rows.regions
+    if embedded.images.open(rows.positions[0]) is None:
+        raise InputError(
+            f"--where needs the image {embedded.images.name(rows.positions[0])}, and the data has "
+            "only its embedding. Give the image files."
+        )
+    return FreshRegions(encoder_for(model.encoder, embedded.encoder.spec), embedded.images)
+
+
+def _mapped(
+    explanations: list[Explanation], model: Model, regions: Regions, rows: Rows, images: Images
 ) -> list[Explanation]:
-    encoder, mapped = None, []
+    mapped = []
     with progress("Mapping concepts", len(rows)) as advance:
-        for row, why in enumerate(explanations):
-            picture = embedded.images.open(rows.positions[row])
-            if model.takes_regions:
-                size = picture.size if picture else (1, 1)
-                mapped.append(with_regions(why, model, rows.take(slice(row, row + 1)), size))
-            elif picture is None or embedded.encoder.spec is None:
-                raise InputError(
-                    f"--where needs the picture of {why.image}, and the data has only its "
-                    "embedding. Give the image files."
-                )
-            else:
-                if encoder is None:
-                    encoder = cpu_encoder(embedded.encoder.spec)
-                    refuse_mixed(model.encoder, "the model", encoder.id, "--where")
-                mapped.append(with_maps(why, model, encoder, picture))
+        for why, position in zip(explanations, rows.positions.tolist(), strict=True):
+            image = images.open(position)
+            mapped.append(with_maps(why, model, regions, position, image.size if image else (1, 1)))
             advance(1)
     return mapped

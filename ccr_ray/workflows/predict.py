@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from torch import Tensor
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
@@ -23,29 +23,13 @@ from ccr_ray.io.formats import write_csv
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import writable_folder
 from ccr_ray.method.devices import best_device
-from ccr_ray.method.explanation import check_probability
-from ccr_ray.method.metrics import reasons_of
+from ccr_ray.method.explanation import Explanation, check_probability, explain_embeddings
 from ccr_ray.method.model import Model
-from ccr_ray.method.novelty import familiarity
 from ccr_ray.method.saved import load_model
 from ccr_ray.method.tensors import chunks
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = (
-    "image",
-    "split",
-    "label",
-    "prediction",
-    "probability",
-    "concepts",
-    "novelty",
-    "unfamiliar",
-    "bias_decides",
-    "no_concept",
-    "presence",
-    "source",
-)
 _FORMATS = (".csv", ".jsonl", ".parquet")
 
 
@@ -54,6 +38,7 @@ class Predictions:
     out: str
     rows: int
     notice: str | None
+    names_doubtful: bool = False
 
 
 def predict(
@@ -69,7 +54,8 @@ def predict(
     """Write a row for each image, as CSV, JSON Lines or Parquet according to `out`'s extension.
 
     The prediction is empty where its probability is under `abstain_below`. `concepts` lists the
-    reasons, and `presence` and `source` follow their order.
+    reasons, `presence` and `source` follow their order, and `unconfirmed` names those of them whose
+    names are not evidence.
     """
     check_probability(abstain_below)
     check_split(split)
@@ -85,59 +71,38 @@ def predict(
     embedded = open_for(loaded, data, options or DataOptions())
     loaded = knowing_blanks(loaded, embedded)
     parts, notice = parts_of(loaded, embedded, split), loaded.encoder.notice
-    columns = [*_COLUMNS, *["notice"] * bool(notice)]
     rows = (
-        (*row, *[notice] * bool(notice))
+        row | ({"notice": notice} if notice else {})
         for part in parts
         for row in _predictions(loaded.to(best_device()), embedded, part, abstain_below)
     )
     if file.suffix == ".csv":
-        write_csv(file, columns, rows)
+        first = next(rows)
+        write_csv(file, list(first), ([*row.values()] for row in itertools.chain([first], rows)))
     elif file.suffix == ".jsonl":
-        file.write_text(
-            "".join(json.dumps(dict(zip(columns, r, strict=True))) + "\n" for r in rows)
-        )
+        file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     else:
         content = io.BytesIO()
-        pq.write_table(pa.table(list(map(list, zip(*rows, strict=True))), names=columns), content)
+        pq.write_table(pa.Table.from_pylist(list(rows)), content)
         file.write_bytes(content.getvalue())
-    return Predictions(str(file), sum(len(part.rows) for part in parts), notice)
+    return Predictions(
+        str(file), sum(len(part.rows) for part in parts), notice, loaded.names_doubtful
+    )
 
 
 def _predictions(
     model: Model, data: EmbeddedData, part: Part, abstain_below: float
-) -> Iterator[tuple[Any, ...]]:
+) -> Iterator[dict[str, Any]]:
     guesses = 0
     with progress(f"Predicting {part.split}", len(part.rows)) as advance:
-        for chunk in chunks(len(part.rows)):
-            rows = part.rows.take(chunk)
-            scores = model.scores(rows)
-            codes = model.codes_of(scores)
-            probabilities, chosen = model.probabilities(model.head(codes)).max(dim=1)
-            empty = ~codes.any(dim=1)
-            columns = (
-                rows.positions,
-                rows.y,
-                chosen,
-                probabilities,
-                model.bias_decides(codes),
-                empty,
-            )
-            for at, label, answer, chance, by_bias, guess, reasons, novelty, unfamiliar in zip(
-                *(column.tolist() for column in columns),
-                _reasons(model, scores, codes * model.weights.T[chosen]),
-                *familiarity(model, rows),
-                strict=True,
+        for rows in map(part.rows.take, chunks(len(part.rows))):
+            names = [data.images.name(position) for position in rows.positions.tolist()]
+            labels = [None if y == UNLABELLED else data.classes[y] for y in rows.y.tolist()]
+            for why in explain_embeddings(
+                model, rows, names, labels, abstain_below=abstain_below, only_reasons=True
             ):
-                yield (
-                    *(data.images.name(at), part.split),
-                    None if label == UNLABELLED else data.classes[label],
-                    model.classes[answer] if chance >= abstain_below else None,
-                    *(round(chance, 6), reasons.names),
-                    *(novelty and round(novelty, 6), unfamiliar, by_bias, guess),
-                    *(reasons.presences, reasons.sources),
-                )
-            guesses += int(empty.sum())
+                guesses += why.no_concept
+                yield _row(why, part.split)
             advance(len(rows))
     if guesses:
         log.warning(
@@ -147,23 +112,20 @@ def _predictions(
         )
 
 
-class _Reasons(NamedTuple):
-    """One image's cells."""
-
-    names: str
-    presences: str
-    sources: str
-
-
-def _reasons(model: Model, scores: Tensor, contributions: Tensor) -> Iterator[_Reasons]:
-    reasons = reasons_of(contributions)
-    presences: list[list[float]] = [[]] * len(reasons)
-    if model.has_presence:
-        presences = model.presence_of(scores).gather(1, reasons.clamp_min(0)).tolist()
-    for numbers, chances in zip(reasons.tolist(), presences, strict=True):
-        names = [model.concepts[number] for number in numbers if number >= 0]
-        yield _Reasons(
-            "; ".join(names),
-            "; ".join(f"{chance:.3f}" for chance in chances[: len(names)]),
-            "; ".join(map(model.source, names)),
-        )
+def _row(why: Explanation, split: str) -> dict[str, Any]:
+    reasons = why.reasons
+    return {
+        "image": why.image,
+        "split": split,
+        "label": why.label,
+        "prediction": why.prediction,
+        "probability": round(why.probability, 6),
+        "concepts": "; ".join(part.name for part in reasons),
+        "novelty": why.novelty and round(why.novelty, 6),
+        "unfamiliar": why.unfamiliar,
+        "bias_decides": why.bias_decides,
+        "no_concept": why.no_concept,
+        "presence": "; ".join(f"{p.presence:.3f}" for p in reasons if p.presence is not None),
+        "source": "; ".join(part.source for part in reasons),
+        "unconfirmed": "; ".join(part.name for part in reasons if part.unconfirmed),
+    }

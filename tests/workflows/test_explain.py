@@ -17,14 +17,17 @@ import ccr_ray
 from ccr_ray import DataOptions, InputError
 from ccr_ray.cli import app
 from ccr_ray.cli.explain import in_words
+from ccr_ray.core.regions import Grid
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import Contribution, Explanation
 from ccr_ray.method.saved import save_model
 from ccr_ray.report.explanation_plot import draw_explanations
-from ccr_ray.report.where import MappedContribution
+from ccr_ray.report.highlights import MappedContribution
+from ccr_ray.tracking.responder import Responder
 from ccr_ray.workflows.explain import Explanations
 from tests import layouts, synthetic
+from tests.evaluation import problems
 from tests.report import grounded
 
 PHRASES = ["red fur", "green fur", "blue fur", "=cmd|' /c calc'!A1", "a = b", "$x^$ <b>"]
@@ -37,9 +40,9 @@ WHY = Explanation(
     logit=1.5,
     bias=0.5,
     concepts=[
-        Contribution("fur", 2, 1, 2),
-        Contribution("grass", 3, 0, 0),
-        Contribution("wings", 1, -1, -1),
+        Contribution("fur", 2, 1, 2, role="reason"),
+        Contribution("grass", 3, 0, 0, role="unused"),
+        Contribution("wings", 1, -1, -1, role="against"),
     ],
 )
 
@@ -74,9 +77,15 @@ def words(**changes):
     return in_words(Explanations([dataclasses.replace(WHY, **changes)], None, None))
 
 
+def mapped(name, scores):
+    return MappedContribution(name, 2, 1, 2, scores, scores, role="reason")
+
+
 def plotted(folder, *explanations, picture=None):
     file = Location.of(folder / "plot.png")
-    draw_explanations(file, grounded.model(), explanations, [picture] * len(explanations))
+    draw_explanations(
+        file, grounded.model(), explanations, [picture] * len(explanations), Grid(8, 8)
+    )
     return np.asarray(Image.open(io.BytesIO(file.read_bytes())).convert("RGB"))
 
 
@@ -112,6 +121,7 @@ def test_a_folder_gives_the_images_that_predict_gives(base, model, image, tmp_pa
         ({"rows": [0], "versus": "dgo"}, "no class 'dgo'"),
         ({"rows": [0], "without": ["red fir"]}, "Did you mean 'red fur'"),
         ({"rows": [0], "assume": ["red fir"]}, "Did you mean 'red fur'"),
+        ({"rows": [0], "assume": ["red fur"], "without": ["Red fur"]}, "given to both"),
         ({"rows": [0], "abstain_below": 50}, "from 0 to 1"),
         ({"rows": [0], "split": "tst"}, "Did you mean 'test'"),
         ({}, "--row"),
@@ -131,25 +141,87 @@ def test_assuming_and_withholding_on_the_command_line(model, image):
     assert f"Assuming {absent}, the logit of dog goes from {why['logit']:.3f}" in text
 
 
+def test_without_and_assume_give_one_prediction(model, image):
+    (why,), loaded = ccr_ray.explain(model, image).images, ccr_ray.load_model(model)
+    gone = why.reasons[0]
+    added = next(p for p in PHRASES if p not in {part.name for part in why.concepts})
+    (both,) = ccr_ray.explain(model, image, without=[gone.name], assume=[added]).images
+    gain = both.assuming.logit - why.logit
+    assert gain * dict(loaded.rules()[why.prediction])[added] > 0
+    assert both.corrected.logit == pytest.approx(why.logit - gone.contribution + gain, abs=1e-4)
+    text = in_words(Explanations([both], None, None))
+    assert f"Without {gone.name} and assuming {added}, the logit" in text
+    assert text.count("the prediction") == 1
+
+
+@pytest.fixture
+def doubtful(tmp_path):
+    """For its one image, "lobes" scores −0.6 and has a weight of −5, so it adds the most."""
+    axes = np.eye(3)
+    model = problems.model(["lobes", "granules", "rim"], axes, axes, k=3)
+    weights = torch.tensor([[-5.0, 0], [2, 0], [1, 0]])
+    changes = {"weights": weights, "unconfirmed": ["granules"], "names_doubtful": True}
+    save_model(dataclasses.replace(model, **changes), Location.of(tmp_path / "model"))
+    x = np.array([[-0.6, 0.64, 0.48]])
+    np.savez(
+        tmp_path / "x.npz", train_x=-x, train_y=[1], test_x=x, test_y=[0], classes=model.classes
+    )
+    return tmp_path / "model", tmp_path / "x.npz"
+
+
+def test_an_absent_concept_is_no_reason_anywhere(doubtful, tmp_path):
+    model, data = doubtful
+    result = ccr_ray.explain(model, data=data, rows=[0], plot=tmp_path / "why.svg")
+    (why,), plot = result.images, (tmp_path / "why.svg").read_text()
+    assert [part.role for part in why.concepts] == ["absent", "reason", "reason"]
+    assert sum(part.contribution for part in why.concepts) == pytest.approx(why.logit)
+    assert re.search(r"Reasons:.*granules.*rim.*Absent.*lobes", in_words(result), re.DOTALL)
+    assert ("lobes" in plot, "absent concepts (1)" in plot, "+3.00" in plot) == (False, True, True)
+    ccr_ray.predict(model, data, out=tmp_path / "out.jsonl", split="test")
+    assert json.loads((tmp_path / "out.jsonl").read_text())["concepts"] == "granules; rim"
+    assert ccr_ray.evaluate(model, data).reasons_per_image == 2
+
+
+def test_an_unconfirmed_reason_is_marked_everywhere(doubtful, tmp_path):
+    model, data = doubtful
+    text = explained(model, "--data", data, "--row", 0, "--plot", tmp_path / "why.svg")
+    assert text.startswith("The concept names cannot be trusted")
+    assert "granules (unconfirmed)" in text
+    assert "<!-- unconfirmed -->" in (tmp_path / "why.svg").read_text()
+    (why,) = json.loads(explained(model, "--data", data, "--row", 0, "--json"))["images"]
+    (served,) = Responder(ccr_ray.load_model(model)).answer(np.load(data)["test_x"])
+    for parts in (why["concepts"], served["concepts"]):
+        assert [part["unconfirmed"] for part in parts] == [False, True, False]
+    rules = CliRunner().invoke(app, ["rules", str(model)]).stdout
+    assert "granules (2.00, unconfirmed); rim (1.00);" in rules
+    ccr_ray.predict(model, data, out=tmp_path / "out.jsonl", split="test")
+    assert json.loads((tmp_path / "out.jsonl").read_text())["unconfirmed"] == "granules"
+    classifier = ccr_ray.ConceptClassifier.load(model)
+    for view in (classifier.rules(), classifier.explain(np.load(data)["test_x"])):
+        frame = view.to_frame()
+        assert frame["concept"][frame["unconfirmed"]].tolist() == ["granules"]
+        assert re.search(r"granules \(\S+, unconfirmed\)", repr(view))
+        assert re.search("cannot be trusted.*granules.*unconfirmed", view._repr_html_(), re.DOTALL)
+
+
 def test_where_maps_each_concept_over_the_upright_picture(model, tiny_clip, tmp_path):
     upright, exif = layouts.picture(1, 0, 64).crop((0, 0, 32, 64)), Image.Exif()
     exif[0x0112] = 6  # to be turned a quarter clockwise
     upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
     text = explained(model, tmp_path / "turned.png", "--where", "--json")
     (why,), loaded = json.loads(text)["images"], ccr_ray.load_model(model)
+    scores = loaded.scores(cpu_encoder(tiny_clip).encode_regions([upright])[1][0])
     for part in why["concepts"]:
-        concept = loaded.concepts.index(part["name"])
-        along = loaded.concept_vectors[[concept]] * loaded.scales[concept]
-        (expected,) = cpu_encoder(tiny_clip).score_maps(upright, along)
         assert np.shape(part["map"]) == (32, 16)
-        np.testing.assert_allclose(part["map"], expected, rtol=1e-3, atol=1e-6)
+        expected = scores[:, loaded.concepts.index(part["name"])]
+        np.testing.assert_allclose(np.ravel(part["regions"]), expected, atol=1e-4)
     assert any(np.any(part["map"]) for part in why["concepts"])
 
 
 def test_where_needs_pictures(tmp_path):
     data, concepts = synthetic.write(tmp_path)
     ready = ccr_ray.train(data, concepts=concepts, out=tmp_path / "m", settings=QUICK).model
-    with pytest.raises(InputError, match=r"needs the picture of test\[0\]"):
+    with pytest.raises(InputError, match=r"needs the image test\[0\]"):
         ccr_ray.explain(ready, data=data, rows=[0], where=True)
 
 
@@ -167,9 +239,9 @@ def test_words_lead_with_the_reasons():
     ]
     assert words().endswith("not in the rule for dog: grass")
     assert "The bias decides" in words(bias_decides=True)
-    assert "bias alone decides" in words(concepts=[], bias_decides=True)
+    assert "Only a guess" in words(concepts=[], no_concept=True, bias_decides=True)
     assert "Unfamiliar" in words(unfamiliar=True)
-    corner = MappedContribution("fur", 2, 1, 2, [[0, 0, 1], [0, 0, 0]])
+    corner = mapped("fur", [[0, 0, 1], [0, 0, 0]])
     assert "fur (top right)" in words(concepts=[corner])
 
 
@@ -179,7 +251,7 @@ def test_many_pictures_make_a_grid(tmp_path):
 
 
 def test_the_overlay_keeps_the_hot_region_bright(tmp_path):
-    left = MappedContribution("fur", 2, 1, 2, np.tile([1, 1, 0, 0, 0, 0, 0, 0], (8, 1)).tolist())
+    left = mapped("fur", np.tile([1, 1, 0, 0, 0, 0, 0, 0], (8, 1)).tolist())
     why, red = dataclasses.replace(WHY, concepts=[left]), Image.new("RGB", (64, 64), "red")
     pixels = plotted(tmp_path, why, picture=red).astype(int)
     pixels = pixels[:, pixels.shape[1] * 42 // 100 :]  # right of the plain picture
@@ -192,7 +264,7 @@ def test_the_overlay_keeps_the_hot_region_bright(tmp_path):
 
 def test_chinese_and_japanese_are_drawn_or_the_font_is_named(tmp_path, caplog, monkeypatch):
     def drawn(name):
-        return plotted(tmp_path, dataclasses.replace(WHY, concepts=[Contribution(name, 1, 1, 1)]))
+        return plotted(tmp_path, dataclasses.replace(WHY, concepts=[mapped(name, [[1]])]))
 
     with monkeypatch.context() as patch:
         patch.setattr(font_manager, "findSystemFonts", list)
@@ -208,9 +280,9 @@ def test_chinese_and_japanese_are_drawn_or_the_font_is_named(tmp_path, caplog, m
 
 def test_a_plot_has_every_word_of_a_long_phrase(tmp_path):
     phrase = " ".join(f"word{number}" for number in range(30))
-    part = MappedContribution(phrase, 2, 1, 2, [[0, 1], [0, 0]])
+    part = mapped(phrase, [[0, 1], [0, 0]])
     why, file = dataclasses.replace(WHY, concepts=[part]), Location.of(tmp_path / "plot.svg")
-    draw_explanations(file, grounded.model(), [why], [layouts.picture(0, 0)])
+    draw_explanations(file, grounded.model(), [why], [layouts.picture(0, 0)], Grid(2, 2))
     written = re.findall(r"word\d+", file.read_bytes().decode())
     assert written == 2 * phrase.split()  # at its bar, and under its map
 
@@ -270,6 +342,6 @@ def test_a_picture_with_no_concept_is_called_a_guess(grounded_model, image, tmp_
     save_model(dataclasses.replace(loaded, cuts=loaded.cuts + 2), Location.of(tmp_path / "strict"))
     text = explained(tmp_path / "strict", image, "--where", "--plot", tmp_path / "why.svg")
     assert "Only a guess: no concept is present" in text
-    assert "only a guess" in (tmp_path / "why.svg").read_text()
+    assert "Only a guess" in (tmp_path / "why.svg").read_text()
     ccr_ray.predict(tmp_path / "strict", image.parent, out=tmp_path / "out.jsonl")
     assert "No concept is present in 3 of the 3" in caplog.text

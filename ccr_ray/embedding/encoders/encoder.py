@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
@@ -21,7 +20,6 @@ from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.phrase_cache import TextTower, embed_phrases
 from ccr_ray.embedding.encoders.precision import AUTO, Precision
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from ccr_ray.embedding.encoders.score_maps import over_picture, patch_scores
 from ccr_ray.method.devices import best_device
 
 
@@ -76,19 +74,6 @@ class Encoder:
 
     def _pixels(self, images: Sequence[Image]) -> NDArray[np.uint8]:
         return np.stack([self.preprocessing.pixels(image) for image in images])
-
-    def score_maps(self, image: Image, directions: Tensor) -> NDArray[np.float32]:
-        """directions x rows x columns: the region that raised each direction's score.
-
-        The grid covers the whole upright picture, with 32 cells along its longer side. Values are
-        zero where the score was not raised, and outside the encoder's crop.
-        """
-        tower = self.image_tower
-        with torch.inference_mode(False), torch.enable_grad():
-            pixels = tower.normalized(self.preprocessing.pixels(image)[None])
-            along = torch.as_tensor(directions).detach().to(pixels, copy=True)
-            patches = patch_scores(tower.network, pixels, along).cpu()
-        return over_picture(patches, image.size, self.preprocessing.window(*image.size)).numpy()
 
     def encode_texts(self, phrases: Sequence[str]) -> NDArray[np.float32]:
         """phrases x dim, unit rows. Warns of phrases whose end the encoder never sees.

@@ -1,33 +1,26 @@
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
-from torch.nn.functional import normalize
 
-from ccr_ray.core.regions import Grid
+from ccr_ray.core.regions import Grid, RegionsInMemory
 from ccr_ray.method.explanation import explain_embeddings
-from ccr_ray.report.highlights import cropped, highlighted
-from ccr_ray.report.where import directions, heat, with_regions
+from ccr_ray.report.highlights import FreshRegions, cropped, highlighted, with_maps
 from tests.report import grounded
 
 
-def test_a_direction_is_how_the_score_moves_with_the_embedding_after_erasing(rules):
-    seeded = torch.Generator().manual_seed(0)
-    readers, patterns, x = torch.randn(3, 2, rules.model.dim, generator=seeded)
-    model = dataclasses.replace(rules.model, erased_readers=readers, erased_patterns=patterns)
-    x = normalize(x)
-    first, second = model.scores(x)[:, [3, 1]]
-    moved = directions(model, [3, 1]) @ (x[0] - x[1])
-    torch.testing.assert_close(moved, first - second, rtol=1e-4, atol=1e-4)
-
-
-def test_a_flat_map_has_no_region_and_one_hot_cell_is_one():
-    assert not heat(torch.zeros(32, 32)).any()
-    spot = torch.zeros(32, 32)
-    spot[3, 5] = 1e-4
-    assert (heat(spot) > 127).nonzero() == ([3], [5])
+def test_an_encoder_without_regions_embeds_crops_in_their_place():
+    image = Image.new("RGB", (120, 80), "blue")
+    image.paste("red", (90, 20, 120, 40))  # the last region of the second row
+    encoder = SimpleNamespace(
+        image_tower=SimpleNamespace(has_regions=False),
+        encode_images=lambda crops: np.mean(crops, axis=(1, 2)),
+    )
+    regions = FreshRegions(encoder, SimpleNamespace(open=lambda position: image))
+    (colours,) = regions.read(np.array([0]))
+    assert (regions.grid, colours[:, 0].argmax()) == (Grid(4, 4), 7)
 
 
 @pytest.mark.parametrize("fit", ["squash", "crop", "pad"])
@@ -35,7 +28,9 @@ def test_a_grounded_map_is_its_region_scores_over_the_whole_picture(fit):
     model, size = dataclasses.replace(grounded.model(), grid=Grid(4, 4, fit)), (128, 64)
     regions = grounded.planted()[2][:1]
     (why,) = explain_embeddings(model, regions, ["image"])
-    parts = with_regions(why, model, regions, size).concepts
+    parts = with_maps(
+        why, model, RegionsInMemory(model.grid, np.arange(1), regions), 0, size
+    ).concepts
     assert parts
     for part in parts:
         own = regions[0, :, model.concepts.index(part.name)].astype(float)
