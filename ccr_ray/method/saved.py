@@ -25,7 +25,10 @@ from ccr_ray.method.model import Model
 FORMAT_VERSION = 3
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
-_PLAIN = ("temperature", "novelty_limit", "erased", "warnings", "taught", "origin")
+_PLAIN = (
+    *("temperature", "novelty_limit", "erased", "warnings", "taught", "origin"),
+    *("names_doubtful", "unconfirmed"),
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ def pack(model: Model) -> Packed:
         "concepts": model.concepts,
         "grid": model.grid,
         "warnings": model.warnings,
+        "names_doubtful": model.names_doubtful,
+        "unconfirmed": model.unconfirmed,
         "patterns": model.patterns,
         "taught": model.taught,
         "origin": model.origin,
