@@ -1,5 +1,6 @@
 import gc
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,13 @@ def tiny_siglip(tmp_path_factory):
     from tests.tiny_transformers import write_tiny_model
 
     return write_tiny_model(tmp_path_factory.mktemp("tiny-siglip"), "siglip")
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "none", disk]).returncode:
+        assert not os.environ.get("CI")
+        pytest.skip("needs the right to mount a small file system")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)

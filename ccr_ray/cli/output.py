@@ -125,7 +125,7 @@ def run(command: Callable[[], object]) -> None:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             _fail(
-                f"The disk is full ({error}). What was finished is whole: free some space, "
+                f"The disk is full ({error}). Earlier results are unchanged. Free some space, "
                 "then run the same command again.",
                 1,
             )

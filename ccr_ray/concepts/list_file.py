@@ -9,7 +9,7 @@ from typing import Any
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.phrase_lists import list_text
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.io.writing import writable_folder, write_table
+from ccr_ray.io.writing import replacing, writable_folder, write_table
 
 _PREAMBLE = """\
 # Phrases chosen by ccr-ray, under the classes whose training images show them.
@@ -37,13 +37,13 @@ def new_list_file(out: Where, *, overwrite: bool) -> Location:
 def write_list(
     by_class: Mapping[str, Sequence[str]], file: Location, reasons: Sequence[Any] = ()
 ) -> None:
-    """The phrases under their classes. `reasons` are dataclasses of one type, a row of CSV each.
-
-    The list is written last, so that its reasons are there whenever it is.
-    """
-    if reasons:
-        write_table(reasons_file(file), [dataclasses.asdict(reason) for reason in reasons])
-    file.write_text(list_content(by_class))
+    """The phrases under their classes. `reasons` are dataclasses of one type, a row each."""
+    with replacing(file.parent) as new:
+        if reasons:
+            write_table(
+                reasons_file(new / file.name), [dataclasses.asdict(reason) for reason in reasons]
+            )
+        (new / file.name).write_text(list_content(by_class))
 
 
 def list_content(by_class: Mapping[str, Sequence[str]]) -> str:

@@ -38,6 +38,7 @@ from ccr_ray.inputs.background import background_for
 from ccr_ray.inputs.candidates import candidates, class_vectors, needs_background
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.io.storage import Where
+from ccr_ray.io.writing import replacing
 from ccr_ray.method import config as configs
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
@@ -230,8 +231,9 @@ epochs, batch_size, class_weights
         """Write the model's folder, which every `ccr` command takes."""
         check_is_fitted(self)
         folder = new_model_folder(path, overwrite=overwrite)
-        save_with_audit(self.model_, None, folder)
-        save_labels(folder, self.model_.classes, self._labels)
+        with replacing(folder) as new:
+            save_with_audit(self.model_, None, new)
+            save_labels(new, self.model_.classes, self._labels)
 
     @classmethod
     def load(cls, path: Where, *, encoder: str | None = None) -> Self:

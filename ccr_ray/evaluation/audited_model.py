@@ -9,7 +9,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Rows
 from ccr_ray.evaluation.audit import ConceptAudit, audit_concepts, write_audit
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.io.writing import writable_folder
+from ccr_ray.io.writing import replacing, writable_folder
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import CONFIG, WEIGHTS, save_model
@@ -37,12 +37,14 @@ def save_with_audit(
     labels: ConceptLabels | None = None,
     train: Rows | None = None,
 ) -> list[ConceptAudit] | None:
-    save_model(model, folder)
-    if val is None:
-        (folder / _AUDIT).remove()  # It would be another model's.
-        return None
-    audits = audit_concepts(model, val, labels, train)
-    write_audit(audits, folder / _AUDIT)
+    audits = None if val is None else audit_concepts(model, val, labels, train)
+    with replacing(folder) as new:
+        if (folder / CONFIG).is_file():  # These describe the model that is replaced.
+            for name in (_AUDIT, "report.html", "edit.json", "skipped.json"):
+                (new / name).remove()
+        save_model(model, new)
+        if audits is not None:
+            write_audit(audits, new / _AUDIT)
     return audits
 
 

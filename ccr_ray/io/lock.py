@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 import filelock
 
 from ccr_ray.core.errors import CCRError, InputError
-from ccr_ray.io.conditional import read_or_empty, replace_if
+from ccr_ray.io.remote_file import with_retries
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.io.writing import writable_folder
+from ccr_ray.io.writing import finish_replacing, writable_folder
 
 _LOCK = ".lock"
 _RENEWAL = 2.0  # seconds between a lease's renewals
 _EXPIRY = 12.0  # seconds with no renewal, after which its holder counts as dead
+_SECONDS_TO_SETTLE = 0.5
 
 
 class LockLost(CCRError):
@@ -51,6 +52,7 @@ def _held(folder: Location, refusal: str) -> Iterator[Callable[[], None]]:
     folder.mkdir()
     if not folder.local:
         with _lease(folder, refusal) as check:
+            finish_replacing(folder)
             yield check
         return
     # The kernel drops this lock when its process dies. `is_locked` holds it for an instant.
@@ -60,6 +62,7 @@ def _held(folder: Location, refusal: str) -> Iterator[Callable[[], None]]:
     except filelock.Timeout:
         raise InputError(refusal) from None
     try:
+        finish_replacing(folder)
         yield lambda: None
     finally:
         lock.release()
@@ -121,3 +124,28 @@ def _lease(folder: Location, refusal: str) -> Iterator[Callable[[], None]]:
         with contextlib.suppress(OSError, CCRError):
             check()
             file.remove()
+
+
+def read_or_empty(file: Location) -> str:
+    try:
+        return file.read_bytes().decode(errors="replace")
+    except FileNotFoundError:
+        return ""
+
+
+def replace_if(file: Location, expected: str, text: str) -> bool:
+    """Write `text` if the file still holds `expected` ("" if missing). Whether it now has `text`.
+
+    On S3 the store decides, so of two writers exactly one wins. Elsewhere the later write wins,
+    and both writers can succeed if one stalls between its read and its write.
+    """
+    s3 = file.on_s3
+    if not (
+        s3 and with_retries(f"write {file}", lambda: s3.put_if(expected.encode(), text.encode()))
+    ):
+        if read_or_empty(file) != expected:
+            return False
+        file.write_text(text)
+        time.sleep(_SECONDS_TO_SETTLE)
+    # A write that is sent again after its answer was lost is refused, though it took effect.
+    return read_or_empty(file) == text

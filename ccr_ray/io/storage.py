@@ -44,6 +44,8 @@ class Location:
     scheme: str = ""
     user: str = field(default="", repr=False, compare=False)
     query: str = field(default="", repr=False, compare=False)
+    # Inside `replacing`, the writes and removals (None) that wait for its end, by path.
+    pending: dict[str, bytes | None] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of(cls, where: Where) -> Location:
@@ -52,7 +54,7 @@ class Location:
         if not isinstance(where, str | os.PathLike):
             raise InputError(
                 f"A path or a URI is needed here, and not this {type(where).__name__}. For arrays, "
-                "pictures or phrases that are in memory, use `ccr_ray.ConceptClassifier`."
+                "images or phrases that are in memory, use `ccr_ray.ConceptClassifier`."
             )
         text = os.fspath(where)
         if not text:
@@ -180,6 +182,9 @@ class Location:
 
     def write_bytes(self, content: bytes) -> None:
         """Replace the file in one step: a reader, or a crash, sees all of the old or the new."""
+        if self.pending is not None:
+            self.pending[self.path] = content
+            return
         if not self.local:
             # Arrow completes an upload that is dropped, with whatever it has so far. Ctrl-C lands
             # only in the main thread, so in another it cannot leave an empty object.
@@ -187,7 +192,7 @@ class Location:
                 with_retries(f"write {self}", lambda: apart.submit(self._upload, content).result())
             return
         self.parent.mkdir()
-        partial = Path(self.path).with_name(f".{uuid.uuid4().hex}.partial")
+        partial = Path(self.parent.temporary().path)
         try:
             with open(partial, "wb") as file:
                 file.write(content)
@@ -198,6 +203,10 @@ class Location:
             raise OSError(error.errno, error.strerror, self.path) from None
         finally:
             partial.unlink(missing_ok=True)
+
+    def temporary(self) -> Location:
+        """A new name in this folder, for a file that is not complete yet."""
+        return self / f".{uuid.uuid4().hex}.partial"
 
     def write_text(self, text: str) -> None:
         self.write_bytes(text.encode())
@@ -215,6 +224,9 @@ class Location:
 
     def remove(self) -> None:
         """Delete this file or folder, if it is there."""
+        if self.pending is not None:
+            self.pending[self.path] = None
+            return
         with contextlib.suppress(FileNotFoundError):
             if self.local:
                 self._delete()

@@ -17,6 +17,7 @@ from ccr_ray.core.problem import EncoderId, SplitConfig
 from ccr_ray.core.regions import Grid
 from ccr_ray.io.formats import read_versioned, to_json
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import finish_replacing, replacing
 from ccr_ray.method.codes import Coder
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
@@ -39,8 +40,9 @@ class Packed:
     weights: bytes
 
     def write(self, folder: Location) -> None:
-        (folder / WEIGHTS).write_bytes(self.weights)
-        (folder / CONFIG).write_bytes(self.config)
+        with replacing(folder) as new:
+            (new / WEIGHTS).write_bytes(self.weights)
+            (new / CONFIG).write_bytes(self.config)
 
     def unpack(self) -> Model:
         return _build(json.loads(self.config), self.weights)
@@ -103,6 +105,9 @@ def load_model(path: Where) -> Model:
 
 def model_folder(path: Where) -> Location:
     folder = Location.of(path)
+    finish_replacing(folder)
+    if folder.local and folder.name == "model":  # A sweep replaces it with its report.
+        finish_replacing(folder.parent)
     if not (folder / CONFIG).is_file() and (folder / "model" / CONFIG).is_file():
         return folder / "model"
     return folder

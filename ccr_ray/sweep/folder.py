@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ccr_ray.io.formats import write_csv, write_json
 from ccr_ray.io.storage import Location
+from ccr_ray.io.writing import replacing
 from ccr_ray.method.config import PARAMETERS
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.sweep.front import pareto_front
@@ -49,8 +50,9 @@ def trial_table(
 
 def write_tables(folder: Location, info: SweepInfo, records: Sequence[TrialRecord]) -> None:
     front = pareto_front(records, info.objectives)
-    for name, trials in ((TRIALS, sorted(records, key=lambda r: r.number)), (FRONT, front)):
-        write_csv(folder / name, *trial_table(trials, front))
+    with replacing(folder) as new:
+        for name, trials in ((TRIALS, sorted(records, key=lambda r: r.number)), (FRONT, front)):
+            write_csv(new / name, *trial_table(trials, front))
 
 
 def note_test_score(folder: Location, command: str, trial: int, metrics: Metrics) -> int:

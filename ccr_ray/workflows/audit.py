@@ -16,7 +16,7 @@ from ccr_ray.evaluation.concept_labels import of_validation, read_label_table
 from ccr_ray.inputs.for_model import open_for, problem_for_report, validation_rows
 from ccr_ray.inputs.references import with_labels
 from ccr_ray.io.storage import Where
-from ccr_ray.io.writing import writable_folder
+from ccr_ray.io.writing import replacing, writable_folder
 from ccr_ray.method.saved import load_model
 from ccr_ray.report.model_report import report_model
 from ccr_ray.sweep.folder import AUDIT
@@ -55,9 +55,10 @@ def audit(
         of_validation(labels, val, table.file, embedded.images)
     problem = problem_for_report(loaded, embedded, val, options)
     audits = audit_concepts(loaded, val, labels, problem.train if problem else None)
-    write_audit(audits, folder / AUDIT)
-    if problem:
-        report_model(folder, loaded, with_labels(problem, labels), audits=audits)
+    with replacing(folder) as new:
+        write_audit(audits, new / AUDIT)
+        if problem:
+            report_model(new, loaded, with_labels(problem, labels), audits=audits)
     return AuditResult(
         images=len(val),
         summary=summarise(audits),

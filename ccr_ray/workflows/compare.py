@@ -16,7 +16,7 @@ from ccr_ray.evaluation.concept_labels import with_label_file
 from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_beside, problem_for
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.io.writing import writable_folder
+from ccr_ray.io.writing import replacing, writable_folder
 from ccr_ray.method.saved import load_model
 from ccr_ray.sweep.space import Limits, space_for
 from ccr_ray.tracking.uri import resolve
@@ -76,9 +76,10 @@ def compare(
         )
 
     summary = folder / "comparison.json"
-    files = [*write_comparison(comparison, runs, folder), summary]
-    comparison = replace(comparison, files=tuple(map(str, files)), space=str(space))
-    write_json(summary, comparison)
+    with replacing(folder) as new:
+        files = [*write_comparison(comparison, runs, new), summary]
+        comparison = replace(comparison, files=tuple(map(str, files)), space=str(space))
+        write_json(new / summary.name, comparison)
 
     # MLflow takes seconds to import.
     from ccr_ray.tracking.comparison_runs import record_comparison

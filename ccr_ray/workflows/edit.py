@@ -24,6 +24,7 @@ from ccr_ray.inputs.skipped import read_skipped, write_skipped
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import replacing
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.saved import load_model, model_folder
 from ccr_ray.report.model_report import report_model
@@ -112,7 +113,8 @@ def edit(
                 advance(reached[-1] - reached[-2])
 
             edited = editor.apply(edits, on_progress)
-        return save_edited(editor, edited, source, folder)
+        with replacing(folder) as new:
+            return save_edited(editor, edited, source, new)
 
 
 def refuse_original(model: Where, out: Where) -> None:
@@ -127,11 +129,11 @@ def save_edited(editor: Editor, edited: Edited, source: Location, folder: Locati
     model, edits = edited.model, edited.edits
     before, after, classes = editor.on_validation(edited)
     kept = edits.kept(editor.original)
-    write_skipped(folder, edited.answers)
     log_warnings(model, after)
     audits = save_with_audit(
         model, edited.problem.val, folder, edited.problem.references.labels, edited.problem.train
     )
+    write_skipped(folder, edited.answers)
     report = report_model(
         folder, model, edited.problem, audits=audits, spot_check=edited.true_after
     )

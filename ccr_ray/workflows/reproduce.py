@@ -15,7 +15,7 @@ from ccr_ray.embedding.encoders.specs import SIGLIP
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.io.writing import writable_folder, write_table
+from ccr_ray.io.writing import replacing, writable_folder, write_table
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.report import style
 from ccr_ray.reproduction import one_setting
@@ -114,7 +114,8 @@ def _save(name: str, findings: Findings, folder: Location, **about: Any) -> Repr
     figure, numbers, verdict = files = [folder / f"{name}.{end}" for end in ("png", "csv", "json")]
     claims = [JudgedClaim(name, c.claim, c.held, c.evidence) for c in findings.claims]
     result = Reproduction(claims=claims, files=list(map(str, files)), **about)
-    write_table(numbers, findings.rows)
-    write_json(verdict, result)
-    style.save(findings.figure, figure)
+    with replacing(folder) as new:
+        write_table(new / numbers.name, findings.rows)
+        write_json(new / verdict.name, result)
+        style.save(findings.figure, new / figure.name)
     return result

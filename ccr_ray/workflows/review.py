@@ -16,6 +16,7 @@ from ccr_ray.inputs.for_model import problem_for_refit
 from ccr_ray.inputs.skipped import read_skipped
 from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import replacing
 from ccr_ray.method.saved import load_model, model_folder
 from ccr_ray.webapp.journal import JOURNAL, Journal
 from ccr_ray.webapp.server import listening, serve
@@ -65,8 +66,9 @@ def review(
 
         def save(edited: Edited) -> str:
             command = _rebuilding(edited, source, Location.of(data), folder, options)
-            save_edited(editor, edited, source, folder)
-            (folder / "rebuild.sh").write_bytes(f"{command}\n".encode(errors="surrogateescape"))
+            with replacing(folder) as new:
+                save_edited(editor, edited, source, new)
+                (new / "rebuild.sh").write_bytes(f"{command}\n".encode(errors="surrogateescape"))
             return command
 
         session = Session(editor, journal, save)

@@ -14,6 +14,7 @@ from ccr_ray.evaluation.validation import validate_one
 from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_for
 from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Where
+from ccr_ray.io.writing import replacing
 from ccr_ray.method import config as configs
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
@@ -60,13 +61,14 @@ def train(
         validated = validate_one(run_to_end(training), images, problem)
         model = validated.model
         log_warnings(model, validated.metrics)
-        audits = save_with_audit(
-            model, problem.val, folder, problem.references.labels, problem.train
-        )
-        if concepts is None:
-            record_choice(model, folder, replace=overwrite)
-        test = assess(model, problem.test, problem.references)[0] if problem.test else None
-        report_model(folder, model, problem, test=test, audits=audits)
+        with replacing(folder) as new:
+            audits = save_with_audit(
+                model, problem.val, new, problem.references.labels, problem.train
+            )
+            if concepts is None:
+                record_choice(model, new, replace=overwrite)
+            test = assess(model, problem.test, problem.references)[0] if problem.test else None
+            report_model(new, model, problem, test=test, audits=audits)
     return TrainResult(
         model=str(folder),
         params=model.params,

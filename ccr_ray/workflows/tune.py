@@ -12,6 +12,7 @@ from ccr_ray.evaluation.concept_labels import with_label_file
 from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_for
 from ccr_ray.io.lock import sweep_lock
 from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import replacing
 from ccr_ray.report.sweep_report import report_sweep
 from ccr_ray.sweep.choice import Choice, keep_chosen, pick, score_on_test
 from ccr_ray.sweep.driver import check_gpus, run_trials, share
@@ -78,11 +79,12 @@ def tune(
         with tracked(request.tracking_uri, folder, info, search.study.records) as tracker:
             records = run_trials(search, info, cluster, tracker.update)  # Each chooses concepts.
             trial, within = pick(records, info.objectives, info.limits.over(info.space.choose))
-            model = keep_chosen(folder, trial, problem)
-            verdict = against_control(folder, info, trial, model, problem, cluster)
-            test = score_on_test(model, problem, folder, trial.number, "tune")
+            with replacing(folder) as new:
+                model = keep_chosen(new, trial, problem)
+                verdict = against_control(folder, info, trial, model, problem, cluster)
+                test = score_on_test(model, problem, folder, trial.number, "tune")
 
-            best = Choice.of(folder / MODEL, trial, test, within, info.encoder.notice)
-            report_sweep(folder, info, records, best, model, verdict, problem)
+                best = Choice.of(folder / MODEL, trial, test, within, info.encoder.notice)
+                report_sweep(new, info, records, best, model, verdict, problem)
             result = summarise_sweep(folder, info, records, best, verdict)
             return publish(result, folder, tracker, request.tracking_uri, register)

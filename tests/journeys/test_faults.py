@@ -8,7 +8,6 @@ import random
 import re
 import shutil
 import signal
-import subprocess
 import time
 from collections import Counter
 
@@ -189,16 +188,6 @@ def test_mlflow_dying_midway_costs_nothing_that_sync_cannot_restore(
         assert len(mlflow_runs(out, uri)[2]) < 40
         run_forked(CCR, "sync", out)
         assert_all_agree(out, 40)
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "none", disk]).returncode:
-        assert not os.environ.get("CI")
-        pytest.skip("needs the right to mount a small file system")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 def test_a_full_disk_is_named_and_earlier_results_stay_whole(tune, small_disk):

@@ -4,7 +4,7 @@ import pytest
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.io import lock, s3
-from ccr_ray.io.conditional import replace_if
+from ccr_ray.io.lock import replace_if
 from ccr_ray.io.storage import Location
 from ccr_ray.tracking.client import open_client
 from tests import synthetic
