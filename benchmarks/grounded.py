@@ -23,8 +23,8 @@ from ccr_ray.baselines.linear_probe import LinearProbe
 from ccr_ray.comparison.fits import tune_baseline
 from ccr_ray.core.concepts import ConceptLabels, Concepts
 from ccr_ray.core.problem import Problem
-from ccr_ray.evaluation.concept_labels import with_label_file
 from ccr_ray.evaluation.image_names import find_images
+from ccr_ray.evaluation.labelled_problem import with_label_file
 from ccr_ray.inputs.problems import problem_for
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess

@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from ccr_ray.workflows.check import CheckResult
 
 
-@flags.with_data_flags(*flags.READING, "drop_class_names")
+@flags.with_data_flags(*flags.READING, "drop_class_names", "blank_means_no")
 def check(
     data: flags.Data,
     concepts: Annotated[
         str | None, Option("--concepts", metavar="FILE", help="A concept list to check as well.")
     ] = None,
+    concept_labels: flags.ConceptLabels = None,
     as_json: flags.Json = False,
     *,
     options: DataOptions,
@@ -30,17 +31,25 @@ def check(
     """
     from ccr_ray.workflows.check import check as work
 
-    present(lambda: work(data, concepts=concepts, options=options), _describe, as_json)
+    present(
+        lambda: work(data, concepts=concepts, concept_labels=concept_labels, options=options),
+        _describe,
+        as_json,
+    )
 
 
 def _describe(result: CheckResult) -> str:
     from ccr_ray.core.errors import some
 
+    labelled = []
     rows = [
         ("Images", ", ".join(f"{count:,} {split}" for split, count in result.counts.items())),
         ("Classes", f"{len(result.classes):,}: {some(result.classes, 10)}".rstrip(": ")),
     ]
     if result.concepts:
         rows.append(("Concepts", f"{len(result.concepts):,}: {some(map(repr, result.concepts))}"))
+    if result.concept_labels:
+        counts = ((name, *map("{:,}".format, n)) for name, n in result.concept_labels.items())
+        labelled = [table(("Concept labels", "Yes", "No"), counts), ""]
     findings = [f"Warning: {warning}" for warning in result.warnings] or ["No warnings."]
-    return "\n".join([table(("Layout", result.layout), rows), "", *findings])
+    return "\n".join([table(("Layout", result.layout), rows), "", *labelled, *findings])

@@ -141,7 +141,7 @@ def reproduce(
     )
 
 
-@flags.with_data_flags(*flags.EMBEDDING, "seed", "val_fraction")
+@flags.with_data_flags(*flags.EMBEDDING, "blank_means_no", "seed", "val_fraction")
 def audit(
     model: Annotated[
         str,

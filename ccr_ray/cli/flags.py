@@ -37,9 +37,9 @@ ConceptLabels = Annotated[
     Option(
         "--concept-labels",
         metavar="FILE",
-        help="A table of which images show which concepts, with any cells missing. It measures "
-        "how true the reasons are. Under `grounded` and `rules`, its rows of training images also "
-        "teach a training.",
+        help="A table of which images show which concepts. Labels of training images teach, and "
+        "the others measure how true the reasons are. Without --concepts, its columns are the "
+        "concepts.",
     ),
 ]
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder or URI for the results.")]
@@ -68,7 +68,7 @@ READING = (
     *("path_column", "label_column", "split_column", "group_column", "folder_labels", "encoding"),
 )
 EMBEDDING = ("encoder", "precision", "max_rejected", "address", *READING)
-JUDGING = (*EMBEDDING, "relevance_key")
+JUDGING = (*EMBEDDING, "relevance_key", "blank_means_no")
 TRAINING = (*JUDGING, "seed", "val_fraction", "train_fraction", "drop_class_names")
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ccr_ray.workflows.suggest import SuggestResult
 
 _CLASSES_SHOWN, _PHRASES_SHOWN = 20, 4
-_UNUSED = ("relevance_key", "drop_class_names")
+_UNUSED = ("relevance_key", "drop_class_names", "blank_means_no")
 
 
 @flags.with_data_flags(*(field for field in flags.TRAINING if field not in _UNUSED))

@@ -74,6 +74,11 @@ class ConceptLabels:
             self.positions[at], self.concepts, self.shown[at], self.known[at], images
         )
 
+    def counts(self) -> dict[str, list[int]]:
+        """Each concept's numbers of yeses and of noes."""
+        counts = [(self.known & said).sum(axis=0) for said in (self.shown, ~self.shown)]
+        return dict(zip(self.concepts, np.transpose(counts).tolist(), strict=True))
+
     def by_name(self) -> dict[str, dict[str, bool]]:
         """In the form that a model keeps, which outlasts a change in the images' positions."""
         names = self.images or tuple(map(str, self.positions))

@@ -63,6 +63,9 @@ class DataOptions:
         'A concept list by class, such as {"cat": ["whiskers"]}. It is used only to measure '
         "`relevance`: the share of reasons that it lists for the predicted class.",
     )
+    blank_means_no: bool = _flag(
+        False, None, "In --concept-labels, read a blank or an unlisted pair as no, not as unknown."
+    )
     regions: bool = False  # embed each image's regions too; a recipe that needs them sets it
     # See `SplitConfig`. An older model or sweep turns these off, to get its own splits again.
     group_duplicates: bool = True

@@ -34,6 +34,7 @@ from ccr_ray.estimator.pictures import Pictures
 from ccr_ray.estimator.rules import Examples, Rules, examples_of
 from ccr_ray.estimator.samples import Samples, rows_of_embeddings, samples_of
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
+from ccr_ray.evaluation.labelled_problem import list_of
 from ccr_ray.inputs.background import background_for
 from ccr_ray.inputs.candidates import candidates, class_vectors, needs_background
 from ccr_ray.inputs.sources import NoImages
@@ -65,6 +66,9 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     concepts : list of phrases, dict from class to phrases, path, or None
         None chooses from the built-in vocabulary. For embeddings of an unknown encoder, it
         discovers patterns instead.
+    concept_labels : path, data frame or None
+        As for `fit`. A table that names its images reaches every fold whole from here. Without
+        `concepts`, its columns are the concepts.
     encoder : str or None
         As `--encoder`. None is `siglip2` for pictures, and unknown for embeddings.
     recipe : str or None
@@ -92,6 +96,7 @@ epochs, batch_size, class_weights
         recipe: str | None = None,
         random_state: int | np.random.RandomState | None = 0,
         *,
+        concept_labels: Any = None,
         radius: float | str | None = None,
         length: int | None = None,
         threshold: float | None = None,
@@ -108,6 +113,7 @@ epochs, batch_size, class_weights
         precision: str = "float32",
     ) -> None:
         self.concepts = concepts
+        self.concept_labels = concept_labels
         self.encoder = encoder
         self.recipe = recipe
         self.random_state = random_state
@@ -136,15 +142,18 @@ epochs, batch_size, class_weights
         labels, numbers = encode_labels(y, len(given))
         classes, listed = class_names(labels), arguments.concept_list(self.concepts)
         spec = arguments.encoder_spec(self.encoder, listed, pictures=pictures is not None)
+        taught, table = None, self.concept_labels if concept_labels is None else concept_labels
+        if table is not None:
+            of_x = (listed and listed.names, classes, samples.names(), len(given))
+            taught = concept_labels_of(table, *of_x, given_to_fit=concept_labels is not None)
+        if listed is None and taught:
+            listed = list_of(taught.concepts, None if spec else given.shape[-1])
         if listed is None:  # Without an encoder, no phrase can be compared with X.
             none = None if spec else np.empty((0, given.shape[-1]), np.float32)
             listed = ConceptList(vocabulary() if spec else (), none, origin="vocabulary")
         config = self._config(given, has_phrases=bool(listed.names))
-        taught = None
-        if concept_labels is not None:
-            taught = concept_labels_of(concept_labels, listed.names, samples.names(), len(given))
-            if not config.rule_size:
-                log.warning("Only `grounded` and `rules` learn from `concept_labels`.")
+        if taught and not config.rule_size:
+            log.warning("Only `grounded` and `rules` learn from `concept_labels`.")
 
         # All that could be refused without an encoder has been, and embedding may take minutes.
         encoder, background = None, needs_background(listed, regions=config.regions)

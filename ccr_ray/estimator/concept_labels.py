@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 import logging
-import posixpath
-import tempfile
-import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,41 +11,72 @@ import pandas as pd
 
 from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.errors import InputError
+from ccr_ray.data.tables import Sheet
 from ccr_ray.estimator.pictures import PATH
-from ccr_ray.evaluation.concept_labels import LabelTable, read_label_table
+from ccr_ray.evaluation.concept_labels import read_label_table
+from ccr_ray.evaluation.image_names import AMBIGUOUS, MISSING, match_names
+from ccr_ray.evaluation.label_columns import image_column
+from ccr_ray.evaluation.label_exports import sheet_of
 from ccr_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
 
-_IMAGE_COLUMNS = {"image", "path", "file", "filename"}
+_SOURCE = Location("`concept_labels`")
 
 
 def concept_labels_of(
-    given: Any, concepts: Sequence[str], names: Sequence[str] | None, count: int
+    given: Any,
+    concepts: Sequence[str] | None,
+    classes: Sequence[str],
+    names: Sequence[str] | None,
+    count: int,
+    *,
+    given_to_fit: bool,
 ) -> ConceptLabels | None:
-    """For `count` rows with these `names`. A table's other images may be in another fold."""
+    """For `count` rows with these `names`. A table's other images may be in another fold.
+
+    Without `concepts`, the table's columns are the concepts.
+    """
     frame = None if isinstance(given, PATH) else _as_frame(given, concepts)
-    if frame is not None and not _IMAGE_COLUMNS & {str(c).lower() for c in frame.columns}:
+    if frame is not None and not _names_images(frame):
         if names is not None and pd.api.types.is_string_dtype(frame.index):
             frame = frame.reset_index(names="image")
-        elif len(frame) == count:
-            return _by_row(frame, concepts, names)
         else:
-            raise InputError(
-                f"`concept_labels` has {len(frame):,} rows and X has {count:,}. Give one for each "
-                "row of X, with NaN where nothing is known, or add an `image` column."
-            )
+            return _by_row(frame, concepts, classes, names, count)
     if names is None:
         raise InputError(
             "`concept_labels` names its images, and the rows of X have no names. Give X as paths "
             "or as a data frame with the names as its index, or give `concept_labels` as a data "
             "frame with a row for each row of X and a column for each concept."
         )
-    table = read_label_table(given, concepts) if frame is None else _read(frame, concepts)
-    return _labels(table, _find(table, names), names)
+    table = read_label_table(given if frame is None else _sheet(frame), concepts, classes=classes)
+    numbers, ids = pd.factorize(np.array(names, object))
+    found = match_names(table.images, ids, table.file.parent if frame is None else Location.of("."))
+    for at in np.flatnonzero(found == AMBIGUOUS)[:1]:
+        raise InputError(
+            f"In `concept_labels`, {table.images[at]!r} could be more than one image. Write more "
+            "of each image's path."
+        )
+    # scikit-learn takes each fold's rows, by position, of any argument of `fit` as long as X.
+    if given_to_fit and frame is not None and len(frame) == count and MISSING in found:
+        raise InputError(
+            "`concept_labels` has as many rows as X but names other images, as happens when "
+            "scikit-learn splits it by position for cross-validation. Pass it to the constructor, "
+            "as ConceptClassifier(concept_labels=...), and every fold gets all of its labels."
+        )
+    theirs, ours = (pd.DataFrame({"id": each}).reset_index() for each in (found, numbers))
+    pairs = theirs.merge(ours, on="id")  # Either side may name an image twice.
+    if pairs.empty:
+        log.warning(
+            "No image of `concept_labels`, such as %r, is a row of X, such as %r, so no concept "
+            "is taught.",
+            table.images[0],
+            names[0],
+        )
+    return table.at(pairs["index_x"].to_numpy(), pairs["index_y"].to_numpy(), names.__getitem__)
 
 
-def _as_frame(given: Any, concepts: Sequence[str]) -> pd.DataFrame:
+def _as_frame(given: Any, concepts: Sequence[str] | None) -> pd.DataFrame:
     if isinstance(given, np.ma.MaskedArray):
         given = np.ma.filled(given.astype(float), np.nan)
     try:
@@ -59,85 +85,41 @@ def _as_frame(given: Any, concepts: Sequence[str]) -> pd.DataFrame:
         raise InputError(f"`concept_labels` is not a table's path or a table: {error}") from None
     if not pd.api.types.is_integer_dtype(frame.columns):
         return frame
-    if frame.shape[1] != len(concepts):
+    if frame.shape[1] != len(concepts or ()):
         raise InputError(
-            f"`concept_labels` has {frame.shape[1]:,} columns, and there are {len(concepts):,} "
-            "concepts. Give a column for each, in their order, or a data frame that names them."
+            f"`concept_labels` has {frame.shape[1]:,} columns, and there are "
+            f"{len(concepts or ()):,} concepts. Give a column for each, in their order, or a data "
+            "frame that names them."
         )
-    return frame.set_axis(list(concepts), axis="columns")
+    return frame.set_axis(list(concepts or ()), axis="columns")
+
+
+def _names_images(frame: pd.DataFrame) -> bool:
+    return image_column(_sheet(frame.head(20)), None) is not None
 
 
 def _by_row(
-    frame: pd.DataFrame, concepts: Sequence[str], names: Sequence[str] | None
+    frame: pd.DataFrame,
+    concepts: Sequence[str] | None,
+    classes: Sequence[str],
+    names: Sequence[str] | None,
+    count: int,
 ) -> ConceptLabels | None:
+    if len(frame) != count:
+        raise InputError(
+            f"`concept_labels` has {len(frame):,} rows and X has {count:,}. Give one for each "
+            "row of X, with NaN where nothing is known, or add an `image` column."
+        )
     if frame.isna().to_numpy().all():
         log.warning("`concept_labels` says nothing of these rows, so no concept is taught.")
         return None
-    table = _read(frame.reset_index(drop=True).reset_index(names="image"), concepts)
-    rows = [(int(name), at) for at, name in enumerate(table.images)]
-    return _labels(table, rows, names or [f"row {at}" for at in range(len(frame))])
+    numbered = _sheet(frame.reset_index(drop=True).reset_index(names="image"))
+    rows, named = np.arange(count), names or [f"row {at}" for at in range(count)]
+    return read_label_table(numbered, concepts, classes=classes).at(rows, rows, named.__getitem__)
 
 
-def _read(frame: pd.DataFrame, concepts: Sequence[str]) -> LabelTable:
-    """Through the reader of files, so that marks and phrases mean what they do there."""
-    cells = frame.astype(object).where(frame.notna(), "?").map(str).rename(columns=str)
-    with tempfile.TemporaryDirectory() as folder:
-        file = Location.of(folder) / "concept_labels.parquet"
-        try:
-            cells.to_parquet(file.path, index=False)
-            table = read_label_table(file, concepts)
-        except ValueError as error:
-            raise InputError(str(error).replace(str(file), "`concept_labels`")) from None
-    return replace(table, file=Location.of("concept_labels"))
-
-
-def _find(table: LabelTable, names: Sequence[str]) -> list[tuple[int, int]]:
-    """Pairs of a row of X and an image of the table.
-
-    The table gives a row's name, its path from the table's folder, or the end of its path.
-    """
-    by_file: dict[str, dict[str, list[int]]] = defaultdict(dict)
-    for row, name in enumerate(map(_tidy, names)):
-        by_file[posixpath.basename(name)].setdefault(name, []).append(row)
-    pairs = []
-    for at, written in enumerate(map(_tidy, table.images)):
-        alike = by_file.get(posixpath.basename(written), {})
-        whole = (written, _tidy(str(table.file.parent / written)))
-        found = [name for name in whole if name in alike][:1]
-        found = found or [name for name in alike if name.endswith(f"/{written}")]
-        if len(found) > 1:
-            raise InputError(
-                f"In `concept_labels`, {written!r} may be {found[0]} or {found[1]}. Write more "
-                "of each image's path."
-            )
-        pairs += [(row, at) for name in found for row in alike[name]]
-    return pairs
-
-
-def _labels(
-    table: LabelTable, pairs: list[tuple[int, int]], names: Sequence[str]
-) -> ConceptLabels | None:
-    if not pairs:
-        log.warning(
-            "No image of `concept_labels`, such as %r, is a row of X, such as %r, so no concept "
-            "is taught.",
-            table.images[0],
-            names[0],
-        )
-        return None
-    rows, images = np.array(pairs, np.int64).T
-    positions, row_of = np.unique(rows, return_inverse=True)
-    shown, absent = np.zeros((2, len(positions), len(table.concepts)), bool)
-    np.logical_or.at(shown, row_of, table.shown[images])
-    np.logical_or.at(absent, row_of, (table.known & ~table.shown)[images])
-    for row, concept in np.argwhere(shown & absent)[:1]:
-        raise InputError(
-            f"`concept_labels` marks {names[positions[row]]} both as showing "
-            f"{table.concepts[concept]!r} and as not showing it. Remove one of the rows."
-        )
-    named = tuple(names[position] for position in positions)
-    return ConceptLabels(positions, table.concepts, shown, shown | absent, named)
-
-
-def _tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+def _sheet(frame: pd.DataFrame) -> Sheet:
+    """As text, so that the cells mean what they do in a file."""
+    cells = frame.astype(object).where(frame.notna(), "").map(lambda cell: str(cell).strip())
+    columns = [(str(name), column.tolist()) for name, column in cells.items()]
+    return sheet_of(_SOURCE, columns, range(1, len(frame) + 1), "row")

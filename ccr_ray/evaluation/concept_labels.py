@@ -1,65 +1,48 @@
-"""Tables of which images show which concepts: a row a pair (long), or a column a concept (wide)."""
+"""Concept labels: a table's answers, matched to the concepts and then to a data set's images."""
 
 from __future__ import annotations
 
 import logging
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ccr_ray.core.concepts import ConceptLabels, Taught
 from ccr_ray.core.errors import InputError, some, suggest
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import Images, Problem, Rows
-from ccr_ray.data.names import counted, words_of
-from ccr_ray.data.tables import Sheet, Table, match_headers, read_sheets, sheet_with
-from ccr_ray.evaluation.image_names import find_images
-from ccr_ray.inputs.references import with_labels
+from ccr_ray.core.problem import Images, Rows
+from ccr_ray.data.names import counted
+from ccr_ray.data.ready import ReadyEmbeddings
+from ccr_ray.data.tables import Sheet, read_sheets
+from ccr_ray.embedding.store import Store
+from ccr_ray.evaluation.image_names import AMBIGUOUS, find_images
+from ccr_ray.evaluation.label_columns import (
+    BLANK,
+    HEADERS,
+    MINUS_ONE,
+    NO,
+    UNKNOWN,
+    YES,
+    Column,
+    distinct,
+    key,
+    read_columns,
+)
+from ccr_ray.evaluation.label_exports import read_export
+from ccr_ray.inputs import sources
 from ccr_ray.io.storage import Location, Where
 
 log = logging.getLogger(__name__)
 
-_IMAGE = {
-    "image": (
-        *("image", "image_id", "image_path", "image_name", "path", "file", "file_name"),
-        *("file_path", "img", "id"),
-    )
-}
-_LONG = _IMAGE | {
-    "concept": ("concept", "concept_name", "concepts", "phrase", "attribute", "attribute_name"),
-    "present": ("present", "is_present", "shown", "shows", "answer", "value", "label"),
-}
-_OTHER_COLUMNS = (
-    "class",
-    "class_name",
-    "label",
-    "split",
-    "note",
-    "notes",
-    "comment",
-    "comments",
-    "remark",
-    "remarks",
-)
-_SHOWN, _ABSENT, _BLANK, _UNKNOWN = 1, 0, -1, -2
-_MARKS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "x", "✓", "present"), _SHOWN),
-    **dict.fromkeys(("false", "f", "no", "n", "absent"), _ABSENT),
-    **dict.fromkeys(("na", "n/a", "#n/a", "nan", "null", "none", "?", "skip", "unsure"), _UNKNOWN),
-    "": _BLANK,
-}
-
-_Cells = tuple[int, NDArray[np.int64], NDArray[np.int64]]  # a concept, table rows, their marks
+_MOST_CELLS = 2**30  # images x concepts, each of which takes a few bytes
 
 
 @dataclass(frozen=True)
 class LabelTable:
-    """A table whose concepts and marks are checked, and whose images are still only names."""
+    """A table whose concepts and answers are checked, and whose images are still only names."""
 
     file: Location
     images: tuple[str, ...]
@@ -68,41 +51,132 @@ class LabelTable:
     shown: NDArray[np.bool_]  # images x concepts
     known: NDArray[np.bool_]  # images x concepts
     unanswered: tuple[tuple[str, str], ...] = ()  # the image and concept of rows with no answer
+    warnings: tuple[str, ...] = ()
 
     def on(self, splits: Iterable[Rows | None], images: Images) -> ConceptLabels:
-        """Its answers for the images of every split. Each image that it names must be DATA's."""
+        """Its answers for the images of every split.
+
+        An image that DATA lacks may be misspelt, unless the table also names every one that it has.
+        """
         held = [rows for rows in splits if rows]
         positions = find_images(self.images, held, images, self.file.parent)
-        if len(unknown := np.flatnonzero(positions < 0)):
-            raise InputError(
-                f"{self.places[unknown[0]]}: the data set has no image "
-                f"{self.images[unknown[0]]!r} ({len(unknown):,} of the table's "
-                f"{len(self.images):,} images are unknown). Name images as in "
-                f"{images.name(int(held[0].positions[0]))!r}, or by their paths from the table."
+        everything = np.concatenate([rows.positions for rows in held])
+        unknown = np.flatnonzero(positions < 0)
+        if len(unknown) and (AMBIGUOUS in positions or not np.isin(everything, positions).all()):
+            row = unknown[positions[unknown].argmin()]
+            problem = (
+                "cannot be told from another image"
+                if positions[row] == AMBIGUOUS
+                else "is not in the data set"
             )
-        # One image may be written in several ways.
-        distinct, image_of = np.unique(positions, return_inverse=True)
-        shown, absent = np.zeros((2, len(distinct), len(self.concepts)), bool)
-        np.logical_or.at(shown, image_of, self.shown)
-        np.logical_or.at(absent, image_of, self.known & ~self.shown)
+            raise InputError(
+                f"{self.places[row]}: {self.images[row]!r} {problem} "
+                f"({len(unknown):,} of the table's {len(self.images):,} images were not found). "
+                f"Name images as in {images.name(int(everything[0]))!r}, or by their paths from "
+                "the table's folder, and remove the rows of other images."
+            )
+        found = np.flatnonzero(
+            np.isin(positions, everything)
+        )  # An unreadable image is in no split.
+        return self.at(found, positions[found], images.name)
+
+    def of_source(self, source: sources.Source) -> ConceptLabels:
+        """The same for DATA that need not be embedded yet."""
+        if isinstance(source, ReadyEmbeddings):
+            return self.on(source.splits.values(), sources.NoImages.of(source))
+        manifest = source.manifest if isinstance(source, Store) else source
+        splits = sources.labels_by_split(manifest, np.ones(len(manifest), bool))
+        return self.on(splits.values(), sources.ManifestImages(manifest))
+
+    def at(
+        self, rows: NDArray[np.int64], positions: NDArray[np.int64], name: Callable[[int], str]
+    ) -> ConceptLabels:
+        """The answers for its images `rows`, which are at `positions`. Several may share one."""
+        merged, image_of = np.unique(positions, return_inverse=True)
+        shown, absent = np.zeros((2, len(merged), len(self.concepts)), bool)
+        np.logical_or.at(shown, image_of, self.shown[rows])
+        np.logical_or.at(absent, image_of, (self.known & ~self.shown)[rows])
         for image, concept in np.argwhere(shown & absent)[:1]:
-            row = np.flatnonzero(image_of == image)[-1]
+            row = rows[image_of == image][-1]
             raise _contradiction(self.places[row], self.images[row], self.concepts[concept])
-        return _labels(distinct, self.concepts, shown, shown | absent, held, images)
+        used = (shown | absent).any(axis=1)
+        names = tuple(map(name, merged[used].tolist()))
+        return ConceptLabels(
+            merged[used], self.concepts, shown[used], (shown | absent)[used], names
+        )
 
 
-def read_concept_labels(
-    where: Where, problem: Problem, options: DataOptions | None = None
-) -> ConceptLabels:
-    """A table's answers for the images of every split."""
-    chosen = problem.concepts.origin != "list"
-    table = read_label_table(where, problem.concepts.names, options, ignore_unknown=chosen)
-    return table.on((problem.train, problem.val, problem.test), problem.images)
+def read_label_table(
+    where: Where | Sheet,
+    names: Sequence[str] | None,
+    options: DataOptions | None = None,
+    *,
+    ignore_unknown: bool = False,
+    classes: Collection[str] = (),
+    quiet: bool = False,
+) -> LabelTable:
+    """All that can be read and checked before any image is embedded.
 
-
-def with_label_file(problem: Problem, where: Where | None, options: DataOptions) -> Problem:
-    return with_labels(
-        problem, None if where is None else read_concept_labels(where, problem, options)
+    Without `names`, the table's own concepts are taken, less any column of `classes`. A concept
+    that is not among `names` is an error, or with `ignore_unknown` a warning. Warnings are logged
+    unless it is `quiet`.
+    """
+    options = options or DataOptions()
+    sheets = [where] if isinstance(where, Sheet) else _sheets(Location.of(where), options.encoding)
+    read = read_columns(sheets, names or (), classes, options)
+    file, warnings = read.table.file, []
+    if read.unread:
+        warnings.append(
+            f"{file.name}: these columns hold numbers or free text, so they are not read as "
+            f"concepts: {some(map(repr, read.unread), 10)}."
+        )
+    concepts, columns = _named(read.concepts, names, ignore_unknown, warnings)
+    images, image_of, first_rows = distinct(read.images)
+    if len(images) * len(concepts) > _MOST_CELLS:
+        raise InputError(
+            f"{file} has {len(images):,} images and {len(concepts):,} concepts, and their product "
+            f"may be at most {_MOST_CELLS:,}. Keep fewer of either."
+        )
+    said = {mark for column in read.concepts for mark in np.unique(column.marks).tolist()}
+    # Categories and ticks say no without writing it, so they do not show what −1 stands for.
+    has_zeros = any(NO in column.marks for column in read.concepts if not column.value)
+    if has_zeros and MINUS_ONE in said:
+        warnings.append(f"{file.name} also has 0 for no, so -1 is read as unknown.")
+    yes, no, unsure, asked = np.zeros((4, len(images), len(concepts)), bool)
+    for at, column in columns:
+        marks = np.where(column.marks == MINUS_ONE, UNKNOWN if has_zeros else NO, column.marks)
+        image = image_of[column.rows]
+        asked[image, at] = True
+        for flags, mark in ((yes, YES), (no, NO), (unsure, UNKNOWN)):
+            flags[image[marks == mark], at] = True
+        clashes = column.rows[(marks > BLANK) & yes[image, at] & no[image, at]]
+        for row in () if read.by_annotators else clashes[-1:]:
+            raise _contradiction(read.table.place(row), images[image_of[row]], concepts[at])
+    if disputed := int((yes & no).sum()):
+        warnings.append(f"{file.name}: annotators disagree on {disputed:,} labels, now unknown.")
+    known = (yes != no) | (~(yes | no | unsure) if options.blank_means_no else False)
+    if not (yes != no).any():
+        raise InputError(
+            f"{file} holds no answers. Beside the image column, give a column for each concept, "
+            "with 1 where an image shows it and 0 where it does not."
+        )
+    if not (known & ~yes).any() and not known.all():
+        warnings.append(
+            f"{file.name} never says no, and its {int((~known).sum()):,} blanks are read as "
+            "unknown. If a blank means that the image lacks the concept, pass --blank-means-no."
+        )
+    for warning in () if quiet else warnings:
+        log.warning("%s", warning)
+    unanswered = np.argwhere(asked & ~known) if read.is_long else ()
+    return LabelTable(
+        file=file,
+        images=tuple(images),
+        places=tuple(map(read.table.place, first_rows)),
+        concepts=concepts,
+        shown=yes & known,
+        known=known,
+        unanswered=tuple((images[image], concepts[at]) for image, at in unanswered),
+        warnings=tuple(warnings),
     )
 
 
@@ -113,9 +187,6 @@ def of_validation(labels: ConceptLabels, val: Rows, file: Where, images: Images)
             f"{file} labels no validation image, and the audit uses only those. "
             f"Label some, such as {images.name(int(val.positions[0]))!r}."
         )
-    if len(used.positions) < len(labels.positions):
-        counts = len(used.positions), len(labels.positions)
-        log.info("%s of the %s labelled images are validation images.", *counts)
     return used
 
 
@@ -124,93 +195,70 @@ def labels_of_taught(
 ) -> ConceptLabels:
     """The answers that a model keeps, for those of their images that DATA still has."""
     held = [rows for rows in splits if rows]
-    names = list(dict.fromkeys(name for answers in taught.values() for name in answers))
+    names = tuple(dict.fromkeys(name for answers in taught.values() for name in answers))
     row_of = {name: row for row, name in enumerate(names)}
     shown, known = np.zeros((2, len(names), len(taught)), bool)
     for column, answers in enumerate(taught.values()):
         rows = [row_of[name] for name in answers]
         shown[rows, column], known[rows, column] = list(answers.values()), True
-    positions = find_images(names, held, images, Location.of("."))  # The estimator keeps paths.
+    here = Location.of(".")  # The estimator keeps paths.
+    positions = find_images(names, held, images, here)
     if gone := [name for name, position in zip(names, positions, strict=True) if position < 0]:
         log.warning(
             "The data lacks %s that the model was taught with, so their answers are not used: %s.",
             counted(len(gone), "image"),
             some(gone, 3),
         )
-    distinct, rows_used = np.unique(positions, return_index=True)
-    return _labels(distinct, tuple(taught), shown[rows_used], known[rows_used], held, images)
+    _, found, _ = np.intersect1d(
+        positions, np.concatenate([rows.positions for rows in held]), return_indices=True
+    )
+    table = LabelTable(here, names, names, tuple(taught), shown, known)
+    return table.at(found, positions[found], images.name)
 
 
-def read_label_table(
-    where: Where,
-    names: Sequence[str],
-    options: DataOptions | None = None,
-    *,
-    ignore_unknown: bool = False,
-) -> LabelTable:
-    """All that can be read and checked before any image is embedded.
+def _sheets(file: Location, encoding: str | None) -> list[Sheet]:
+    export = read_export(file, encoding)
+    return [export] if export else read_sheets(file, HEADERS, encoding=encoding)
 
-    A concept that is not among `names` is an error, or with `ignore_unknown` a warning.
+
+def _named(
+    columns: Sequence[Column], names: Sequence[str] | None, lenient: bool, warnings: list[str]
+) -> tuple[tuple[str, ...], list[tuple[int, Column]]]:
+    """The labelled concepts, and each column with its index among them.
+
+    A column matches a name whatever their case and punctuation. A category also matches by its
+    value alone, where no other column has that value.
     """
-    file = Location.of(where)
-    sheets = read_sheets(file, _LONG, encoding=options.encoding if options else None)
-    sheet = sheet_with(sheets, _LONG, ["image"])
-    table = sheet.table(match_headers(sheet.header, _LONG))
-    # A wide table may have a concept that is itself called "concept" or "attribute".
-    others = {_key(name) for name in sheet.header if not match_headers([name], _LONG)}
-    is_long = {"concept", "present"} <= set(map(_key, sheet.header)) or (
-        "concept" in table.columns and not others & set(map(_key, names))
-    )
-    if is_long:
-        if "present" not in table.columns:
-            _refuse_unnamed_answers(sheet)
-        columns = list(_long_cells(table, names, ignore_unknown))
-    else:
-        table, columns = _wide_cells(sheet, names, ignore_unknown)
-    if not columns:
+    if names is None:
+        first = {column.concept.casefold(): column.concept for column in reversed(columns)}
+        names = list(dict.fromkeys(first[column.concept.casefold()] for column in columns))
+    index = {key(name): at for at, name in enumerate(names)}
+    index |= {name.casefold(): at for at, name in enumerate(names)}
+    values, matched, unknown = Counter(key(column.value) for column in columns), [], []
+    for column in columns:
+        spellings = [column.concept.casefold(), key(column.concept)]
+        spellings += [key(column.value)] * (bool(column.value) and values[key(column.value)] == 1)
+        if found := [index[spelling] for spelling in spellings if spelling in index]:
+            matched.append((found[0], column))
+        else:
+            unknown.append(column)
+    # A published table has other categories, such as the hospital, which a list need not name.
+    wrong = [column for column in unknown if not (lenient or column.value)] if matched else unknown
+    if wrong:
+        rest = some(repr(column.concept) for column in wrong[1:])
         raise InputError(
-            f"{file} labels no concept. Beside the image column, give a `concept` column, or "
-            f"a column for each concept, such as {some(map(repr, names[:1]))}."
+            f"{wrong[0].place}: {wrong[0].concept!r} is not one of the concepts. "
+            f"{suggest(wrong[0].concept, names)} Correct or remove it."
+            + f" Also unknown: {rest}."
+            * bool(rest)
         )
-    images, image_of_row = _distinct(table.columns["image"])
-    marks = np.full((len(images), len(columns)), _BLANK, np.int8)
-    for at, (concept, rows, values) in enumerate(columns):
-        marks[image_of_row[rows[values == _UNKNOWN]], at] = _UNKNOWN
-        rows, values = rows[values >= _ABSENT], values[values >= _ABSENT]
-        marks[image_of_row[rows], at] = values
-        for row in rows[marks[image_of_row[rows], at] != values][:1]:
-            raise _contradiction(table.place(row), images[image_of_row[row]], names[concept])
-    if (marks < _ABSENT).all():
-        raise InputError(
-            f"{file} holds no answers. Write 1 where an image shows a concept, and 0 where not."
+    if unknown:
+        warnings.append(
+            f"{unknown[0].place}: the labels of {counted(len(unknown), 'concept')} are not used, "
+            f"as the model lacks them: {some(repr(column.concept) for column in unknown)}."
         )
-    # A list of what is shown, or a grid of ticks, has no other way to say "absent".
-    only_ticks = not (is_long and "present" in table.columns) and (marks != _ABSENT).all()
-    marks[marks == _BLANK] = _ABSENT if only_ticks else _UNKNOWN
-    places = tuple(map(table.place, _first_rows(image_of_row)))
-    concepts = tuple(names[concept] for concept, _, _ in columns)
-    unanswered = dict.fromkeys(
-        (images[image], concepts[at])
-        for at, (_, rows, _) in enumerate(columns if is_long else ())
-        for image in image_of_row[rows][marks[image_of_row[rows], at] == _UNKNOWN]
-    )
-    shown, known = marks == _SHOWN, marks != _UNKNOWN
-    return LabelTable(file, tuple(images), places, concepts, shown, known, tuple(unanswered))
-
-
-def _labels(
-    positions: NDArray[np.int64],
-    concepts: tuple[str, ...],
-    shown: NDArray[np.bool_],
-    known: NDArray[np.bool_],
-    splits: Sequence[Rows],
-    images: Images,
-) -> ConceptLabels:
-    """Of the images that have an answer and are in a split. An unreadable one is in none."""
-    in_a_split = np.isin(positions, np.concatenate([rows.positions for rows in splits]))
-    used = np.flatnonzero(in_a_split & known.any(axis=1))
-    names = tuple(map(images.name, positions[used].tolist()))
-    return ConceptLabels(positions[used], concepts, shown[used], known[used], names)
+    place = {number: at for at, number in enumerate(sorted({number for number, _ in matched}))}
+    return tuple(names[number] for number in place), [(place[n], column) for n, column in matched]
 
 
 def _contradiction(place: str, image: str, concept: str) -> InputError:
@@ -218,100 +266,3 @@ def _contradiction(place: str, image: str, concept: str) -> InputError:
         f"{place}: {image!r} is marked both as showing {concept!r} and as not showing it. "
         "Remove one of the rows."
     )
-
-
-def _refuse_unnamed_answers(sheet: Sheet) -> None:
-    """Without a `present` column every row says yes, which a column of answers would belie."""
-    for name, cells in zip(sheet.header, sheet.cells, strict=True):
-        if _key(name) not in {"", *map(_key, _OTHER_COLUMNS)} and not match_headers([name], _LONG):
-            marks = set(map(_mark, pc.unique(cells).to_pylist()))
-            if _ABSENT in marks and None not in marks:
-                raise InputError(
-                    f"{sheet.file} has no `present` column, but {name!r} holds yes and no. If "
-                    "those are the answers, name it `present`, and otherwise remove it."
-                )
-
-
-def _long_cells(table: Table, names: Sequence[str], ignore_unknown: bool) -> Iterator[_Cells]:
-    written, codes = _distinct(table.columns["concept"])
-    marks = _marks(table, "present") if "present" in table.columns else np.full(len(table), _SHOWN)
-    places = [table.place(row) for row in _first_rows(codes)]
-    concepts = np.array(_concepts(written, names, places, ignore_unknown), np.int64)[codes]
-    for concept in np.unique(concepts[concepts >= 0]):
-        rows = np.flatnonzero(concepts == concept)
-        yield int(concept), rows, marks[rows]
-
-
-def _wide_cells(
-    sheet: Sheet, names: Sequence[str], ignore_unknown: bool
-) -> tuple[Table, list[_Cells]]:
-    image, ours = match_headers(sheet.header, _IMAGE)["image"], set(map(_key, names))
-    others = {"", *map(_key, _OTHER_COLUMNS)} - ours
-    places = {n: at for at, n in enumerate(sheet.header) if at != image and _key(n) not in others}
-    written = list(places)
-    concepts = _concepts(written, names, [f"{sheet.file}, header"] * len(written), ignore_unknown)
-    table = sheet.table({"image": image} | {f"column {n!r}": at for n, at in places.items()})
-    rows = np.arange(len(table))
-    return table, [
-        (concept, rows, _marks(table, f"column {name!r}"))
-        for concept, name in sorted(zip(concepts, written, strict=True))
-        if concept >= 0
-    ]
-
-
-def _concepts(
-    written: Sequence[str], names: Sequence[str], places: Sequence[str], ignore_unknown: bool
-) -> list[int]:
-    """The index of each phrase, whatever its case and punctuation, or -1 if it has none."""
-    index = {_key(name): i for i, name in enumerate(names)} | {"": -1}
-    exact = {name: i for i, name in enumerate(names)}
-    found = [exact.get(name, index.get(_key(name), -1)) for name in written]
-    unknown = [at for at, name in enumerate(written) if _key(name) not in index]
-    if unknown and ignore_unknown and max(found) >= 0:
-        log.warning(
-            "%s: the model lacks %s of this table, whose labels are not used: %s.",
-            places[unknown[0]],
-            counted(len(unknown), "concept"),
-            some(repr(written[at]) for at in unknown),
-        )
-    elif unknown:
-        first, rest = written[unknown[0]], some(repr(written[at]) for at in unknown[1:])
-        raise InputError(
-            f"{places[unknown[0]]}: {first!r} is not one of the concepts. {suggest(first, names)} "
-            f"Correct or remove it.{f' Also unknown: {rest}.' if rest else ''}"
-        )
-    return found
-
-
-def _marks(table: Table, column: str) -> NDArray[np.int64]:
-    written, codes = _distinct(table.columns[column])
-    for text, row in zip(written, _first_rows(codes), strict=True):
-        if _mark(text) is None:
-            raise InputError(
-                f"{table.place(row)}, {column}: {text!r} does not say whether the image shows the "
-                "concept. Write 1 or 0, or leave the cell empty."
-            )
-    return np.array([_mark(text) for text in written], np.int64)[codes]
-
-
-def _mark(text: str) -> int | None:
-    if text.casefold() in _MARKS:
-        return _MARKS[text.casefold()]
-    try:
-        return {0.0: _ABSENT, 1.0: _SHOWN}.get(float(text.replace(",", ".")))
-    except ValueError:
-        return None
-
-
-def _distinct(column: pa.ChunkedArray) -> tuple[list[str], NDArray[np.int64]]:
-    """A column's distinct texts in order of appearance, and each row's index among them."""
-    distinct = pc.unique(column)
-    return distinct.to_pylist(), pc.index_in(column, distinct).to_numpy().astype(np.int64)
-
-
-def _first_rows(codes: NDArray[np.int64]) -> list[int]:
-    return list(np.unique(codes, return_index=True)[1].tolist())
-
-
-def _key(phrase: str) -> str:
-    return "".join(words_of(unicodedata.normalize("NFC", phrase))) or phrase.strip()

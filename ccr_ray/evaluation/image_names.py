@@ -6,8 +6,8 @@ import contextlib
 import posixpath
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ccr_ray.core.problem import Images, Rows
 from ccr_ray.io.storage import Location
 
+MISSING, AMBIGUOUS = -1, -2
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|\w+://")
 _FORMULA_GUARD = re.compile(r"^'(?=[-+=@])")  # as `io.formats` writes a CSV cell
 
@@ -22,25 +23,49 @@ _FORMULA_GUARD = re.compile(r"^'(?=[-+=@])")  # as `io.formats` writes a CSV cel
 def find_images(
     names: Sequence[str], splits: Sequence[Rows], images: Images, folder: Location | None = None
 ) -> NDArray[np.int64]:
-    """The position of each name, or -1. It is an id, or a path: absolute, or from `folder`.
+    """`match_names` among the images of a data set."""
 
-    A store does not say where its pictures lie, so the data set is taken to be in the one folder
-    from which the most paths are ids.
+    def ids() -> Iterator[str]:
+        end = 1 + max(int(rows.positions.max()) for rows in splits)
+        # Images in no split, such as unreadable ones, lie between those in one and after the last.
+        with contextlib.suppress(IndexError):
+            yield from map(images.name, range(2 * end))
+
+    return match_names(names, ids(), folder)
+
+
+def match_names(
+    names: Sequence[str], ids: Iterable[str], folder: Location | None
+) -> NDArray[np.int64]:
+    """The place of each name among `ids`, or else MISSING or AMBIGUOUS, which are negative.
+
+    A name is an id. Given `folder`, it may also be a path, absolute or from there, or the end of
+    an id with or without its extension. A store does not say where its images lie, so the data set
+    is taken to be in the one folder from which the most paths are ids.
     """
     written = [_tidy(name) for name in names]
-    ids = _ids_like(written, splits, images)
-    found = [ids.get(name, ids.get(_FORMULA_GUARD.sub("", name), -1)) for name in written]
-    if folder is not None:
-        # The ids of a table that lies beside its pictures' folder begin with "../".
-        ids = {re.sub(r"^(\.\./)+", "", name): at for name, at in ids.items()} | ids
-        readings = {
-            row: _by_root(name if _ABSOLUTE.match(name) else _from(folder, name), ids)
-            for row, name in enumerate(written)
-            if found[row] < 0
-        }
-        for root, _ in Counter(r for roots in readings.values() for r in roots).most_common(1):
-            for row, roots in readings.items():
-                found[row] = roots.get(root, -1)
+    bare = [_FORMULA_GUARD.sub("", name) for name in written]
+    alike = _ids_like({*written, *bare}, ids)
+    found = [alike.get(a, alike.get(b, MISSING)) for a, b in zip(written, bare, strict=True)]
+    if folder is None:
+        return np.array(found, np.int64)
+    ends = defaultdict(list)
+    for name, at in alike.items():
+        for end in {name[start:] for start in _starts(name)}:
+            for spelling in {end, posixpath.splitext(end)[0]}:
+                ends[spelling].append(at)
+    # The ids of a table that lies beside its images' folder begin with "../".
+    alike = {re.sub(r"^(\.\./)+", "", name): at for name, at in alike.items()} | alike
+    readings = {
+        row: _by_root(name if _ABSOLUTE.match(name) else _from(folder, name), alike)
+        for row, name in enumerate(bare)
+        if found[row] < 0
+    }
+    votes = Counter(root for roots in readings.values() for root in roots)
+    root = max(votes, key=votes.__getitem__, default="")
+    for row, roots in readings.items():
+        fitting = [roots[root]] if root in roots else ends.get(bare[row], [])
+        found[row] = fitting[0] if len(fitting) == 1 else AMBIGUOUS if fitting or roots else MISSING
     return np.array(found, np.int64)
 
 
@@ -48,27 +73,26 @@ def _from(folder: Location, path: str) -> str:
     return posixpath.normpath(_tidy(f"{folder.path}/{path}"))
 
 
+def _starts(path: str) -> list[int]:
+    return [0, *(slash.end() for slash in re.finditer("/", path))]
+
+
 def _by_root(path: str, ids: dict[str, int]) -> dict[str, int]:
     """Each folder from which `path` is an id, the highest first, with that id's position."""
-    starts = [0, *(slash.end() for slash in re.finditer("/", path))]
-    return {path[:start]: ids[path[start:]] for start in starts if path[start:] in ids}
+    return {path[:start]: ids[path[start:]] for start in _starts(path) if path[start:] in ids}
 
 
-def _ids_like(names: Sequence[str], splits: Sequence[Rows], images: Images) -> dict[str, int]:
-    """The ids that end in the same file name as one of `names`, with their positions."""
-    missing = set(names)
-    files = {posixpath.basename(n) for name in names for n in (name, _FORMULA_GUARD.sub("", name))}
-    ids: dict[str, int] = {}
-    end = 1 + max(int(rows.positions.max()) for rows in splits)
-    # Images in no split, such as unreadable ones, lie between those in one and after the last.
-    with contextlib.suppress(IndexError):
-        for position in range(2 * end):
-            if not missing:
-                break
-            if posixpath.basename(name := _tidy(images.name(position))) in files:
-                ids.setdefault(name, position)
-                missing.discard(name)
-    return ids
+def _ids_like(names: set[str], ids: Iterable[str]) -> dict[str, int]:
+    """The ids that have the file name of one of `names`, with their positions."""
+    files, found = set(map(posixpath.basename, names)), {}
+    for position, name in enumerate(map(_tidy, ids)):
+        file = posixpath.basename(name)
+        if file in files or posixpath.splitext(file)[0] in files:
+            found.setdefault(name, position)
+            names.discard(name)
+        if not names:
+            break
+    return found
 
 
 def _tidy(name: str) -> str:

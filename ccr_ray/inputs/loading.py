@@ -77,9 +77,10 @@ def build_problem(
     store: Where | None = None,
     connect: Callable[[], object] | None = None,
     background: bool = True,
+    source: sources.Source | None = None,  # DATA, if it is already open
 ) -> Problem:
     """`load_problem` for concepts that are already read. A saved model needs no `background`."""
-    source = sources.open_data(data, options)
+    source = sources.open_data(data, options) if source is None else source
     _check_regions(source, data, options)
     classes = sources.classes_of(source)
     if options.drop_class_names and listed.origin == "list":

@@ -17,6 +17,7 @@ from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
 from ccr_ray.embedding.store import REJECTED, Store, is_store, open_store
+from ccr_ray.evaluation.concept_labels import read_label_table
 from ccr_ray.inputs import sources
 from ccr_ray.inputs.pairing import refuse_mismatch
 from ccr_ray.io.storage import Where
@@ -32,12 +33,14 @@ class CheckResult:
     concepts: tuple[str, ...]
     warnings: tuple[str, ...]
     notice: str | None = None
+    concept_labels: dict[str, list[int]] | None = None  # each concept's yeses and noes
 
 
 def check(
     data: Where,
     *,
     concepts: Where | None = None,
+    concept_labels: Where | None = None,
     drop_class_names: bool = False,
     options: DataOptions | None = None,
 ) -> CheckResult:
@@ -60,6 +63,15 @@ def check(
         result = _check_manifest(source, inspection.image_warnings(source))
     vectors = sources.data_source(source, data)
     result = replace(result, notice=vectors.encoder.notice)
+    if concept_labels is not None:
+        names = listed.names if listed else None
+        table = read_label_table(concept_labels, names, options, classes=result.classes, quiet=True)
+        result = replace(
+            result,
+            concepts=table.concepts,
+            concept_labels=table.of_source(source).counts(),
+            warnings=(*result.warnings, *table.warnings),
+        )
     if concepts is None or listed is None:
         return result
 

@@ -12,8 +12,8 @@ from ccr_ray.comparison.run import run_comparison
 from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.evaluation.concept_labels import with_label_file
-from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_beside, problem_for
+from ccr_ray.evaluation.labelled_problem import labelled_problem, with_label_file
+from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_beside
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import replacing, writable_folder
@@ -45,6 +45,7 @@ def compare(
     Limits.of(max_concepts, max_drift)
     if max_concepts < 1:
         raise InputError(f"--max-concepts must be 1 or more, not {max_concepts:g}.")
+    concepts = concepts or (None if model else concept_labels)
     searched = space_for(named_recipe(space, concepts, "--space"), concepts or model, None, options)
     if max_drift is None:
         max_drift = searched.base.radius or MAX_DRIFT if searched.takes_regions else MAX_DRIFT
@@ -60,10 +61,10 @@ def compare(
 
     with ray_on_demand(options.address) as start_ray:
         if saved is None:
-            problem = problem_for(data, concepts, options, connect=start_ray)
+            problem = labelled_problem(data, concepts, concept_labels, options, connect=start_ray)
         else:
             problem = problem_beside(saved, data, concepts, options, connect=start_ray)
-        problem = with_label_file(problem, concept_labels, options)
+            problem = with_label_file(problem, concept_labels, options)
         start_ray()
         comparison, runs = run_comparison(
             problem,

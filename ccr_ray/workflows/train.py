@@ -9,9 +9,9 @@ from typing import Any
 from ccr_ray.concepts.chosen_list import record_choice
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.audited_model import log_warnings, new_model_folder, save_with_audit
-from ccr_ray.evaluation.concept_labels import with_label_file
+from ccr_ray.evaluation.labelled_problem import labelled_problem
 from ccr_ray.evaluation.validation import validate_one
-from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_for
+from ccr_ray.inputs.problems import log_encoder, named_recipe
 from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Where
 from ccr_ray.io.writing import replacing
@@ -50,12 +50,13 @@ def train(
 
     Without `concepts` it finds some, and the recipe is then `rules` and not `default`.
     """
+    concepts = concepts or concept_labels  # Its columns are then the concepts.
     config = configs.recipe(str(named_recipe(recipe, concepts, "--recipe"))).updated(settings or {})
     options = replace(options or DataOptions(), regions=config.regions)
     log_encoder(options)
     with claimed_folder(out) as claimed:
         folder = new_model_folder(claimed, overwrite=overwrite)
-        problem = with_label_file(problem_for(data, concepts, options), concept_labels, options)
+        problem = labelled_problem(data, concepts, concept_labels, options)
         images = TrainingSet.of(problem)
         training = start_training(images, problem.concepts, config, seed=options.seed)
         validated = validate_one(run_to_end(training), images, problem)

@@ -8,8 +8,8 @@ from typing import Any
 
 from ccr_ray.cluster import ray_on_demand
 from ccr_ray.core.options import DataOptions, SweepOptions
-from ccr_ray.evaluation.concept_labels import with_label_file
-from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_for
+from ccr_ray.evaluation.labelled_problem import labelled_problem
+from ccr_ray.inputs.problems import log_encoder, named_recipe
 from ccr_ray.io.lock import sweep_lock
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import replacing
@@ -54,6 +54,7 @@ def tune(
     """
     options, sweep, folder = options or DataOptions(), sweep or SweepOptions(), Location.of(out)
     check_model_name(register)
+    concepts = concepts or concept_labels  # Its columns are then the concepts.
     searched = space_for(named_recipe(space, concepts, "--space"), concepts, settings, options)
     request = SweepRequest(
         folder=folder,
@@ -71,8 +72,7 @@ def tune(
         earlier = earlier_sweep(request)
         check_gpus(sweep, start_ray)
         options, concepts = options_for(request, earlier), concepts_for(folder, concepts, earlier)
-        problem = problem_for(data, concepts, options, connect=start_ray)  # read, embed, split
-        problem = with_label_file(problem, concept_labels, options)
+        problem = labelled_problem(data, concepts, concept_labels, options, connect=start_ray)
         info, search = begin_search(request, earlier, concepts, problem, check_lock)
         cluster, problem = share(search, problem, sweep, start_ray)
 

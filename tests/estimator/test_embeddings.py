@@ -197,6 +197,19 @@ def test_concept_labels_follow_their_rows_into_each_fold(classifier, form, tmp_p
         assert fitted.model_.taught == expected
 
 
+def test_a_table_as_long_as_x_reaches_each_fold_from_the_constructor_and_names_the_concepts():
+    x = pd.DataFrame(X, [f"part-{at}" for at in range(len(X))])
+    table = pd.DataFrame(SHOWN[:, :6], x.index, PHRASES[:6]).sample(frac=1, random_state=0)
+    alone = ConceptClassifier(recipe="rules", epochs=1)
+    with pytest.raises(InputError, match="Pass it to the constructor"):
+        cross_validate(alone, x, Y, cv=2, params={"concept_labels": table}, error_score="raise")
+    alone.set_params(concept_labels=table)
+    folds = cross_validate(alone, x, Y, cv=2, return_estimator=True, return_indices=True)
+    for fitted, rows in zip(folds["estimator"], folds["indices"]["train"], strict=True):
+        assert fitted.model_.concepts == PHRASES[:6]
+        assert fitted.model_.taught == table.loc[x.index[rows]].to_dict()
+
+
 @pytest.mark.parametrize(
     ("labels", "message"),
     [

@@ -1,3 +1,5 @@
+import json
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -7,11 +9,11 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.concept_labels import (
     labels_of_taught,
     of_validation,
-    read_concept_labels,
     read_label_table,
 )
-from ccr_ray.inputs.loading import load_problem
-from tests import synthetic
+from ccr_ray.evaluation.labelled_problem import labelled_problem
+from ccr_ray.workflows.check import check
+from tests import layouts, synthetic
 from tests.evaluation import problems
 
 # Images 0 to 9 are train, 10 to 14 are val, and 15 to 19 are test.
@@ -19,9 +21,18 @@ PROBLEM = problems.renamed(problems.problem(sizes=(10, 5, 5)), ["red beak", "win
 A, B = "photos/10.png", "photos/11.png"
 
 
-def read(tmp_path, text, name="labels.csv"):
-    (tmp_path / name).write_text(text)
-    labels = read_concept_labels(tmp_path / name, PROBLEM)
+SPLITS = (PROBLEM.train, PROBLEM.val, PROBLEM.test)
+BLANK_IS_NO = DataOptions(blank_means_no=True)
+
+
+def of_every_split(file, text, names=PROBLEM.concepts.names, **options):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+    return read_label_table(file, names, **options).on(SPLITS, PROBLEM.images)
+
+
+def read(tmp_path, text, name="labels.csv", **options):
+    labels = of_every_split(tmp_path / name, text, **options)
     return cells(of_validation(labels, PROBLEM.val, name, PROBLEM.images))
 
 
@@ -54,13 +65,14 @@ BOTH = {
     ],
 )
 def test_long_and_wide_tables_read_alike(tmp_path, name, text):
-    assert read(tmp_path, text, name) == BOTH
+    assert read(tmp_path, text, name, options=BLANK_IS_NO) == BOTH
 
 
 def test_parquet(tmp_path):
     table = pa.table({"image": [A, B], "red beak": [True, False], "wing, left": [0.0, 1.0]})
     pq.write_table(table, tmp_path / "a.parquet")
-    assert cells(read_concept_labels(tmp_path / "a.parquet", PROBLEM)) == BOTH
+    table = read_label_table(tmp_path / "a.parquet", PROBLEM.concepts.names)
+    assert cells(table.on(SPLITS, PROBLEM.images)) == BOTH
 
 
 def test_a_table_that_marks_absence_leaves_the_rest_unknown(tmp_path):
@@ -69,14 +81,120 @@ def test_a_table_that_marks_absence_leaves_the_rest_unknown(tmp_path):
     assert read(tmp_path, f"image,red beak,label\n{A},1,\n{B},,0\n") == expected
 
 
+@pytest.mark.parametrize("text", [f"image,label\n{A},x\n{B},\n", f"image,concept\n{A},label\n{B},"])
+def test_a_blank_is_unknown_unless_the_user_says_that_it_means_no(tmp_path, caplog, text):
+    assert read(tmp_path, text) == {(10, "label"): True}
+    assert "--blank-means-no" in caplog.text
+    assert read(tmp_path, text, options=BLANK_IS_NO) == {(10, "label"): True, (11, "label"): False}
+
+
 def test_a_mark_of_unknown_is_never_taken_as_absent(tmp_path):
-    found = read(tmp_path, f"image,red beak,label,Remarks\n{A},1E+00,,fine\n{B},n/a,1.0,\n")
+    text = f"image,red beak,label,Remarks\n{A},1E+00,,fine\n{B},n/a,1.0,\n"
+    found = read(tmp_path, text, options=BLANK_IS_NO)
     assert found == {(10, "red beak"): True, (10, "label"): False, (11, "label"): True}
 
 
-def test_an_image_listed_without_a_concept_shows_none(tmp_path):
-    found = read(tmp_path, f"image,concept\n{A},red beak\n{B},\n")
-    assert found == {(10, "red beak"): True, (11, "red beak"): False}
+C = "photos/12.png"
+
+
+def task(image, *ticks, group="choice"):
+    """One of Label Studio's, with an annotation for each list of ticked choices."""
+    results = ([{"from_name": group, "value": {"choices": t}}] if t else [] for t in ticks)
+    data = {"image": f"/data/upload/3/0a1b2c3d-{image}"}
+    return {"id": 1, "data": data, "annotations": [{"result": result} for result in results]}
+
+
+TICKED = {"collar": [1, 2], "stripes": [2, 1]}
+STUDIO = [
+    *(task("10.png", ["collar", "stripes"]), task("11.png", ["stripes"])),
+    *(task("12.png", []), task("13.png")),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.csv", f"image_id,Has_Hat\n{A},1\n{B},-1\n{C},−1\n", {"Has Hat": [1, 2]}),
+        (
+            "a.csv",
+            f"Path,Age,Edema,Mass\n{A},61,1.0,-1.0\n{B},1,0.0,1.0\n{C},34,-1.0,\n",
+            {"Edema": [1, 1], "Mass": [1, 0]},
+        ),
+        (
+            "a.csv",
+            f"img_name,kind,coat,spots,patient_id,path\n10.png,Cat,Short,yes,p,{A}\n"
+            f"11.png,Dog,none,no,p,{B}\n12.png,Cat,short,?,q,{C}\n13.png,Dog,,no,q,photos/13.png",
+            {"coat: none": [1, 2], "coat: Short": [2, 1], "spots": [1, 2]},
+        ),
+        ("a.csv", "id,spots\n10,1\n11,0\n", {"spots": [1, 1]}),
+        ("a.txt", "2\nHat Tie \n10.png -1  1\n11.png  1  1\n", {"Hat": [1, 1], "Tie": [2, 0]}),
+        ("a.json", json.dumps(STUDIO), TICKED),
+        (
+            "a.json",
+            json.dumps([*STUDIO, task("14.png", ["collar", "stripes"], ["collar"])]),
+            {"collar": [2, 2], "stripes": [2, 1]},
+        ),
+        (
+            "a.csv",
+            'annotation_id,choice,id,image,lead_time\n1,"{""choices"": [""collar"", ""stripes""]}",'
+            "1,/data/local-files/?d=photos%2F10.png,2.5\n2,stripes,2,/data/upload/1/11.png,1\n"
+            "3,,3,/data/upload/1/12.png,4\n,,4,/data/upload/1/13.png,\n",
+            TICKED,
+        ),
+    ],
+)
+def test_published_tables_name_their_own_concepts(tmp_path, name, text, expected):
+    labels = of_every_split(tmp_path / name, text, None, classes=("cat", "dog"))
+    assert labels.counts() == expected
+
+
+def test_a_category_is_found_in_a_list_by_its_column_or_its_value_alone(tmp_path):
+    text = f"image,beak,site\n{A},red,x1\n{B},long_and_thin,x1\n{C},red,x2"
+    labels = of_every_split(tmp_path / "a.csv", text, ["Beak = red", "long and thin", "a tail"])
+    assert labels.counts() == {"Beak = red": [2, 1], "long and thin": [1, 2]}
+
+
+def test_cubs_files_with_what_is_not_visible_as_unknown(tmp_path):
+    (tmp_path / "attributes.txt").write_text("1 has_bill::hooked\n2 has_wing::blue\n")
+    (root := tmp_path / "CUB").mkdir()
+    (root / "images.txt").write_text(f"1 {A}\n2 {B}\n")
+    text = "1 1 0 1 2.5\n1 2 1 4 0 1.5\n2 1 1 3 2.0\n2 2 0 2 9.1\n"
+    labels = of_every_split(root / "attributes/image_attribute_labels.txt", text, None)
+    assert labels.by_name() == {
+        "has bill: hooked": {B: True},
+        "has wing: blue": {A: True, B: False},
+    }
+    with pytest.raises(InputError, match=r"number 3, which images\.txt lacks"):
+        of_every_split(root / "more.txt", text + "3 1 0 1 2.5\n", None)
+
+
+def test_a_table_of_a_larger_set_is_read_if_it_has_every_image(tmp_path):
+    text = "image,label\n" + "".join(f"photos/{n}.png,{n % 2}\n" for n in range(100))
+    assert of_every_split(tmp_path / "a.csv", text).counts() == {"label": [10, 10]}
+
+
+def test_check_counts_the_labels_and_refuses_a_name_that_fits_two_images(tmp_path):
+    layouts.class_folders(tmp_path / "pets", ("cat", "dog"), {"train": 2})
+    files = sorted(str(f.relative_to(tmp_path)) for f in (tmp_path / "pets").rglob("*.*"))
+    rows = (f"{file},{int(at == 0)},{30 + at}\n" for at, file in enumerate(files))
+    (labels := tmp_path / "a.csv").write_text("file,collar,age\n" + "".join(rows))
+    result = check(tmp_path / "pets", concept_labels=labels)
+    assert (result.concepts, result.concept_labels) == (("collar",), {"collar": [1, 3]})
+    assert "'age'" in result.warnings[-1]
+    for name in ("cat", "dog"):
+        (tmp_path / f"pets/train/{name}/twin.png").write_bytes((tmp_path / files[0]).read_bytes())
+    labels.write_text("file,collar\ntwin.png,1\n")
+    with pytest.raises(InputError, match=r"line 2: 'twin\.png' cannot be told from"):
+        check(tmp_path / "pets", concept_labels=labels)
+
+
+def test_labels_alone_give_the_concepts_even_without_an_encoder(tmp_path):
+    data, _ = synthetic.write(tmp_path)
+    (labels := tmp_path / "a.csv").write_text("image,spots,fur\ntrain[0],1,0\ntest[1],0,0\n")
+    problem = labelled_problem(data, labels, labels, DataOptions())
+    assert problem.concepts.names == ("spots", "fur")
+    assert problem.concepts.labels.counts() == {"spots": [1, 0], "fur": [0, 1]}
+    assert problem.references.labels.counts() == {"spots": [1, 1], "fur": [0, 2]}
 
 
 @pytest.mark.parametrize(
@@ -84,7 +202,7 @@ def test_an_image_listed_without_a_concept_shows_none(tmp_path):
     [
         (f"image,concept\n{A},red beak\n{A},red beek", "line 3: 'red beek'.*mean 'red beak'"),
         (f"image,red beak,tail\n{A},1,1", "header: 'tail' is not one of the concepts"),
-        (f"image,red beak\n{A},1\n10.png,0", "line 3: .* no image '10.png'.*'photos/0.png'"),
+        (f"image,red beak\n{A},1\nx.png,0", "line 3: 'x.png' is not in the data.*'photos/0.png'"),
         (f"image,red beak\n{A},1\n{B},0.7", "line 3, column 'red beak': '0.7'"),
         (f"image,red beak\n{A},1\n{A},0", "both as showing 'red beak'"),
         ("image,red beak\nphotos/16.png,1", "no validation image"),
@@ -92,9 +210,12 @@ def test_an_image_listed_without_a_concept_shows_none(tmp_path):
         ("image,red beak\n", "holds no answers"),
         (f"image,concept,present\n{A},red beak,\n", "holds no answers"),
         (f"image,red beak\n{A},1\n/data/{A},0", "line 3: .* both as showing 'red beak'"),
-        (f"image,red beak\n/a/{A},1\n/a/{B},1\n/b/photos/12.png,0", "line 4: .* no image"),
-        (f"image\n{A}", "labels no concept"),
-        (f"picture,concept\n{A},red beak", "no image column"),
+        (f"image,red beak\n/a/{A},1\n/a/{B},1\n/b/photos/12.png,0", "line 4: .* cannot be told"),
+        (f"image\n{A}", "holds no answers"),
+        ("thing,concept\n10,red beak", "no image column"),
+        (f"{A},1\n{B},0", "no header"),
+        (f"near,far,label\n{A},{B},1", "several columns of images"),
+        (f"image,label,spots\n{A},1,yes\n{B},1,no\n{C},0,yse", "line 4, column 'spots': 'yse'"),
     ],
 )
 def test_bad_tables_are_refused_with_the_place(tmp_path, text, message):
@@ -109,19 +230,9 @@ def test_json_lines_may_have_comments_as_in_any_other_table(tmp_path):
 
 def test_a_row_just_past_the_end_of_ready_embeddings_is_unknown(tmp_path):
     data, concepts = synthetic.write(tmp_path)
-    problem = load_problem(data, concepts, DataOptions())
     (tmp_path / "a.csv").write_text("image,concept 1\nval[0],1\ntest[99],0\ntest[100],0\n")
-    with pytest.raises(InputError, match=r"line 4: .* no image 'test\[100\]'"):
-        read_concept_labels(tmp_path / "a.csv", problem)
-
-
-SPLITS = (PROBLEM.train, PROBLEM.val, PROBLEM.test)
-
-
-def of_every_split(file, text, **options):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text)
-    return read_label_table(file, PROBLEM.concepts.names, **options).on(SPLITS, PROBLEM.images)
+    with pytest.raises(InputError, match=r"line 4: 'test\[100\]' is not in"):
+        labelled_problem(data, concepts, tmp_path / "a.csv", DataOptions())
 
 
 def test_unanswered_questions_are_unknown_even_if_every_answer_is_yes(tmp_path):
@@ -141,6 +252,7 @@ def test_unanswered_questions_are_unknown_even_if_every_answer_is_yes(tmp_path):
     [
         ("elsewhere/a.csv", "photos/3.png"),
         ("a.csv", "data/photos/3.png"),
+        ("a.csv", "3.png"),
         ("data/photos/a.csv", "3.png"),
         ("data/tables/a.csv", "../photos/3.png"),
         ("a.csv", "/mnt/data/photos/3.png"),
