@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ccr_ray.cli import flags
+from ccr_ray.cli import describe, flags
 from ccr_ray.cli.output import present, table
 from ccr_ray.core.budgets import SEEDS, TRIALS
 from ccr_ray.core.options import DataOptions
@@ -14,6 +14,7 @@ from ccr_ray.core.options import DataOptions
 if TYPE_CHECKING:
     from ccr_ray.comparison.results import Comparison
     from ccr_ray.workflows.audit import AuditResult
+    from ccr_ray.workflows.evaluate import Evaluation
     from ccr_ray.workflows.reproduce import Reproduction
 
 Seeds = Annotated[
@@ -170,6 +171,31 @@ def audit(
         _describe_audit,
         as_json,
     )
+
+
+def describe_evaluation(result: Evaluation) -> str:
+    parts = [describe.metrics({f"{result.split}, {result.images:,} images": result})]
+    if result.split in ("val", "unseen"):
+        parts[0] += "\nThese are images that the model did not learn from. --split all scores all."
+    if result.by_concept:
+        rows = (
+            (name, c.present, c.absent, *(_figure(v) for v in (c.precision, c.recall, c.auroc)))
+            for name, c in result.by_concept.items()
+        )
+        parts.append(table(("Concept", "Yes", "No", "Precision", "Recall", "AUROC"), rows))
+    elif result.by_concept is not None:
+        parts.append("None of these images has a concept label. Choose others with --split.")
+    if result.interventions and len(result.interventions) > 1:
+        points = [(point.corrected, f"{point.accuracy:.1%}") for point in result.interventions]
+        parts.append(
+            "Accuracy on the images with concept labels, when each image's least certain concepts "
+            f"are set to their labels:\n{table(('Corrected', 'Accuracy'), points)}"
+        )
+    return "\n\n".join(parts)
+
+
+def _figure(value: float | None) -> str:
+    return "–" if value is None else f"{value:.2f}"
 
 
 def _describe_comparison(result: Comparison) -> str:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import ccr_ray
 from ccr_ray.cli import describe, flags
+from ccr_ray.cli.evaluation import describe_evaluation
 from ccr_ray.cli.output import present
 from ccr_ray.core.options import DataOptions
 
@@ -119,7 +120,14 @@ def predict(
 def evaluate(
     model: Model,
     data: flags.Data,
-    split: Split = None,
+    split: Annotated[
+        str | None,
+        Option(
+            "--split",
+            help="train, val, test or all. Default: the test split, or else all images, without "
+            "those that the model learned from.",
+        ),
+    ] = None,
     concept_labels: flags.ConceptLabels = None,
     as_json: flags.Json = False,
     *,
@@ -130,6 +138,6 @@ def evaluate(
         lambda: ccr_ray.evaluate(
             model, data, split=split, concept_labels=concept_labels, options=options
         ),
-        lambda r: describe.metrics({f"{r.split}, {r.images:,} images": r}),
+        describe_evaluation,
         as_json,
     )

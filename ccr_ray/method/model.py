@@ -71,6 +71,7 @@ class Model:
     class_directions: Tensor | None = None  # classes x dim
     damped_axes: Tensor | None = None  # axes x dim
     blanks: Tensor | None = None  # embeddings of blank frames and noise, added when it is applied
+    training_sketches: Tensor | None = None  # of each training image: see `method.sketches`
     novelty_limit: float | None = None  # an image above it is unfamiliar
     # Before scoring, x − mean loses ⟨x − mean, erased_readers[j]⟩·erased_patterns[j] for each j.
     erased: list[str] = dataclasses.field(default_factory=list)  # the phrases
