@@ -58,7 +58,7 @@ def test_every_metric():
             **{"effective_concepts": 1.5, "absent_classes": 0},
             **{"relevance": None, "readability": None, "key_was_prior": None},
             **dict.fromkeys(["true_reasons", "true_concepts", "within_class_auroc"]),
-            **dict.fromkeys(["true_reasons_by_class", "true_concepts_by_class"]),
+            **dict.fromkeys(["true_reasons_by_class", "true_concepts_by_class", "concept_f1"]),
             **{"unlabelled_reasons": None, "reasons_per_image": 0.75, "named_share": 1},
             # With fewer images than bins, it is the mean gap of each: right, wrong, right, wrong.
             "calibration_error": np.abs(expit([3.5, 0.3, 0.5, 3.5]) - [1, 0, 1, 0]).mean(),
