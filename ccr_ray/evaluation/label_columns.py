@@ -183,7 +183,7 @@ def _wide(
                 concept = _readable(choice if is_plain else f"{name}: {choice}")
                 found.concepts.append(Column(concept, place, said, rows, choice))
         elif any(key(name + value) in wanted for value in values) or _are_categories(
-            values, stray + answers
+            values, counts[list(map(_is_value, texts))].sum()
         ):
             for value, said in _categories(texts, values):
                 concept = f"{name}: {_readable(value)}"
