@@ -7,11 +7,12 @@ import torch
 from safetensors.torch import save_file
 
 
-def write_tiny_clip(folder, *, seed=0, dim=16, preprocess=None):
+def write_tiny_clip(folder, *, seed=0, dim=16, preprocess=None, vision=None):
     """Save the model in `folder`, and return its spec."""
     model_cfg = {
         "embed_dim": dim,
-        "vision_cfg": {
+        "vision_cfg": vision
+        or {
             "image_size": 32,
             "patch_size": 8,
             "width": 32,

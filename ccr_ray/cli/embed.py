@@ -24,9 +24,12 @@ def embed(
         bool,
         Option(
             "--regions",
-            help="Also store each picture's regions, which the recipe grounded needs: 16 KB a "
-            "picture. A new store's encoder is then siglip2.",
+            help="Also store each image's regions, which the recipe grounded needs: 16 KB an "
+            "image. A new store's encoder is then siglip2.",
         ),
+    ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Allow deleting another data set's vectors from STORE.")
     ] = False,
     as_json: flags.Json = False,
     *,
@@ -37,7 +40,7 @@ def embed(
     Other commands take the store as DATA. The same command again embeds only what is missing.
     """
     present(
-        lambda: ccr_ray.embed(data, out=out, options=options, regions=regions),
+        lambda: ccr_ray.embed(data, out=out, options=options, regions=regions, overwrite=overwrite),
         _describe_store,
         as_json,
     )
@@ -66,7 +69,7 @@ def _describe_store(result: EmbedResult) -> str:
         f"{result.rejected:,} images, with {result.encoder} in {result.precision}."
     ]
     if result.regions:
-        lines.append(f"Each picture has {result.regions} regions.")
+        lines.append(f"Each image has {result.regions} regions.")
     if result.images_per_second is not None:
         took = result.seconds
         lines += [

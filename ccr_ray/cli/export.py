@@ -23,7 +23,7 @@ def export(
             "--precision",
             metavar="NAME",
             help="float32; int8, which is smaller and faster; or auto, for int8 if the model's "
-            "pictures were embedded in it.",
+            "images were embedded in it.",
         ),
     ] = "auto",
     encoder: Annotated[
@@ -39,7 +39,7 @@ def export(
 ) -> None:
     """Write one ONNX file that runs without PyTorch.
 
-    It holds the image encoder, and gives each answer with its explanation. docs/deploy.md has a
+    It holds the image encoder, and gives each prediction with its explanation. docs/deploy.md has a
     program that uses it.
     """
     present(

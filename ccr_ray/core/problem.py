@@ -52,6 +52,8 @@ class EncoderId:
     fingerprint: str | None = None  # of its weights and preprocessing
     # Of the arithmetic that embedded the pictures. A model embeds new pictures in the same.
     precision: str | None = field(default=None, compare=False)
+    # Whether long images are fitted whole. In older stores and models they are cropped.
+    whole_strips: bool = field(default=False, compare=False)
 
     @property
     def notice(self) -> str | None:

@@ -13,7 +13,7 @@ from datetime import timedelta
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10.0
-_SECONDS_MEASURED = 60.0
+_SECONDS_MEASURED, _STEPS_MEASURED = 60.0, 64
 
 
 def announce(message: str) -> None:
@@ -58,7 +58,11 @@ def progress(
 
 
 class _Speed:
-    """Measured over the last minute, so that a slow start soon stops counting."""
+    """Measured over the last minute, so that a slow start soon stops counting.
+
+    Workers report at nearly the same moments, so it also spans many reports: the time between two
+    would show one worker's speed, and not the sum.
+    """
 
     def __init__(self, total: int, done: int, unit: str | None) -> None:
         self._total, self._unit = total, unit
@@ -68,7 +72,7 @@ class _Speed:
         """Count `amount` more as done, and describe the state."""
         now, done = time.monotonic(), self._marks[-1][1] + amount
         self._marks.append((now, done))
-        while now - self._marks[1][0] > _SECONDS_MEASURED:
+        while len(self._marks) > _STEPS_MEASURED and now - self._marks[1][0] > _SECONDS_MEASURED:
             self._marks.popleft()
         then, before = self._marks[0]
         parts = [f"{done:,} of {self._total:,}"]

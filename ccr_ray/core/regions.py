@@ -1,4 +1,4 @@
-"""A picture as a grid of regions, each with its own embedding."""
+"""An image as a grid of regions, each with its own embedding."""
 
 from __future__ import annotations
 
@@ -8,28 +8,38 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-Box = tuple[float, float, float, float]  # left, top, right and bottom, in a picture's pixels
+Box = tuple[float, float, float, float]  # left, top, right and bottom, in an image's pixels
+# An image is a strip from this ratio of its sides, where a square crop would lose half of it. It is
+# under 2, so that a panorama and its rounded thumbnail are both strips.
+STRIP_RATIO = 1.95
+
+
+def is_strip(size: tuple[int, int]) -> bool:
+    return max(size) >= STRIP_RATIO * min(size)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Where an encoder's regions lie on a picture. They are numbered row by row."""
+    """Where an encoder's regions lie on an image. They are numbered row by row."""
 
     rows: int
     columns: int
-    fit: Literal["squash", "crop", "pad"] = "squash"  # how a picture gets the encoder's shape
+    fit: Literal["squash", "crop", "pad"] = "squash"  # how an image gets the encoder's shape
     zoom: float = 1.0  # above 1 where the encoder resizes to more than it crops
+    whole_strips: bool = False  # whether a strip is squashed, where other images are cropped
 
     def __len__(self) -> int:
         return self.rows * self.columns
 
     def window(self, size: tuple[int, int]) -> Box:
-        """What the regions cover of a picture of this width and height. Padding lies outside it.
+        """What the regions cover of an image of this width and height. Padding lies outside it.
 
         >>> Grid(2, 2, "crop").window((300, 100))
         (100.0, 0.0, 200.0, 100.0)
         """
         width, height = map(float, size)
+        if self.whole_strips and is_strip(size):
+            return 0.0, 0.0, width, height
         if self.fit != "squash":
             cell = (min if self.fit == "crop" else max)(width / self.columns, height / self.rows)
             width, height = cell * self.columns, cell * self.rows
@@ -37,7 +47,7 @@ class Grid:
         return left, top, size[0] - left, size[1] - top
 
     def box(self, region: int, size: tuple[int, int], margin: float = 0.0) -> Box:
-        """One region, widened by `margin` regions on each side, and kept within the picture."""
+        """One region, widened by `margin` regions on each side, and kept within the image."""
         left, top, right, bottom = self.window(size)
         width, height = (right - left) / self.columns, (bottom - top) / self.rows
         row, column = divmod(region, self.columns)

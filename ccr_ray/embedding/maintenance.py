@@ -55,8 +55,8 @@ def check_claimable(location: Location) -> None:
 
 
 @contextmanager
-def claimed(location: Location, root: Location) -> Iterator[StoreInfo]:
-    """The store's header, with local runs taking turns so that none repeats another's work.
+def claimed(location: Location, new: StoreInfo) -> Iterator[StoreInfo]:
+    """The store's header, or else `new`. Local runs take turns, so none repeats another's work.
 
     Object stores have no locks. Runs may overlap there, since no shard is ever overwritten.
     """
@@ -76,7 +76,7 @@ def claimed(location: Location, root: Location) -> Iterator[StoreInfo]:
             for file in stray_regions(location):
                 file.remove()
         if header_if_whole(location) is None:
-            write_json(location / HEADER, StoreInfo(root=str(root), salt=str(root)))
+            write_json(location / HEADER, new)
         yield read_header(location)
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import logging
+import math
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -15,18 +18,18 @@ import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 from ray.exceptions import RayError, RayTaskError
 
-from ccr_ray.cluster import capacity, require
+from ccr_ray.cluster import Capacity, capacity, require
 from ccr_ray.cluster.resources import warn_of_unused_gpu
-from ccr_ray.core.errors import CCRError
+from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.data.images import ImageReader
+from ccr_ray.data.listing import locate
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted
 from ccr_ray.embedding import steps
-from ccr_ray.embedding.encoders.precision import Precision, choose, report, warn_of_idle_gpu
+from ccr_ray.embedding.encoders.precision import AUTO, Precision, warn_of_idle_gpu
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from ccr_ray.embedding.placement import Placement, nodes_that_see, plan
 from ccr_ray.embedding.steps import EmbeddedBatches, Positions
-from ccr_ray.embedding.workers import DecodeAndEncode, Encode, decodes, measure_precisions
+from ccr_ray.embedding.workers import Encode, decodes, precision_here
 
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
@@ -36,6 +39,39 @@ log = logging.getLogger(__name__)
 _RETRIES = 1  # of a decoding task whose worker died. Ray's own default is for ever.
 _ROUNDS_WITHOUT_PROGRESS = 3
 _PIECES = 16  # that a suspect block is cut into at each step
+_MOST_ROWS, _FEWEST_ROWS = 256, 16  # in a block
+_MOST_BLOCKS = 20_000  # The driver makes them all at the start.
+_ROWS_WORTH_AN_ACTOR = 128  # Each actor takes seconds to start.
+_MOST_THREADS = 4
+_NODE_ID = "ray.io/node-id"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """With GPUs, tasks decode on the CPUs and feed one actor a GPU. Without, each actor does both.
+
+    No actor ever holds a CPU that a decoding task waits for, which would hang a small cluster.
+    """
+
+    actors: int
+    cpus: int  # of each actor
+    gpus: int  # of each actor
+    block: int  # images
+
+
+def plan(has: Capacity, images: int, *, large_encoder: bool) -> Placement:
+    if has.largest_node_gpus >= 1:
+        cpus, gpus, room = 0, 1, int(has.gpus)
+    else:
+        # Every actor holds a copy of the model, so large nodes get fewer, wider ones.
+        cpus = min(max(int(has.largest_node_cpus) // 4, 1), _MOST_THREADS)
+        gpus, room = 0, max(int(has.cpus) // cpus, 1)
+    actors = min(room, math.ceil(images / _ROWS_WORTH_AN_ACTOR))
+    # Many blocks an actor, so that all of them finish together. A large encoder on a CPU gets small
+    # ones, since work is saved and progress is shown only when a block ends.
+    blocks = _MOST_BLOCKS if large_encoder and not gpus else 16 * actors
+    block = min(max(images // blocks, _FEWEST_ROWS), _MOST_ROWS)
+    return Placement(actors, cpus, gpus, block)
 
 
 @dataclass(frozen=True)
@@ -60,7 +96,7 @@ def embed_on_ray(
     has = capacity()
     if precision.name == "int8" and has.largest_node_gpus >= 1:
         warn_of_idle_gpu()
-    chosen = plan(has, len(positions))
+    chosen = plan(has, len(positions), large_encoder=encoder.image_tower.is_large)
     readers = _readers(manifest, positions, chosen)
     tower = ray.put(encoder.image_tower)
     job = _Job(manifest, encoder.preprocessing, tower, chosen, readers, precision, regions)
@@ -68,8 +104,15 @@ def embed_on_ray(
     log.info("Running up to %s on %ss.", counted(chosen.actors, "encoder"), scarce)
     if ray.available_resources().get(scarce, 0) < 1:
         log.warning("Every %s of the cluster is busy. Embedding starts when one is free.", scarce)
-    if precision.needs_measuring(encoder.image_tower, len(positions)):
-        job = replace(job, precision=_measured(job, positions))
+    if precision.name == AUTO and encoder.image_tower.is_large:
+        # One worker decides for all, so that a store is not a mixture.
+        ask = ray.remote(max_calls=1)(precision_here).options(
+            num_cpus=chosen.cpus, num_gpus=chosen.gpus
+        )
+        try:
+            job = replace(job, precision=Precision(ray.get(ask.remote([tower], chosen.cpus))))
+        except RayError as error:
+            raise _failure("The encoder could not be started", error) from error
     waiting = np.zeros(len(manifest), bool)
     waiting[positions] = True
     stalled_rounds, warned = 0, False
@@ -85,8 +128,8 @@ def embed_on_ray(
                     yield batch
         except ExecutionTimeoutError as error:
             raise CCRError(
-                "The embedding has stalled: other work may be holding the cluster. What was "
-                "embedded is kept, and the same command goes on from there."
+                "Embedding has stalled. Other work may be using the whole cluster. Run the same "
+                "command again to resume."
             ) from error
         except RayTaskError as error:
             raise _failure("The encoder failed", error) from error
@@ -104,28 +147,28 @@ def embed_on_ray(
                 raise _failure("The workers keep dying, and no image is to blame", error) from error
 
 
-def _measured(job: _Job, positions: Positions) -> Precision:
-    """One worker chooses for all, so that a store is not a mixture."""
-    decode = ray.remote(steps.decode).options(max_retries=_RETRIES, label_selector=job.readers)
-    measure = ray.remote(max_calls=1)(measure_precisions).options(
-        num_cpus=job.plan.cpus, num_gpus=job.plan.gpus, max_retries=_RETRIES
-    )
-    rows = steps.sample_rows(job.manifest, positions)
-    sample = decode.remote(rows, ImageReader(job.manifest.root), job.preprocessing)
-    try:
-        measurements = ray.get(measure.remote([job.tower], job.plan.cpus, sample))
-    except RayError as error:  # The run itself meets the cause again, and deals with it.
-        log.warning("Could not compare the precisions (%s).", type(error).__name__)
-        return job.precision
-    report(measurements)
-    return Precision(choose(measurements)) if measurements else job.precision
-
-
 def _readers(manifest: Manifest, positions: Positions, chosen: Placement) -> dict[str, str] | None:
     """Selects the nodes that can read the images, once the cluster has those that it needs."""
     require(max(chosen.cpus, 1), 0, "decoding images")
     require(chosen.cpus, chosen.gpus, "the encoder")
-    return nodes_that_see(manifest, positions)
+    return _nodes_that_see(manifest, positions)
+
+
+def _nodes_that_see(manifest: Manifest, positions: Positions) -> dict[str, str] | None:
+    """A label selector for the nodes that have these images on disk, or None if all have."""
+    file = locate(manifest.root, manifest.row(int(positions[0]))["path"]).local
+    nodes = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]
+    if file is None or not file.exists() or nodes == [ray.get_runtime_context().get_node_id()]:
+        return None
+    look = ray.remote(num_cpus=0)(lambda: os.path.exists(file))
+    looks = [look.options(label_selector={_NODE_ID: node}).remote() for node in nodes]
+    seeing = [node for node, found in zip(nodes, ray.get(looks), strict=True) if found]
+    if not seeing:
+        raise InputError(
+            f"No worker of the cluster can see {file}. Put the data set on storage that the "
+            "workers share, such as s3://, or pass --address local to embed on this machine."
+        )
+    return None if seeing == nodes else {_NODE_ID: f"in({','.join(seeing)})"}
 
 
 def _stream(job: _Job, positions: Positions) -> EmbeddedBatches:
@@ -137,7 +180,7 @@ def _stream(job: _Job, positions: Positions) -> EmbeddedBatches:
 
 
 def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
-    # Each block is its own small table: a slice would drag the whole one along.
+    # Each block is a copy, since a pickled slice would include the whole table.
     order = steps.rows_to_embed(job.manifest, positions).combine_chunks()
     size = job.plan.block
     places = np.arange(len(order))
@@ -146,12 +189,13 @@ def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
     dataset.context.print_on_execution_start = False
     dataset.context.raise_original_map_exception = True
     reader = ImageReader(job.manifest.root)
-    decoding = {"reader": reader, "preprocessing": job.preprocessing}
+    decoding: dict[str, Any] = {"reader": reader, "preprocessing": job.preprocessing}
+    decoder = None if job.plan.gpus else functools.partial(steps.decode, **decoding)
     actors: dict[str, Any] = {
         "compute": ray.data.ActorPoolStrategy(
             min_size=1, max_size=job.plan.actors, initial_size=job.plan.actors
         ),
-        "fn_constructor_args": ([job.tower], job.plan.cpus, job.precision, job.regions),
+        "fn_constructor_args": ([job.tower], job.plan.cpus, job.precision, job.regions, decoder),
         "num_cpus": job.plan.cpus,
         "num_gpus": job.plan.gpus,
         # A dead actor ends the round, and the next one starts from what is missing.
@@ -159,22 +203,11 @@ def _dataset(job: _Job, positions: Positions) -> ray.data.Dataset:
         "udf_modifying_row_count": False,
     }
     reading: dict[str, Any] = {"batch_format": "pyarrow", "label_selector": job.readers}
-    if job.plan.gpus:
-        dataset = dataset.map_batches(
-            steps.decode,
-            fn_kwargs=decoding,
-            num_cpus=1,
-            max_retries=_RETRIES,
-            **reading,
-        ).map_batches(Encode, batch_size=size, **actors)
-    else:
-        dataset = dataset.map_batches(
-            DecodeAndEncode,
-            fn_constructor_kwargs=decoding,
-            **actors,
-            **reading,
-        )
-    return dataset
+    if decoder:
+        return dataset.map_batches(Encode, **actors, **reading)
+    return dataset.map_batches(
+        steps.decode, fn_kwargs=decoding, num_cpus=1, max_retries=_RETRIES, **reading
+    ).map_batches(Encode, batch_size=size, **actors)
 
 
 def _killers(job: _Job, suspects: Positions) -> Positions:
@@ -216,14 +249,14 @@ def _failure(what: str, error: RayError) -> CCRError:
         return cause
     words = " ".join(str(cause).split())[-500:].rstrip(".")
     return CCRError(
-        f"{what}. {type(cause).__name__}: {words}. Too little memory is the usual reason. What "
-        "was embedded is kept, and the same command goes on from there."
+        f"{what}. {type(cause).__name__}: {words}. The usual cause is too little memory. Run "
+        "the same command again to resume."
     )
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Ray Data narrates its plan and its failures. Its own log file is the place for that."""
+    """Keep Ray Data's messages off the console. They still go to its own log file."""
     consoles = [
         handler
         for name in ("ray", "ray.data")

@@ -1,13 +1,14 @@
 """The files that hold a store's vectors.
 
-A shard is written whole under a new name and never changed. It knows each vector by a key, not by
-a place in the data set, so it stays true through crashes, other writers and changes to the data.
-Its regions lie in a file beside it, as records of one length, so that any one can be read alone.
+A shard is written once under a new name and never changed. Each vector has a key, not a row number,
+so a shard stays valid through crashes, other writers and changes to the data set.
+Its regions are in a file beside it, as records of one length, so that any one can be read alone.
 """
 
 from __future__ import annotations
 
 import errno
+import hashlib
 import io
 import itertools
 import re
@@ -26,6 +27,7 @@ from ccr_ray.io.storage import Location
 
 KEY = np.dtype("S16")
 Keys = NDArray[np.bytes_]
+DIGEST_BYTES = KEY.itemsize
 
 _NAME = re.compile(r"(?P<encoder>[0-9a-f]{32})-(?P<precision>b?float\d\d|int8)-[0-9a-f]{32}\.npz")
 _REGIONS = ".regions"
@@ -103,6 +105,11 @@ def _checksums(records: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return sums.view(np.uint8).reshape(len(records), _CHECKSUM.itemsize)
 
 
+def digest_of(stored: bytes | NDArray[np.uint8]) -> bytes:
+    content = stored if isinstance(stored, bytes) else stored.tobytes()
+    return hashlib.sha256(content).digest()[:DIGEST_BYTES]
+
+
 def list_shards(store: Location) -> list[Shard]:
     files = {file.name: file for file in (store / "shards").children()}
     return [
@@ -113,7 +120,7 @@ def list_shards(store: Location) -> list[Shard]:
 
 
 def stray_regions(store: Location) -> list[Location]:
-    """What a run leaves that is killed between a shard's two files."""
+    """Region files without a shard, left by a run that was killed between writing the two."""
     owned = {shard.regions_file for shard in list_shards(store)}
     return [
         file

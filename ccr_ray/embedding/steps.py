@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
-from collections.abc import Generator, Mapping
-from typing import TYPE_CHECKING, Any, NotRequired, TypeAlias, TypedDict
+from collections.abc import Generator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NotRequired, TypeAlias, TypedDict
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
+from ccr_ray.core.regions import is_strip
 from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import Manifest
-from ccr_ray.embedding.encoders.precision import (
-    SAMPLE,
-    Precision,
-    measure,
-    report,
-    warn_of_idle_gpu,
-)
+from ccr_ray.embedding.encoders.precision import Precision, warn_of_idle_gpu
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
+from ccr_ray.embedding.shards import DIGEST_BYTES, digest_of
 
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
     from ccr_ray.embedding.encoders.image_tower import ImageTower
 
-DIGEST_BYTES = 16
 KILLER = "decoding it keeps killing the worker"
+_SAMPLE, _ROWS_AT_ONCE = 64, 4_096
 _BATCH, _SLOW_BATCH = 64, 16  # The second is for a large encoder on a CPU.
 
 Positions: TypeAlias = NDArray[np.int64]
@@ -79,8 +75,16 @@ def rows_to_embed(manifest: Manifest, positions: Positions) -> pa.Table:
     return rows.take(positions).append_column("position", pa.array(positions, pa.int64()))
 
 
-def content_digest(reader: ImageReader, row: Mapping[str, Any]) -> bytes:
-    return _digest(reader.stored(row))
+def content_digests(manifest: Manifest, positions: Positions) -> NDArray[np.uint8]:
+    """Of the images' stored bytes. Zeros for one that cannot be read."""
+    reader = ImageReader(manifest.root)
+    digests = np.zeros((len(positions), DIGEST_BYTES), np.uint8)
+    for start in range(0, len(positions), _ROWS_AT_ONCE):
+        rows = rows_to_embed(manifest, positions[start : start + _ROWS_AT_ONCE]).to_pylist()
+        for at, read in enumerate(reader.ahead(rows), start):
+            with suppress(RejectedImage):
+                digests[at] = np.frombuffer(digest_of(read()), np.uint8)
+    return digests
 
 
 def decode(rows: pa.Table, reader: ImageReader, preprocessing: Preprocessing) -> Decoded:
@@ -97,8 +101,8 @@ def decode(rows: pa.Table, reader: ImageReader, preprocessing: Preprocessing) ->
         began = time.perf_counter()
         try:
             stored = read()
-            batch["digest"][at] = np.frombuffer(_digest(stored), np.uint8)
-            batch["pixels"][at] = preprocessing.pixels(_picture(stored))
+            batch["digest"][at] = np.frombuffer(digest_of(stored), np.uint8)
+            batch["pixels"][at] = preprocessing.pixels(_image(stored))
         except RejectedImage as error:
             batch["rejected"][at] = str(error) or "cannot be read"
         batch["decoding"][at] = time.perf_counter() - began
@@ -126,13 +130,19 @@ def encode(batch: Decoded, tower: ImageTower, regions: bool = False) -> Embedded
     return embedded
 
 
-def sample_rows(manifest: Manifest, positions: Positions) -> pa.Table:
-    """A few rows from all over the data set, on which precisions are compared."""
-    return rows_to_embed(manifest, positions[:: max(1, len(positions) // SAMPLE)][:SAMPLE])
+def has_strips(manifest: Manifest) -> bool:
+    """Whether a sample of the images holds one that is long and narrow."""
+    reader = ImageReader(manifest.root)
+    for at in spread(np.arange(len(manifest))):
+        with suppress(RejectedImage):
+            if is_strip(_image(reader.stored(manifest.row(at))).size):
+                return True
+    return False
 
 
-def readable_pixels(batch: Decoded) -> NDArray[np.uint8]:
-    return np.asarray(batch["pixels"][batch["rejected"] == ""])
+def spread(positions: Positions) -> Positions:
+    """An even sample, for checks that cannot afford to read every image."""
+    return positions[:: max(1, len(positions) // _SAMPLE)]
 
 
 def embed_here(
@@ -142,18 +152,13 @@ def embed_here(
     precision: Precision | None = None,
     regions: bool = False,
 ) -> EmbeddedBatches:
-    """Without Ray. By default in float32, or float16 on a GPU, with nothing measured."""
+    """Without Ray."""
     import torch
 
     from ccr_ray.method.devices import best_device
 
     reader, device = ImageReader(manifest.root), best_device()
-    if precision and precision.needs_measuring(encoder.image_tower, len(positions)):
-        sample = decode(sample_rows(manifest, positions), reader, encoder.preprocessing)
-        tower, measurements = measure(encoder.image_tower, device, readable_pixels(sample))
-        report(measurements)
-    else:
-        tower = (precision or Precision()).apply(encoder.image_tower, device)
+    tower = (precision or Precision()).apply(encoder.image_tower, device)
     if tower.precision == "int8" and device.type == "cuda":
         warn_of_idle_gpu()
     size = _SLOW_BATCH if tower.is_large and device.type == "cpu" else _BATCH
@@ -163,10 +168,5 @@ def embed_here(
         yield encode(decode(order.slice(at, size), reader, encoder.preprocessing), tower, regions)
 
 
-def _digest(stored: bytes | NDArray[np.uint8]) -> bytes:
-    content = stored if isinstance(stored, bytes) else stored.tobytes()
-    return hashlib.sha256(content).digest()[:DIGEST_BYTES]
-
-
-def _picture(stored: bytes | NDArray[np.uint8]) -> Image.Image:
+def _image(stored: bytes | NDArray[np.uint8]) -> Image.Image:
     return decode_image(stored) if isinstance(stored, bytes) else Image.fromarray(stored)

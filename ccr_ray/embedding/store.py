@@ -28,7 +28,7 @@ from ccr_ray.embedding.shards import KEY, DamagedShard, KeyIndex, Keys, Shard, l
 from ccr_ray.io.formats import read_versioned
 from ccr_ray.io.storage import Location, Where
 
-FORMAT_VERSION = 2  # 2 adds bfloat16 and int8 shards. A store without them is still written as 1.
+FORMAT_VERSION = 3  # 2 crops long images, and 1 has only float32. All are read in the same way.
 HEADER = "store.json"
 REJECTED = "rejected.csv"
 INDEX_NAME = re.compile(r"index-[0-9a-f]{32}\.parquet")
@@ -55,7 +55,7 @@ class Contents(BaseModel, frozen=True):
 
     @property
     def precisions(self) -> list[str]:
-        """That the vectors were computed in."""
+        """The precisions in which the vectors were computed."""
         return list(self.precision.get("computed", ()))
 
     def uses(self, shard: Shard) -> bool:
@@ -64,10 +64,12 @@ class Contents(BaseModel, frozen=True):
 
 
 class StoreInfo(BaseModel, frozen=True):
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     kind: Literal["ccr-ray embedding store"] = "ccr-ray embedding store"
-    root: str  # where the images lie
-    salt: str  # of the keys: where the images lay when they were embedded
+    root: str  # where the images are
+    salt: str  # enters every key: the root at the time of the first embedding
+    source: str | None = None  # the DATA that was embedded, which may be a table in `root`
+    whole_strips: bool = False  # as in `EncoderId`
     contents: Contents | None = None  # None until the first run finishes
 
 
@@ -79,11 +81,13 @@ class Store:
     contents: Contents
     manifest: Manifest
     keys: Keys = field(repr=False)
+    whole_strips: bool
 
     @property
     def encoder(self) -> EncoderId:
         held = self.contents
-        return EncoderId(held.encoder, held.encoder_fingerprint, most_exact(held.precisions))
+        precision = most_exact(held.precisions)
+        return EncoderId(held.encoder, held.encoder_fingerprint, precision, self.whole_strips)
 
     @property
     def embedded(self) -> NDArray[np.bool_]:
@@ -146,12 +150,12 @@ def open_store(where: Where) -> Store:
     header = read_header(location)
     if (contents := header.contents) is None:
         raise IncompleteStore(
-            f"The embedding into {location} has not finished. Run the same `ccr embed` command "
-            "again: it goes on where it stopped."
+            f"The embedding into {location} has not finished. To resume it, run the same `ccr "
+            "embed` command again."
         )
     rows, keys = read_index(location, contents, [*SCHEMA.names, "rejected"])
     manifest = Manifest(Location.of(header.root), contents.layout, contents.classes, rows)
-    return Store(location, contents, manifest, keys)
+    return Store(location, contents, manifest, keys, header.whole_strips)
 
 
 def read_index(location: Location, contents: Contents, columns: list[str]) -> tuple[pa.Table, Keys]:

@@ -1,4 +1,4 @@
-"""Reading any pictures' regions from a store, without loading the others'."""
+"""Reading any images' regions from a store, without loading the others'."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class _Places:
 
 @dataclass(frozen=True)
 class StoredRegions:
-    """It pickles as a name. Each process finds once where the pictures lie."""
+    """It pickles as a name. Each process finds once where the images lie."""
 
     location: Location
     grid: Grid

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,8 @@ from ccr_ray.data.names import counted
 from ccr_ray.embedding import store as stores
 from ccr_ray.embedding.maintenance import claimed, header_if_whole, prune
 from ccr_ray.embedding.shards import (
+    DIGEST_BYTES,
+    KEY,
     DamagedShard,
     KeyIndex,
     Keys,
@@ -31,7 +33,7 @@ from ccr_ray.embedding.shards import (
     list_shards,
     shards_of,
 )
-from ccr_ray.embedding.steps import DIGEST_BYTES, KILLER, EmbeddedBatches, Positions, content_digest
+from ccr_ray.embedding.steps import KILLER, EmbeddedBatches, Positions, content_digests, spread
 from ccr_ray.embedding.store import Contents, Store, StoreInfo
 from ccr_ray.embedding.writer import Seconds, ShardWriter
 from ccr_ray.io.formats import write_csv, write_json
@@ -43,8 +45,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_SAMPLE = 64  # images compared by content before a moved data set's vectors are trusted
-_MOST_CHECKED_IN_PASSING = 50_000  # images whose regions are all read, although nobody asked
+_MOST_CHECKED_IN_PASSING = 50_000  # Up to this many images, every run checks all their regions.
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class _Wanted:
 
     encoder: str | None  # its fingerprint
     precision: str | None  # None: any
-    record_size: int | None  # of a picture's regions; None: they are not needed
+    record_size: int | None  # of an image's regions; None: they are not needed
     check_regions: bool  # in full, and not only that their files are not cut short
 
     def shards(self, store: Location) -> list[Shard]:
@@ -89,12 +90,14 @@ def update_store(
     regions: bool = False,
     repair: bool = False,
     borrow_from: Sequence[Location] = (),
+    source: str | None = None,
+    overwrite: bool = True,
 ) -> Update:
-    """`embed` is given the manifest's rows that need it, and is not called if there are none.
+    """Call `embed` with the rows of the manifest that have no vector yet, if there are any.
 
-    Given a `precision`, vectors that were computed in another are replaced, as are those without
-    regions if `regions` are asked for. `repair` reads all the regions, however many, to find
-    damage. What the stores in `borrow_from` hold of these images is copied, and not embedded.
+    Vectors in another precision than `precision`, or without the `regions` asked for, are replaced.
+    `repair` reads all regions, however many, to find damage. Vectors that the stores in
+    `borrow_from` hold are copied. Only `overwrite` deletes vectors of other DATA than `source`.
     """
     wanted = _Wanted(
         encoder.id.fingerprint,
@@ -102,27 +105,29 @@ def update_store(
         encoder.image_tower.codec.size if regions else None,
         repair or len(manifest) <= _MOST_CHECKED_IN_PASSING,
     )
-    with claimed(location, manifest.root) as header:
-        if header.contents and header.contents.encoder_fingerprint != encoder.id.fingerprint:
-            log.warning(
-                "%s holds the vectors of another encoder (%s). The new ones replace them.",
-                location,
-                header.contents.encoder,
-            )
-        elif not header.contents and _lost_its_header(location, encoder):
+    root = str(manifest.root)
+    new = StoreInfo(root=root, salt=root, source=source, whole_strips=encoder.id.whole_strips)
+    with claimed(location, new) as header:
+        if not header.contents and _lost_its_header(location, encoder):
             raise InputError(
                 f"{location / stores.HEADER} was damaged, and the store's vectors are not from "
                 f"{encoder.id.spec}. Pass the --encoder that made them, or embed into a new folder."
             )
         earlier = list_shards(location), location.children()
-        shards = shards_of(location, encoder.id.fingerprint)
-        if precision and (others := sorted({shard.precision for shard in shards} - {precision})):
-            log.warning("Replacing the %s vectors in %s with %s.", others[0], location, precision)
         stock = _stored_rows(location, manifest, header.salt, wanted)
-        if header.root != str(manifest.root) and not _same_images(manifest, stock):
-            stock = _stored_rows(location, manifest, str(manifest.root), wanted)
+        if header.root != root and not _same_images(manifest, stock):
+            stock = _stored_rows(location, manifest, root, wanted)
+        renamed, lost = _match_by_content(location, manifest, stock)
+        if lost and not overwrite and not _same_data(header, new, manifest, stock):
+            raise InputError(
+                f"{location} holds the vectors of {counted(lost, 'image')} from "
+                f"{header.source or header.root} that are not in {source}. Choose another --out, "
+                "or pass --overwrite to delete them."
+            )
+        _warn_of_replacing(location, header, encoder, precision)
+        _copy(wanted.shards(location), "digests", renamed, location, stock, wanted)
         for other in borrow_from:
-            _borrow(other, location, manifest, stock, wanted)
+            _borrow(other, location, manifest, stock, wanted, encoder)
         reused = int(stock.held.sum())
         rejected = _known_rejections(location, manifest, encoder, stock)
         missing = np.setdiff1d(np.flatnonzero(~stock.held), list(rejected)).astype(np.int64)
@@ -147,20 +152,20 @@ def update_store(
                         advance(len(at))
                         stop_if_too_many()
         began = time.perf_counter()
-        store = _commit(location, manifest, encoder, stock, rejected, wanted)
+        store = _commit(location, new, manifest, encoder, stock, rejected, wanted)
         prune(store, *earlier, wanted.record_size)
         seconds = writer.seconds()
         seconds = replace(seconds, writing=seconds.writing + time.perf_counter() - began)
     if rejected:
         log.warning(
-            "Left out as unreadable: %s. %s lists the reasons.",
+            "%s could not be read and got no vector. %s lists the reasons.",
             counted(len(rejected), "image"),
             location / stores.REJECTED,
         )
     if len(mixed := store.contents.precisions) > 1 and "int8" in mixed:
         log.warning(
-            "%s mixes %s, so a picture's answer depends a little on which it got. --precision "
-            "float32 makes them all alike.",
+            "%s mixes %s vectors, which give slightly different predictions. To make them all "
+            "alike, embed again with --precision float32.",
             location,
             " and ".join(mixed),
         )
@@ -168,7 +173,7 @@ def update_store(
 
 
 def _lost_its_header(location: Location, encoder: Encoder) -> bool:
-    """Whether a finished store of another encoder lies here, with nothing left to name that one."""
+    """Whether this is a finished store of another encoder, whose header has been lost."""
     finished = any(stores.INDEX_NAME.fullmatch(file.name) for file in location.children())
     return finished and not shards_of(location, encoder.id.fingerprint)
 
@@ -185,7 +190,7 @@ def _stored_rows(location: Location, manifest: Manifest, salt: str, wanted: _Wan
                 rows = np.arange(len(shard_keys))
                 shard.records(rows if wanted.check_regions else rows[-1:], wanted.record_size)
         except DamagedShard as error:
-            log.warning("Dropping a damaged shard, %s.", error)
+            log.warning("A shard is damaged, so its images are embedded again (%s).", error)
             shard.remove()
             continue
         known, at = index.match(shard_keys)
@@ -193,38 +198,101 @@ def _stored_rows(location: Location, manifest: Manifest, salt: str, wanted: _Wan
     return _StoredRows(salt, keys, held, digests)
 
 
-def _borrow(
-    other: Location, location: Location, manifest: Manifest, stock: _StoredRows, wanted: _Wanted
-) -> None:
-    """Copy the rows that `stock` lacks from another store, unless that would mix precisions."""
-    header = None if stock.held.all() or other == location else header_if_whole(other)
-    if header is None or header.root != str(manifest.root):
-        return
-    index = KeyIndex(stores.keys_of(manifest, header.salt))
-    precisions = {shard.precision for shard in wanted.shards(location)}
-    for shard in wanted.shards(other):
-        if precisions - {shard.precision}:
-            continue
+def _match_by_content(
+    location: Location, manifest: Manifest, stock: _StoredRows
+) -> tuple[Keys, int]:
+    """Finds the images that the store holds under other names, as after a copy or a rename.
+
+    Returns each row's digest, where it was worth reading, and how many stored images no row has.
+    """
+    index, known = KeyIndex(stock.keys), np.zeros(len(manifest), bool)
+    unused, kept = [np.empty(0, KEY)], [np.empty(0, KEY)]
+    for shard in list_shards(location):
         with suppress(DamagedShard):
-            keys, digests = shard.read("keys", "digests")
-            known, at = index.match(keys)
-            rows, at = np.flatnonzero(known)[~stock.held[at]], at[~stock.held[at]]
-            if len(rows):
-                copy_rows(shard, rows, stock.keys[at], location, wanted.record_size)
-                stock.held[at], stock.digests[at] = True, digests[rows]
-                precisions.add(shard.precision)
+            keys, held = shard.read("keys", "digests")
+            used, at = index.match(keys)
+            known[at] = True
+            unused.append(_as_keys(held[~used]))
+            kept.append(_as_keys(held[used]))
+    spare, digests = np.unique(np.concatenate(unused)), np.zeros(len(manifest), KEY)
+    unknown = np.flatnonzero(~known)
+    if len(spare) and np.isin(_as_keys(content_digests(manifest, spread(unknown))), spare).any():
+        digests[unknown] = _as_keys(content_digests(manifest, unknown))
+    return digests, len(np.setdiff1d(spare, np.concatenate([digests, *kept])))
+
+
+def _as_keys(digests: NDArray[np.uint8]) -> Keys:
+    return np.ascontiguousarray(digests).view(KEY)[:, 0]
+
+
+def _same_data(old: StoreInfo, new: StoreInfo, manifest: Manifest, stock: _StoredRows) -> bool:
+    """Whether this is the DATA that was embedded before, in the same place or moved."""
+    if old.root == new.root and old.source:
+        return old.source == new.source
+    alike = stock.held.any() and (not old.contents or old.contents.layout == manifest.layout)
+    return bool(alike) and (old.root == new.root or not Location.of(old.root).exists())
 
 
 def _same_images(manifest: Manifest, stock: _StoredRows) -> bool:
     """Whether the data set has moved, rather than another having the same names and stamps."""
-    held, reader = np.flatnonzero(stock.held), ImageReader(manifest.root)
-    sample = held[:: max(1, len(held) // _SAMPLE)]
-    try:
-        return len(held) > 0 and all(
-            content_digest(reader, manifest.row(at)) == stock.digests[at].tobytes() for at in sample
-        )
-    except RejectedImage:
-        return False
+    sample = spread(np.flatnonzero(stock.held))
+    return len(sample) > 0 and np.array_equal(
+        content_digests(manifest, sample), stock.digests[sample]
+    )
+
+
+def _warn_of_replacing(
+    location: Location, header: StoreInfo, encoder: Encoder, precision: str | None
+) -> None:
+    if header.contents and header.contents.encoder_fingerprint != encoder.id.fingerprint:
+        old, new = header.contents.encoder, encoder.id.spec
+        log.warning("Replacing the vectors of %s in %s with those of %s.", old, location, new)
+    held = {shard.precision for shard in shards_of(location, encoder.id.fingerprint)}
+    if precision and (others := sorted(held - {precision})):
+        log.warning("Replacing the %s vectors in %s with %s.", others[0], location, precision)
+
+
+def _borrow(
+    other: Location,
+    location: Location,
+    manifest: Manifest,
+    stock: _StoredRows,
+    wanted: _Wanted,
+    encoder: Encoder,
+) -> None:
+    """Copy the rows that `stock` lacks from another store that embedded them in the same way."""
+    header = None if stock.held.all() or other == location else header_if_whole(other)
+    if header is None or header.root != str(manifest.root):
+        return
+    if encoder.crops and header.whole_strips != encoder.id.whole_strips:
+        return
+    shards = wanted.shards(other)
+    precisions = {shard.precision for shard in wanted.shards(location) or shards[:1]}
+    alike = [shard for shard in shards if precisions == {shard.precision}]
+    _copy(alike, "keys", stores.keys_of(manifest, header.salt), location, stock, wanted)
+
+
+def _copy(
+    shards: list[Shard],
+    column: Literal["keys", "digests"],
+    values: Keys,
+    location: Location,
+    stock: _StoredRows,
+    wanted: _Wanted,
+) -> None:
+    """Give each row that `stock` lacks the vector whose `column` holds that row's value."""
+    for shard in shards:
+        lacking = np.flatnonzero(~stock.held & (values != b""))
+        if not len(lacking):
+            return
+        with suppress(DamagedShard):
+            keys, digests = shard.read("keys", "digests")
+            index = KeyIndex(keys if column == "keys" else _as_keys(digests))
+            found, rows = index.match(values[lacking])
+            at, rows = lacking[found][np.argsort(rows)], np.sort(rows)
+            if len(rows):
+                copy_rows(shard, rows, stock.keys[at], location, wanted.record_size)
+                stock.held[at], stock.digests[at] = True, digests[rows]
 
 
 def _known_rejections(
@@ -247,7 +315,7 @@ def _known_rejections(
         if reason == KILLER:
             rejected[at] = reason
             continue
-        # The cause may have passed with the file unchanged, as a lost connection does.
+        # Try again, since a cause such as a lost connection leaves the file unchanged.
         try:
             reader.read(manifest.row(at))
         except RejectedImage as rejection:
@@ -275,14 +343,15 @@ def _too_many(
     example = manifest.row(next(at for at in sorted(rejected) if rejected[at] == reason))["id"]
     return InputError(
         f"At least {len(rejected):,} of the {counted(len(manifest), 'image')} in {manifest.root} "
-        f"cannot be used, which is over the limit of {100 * limit:g}%. The commonest reason "
+        f"cannot be used, which is over the limit of {100 * limit:g}%. The most common reason "
         f"({count:,}, such as {example}): {reason}. {location / stores.REJECTED} lists them. "
-        "Repair them or raise --max-rejected, and run the command again: what was embedded is kept."
+        "Repair them or raise --max-rejected, and run the command again. Finished work is kept."
     )
 
 
 def _commit(
     location: Location,
+    header: StoreInfo,
     manifest: Manifest,
     encoder: Encoder,
     stock: _StoredRows,
@@ -313,9 +382,6 @@ def _commit(
         data_fingerprint=stores.data_fingerprint(manifest, stock.held, stock.digests),
         regions=encoder.grid if wanted.record_size else None,
     )
-    version = 1 if set(computed) <= {"float16", "float32"} else stores.FORMAT_VERSION
-    header = StoreInfo(
-        format_version=version, root=str(manifest.root), salt=stock.salt, contents=contents
-    )
+    header = header.model_copy(update={"salt": stock.salt, "contents": contents})
     write_json(location / stores.HEADER, header)
-    return Store(location, contents, replace(manifest, table=rows), stock.keys)
+    return Store(location, contents, replace(manifest, table=rows), stock.keys, header.whole_strips)

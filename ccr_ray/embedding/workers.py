@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,9 +10,9 @@ import pyarrow as pa
 import ray
 
 from ccr_ray.data.images import ImageReader
-from ccr_ray.embedding.encoders.precision import Measurement, Precision, measure
+from ccr_ray.embedding.encoders.precision import Precision
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from ccr_ray.embedding.steps import Decoded, Embedded, decode, encode, readable_pixels
+from ccr_ray.embedding.steps import Decoded, Embedded, decode, encode
 
 if TYPE_CHECKING:
     import torch
@@ -32,45 +33,31 @@ def _take_device(cpus: int) -> torch.device:
     return device
 
 
-def measure_precisions(
-    tower: list[ray.ObjectRef[Any]], cpus: int, sample: Decoded
-) -> list[Measurement]:
-    """On a worker, whose hardware may differ from the driver's."""
-    return measure(ray.get(tower[0]), _take_device(cpus), readable_pixels(sample))[1]
+def precision_here(tower: list[ray.ObjectRef[Any]], cpus: int) -> str:
+    """What `auto` means on a worker, whose hardware may differ from the driver's."""
+    return Precision().on(ray.get(tower[0]), _take_device(cpus))
 
 
 class Encode:
-    """Takes the driver's own weights from the object store, so it needs no disk and no hub."""
+    """Takes the driver's weights from Ray's object store, so it needs no disk and no hub."""
 
-    def __init__(
-        self, tower: list[ray.ObjectRef[Any]], cpus: int, precision: Precision, regions: bool
-    ) -> None:
-        device = _take_device(cpus)
-        self._on_gpu, self._regions = device.type == "cuda", regions
-        self._tower = precision.apply(ray.get(tower[0]), device)
-
-    def __call__(self, batch: Decoded) -> Embedded:
-        embedded = encode(batch, self._tower, self._regions)
-        embedded["on_gpu"] = np.full(len(embedded["position"]), self._on_gpu)
-        return embedded
-
-
-class DecodeAndEncode:
     def __init__(
         self,
         tower: list[ray.ObjectRef[Any]],
         cpus: int,
         precision: Precision,
         regions: bool,
-        *,
-        reader: ImageReader,
-        preprocessing: Preprocessing,
+        decoder: Callable[[Any], Decoded] | None,  # None if its batches are decoded already
     ) -> None:
-        self._encode = Encode(tower, cpus, precision, regions)
-        self._reader, self._preprocessing = reader, preprocessing
+        device = _take_device(cpus)
+        self._on_gpu, self._regions, self._decoder = device.type == "cuda", regions, decoder
+        self._tower = precision.apply(ray.get(tower[0]), device)
 
-    def __call__(self, rows: pa.Table) -> Embedded:
-        return self._encode(decode(rows, self._reader, self._preprocessing))
+    def __call__(self, batch: Any) -> Embedded:
+        decoded = self._decoder(batch) if self._decoder else batch
+        embedded = encode(decoded, self._tower, self._regions)
+        embedded["on_gpu"] = np.full(len(embedded["position"]), self._on_gpu)
+        return embedded
 
 
 def decodes(rows: pa.Table, reader: ImageReader, preprocessing: Preprocessing) -> None:

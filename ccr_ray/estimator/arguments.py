@@ -75,17 +75,19 @@ def loaded_encoder(spec: str) -> Encoder:
     return cpu_encoder(spec)
 
 
-def picture_encoder(spec: str, precision: str | None, *, required: bool = False) -> Encoder:
-    """`auto` is float32: a choice by timing could differ from one fold to the next."""
+def picture_encoder(
+    spec: str, precision: str | None, *, required: bool = False, whole_strips: bool = True
+) -> Encoder:
+    """`auto` is float32."""
     name = "float32" if precision in (None, AUTO) else precision
     if required:  # It refuses a precision that this machine lacks.
         loaded_encoder(spec).in_precision(name, required=True)
-    return _converted(spec, name)
+    return _converted(spec, name, whole_strips)
 
 
 @functools.lru_cache(maxsize=2)
-def _converted(spec: str, precision: str | None) -> Encoder:
-    return loaded_encoder(spec).in_precision(precision)
+def _converted(spec: str, precision: str | None, whole_strips: bool) -> Encoder:
+    return loaded_encoder(spec).with_whole_strips(whole_strips).in_precision(precision)
 
 
 def check_width(dim: int, listed: ConceptList, encoder: Encoder | None) -> None:

@@ -25,14 +25,13 @@ from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
 from ccr_ray.estimator import arguments
-from ccr_ray.estimator.cache import embed_pictures
 from ccr_ray.estimator.concept_labels import concept_labels_of
 from ccr_ray.estimator.explanations import Explanations
 from ccr_ray.estimator.fitting import fit_calibrated
 from ccr_ray.estimator.labels import class_names, encode_labels, load_labels, save_labels
 from ccr_ray.estimator.pictures import Pictures
 from ccr_ray.estimator.rules import Examples, Rules, examples_of
-from ccr_ray.estimator.samples import Samples, rows_of_embeddings, samples_of
+from ccr_ray.estimator.samples import Samples, embed_pictures, rows_of_embeddings, samples_of
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
 from ccr_ray.evaluation.labelled_problem import list_of
 from ccr_ray.inputs.background import background_for
@@ -350,6 +349,8 @@ def _encoder_of(model: Model) -> Encoder:
             "This model learnt from embeddings of an unknown encoder, so it takes no pictures. "
             "Pass `encoder` to ConceptClassifier or to its `load`."
         )
-    encoder = arguments.picture_encoder(model.encoder.spec, model.encoder.precision)
+    encoder = arguments.picture_encoder(
+        model.encoder.spec, model.encoder.precision, whole_strips=model.encoder.whole_strips
+    )
     refuse_mixed(model.encoder, "the model", encoder.id, "these pictures")
     return encoder

@@ -18,6 +18,8 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.core.regions import Grid, RegionsInMemory
 from ccr_ray.data.limits import MB
+from ccr_ray.embedding.by_content import embed_by_content
+from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.estimator.pictures import CHANNELS, PATH, Pictures
 
 _MOST_IN_MEMORY = 256 * MB
@@ -112,6 +114,13 @@ def rows_of_embeddings(embeddings: NDArray[Any], grid: Grid | None) -> Rows:
     means = unit.mean(axis=1, dtype=np.float32)
     means /= np.linalg.norm(means, axis=1, keepdims=True).clip(1e-12)
     return rows_of(means.astype(np.float16), unit, grid)
+
+
+def embed_pictures(pictures: Pictures, encoder: Encoder, *, regions: bool) -> Rows:
+    grid, pooled = encoder.grid if regions else None, large_array((len(pictures), encoder.dim))
+    values = large_array((len(pictures), len(grid), encoder.dim)) if grid else None
+    embed_by_content(pictures, encoder.id, lambda: encoder, pooled, values)
+    return rows_of(pooled, values, grid)
 
 
 def rows_of(

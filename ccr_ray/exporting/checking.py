@@ -1,7 +1,7 @@
-"""Whether ONNX Runtime gives the answers of the model and of its encoder.
+"""Checks that ONNX Runtime gives the same outputs as the model and its encoder.
 
-The halves are checked apart. No picture at hand shows the model's concepts, so the classifier gets
-embeddings that do. And a code jumps at its cut, so int8's rounding must not reach that comparison.
+The two are checked separately. No image that shows the model's concepts is available, so the
+classifier gets made-up embeddings. And int8's rounding could move a score across a concept's cut.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ccr_ray.core.errors import CCRError
-from ccr_ray.embedding.encoders.blanks import blank_pictures
+from ccr_ray.embedding.encoders.blanks import Blanks
 from ccr_ray.method.model import Model
 from ccr_ray.method.novelty import novelty
 
@@ -33,7 +33,7 @@ def probe_pictures() -> list[Image.Image]:
     red, green = Image.effect_mandelbrot((256, 256), (-2, -1, 1, 1), 50), Image.radial_gradient("L")
     blue = Image.linear_gradient("L")
     mixes = (red, green, blue), (blue, blue.rotate(90), green)
-    return [*(Image.merge("RGB", bands) for bands in mixes), blank_pictures()[0]]
+    return [*(Image.merge("RGB", bands) for bands in mixes), Blanks()[0]]
 
 
 def probe_embeddings(model: Model) -> Tensor:
@@ -60,7 +60,7 @@ def run(graph: bytes, given: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
 
 
 def check_embeddings(found: NDArray[Any], expected: NDArray[Any], precision: str) -> None:
-    """By the lowest cosine of a picture, or of its regions on average."""
+    """By the lowest cosine of an image, or of its regions on average."""
     cosine = float((found * expected).sum(-1).reshape(len(found), -1).mean(1).min())
     if not cosine >= _LEAST_COSINE[precision]:
         raise _refusal(f"its embeddings have a cosine of only {cosine:.4f} to the encoder's")

@@ -18,7 +18,6 @@ from ccr_ray.data.detect import manifest_of_files
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.ready import ReadyEmbeddings
 from ccr_ray.embedding.encoders.precision import AUTO, Precision
-from ccr_ray.embedding.maintenance import check_claimable
 from ccr_ray.embedding.store import Store
 from ccr_ray.embedding.stored_regions import regions_of
 from ccr_ray.inputs import sources
@@ -27,7 +26,7 @@ from ccr_ray.inputs.candidates import candidates, class_vectors, needs_backgroun
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
 from ccr_ray.inputs.references import load_references
 from ccr_ray.inputs.splitting import check_trainable, split_data
-from ccr_ray.inputs.stores import cached_store, embed_files, fill_store
+from ccr_ray.inputs.stores import cached_store, embed_files, fill_store, warn_if_embedded_otherwise
 from ccr_ray.io.storage import Location, Where
 
 if TYPE_CHECKING:
@@ -55,17 +54,16 @@ def load_problem(
     concepts: Where,
     options: DataOptions,
     *,
-    store: Where | None = None,
     connect: Callable[[], object] | None = None,
 ) -> Problem:
     """Read DATA and the concepts, embedding whatever is not embedded yet.
 
-    Images go through `store`, by default one in the shared cache. If some need embedding,
-    `connect` is called and must leave Ray initialised; without it, Ray is up only meanwhile.
+    Images go through a store in the cache. If Ray is needed, `connect` is called and must leave
+    it running. Without `connect`, Ray runs only while the images are embedded.
     """
     listed = read_concepts(concepts, options)
     phrases = sources.concept_source(listed, concepts)
-    return build_problem(data, listed, phrases, options, store=store, connect=connect)
+    return build_problem(data, listed, phrases, options, connect=connect)
 
 
 def build_problem(
@@ -74,7 +72,6 @@ def build_problem(
     phrases: VectorSource,
     options: DataOptions,
     *,
-    store: Where | None = None,
     connect: Callable[[], object] | None = None,
     background: bool = True,
     source: sources.Source | None = None,  # DATA, if it is already open
@@ -88,8 +85,6 @@ def build_problem(
     for warning in listed.warnings:
         log.warning("%s", warning)
     check_trainable(source, data, options)
-    if isinstance(source, Manifest) and store is not None:
-        check_claimable(Location.of(store))
     identity, encoder = shared_encoder(
         sources.data_source(source, data), phrases, options.encoder, default_encoder(options)
     )
@@ -102,15 +97,16 @@ def build_problem(
     references = load_references(listed.names, classes, options)
     if isinstance(source, Manifest):
         assert encoder is not None
-        place = Location.of(store or cached_store(str(Location.of(data)), encoder, precision.name))
+        place = cached_store(str(Location.of(data)), encoder, precision.name, source)
         source = fill_store(
             place, source, encoder, options, connect=connect, precision=precision
         ).store
         check_trainable(source, data, options)  # Some images may have been unreadable.
     elif isinstance(source, Store):
-        _warn_of_other_precision(source, precision)
+        whole_strips = phrases.kind != "model" or phrases.encoder.whole_strips
+        warn_if_embedded_otherwise(source, precision, whole_strips)
     if isinstance(source, Store):
-        identity = replace(identity, precision=source.encoder.precision)
+        identity = replace(source.encoder, spec=identity.spec)
 
     splits, images, fingerprint = split_data(source, options)
     groups = sources.groups_of(source.manifest, options) if isinstance(source, Store) else None
@@ -173,7 +169,7 @@ def load_rows(
             place, source, loaded, options, without_ray_below=FEW_IMAGES, precision=precision
         ).store
     else:
-        _warn_of_other_precision(source, precision)
+        warn_if_embedded_otherwise(source, precision, encoder.whole_strips)
     manifest = source.manifest
     return EmbeddedData(
         classes=manifest.classes,
@@ -190,21 +186,8 @@ def default_encoder(options: DataOptions) -> str:
 
 
 def _precision(options: DataOptions, model: EncoderId) -> Precision:
-    """`--precision` where it is given, and otherwise that of the model's own pictures."""
+    """`--precision` where it is given, and otherwise that of the model's own images."""
     return Precision.of(options.precision, [model.precision or AUTO])
-
-
-def _warn_of_other_precision(store: Store, precision: Precision) -> None:
-    alike = {"float16": "float32"}
-    held = store.contents.precisions
-    if precision.name != AUTO and len({alike.get(n, n) for n in (*held, precision.name)}) > 1:
-        log.warning(
-            "%s was embedded in %s, not %s, and is used as it is. Answers will differ a little "
-            "from those for the same pictures as files. `ccr embed --precision` changes a store.",
-            store.location,
-            " and ".join(held),
-            precision.name,
-        )
 
 
 def _check_regions(source: sources.Source, data: Where, options: DataOptions) -> None:
@@ -213,7 +196,7 @@ def _check_regions(source: sources.Source, data: Where, options: DataOptions) ->
         regions_of(source)
     if options.regions and isinstance(source, ReadyEmbeddings):
         raise InputError(
-            f"{Location.of(data)} holds one embedding a picture, and `grounded` needs each "
-            "picture's regions. Give the pictures themselves, or a store from `ccr embed "
+            f"{Location.of(data)} holds one embedding an image, and `grounded` needs each "
+            "image's regions. Give the images themselves, or a store from `ccr embed "
             "--regions`, or use the recipe `rules`."
         )

@@ -1,4 +1,4 @@
-"""Which encoder two inputs share, and the refusal when that is not known to be one."""
+"""Finds the encoder that two inputs share, and refuses inputs from different encoders."""
 
 from __future__ import annotations
 
@@ -41,8 +41,7 @@ def shared_encoder(
         if one.unknown and not flag and partner.kind in ("images", "text", "store"):
             raise InputError(
                 f"It is not known which encoder made the vectors of {one.name}, and many encoders "
-                f"share their width of {one.dim}. Name it with --encoder, so that it can be "
-                f"paired with {partner.name}."
+                f"have width {one.dim}. Name it with --encoder to use them with {partner.name}."
             )
         if one.unknown and not flag and partner.encoder.spec:
             log.info(
@@ -54,15 +53,19 @@ def shared_encoder(
     spec = spec and canonical(spec)
     # Under another name, such as that of a moved folder, only the weights can tell.
     renamed = flag and any(s.encoder.fingerprint and s.encoder.spec != spec for s in (data, other))
+    # New images are resized in the same way as the store's, or the model's training images.
+    earlier = (s.encoder.whole_strips for s in (data, other) if s.kind in ("store", "model"))
+    whole_strips = next(earlier, data.kind != "ready")
     asked = "--encoder" if flag else "this run"
     if data.dim is not None and other.dim is not None and not renamed:
         refuse_mismatch([data, other, VectorSource(asked, "text", EncoderId(spec))])
         fingerprint = data.encoder.fingerprint or other.encoder.fingerprint
-        return EncoderId(spec, fingerprint, data.encoder.precision or other.encoder.precision), None
+        precision = data.encoder.precision or other.encoder.precision
+        return EncoderId(spec, fingerprint, precision, whole_strips), None
     # Names that differ are refused before any weights are fetched.
     named_only = [one for one in (data, other) if not one.encoder.fingerprint]
     refuse_mismatch([*named_only, VectorSource(asked, "text", EncoderId(spec))])
-    encoder = cpu_encoder(spec or default)
+    encoder = cpu_encoder(spec or default).with_whole_strips(whole_strips)
     refuse_mismatch([data, other, VectorSource(asked, "text", encoder.id, encoder.dim)])
     return encoder.id, encoder
 
@@ -78,7 +81,7 @@ def refuse_mismatch(sources: list[VectorSource]) -> None:
 
 
 def encoder_for(encoder_id: EncoderId, spec: str | None = None) -> Encoder:
-    """The encoder that embeds new pictures as a model's were. `spec` is `--encoder`."""
+    """The encoder that embeds new images as a model's were. `spec` is `--encoder`."""
     model = VectorSource("the model", "model", encoder_id)
     if not (spec or encoder_id.spec):
         raise InputError("The model does not say which encoder it is for. Name it with --encoder.")

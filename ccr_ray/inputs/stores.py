@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -21,26 +22,36 @@ from ccr_ray.data.manifest import Manifest
 from ccr_ray.embedding.encoders.precision import AUTO, Precision
 from ccr_ray.embedding.maintenance import header_if_whole
 from ccr_ray.embedding.shards import shards_of
-from ccr_ray.embedding.steps import EmbeddedBatches, Positions, embed_here
+from ccr_ray.embedding.steps import EmbeddedBatches, Positions, embed_here, has_strips
+from ccr_ray.embedding.store import Store
 from ccr_ray.embedding.update import Update, update_store
 from ccr_ray.io.storage import Location
 
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
 
-# Below these, what Ray gains on one machine does not repay the time that it takes to start.
+log = logging.getLogger(__name__)
+
+# On one machine, fewer images than these are embedded sooner without starting Ray.
 _FEW_FOR_A_LARGE_ENCODER, _FEW_FOR_A_SMALL_ONE = 1_000, 5_000
 
 
-def cached_store(source: str, encoder: Encoder, precision: str = AUTO) -> Location:
+def cached_store(
+    source: str, encoder: Encoder, precision: str = AUTO, to_learn_from: Manifest | None = None
+) -> Location:
     """The store that every command shares for this data set and this encoder.
 
-    A precision other than the one that it holds gets a store beside it, so neither is replaced.
+    Another precision, or another way of resizing long images, gets a store of its own. Training
+    on the images `to_learn_from` can use a store that resizes either way, if none of them is long.
     """
     cache = Location.of(os.environ.get("CCR_CACHE") or ccr_home() / "embeddings")
     name = hashlib.sha256(ascii((source, encoder.id.fingerprint)).encode()).hexdigest()[:24]
     if precision != AUTO and _precisions(cache / name, encoder) - {precision}:
-        return cache / f"{name}-{precision}"
+        name += f"-{precision}"
+    header, whole = header_if_whole(cache / name), encoder.id.whole_strips
+    differs = header and encoder.crops and header.whole_strips != whole
+    if differs and (to_learn_from is None or has_strips(to_learn_from)):
+        name += "-whole" if whole else "-cropped"
     return cache / name
 
 
@@ -59,15 +70,19 @@ def fill_store(
     precision: Precision | None = None,
     repair: bool = False,
     borrow_from: Sequence[Location] = (),
+    source: str | None = None,
+    overwrite: bool = True,
 ) -> Update:
     """Update a store. Ray is imported, and `connect` called, only if there is work for it.
 
     A cluster that the user names gets the work from `without_ray_below` images up. `precision`
-    stands in for that of `options`. A store that has regions keeps them.
+    stands in for that of `options`. A store keeps its regions, and its way of fitting long images.
     """
     asked, tower = precision or Precision.of(options.precision), encoder.image_tower
     header = header_if_whole(location)
     held = header.contents if header else None
+    if header:
+        encoder = encoder.with_whole_strips(header.whole_strips)
     regions = options.regions or bool(held and held.regions and tower.has_regions)
     few = _FEW_FOR_A_LARGE_ENCODER if tower.is_large else _FEW_FOR_A_SMALL_ONE
     named = options.address or os.environ.get("RAY_ADDRESS")
@@ -95,6 +110,29 @@ def fill_store(
             regions=regions,
             repair=repair,
             borrow_from=borrow_from,
+            source=source,
+            overwrite=overwrite,
+        )
+
+
+def warn_if_embedded_otherwise(store: Store, precision: Precision, whole_strips: bool) -> None:
+    """Warn if the store's precision or resizing differs from what image files would get."""
+    alike, held = {"float16": "float32"}, store.contents.precisions
+    if precision.name != AUTO and len({alike.get(n, n) for n in (*held, precision.name)}) > 1:
+        log.warning(
+            "%s was embedded in %s, not %s, so predictions differ a little from those for the same "
+            "images as files. To change the store, run `ccr embed --precision %s`.",
+            *(store.location, " and ".join(held), precision.name, precision.name),
+        )
+    crops = store.contents.preprocessing.get("resize_mode") == "shortest"
+    if crops and store.whole_strips != whole_strips and has_strips(store.manifest):
+        log.warning(
+            "%s holds only the middle of its long images, as an earlier version embedded them. To "
+            "fit them whole, embed the images into a new folder."
+            if whole_strips
+            else "%s holds its long images whole, but this model was trained on cropped ones. "
+            "Give it the image files, or train it again.",
+            store.location,
         )
 
 

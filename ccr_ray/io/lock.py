@@ -1,4 +1,4 @@
-"""One driver to an output folder. A dead driver's lock never blocks the next."""
+"""Lets one command at a time write to an output folder. A dead command's lock is released."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SECONDS_TO_SETTLE = 0.5
 
 
 class LockLost(CCRError):
-    """The folder is another driver's now, so this one may write nothing more."""
+    """Another driver has taken over the folder, so this one must stop writing."""
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Asking an object store, whose outages must never pass for damage to a file."""
+"""Requests to an object store, with retries. An outage is never reported as a damaged file."""
 
 from __future__ import annotations
 

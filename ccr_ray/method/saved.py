@@ -57,6 +57,7 @@ def pack(model: Model) -> Packed:
         "encoder": model.encoder.spec,
         "encoder_fingerprint": model.encoder.fingerprint,
         "precision": model.encoder.precision,
+        "whole_strips": model.encoder.whole_strips,
         "notice": model.encoder.notice,
         "dim": model.dim,
         "coder": model.coder,
@@ -124,7 +125,10 @@ def _build(config: dict[str, Any], weights: bytes) -> Model:
         seed=config["seed"],
         carving=SplitConfig(**config["carving"]),
         encoder=EncoderId(
-            config["encoder"], config["encoder_fingerprint"], config.get("precision")
+            config["encoder"],
+            config["encoder_fingerprint"],
+            config.get("precision"),
+            config.get("whole_strips", False),
         ),
         grid=Grid(**config["grid"]) if config.get("grid") else None,
         patterns=TypeAdapter(dict[str, Pattern]).validate_python(config.get("patterns", {})),

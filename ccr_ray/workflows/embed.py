@@ -15,7 +15,7 @@ from ccr_ray.embedding.writer import Seconds
 from ccr_ray.inputs.loading import default_encoder
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.inputs.sources import list_images
-from ccr_ray.inputs.stores import cached_store, fill_store
+from ccr_ray.inputs.stores import cached_store, fill_store, warn_if_embedded_otherwise
 from ccr_ray.io.storage import Location, Where
 
 
@@ -30,7 +30,7 @@ class EmbedResult:
     seconds: Seconds
     images_per_second: float | None  # after start-up; None when nothing was embedded
     precision: str = "float32"  # that the vectors were computed in; several are joined by " and "
-    regions: int = 0  # that the store holds of each picture
+    regions: int = 0  # that the store holds of each image
 
 
 def embed(
@@ -42,12 +42,14 @@ def embed(
     address: str | None = None,
     options: DataOptions | None = None,
     regions: bool = False,
+    overwrite: bool = False,
 ) -> EmbedResult:
     """Make the store `out` hold the images of `data`, embedding only those that it lacks.
 
-    `regions` adds each picture's regions, which `grounded` needs. The encoder defaults to the
+    `regions` adds each image's regions, which `grounded` needs. The encoder defaults to the
     store's own, and for a new store to the paper's, or with regions to `siglip2`. `options` has
-    room for more than the three arguments before it, and replaces them.
+    room for more than the three arguments before it, and replaces them. `overwrite` allows
+    deleting the vectors of another data set.
     """
     options = options or DataOptions(encoder=encoder, max_rejected=max_rejected, address=address)
     options = replace(options, regions=regions or options.regions)
@@ -65,8 +67,18 @@ def embed(
         encoder = header.contents.encoder
     loaded = cpu_encoder(encoder or default_encoder(options))
     held = {shard.precision for shard in shards_of(location, loaded.id.fingerprint)}
-    cache = cached_store(str(Location.of(data)), loaded, Precision.of(options.precision, held).name)
-    update = fill_store(location, manifest, loaded, options, repair=True, borrow_from=[cache])
+    source, precision = str(Location.of(data)), Precision.of(options.precision, held).name
+    update = fill_store(
+        location,
+        manifest,
+        loaded,
+        options,
+        repair=True,
+        borrow_from=[cached_store(source, loaded, precision)],
+        source=source,
+        overwrite=overwrite,
+    )
+    warn_if_embedded_otherwise(update.store, Precision(), whole_strips=True)
     contents = update.store.contents
     return EmbedResult(
         store=str(location),

@@ -1,10 +1,12 @@
 import logging
 from types import SimpleNamespace
 
+import pytest
+
 from ccr_ray.core import progress as module
 
 
-def test_a_log_shows_the_recent_rate_and_the_time_left(monkeypatch, caplog):
+def test_a_log_shows_the_rate_and_the_time_left(monkeypatch, caplog):
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
     caplog.set_level(logging.INFO, "ccr_ray")
@@ -13,5 +15,16 @@ def test_a_log_shows_the_recent_rate_and_the_time_left(monkeypatch, caplog):
             advance(amount)
     assert caplog.messages == [
         "Embedding: 20 of 1,000, 0.5 images/s, 0:32:40 left",
-        "Embedding: 300 of 1,000, 4.0 images/s, 0:02:55 left",
+        "Embedding: 300 of 1,000, 2.7 images/s, 0:04:17 left",
     ]
+
+
+def test_two_slow_workers_that_report_together_show_the_sum_of_their_rates(monkeypatch, caplog):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    caplog.set_level(logging.INFO, "ccr_ray")
+    with module.progress("Embedding", 60_000, unit="images") as advance:
+        for clock.now in (128 * block + lag for block in range(1, 60) for lag in (0, 1)):
+            advance(256)
+    rates = [float(message.split(", ")[1].split()[0]) for message in caplog.messages]
+    assert rates[8:] == pytest.approx([2 * 256 / 128] * len(rates[8:]), rel=0.07)

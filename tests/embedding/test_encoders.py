@@ -52,7 +52,7 @@ def test_a_thin_strip_is_cropped_without_being_scaled_whole():
 
 
 def test_images_and_phrases_match_plain_open_clip(tiny_clip):
-    encoder = load_encoder(tiny_clip, "cpu")
+    encoder = load_encoder(tiny_clip, "cpu").with_whole_strips(False)
     images = [picture(seed, size) for seed, size in enumerate(SIZES * 4)]
     assert_same_vectors(encoder.encode_images(images), plain_open_clip(tiny_clip, images))
     phrases = [f"{number} stripes" for number in range(130)]
@@ -61,6 +61,30 @@ def test_images_and_phrases_match_plain_open_clip(tiny_clip):
         expected = model.eval().encode_text(open_clip.get_tokenizer(tiny_clip)(phrases), True)
     np.testing.assert_allclose(encoder.encode_texts(phrases), expected, atol=1e-5)
     assert encoder.encode_images([]).shape == encoder.encode_texts([]).shape == (0, 16)
+
+
+def test_a_long_image_is_fitted_whole_and_any_other_is_cropped(tiny_clip):
+    encoder, strip, photo = load_encoder(tiny_clip, "cpu"), picture(0, (400, 100)), picture(1)
+    squashed = strip.resize((32, 32), Image.Resampling.BICUBIC)
+    expected = plain_open_clip(tiny_clip, [squashed, photo])
+    assert_same_vectors(encoder.encode_images([strip, photo]), expected)
+
+
+def test_open_clips_naflex_model_runs_at_one_size_and_has_no_regions(tmp_path):
+    small = {"embed_dim": 16, "depth": 1, "num_heads": 2}
+    vision = {"image_size": 32, "timm_model_name": "naflexvit_base_patch16_siglip"}
+    vision |= {"timm_pool": "map", "timm_proj": "none", "timm_model_kwargs": small}
+    spec = write_tiny_clip(tmp_path, vision=vision, preprocess={"resize_mode": "squash"})
+    encoder, images = load_encoder(spec, "cpu"), [*map(picture, range(len(SIZES)), SIZES)]
+    assert_same_vectors(encoder.encode_images(images), plain_open_clip(spec, images))
+    with pytest.raises(InputError, match="no regions"):
+        encoder.encode_regions(images)
+
+
+def test_lite_embeds_a_phrase_once_for_training_and_for_readability(lite, ccr_home):
+    phrases = ["a phrase that is in no vocabulary"]
+    np.testing.assert_array_equal(lite.encode_texts(phrases), read_texts(phrases))
+    assert len(list(ccr_home.glob("phrases/*/*.npz"))) == 1
 
 
 def test_only_a_phrase_past_the_context_is_warned_of(tiny_clip, caplog):
@@ -150,7 +174,7 @@ def test_weights_that_cannot_be_had_say_how_to_get_them(tmp_path):
     empty = dict.fromkeys(("HF_HOME", "HF_HUB_CACHE", "HF_ASSETS_CACHE"), str(tmp_path))
     clip, lite = output_of(program, HF_HUB_OFFLINE="1", **empty).splitlines()
     assert "`ccr fetch-encoder ViT-B-16-quickgelu:openai`" in clip
-    assert "--encoder siglip" in clip
+    assert "--encoder siglip2" in clip
     assert "`ccr fetch-encoder lite`" in lite
 
 

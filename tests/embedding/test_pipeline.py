@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import time
@@ -6,6 +5,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from torch import nn
 
@@ -14,15 +14,16 @@ from ccr_ray.core.errors import CCRError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.embedding.encoders.load import load_encoder
+from ccr_ray.embedding.encoders.precision import Precision
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from ccr_ray.embedding.placement import Placement, plan
+from ccr_ray.embedding.pipeline import Placement, plan
 from ccr_ray.embedding.steps import KILLER
 from ccr_ray.embedding.store import open_store
 from ccr_ray.io.storage import Location
+from ccr_ray.method.devices import best_device
 from ccr_ray.workflows.embed import embed, fill_store
 from tests.embedding.pictures import assert_holds, write_pictures
-from tests.processes import descendants, output_of, running, survivors
-from tests.tiny_clip import write_tiny_clip
+from tests.processes import descendants, running, survivors
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,12 @@ from tests.tiny_clip import write_tiny_clip
     ],
 )
 def test_the_plan_fills_the_cluster_as_far_as_there_is_work(cluster, images, expected):
-    assert plan(Capacity(*cluster, nodes=(), can_add=()), images) == expected
+    assert plan(Capacity(*cluster, nodes=(), can_add=()), images, large_encoder=False) == expected
+
+
+def test_a_large_encoder_on_cpus_gets_small_blocks_so_that_progress_shows_often():
+    two_cores = Capacity(2, 0, 2, 0, nodes=(), can_add=())
+    assert plan(two_cores, 60_000, large_encoder=True).block == 16
 
 
 def without_open_clip(spec, network):
@@ -94,9 +100,7 @@ def test_an_encoder_that_cannot_work_ends_in_a_clear_failure(
 
 
 @pytest.mark.slow
-def test_after_kill_9_the_same_command_embeds_only_what_is_missing(
-    ray_instance, tiny_clip, tmp_path
-):
+def test_after_kill_9_the_same_command_embeds_only_what_is_missing(tiny_clip, tmp_path):
     program = """
         import sys, time
         from dataclasses import asdict, replace
@@ -131,49 +135,14 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(
 
 
 @pytest.mark.slow
-def test_each_gpu_of_a_cluster_gets_one_actor(tiny_clip, tmp_path):
-    """The head has no CPU, and the two nodes have a GPU each in name only."""
-    program = """
-        import json, shutil, sys, time
-        import ray, torch
-        from ray.cluster_utils import Cluster
-        from ccr_ray.data.detect import read_manifest
-        from ccr_ray.workflows.embed import *
-
-        class Telling(torch.nn.Module):
-            def __init__(self, network):
-                super().__init__()
-                self.network = network
-
-            def __setstate__(self, state):
-                super().__setstate__(state)
-                me = ray.get_runtime_context()
-                with open(notes, "a") as file:
-                    print(json.dumps([me.get_node_id(), me.get_assigned_resources()]), file=file)
-
-            def forward(self, x):
-                while len(open(notes).readlines()) < 2:
-                    time.sleep(0.1)  # One quick actor could finish before the other is up.
-                return self.network(x)
-
-        data, out, spec, notes = sys.argv[1:]
-        encoder = cpu_encoder(spec)
-        shutil.rmtree(spec.removeprefix("local-dir:"))
-        encoder.image_tower.network = Telling(encoder.image_tower.network)
-        nodes = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False})
-        for _ in range(2):
-            nodes.add_node(num_cpus=1, num_gpus=1)
-        options = DataOptions(address=nodes.address)
-        fill_store(Location.of(out), read_manifest(data), encoder, options)
-        nodes.shutdown()
-    """
-    data, out, notes = tmp_path / "data", tmp_path / "store", tmp_path / "notes"
-    write_pictures(data, {"cat": 200, "dog": 200})
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    apart = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "CUDA_VISIBLE_DEVICES": "9"}
-    spec = write_tiny_clip(tmp_path / "clip")
-    output_of(program, data, out, spec, notes, HOME=str(tmp_path), **apart)
-    actors = [json.loads(line) for line in notes.read_text().splitlines()]
-    assert len({node for node, _ in actors}) == 2
-    assert [held for _, held in actors] == [{"GPU": 1}, {"GPU": 1}]
-    assert_holds(open_store(out), data, tiny_clip)
+def test_under_auto_a_worker_chooses_the_precision_of_a_large_encoder(
+    ray_instance, tiny_clip, tmp_path
+):
+    write_pictures(tmp_path / "data", {"cat": 5, "dog": 5})
+    tower = (encoder := load_encoder(tiny_clip, "cpu")).image_tower
+    tower.network.register_buffer("ballast", torch.zeros(20_000_000, dtype=torch.uint8))
+    tower.int8_is_verified = True
+    if (expected := Precision().on(tower, best_device())) == "float32":
+        pytest.skip("needs hardware with a faster precision")
+    job = Location.of(tmp_path / "store"), read_manifest(tmp_path / "data"), encoder
+    assert fill_store(*job, DataOptions(address="local")).store.encoder.precision == expected

@@ -1,5 +1,3 @@
-import json
-import logging
 import pickle
 
 import numpy as np
@@ -10,11 +8,11 @@ import torch
 from ccr_ray import embed
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.embedding.encoders import image_tower, onednn, precision
+from ccr_ray.embedding.encoders import image_tower, onednn
 from ccr_ray.embedding.encoders.image_tower import ImageTower
 from ccr_ray.embedding.encoders.int8 import Rotation
 from ccr_ray.embedding.encoders.load import load_encoder
-from ccr_ray.embedding.encoders.precision import Measurement, Precision, choose
+from ccr_ray.embedding.encoders.precision import Precision
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.store import open_store
 from tests.embedding.pictures import assert_holds, picture, write_pictures
@@ -106,19 +104,25 @@ def test_int8_is_refused_for_a_network_that_it_does_not_fit_unless_it_is_only_pr
     assert Precision.of("auto", {"int8"}).apply(scaled, CPU).precision == "float32"
 
 
+@needs_int8
 @pytest.mark.parametrize(
-    ("bfloat16", "int8", "expected"),
+    ("device", "bfloat16", "large", "verified", "expected"),
     [
-        ((4.0, 0.9999), (4.2, 0.995), "bfloat16"),
-        ((2.0, 0.9999), (4.0, 0.995), "int8"),
-        ((0.5, 0.9999), (1.6, 0.995), "int8"),
-        ((0.5, 0.9999), (1.6, 0.98), "float32"),
-        ((0.5, 0.9999), (1.6, float("nan")), "float32"),
-        ((1.1, 0.9999), (1.0, 0.995), "float32"),
+        ("cuda", True, True, True, "float16"),
+        ("cpu", True, True, True, "bfloat16"),
+        ("cpu", False, True, True, "int8"),
+        ("cpu", False, True, False, "float32"),
+        ("cpu", True, False, True, "float32"),
     ],
 )
-def test_the_choice_is_the_fastest_that_stays_close(bfloat16, int8, expected):
-    assert choose([Measurement("bfloat16", *bfloat16), Measurement("int8", *int8)]) == expected
+def test_auto_follows_the_hardware_and_runs_no_image(
+    device, bfloat16, large, verified, expected, monkeypatch
+):
+    tower = open_clip_tower(patch_size=8, width=32, head_width=16, layers=2)
+    tower.int8_is_verified, tower.network.forward = verified, pytest.fail
+    monkeypatch.setattr(image_tower, "_LARGE", 0 if large else 10**9)
+    monkeypatch.setattr("ccr_ray.method.devices.has_bfloat16", lambda device: bfloat16)
+    assert Precision().on(tower, torch.device(device)) == expected
 
 
 def test_a_misspelt_precision_is_refused_before_anything_is_read(tmp_path):
@@ -140,26 +144,22 @@ def run(tmp_path, tiny_clip):
 
 
 @pytest.fixture
-def int8_wins(monkeypatch):
-    """The tiny encoder counts as large, and any speed as a gain."""
+def auto_is_bfloat16(monkeypatch):
     monkeypatch.setattr(image_tower, "_LARGE", 0)
-    monkeypatch.setattr(precision, "_LEAST_SPEED_UP", 0)
+    monkeypatch.setattr("ccr_ray.method.devices.has_bfloat16", lambda device: True)
 
 
-@needs_int8
-def test_a_measured_choice_is_recorded_kept_and_replaced_on_request(
-    run, int8_wins, tmp_path, tiny_clip, caplog
+def test_a_stores_precision_is_recorded_kept_and_replaced_on_request(
+    run, auto_is_bfloat16, tmp_path, tiny_clip, monkeypatch
 ):
-    caplog.set_level(logging.INFO, "ccr_ray")
+    monkeypatch.setattr("ccr_ray.cluster.connect", pytest.fail)  # So few images need no Ray.
     result, shards = run()
-    assert (result.precision, shards) == ("int8", {"int8"})
-    assert "Computing in int8" in caplog.text
-    header = json.loads((tmp_path / "store/store.json").read_text())
-    assert (header["format_version"], header["contents"]["precision"]["computed"]) == (2, ["int8"])
+    assert (result.precision, shards) == ("bfloat16", {"bfloat16"})
 
+    monkeypatch.setattr("ccr_ray.method.devices.has_bfloat16", lambda device: False)
     picture(1).save(tmp_path / "data/cat/new.png")
     result, shards = run()
-    assert (result.embedded, shards) == (1, {"int8"})
+    assert (result.embedded, shards) == (1, {"bfloat16"})
 
     result, shards = run(precision="float32")
     assert (result.embedded, result.reused, shards) == (71, 0, {"float32"})
@@ -188,26 +188,8 @@ def test_a_cpu_without_int8_extends_such_a_store_and_says_so(run, tmp_path, monk
     assert open_store(tmp_path / "store").encoder.precision == "float32"
 
 
-def test_a_store_begun_in_float32_is_finished_so(run, int8_wins, tmp_path):
+def test_a_store_begun_in_float32_is_finished_so(run, auto_is_bfloat16, tmp_path):
     run(precision="float32")
     write_pictures(tmp_path / "data", {"fox": 70})
     result, shards = run()
     assert (result.embedded, shards) == (70, {"float32"})
-
-
-def test_few_images_need_neither_measuring_nor_ray(run, int8_wins, tmp_path, monkeypatch):
-    monkeypatch.setattr("ccr_ray.cluster.connect", pytest.fail)
-    for file in tmp_path.glob("data/*/002*"):
-        file.unlink()
-    assert run()[1] == {"float32"}
-
-
-@needs_int8
-@pytest.mark.slow
-def test_on_ray_a_worker_measures_and_the_actors_convert(ray_instance, run, int8_wins, caplog):
-    caplog.set_level(logging.INFO, "ccr_ray")
-    result, shards = run(address="local")
-    assert f"Computing in {result.precision}. Against float32" in caplog.text
-    assert shards == {result.precision}
-    assert run(address="local", precision="bfloat16")[1] == {"bfloat16"}
-    assert run(address="local", precision="int8")[1] == {"int8"}

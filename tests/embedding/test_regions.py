@@ -134,6 +134,7 @@ def test_lites_best_region_lies_on_the_thing():
             Preprocessing(height=224, width=224, resize_mode=mode, **PLAIN)
             for mode in ("shortest", "longest", "squash")
         ),
+        Preprocessing(height=224, width=224, whole_strips=True, **PLAIN),
         *(
             TransformersPreprocessing(
                 height=224, width=224, resized=(256, 256), resize_mode=mode, **PLAIN
@@ -143,9 +144,17 @@ def test_lites_best_region_lies_on_the_thing():
     ],
 )
 def test_the_grid_lies_on_what_the_encoder_sees(preprocessing, size):
-    assert preprocessing.grid(7, 7).window(size) == pytest.approx(
-        preprocessing.window(*size), abs=1.5
-    )
+    """In this image a pixel's red and green tell where it lies. The padding has no blue."""
+    across, down = np.meshgrid(*((np.arange(side) + 0.5) / side for side in size))
+    ramps = np.stack([across, down, np.ones_like(down)], axis=-1)
+    seen = preprocessing.pixels(Image.fromarray((255 * ramps).round().astype(np.uint8)))
+    left, top, right, bottom = preprocessing.grid(7, 7).window(size)
+    for row, column in (90, 90), (130, 140):
+        place = (
+            left + (column + 0.5) / 224 * (right - left),
+            top + (row + 0.5) / 224 * (bottom - top),
+        )
+        assert seen[row, column] / 255 == pytest.approx((*np.divide(place, size), 1), abs=0.01)
 
 
 @given(st.integers(1, 49), st.sampled_from([5, 16, 384, 512, 768, 1024, 1153]), st.integers(0, 99))

@@ -12,11 +12,10 @@ from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.encoders.vocabulary import shipped_vectors, vocabulary
 
 
-@pytest.fixture(scope="module")
-def siglip2():
-    if not hub.cached("google/siglip2-base-patch16-224", ["model.safetensors"]):
-        pytest.skip("run `ccr fetch-encoder siglip2` first")
-    return load_encoder("siglip2", "cpu")
+def real(name):
+    if not hub.cached(f"google/{name}-base-patch16-224", ["model.safetensors"]):
+        pytest.skip(f"run `ccr fetch-encoder {name}` first")
+    return load_encoder(name, "cpu")
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +26,8 @@ def photographs(test_data):
 
 
 @torch.no_grad()
-def test_the_shipped_vectors_are_the_encoders_own_for_every_phrase(siglip2):
+def test_the_shipped_vectors_are_the_encoders_own_for_every_phrase():
+    siglip2 = real("siglip2")
     texts = [phrase.lower() for phrase in vocabulary()]
     assert list(shipped_vectors(siglip2.id.fingerprint)) == texts
     sample = texts[::600]
@@ -37,10 +37,12 @@ def test_the_shipped_vectors_are_the_encoders_own_for_every_phrase(siglip2):
 
 
 @pytest.mark.slow
-def test_int8_stays_near_float32_whatever_the_batch_and_the_threads(siglip2, photographs):
-    if not siglip2.image_tower.has_int8:
+@pytest.mark.parametrize("name", ["siglip", "siglip2"])
+def test_int8_stays_near_float32_whatever_the_batch_and_the_threads(name, photographs):
+    encoder = real(name)
+    if not encoder.image_tower.has_int8:
         pytest.skip("needs an x86 CPU with AVX2")
-    fast, threads = siglip2.in_precision("int8"), torch.get_num_threads()
+    fast, threads = encoder.in_precision("int8"), torch.get_num_threads()
     try:
         torch.set_num_threads(1)
         together = fast.encode_regions(photographs)
@@ -51,9 +53,9 @@ def test_int8_stays_near_float32_whatever_the_batch_and_the_threads(siglip2, pho
         torch.set_num_threads(threads)
     np.testing.assert_allclose(alone[0][0], together[0][1], atol=1e-4)
     assert (alone[1][0] != together[1][1]).mean() < 0.01
-    pixels = torch.tensor(np.stack([siglip2.preprocessing.pixels(one) for one in photographs]))
+    pixels = torch.tensor(np.stack([encoder.preprocessing.pixels(one) for one in photographs]))
     with torch.no_grad():
-        exact = siglip2.image_tower.with_regions(pixels)
+        exact = encoder.image_tower.with_regions(pixels)
     # The regions have the codec's error too, which alone leaves a cosine of 0.994.
     for found, expected, least in zip(together, exact, (0.99, 0.98), strict=True):
         assert (found * expected.numpy()).sum(-1).mean() > least

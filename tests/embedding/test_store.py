@@ -69,7 +69,7 @@ def test_the_files_are_as_documented(data, out, encoder, tiny_clip):
     update(data, out, encoder)
     header = json.loads((out / "store.json").read_text())
     contents = header["contents"]
-    assert (header["format_version"], contents["encoder"]) == (1, tiny_clip)
+    assert (header["format_version"], contents["encoder"]) == (3, tiny_clip)
     assert contents["precision"]["stored"] == "float16"
     assert contents["preprocessing"]["height"] == 32
     last = pq.read_table(out / contents["index"]).to_pylist()[-1]
@@ -255,9 +255,9 @@ def test_other_peoples_files_are_never_touched(data, out, encoder):
 def test_a_newer_format_is_neither_read_nor_written(data, out, encoder):
     update(data, out, encoder)
     header = out / "store.json"
-    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 3}))
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 4}))
     for attempt in lambda: open_store(out), lambda: update(data, out, encoder):
-        with pytest.raises(InputError, match="format_version 3"):
+        with pytest.raises(InputError, match="format_version 4"):
             attempt()
 
 

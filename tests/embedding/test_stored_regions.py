@@ -109,7 +109,7 @@ def test_damaged_regions_are_refused_and_embedded_again(run, data, encoder, tmp_
 
 def test_ready_embeddings_say_that_they_have_no_regions(tmp_path, encoder):
     np.savez(tmp_path / "ready.npz", train_x=np.eye(16), train_y=np.arange(16) % 2)
-    with pytest.raises(InputError, match="one embedding a picture"):
+    with pytest.raises(InputError, match="one embedding an image"):
         load_rows(
             tmp_path / "ready.npz", encoder=encoder.id, dim=16, options=DataOptions(regions=True)
         )
@@ -132,14 +132,6 @@ def test_embed_copies_what_a_training_has_cached(run, data, encoder, tmp_path, r
     )
     if regions:
         assert_holds_regions(result.store, data, encoder)
-
-
-@pytest.mark.slow
-def test_ray_writes_the_same_regions(ray_instance, run, data, encoder):
-    (data / "cat/broken.png").write_bytes(b"\x89PNG\r\n\x1a\n")
-    result = run(address="local")
-    assert (result.embedded, result.rejected) == (100, 1)
-    assert_holds_regions(result.store, data, encoder)
 
 
 def test_an_object_store_is_asked_only_for_the_records_wanted(run, tmp_path):

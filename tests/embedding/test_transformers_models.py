@@ -31,7 +31,7 @@ def folder(saved, tmp_path):
 
 
 def assert_matches_transformers(spec, tolerance=1e-5):
-    encoder = load_encoder(spec, "cpu")
+    encoder = load_encoder(spec, "cpu").with_whole_strips(False)
     images, texts = plain_transformers(encoder.id.spec.removeprefix("hf:"), IMAGES, PHRASES)
     exact = encoder.image_tower.encode(np.stack([*map(encoder.preprocessing.pixels, IMAGES)]))
     np.testing.assert_allclose(exact, images, atol=tolerance)
@@ -107,9 +107,13 @@ def test_a_damaged_folder_is_named(folder, name, damage):
         load_encoder(f"hf:{folder}").encode_texts(["fur"])
 
 
-def test_another_kind_of_model_is_refused_by_its_type(folder):
-    (folder / "config.json").write_text('{"model_type": "bert"}')
-    with pytest.raises(InputError, match=r"of type 'bert'.*'clip' and 'siglip'"):
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("bert", r"of type 'bert'.*'clip' and 'siglip'"), ("siglip2", "SigLIP2-naflex:webli")],
+)
+def test_another_kind_of_model_is_refused_by_its_type(folder, kind, message):
+    (folder / "config.json").write_text(json.dumps({"model_type": kind}))
+    with pytest.raises(InputError, match=message):
         load_encoder(f"hf:{folder}")
 
 

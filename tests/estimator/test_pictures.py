@@ -4,11 +4,9 @@ import os
 import pickle
 import re
 import shutil
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -19,9 +17,10 @@ from sklearn.model_selection import GridSearchCV
 
 import ccr_ray
 from ccr_ray import ConceptClassifier, DataOptions, InputError
+from ccr_ray.embedding import by_content
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
-from ccr_ray.estimator import cache, samples
+from ccr_ray.estimator import samples
 from ccr_ray.estimator.arguments import loaded_encoder
 from ccr_ray.estimator.pictures import Pictures
 from tests.browser import chromium_page
@@ -47,14 +46,13 @@ def classifier(tiny_siglip, tmp_path):
 @pytest.fixture
 def embedded(monkeypatch):
     """The number of pictures in each batch that an encoder is given."""
-    batches = []
-    for method in (Encoder.encode_images, Encoder.encode_regions):
+    batches, encode = [], Encoder.as_stored
 
-        def counting(encoder, images, encode=method):
-            batches.append(len(images))
-            return encode(encoder, images)
+    def counting(encoder, images, **options):
+        batches.append(len(images))
+        return encode(encoder, images, **options)
 
-        monkeypatch.setattr(Encoder, method.__name__, counting)
+    monkeypatch.setattr(Encoder, "as_stored", counting)
     return batches
 
 
@@ -133,7 +131,9 @@ def test_a_search_embeds_each_picture_once_and_a_changed_file_again(classifier, 
 def test_jobs_that_run_at_once_share_the_embedding(tiny_siglip, pictures, embedded):
     encoder, files = loaded_encoder(tiny_siglip), Pictures(pictures[0] * 2)
     with ThreadPoolExecutor(3) as pool:
-        jobs = [pool.submit(cache.embed_pictures, files, encoder, regions=False) for _ in range(3)]
+        jobs = [
+            pool.submit(samples.embed_pictures, files, encoder, regions=False) for _ in range(3)
+        ]
     assert sum(embedded) == 30
     expected = encoder.encode_images([Image.open(file) for file in files.items])
     for job in jobs:
@@ -144,23 +144,19 @@ def test_neither_the_cache_nor_memory_grows_past_its_limit(
     tiny_siglip, pictures, monkeypatch, ccr_home
 ):
     encoder, files = loaded_encoder(tiny_siglip), Pictures(pictures[0])
-    pooled, regions = encoder.encode_regions([Image.open(file) for file in files.items])
-    monkeypatch.setattr(cache, "MOST_BYTES", 16 * (pooled[0].nbytes + regions[0].nbytes))
+    regions = encoder.encode_regions([Image.open(file) for file in files.items])[1]
+    monkeypatch.setattr(by_content, "MOST_BYTES", limit := 16 * (1000 + regions[0].nbytes))
     monkeypatch.setattr(samples, "_MOST_IN_MEMORY", 1000)
     for _ in range(2):
-        rows = cache.embed_pictures(files, encoder, regions=True)
+        rows = samples.embed_pictures(files, encoder, regions=True)
         assert isinstance(rows.regions.values, np.memmap)
         np.testing.assert_allclose(rows.regions.read(rows.positions), regions, atol=0.01)
-    counts = []
-    for file in ccr_home.rglob("*.sqlite"):
-        with closing(sqlite3.connect(file)) as shard:
-            counts += shard.execute("SELECT count(*) FROM picture").fetchone()
-    assert 8 <= sum(counts) <= 16
+    assert 0 < sum(file.stat().st_size for file in ccr_home.rglob("shards/*")) <= limit
 
 
 def test_a_damaged_cache_is_rebuilt(classifier, pictures, ccr_home, embedded):
     before = classifier.fit(*pictures).predict_proba(pictures[0])
-    for file in ccr_home.rglob("*.sqlite"):
+    for file in ccr_home.rglob("shards/*"):
         file.write_bytes(b"damaged" * 100)
     for _ in range(2):
         np.testing.assert_allclose(classifier.predict_proba(pictures[0]), before, atol=1e-3)
@@ -169,10 +165,10 @@ def test_a_damaged_cache_is_rebuilt(classifier, pictures, ccr_home, embedded):
 
 def test_a_cache_that_cannot_be_written_costs_only_time(classifier, pictures, ccr_home, caplog):
     before = classifier.fit(*pictures).predict_proba(pictures[0])
-    shutil.rmtree(ccr_home / "pictures")
-    (ccr_home / "pictures").touch()
+    shutil.rmtree(ccr_home / "embeddings")
+    (ccr_home / "embeddings").touch()
     np.testing.assert_allclose(classifier.predict_proba(pictures[0]), before, atol=1e-3)
-    assert "Pictures are not cached" in caplog.text
+    assert "cannot be cached" in caplog.text
 
 
 @pytest.mark.parametrize(("recipe", "precision"), [("grounded", "bfloat16"), ("rules", "float32")])

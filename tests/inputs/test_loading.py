@@ -15,6 +15,7 @@ from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.inputs.background import background_for
 from ccr_ray.inputs.loading import load_problem, load_rows
 from ccr_ray.inputs.problems import problem_for
+from ccr_ray.inputs.stores import cached_store
 from tests.embedding.pictures import assert_same_vectors, picture, plain_open_clip, write_pictures
 from tests.processes import output_of
 from tests.tiny_clip import write_tiny_clip
@@ -73,10 +74,9 @@ def ready_concepts(folder, dim=16, **more):
     return folder / "concepts.npz"
 
 
-def test_images_become_a_problem_through_ray(ray_instance, data, phrases, encoder, tmp_path):
+def test_images_become_a_problem_through_ray(ray_instance, data, phrases, encoder):
     calls, options = [], DataOptions(encoder=encoder.id.spec, address="local")
-    store = tmp_path / "store"
-    problem = load_problem(data, phrases, options, store=store, connect=lambda: calls.append(1))
+    problem = load_problem(data, phrases, options, connect=lambda: calls.append(1))
     assert calls == [1]
     assert (problem.classes, problem.encoder) == (("cat", "sea_lion"), encoder.id)
     assert [len(rows) for rows in (problem.train, problem.val, problem.test)] == [36, 4, 10]
@@ -91,7 +91,9 @@ def test_images_become_a_problem_through_ray(ray_instance, data, phrases, encode
     assert_same_vectors(problem.class_vectors, encoder.encode_texts(prompts))
 
     shutil.rmtree(data)
-    from_store = load_problem(store, phrases, DataOptions(), connect=no_ray)
+    from_store = load_problem(
+        cached_store(str(data), encoder), phrases, DataOptions(), connect=no_ray
+    )
     assert np.array_equal(from_store.val.x, problem.val.x)
     assert from_store.data_fingerprint == problem.data_fingerprint
     assert from_store.images.open(0) is None
@@ -163,8 +165,6 @@ def test_cheap_checks_come_before_the_encoder(data, phrases, tmp_path):
     write_pictures(tmp_path, {"cats/cat": 3, "singles/cat": 1, "singles/dog": 1})
     with pytest.raises(InputError, match=r"absent\.txt"):
         load_problem(data, tmp_path / "absent.txt", options)
-    with pytest.raises(InputError, match="not an embedding store"):
-        load_problem(data, phrases, options, store=data)
     with pytest.raises(InputError, match="two or more classes"):
         load_problem(tmp_path / "cats", phrases, options)
     with pytest.raises(InputError, match="No class has a second train image"):

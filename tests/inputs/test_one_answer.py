@@ -9,7 +9,7 @@ from PIL import Image
 
 import ccr_ray
 from ccr_ray import DataOptions
-from ccr_ray.embedding.encoders.blanks import blank_pictures
+from ccr_ray.embedding.encoders.blanks import Blanks
 from ccr_ray.inputs.for_model import knowing_blanks, open_for, problem_of
 from ccr_ray.inputs.pairing import encoder_for
 from tests.tiny_transformers import write_tiny_model
@@ -85,7 +85,9 @@ def test_blanks_are_embedded_as_the_models_pictures_even_from_a_damaged_cache(
     data = open_for(model, sorted(folder.glob("photos/a/*.jpg"))[:1], DataOptions())
     model = dataclasses.replace(model, novelty_limit=1.0)
     knowing_blanks(model, data)
-    (file,) = ccr_home.glob("phrases/*/*.blanks")
-    file.write_bytes(file.read_bytes()[:300] + b"\x7f" * 8 + file.read_bytes()[308:])
+    files = list(ccr_home.glob("embeddings/*/*/shards/*.npz"))
+    assert files
+    for file in files:
+        file.write_bytes(file.read_bytes()[:-300])
     found = knowing_blanks(model, data).blanks.numpy()
-    np.testing.assert_array_equal(found, directly(model, blank_pictures()))
+    np.testing.assert_array_equal(found, directly(model, Blanks()))

@@ -1,15 +1,19 @@
 import json
+import shutil
 import subprocess
 import sys
 import time
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from ccr_ray import embed, fetch_encoder
+from ccr_ray import DataOptions, embed, fetch_encoder, load_model, train
 from ccr_ray.core.errors import InputError
+from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.store import open_store
-from tests.embedding.pictures import assert_holds, write_pictures
+from ccr_ray.embedding.stored_regions import regions_of
+from tests.embedding.pictures import assert_holds, picture, write_pictures
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +22,7 @@ def embedded(ray_instance, tiny_clip, tmp_path_factory):
     data, out = folder / "data", folder / "store"
     write_pictures(data, {"cat": 100, "dog": 100})
     (data / "dog/0050.bmp").write_bytes((data / "dog/0050.bmp").read_bytes()[:900])
-    return data, out, embed(data, out=out, encoder=tiny_clip, address="local")
+    return data, out, embed(data, out=out, encoder=tiny_clip, address="local", regions=True)
 
 
 def test_ray_data_gives_every_readable_image_its_own_vector(embedded, tiny_clip):
@@ -27,7 +31,11 @@ def test_ray_data_gives_every_readable_image_its_own_vector(embedded, tiny_clip)
     assert (result.store, result.encoder, result.notice) == (str(out), tiny_clip, None)
     assert min(result.seconds.decoding, result.seconds.encoding, result.seconds.writing) > 0
     assert "dog/0050.bmp" in (out / "rejected.csv").read_text()
-    assert_holds(open_store(out), data, tiny_clip)
+    assert_holds(store := open_store(out), data, tiny_clip)
+    rows = np.array([199, 0, 120])
+    images = [Image.open(data / store.manifest.row(at)["path"]) for at in rows]
+    expected = load_encoder(tiny_clip).encode_regions(images)[1]
+    np.testing.assert_allclose(regions_of(store).read(rows), expected, atol=5e-3)
 
 
 def test_the_actors_give_their_cpus_back(embedded):
@@ -66,3 +74,70 @@ def test_a_bad_place_is_refused_before_the_encoder_is_loaded(tmp_path):
 def test_fetching_reports_the_encoder_that_a_store_names(embedded, tiny_clip):
     fetched = fetch_encoder(tiny_clip)
     assert (fetched.dim, fetched.fingerprint) == (16, open_store(embedded[1]).encoder.fingerprint)
+
+
+@pytest.fixture
+def photos(tmp_path, tiny_clip):
+    """Twelve files in `photos/`, embedded into `store/`."""
+    files = write_pictures(tmp_path / "photos", {"cat": 6, "dog": 6})
+    embed(tmp_path / "photos", out=tmp_path / "store", encoder=tiny_clip)
+    return files
+
+
+def write_table(file, images):
+    file.write_text("path,label\n" + "".join(f"{one},{one.parent.name}\n" for one in images))
+    return file
+
+
+@pytest.mark.parametrize("other", ["same names", "a part", "a table of a part", "first is gone"])
+def test_another_data_sets_vectors_are_deleted_only_with_overwrite(photos, tmp_path, other):
+    store, data = tmp_path / "store", tmp_path / "other"
+    if other == "a part":
+        shutil.copytree(tmp_path / "photos", data, ignore=shutil.ignore_patterns("0000.*"))
+    elif other == "a table of a part":
+        data = write_table(tmp_path / "photos/part.csv", photos[1:-1])
+    else:
+        write_pictures(data, {"cat": 5, "dog": 5}, seed=1)
+    if other == "first is gone":
+        shutil.rmtree(tmp_path / "photos")
+    before = {file: file.read_bytes() for file in store.rglob("*") if file.is_file()}
+    with pytest.raises(InputError, match=r"holds the vectors of \d+ images.*--overwrite"):
+        embed(data, out=store)
+    assert {file: file.read_bytes() for file in store.rglob("*") if file.is_file()} == before
+    result = embed(data, out=store, overwrite=True)
+    assert (result.reused, result.embedded) == ((10, 0) if "part" in other else (0, 10))
+
+
+def test_the_same_data_set_may_lose_images(photos, tmp_path):
+    photos[0].unlink()
+    assert embed(tmp_path / "photos", out=tmp_path / "store").reused == 11
+
+
+def test_a_table_of_the_same_files_by_absolute_path_reuses_their_vectors(
+    photos, tmp_path, tiny_clip
+):
+    (tmp_path / "lists").mkdir()
+    for data in write_table(tmp_path / "lists/all.csv", photos[::-1]), tmp_path / "photos":
+        result = embed(data, out=tmp_path / "store")
+        assert (result.embedded, result.reused) == (0, 12)
+        store = open_store(tmp_path / "store")
+        assert_holds(store, store.manifest.root.local, tiny_clip)
+
+
+def test_a_defect_at_the_end_of_a_strip_is_learnt(tmp_path, tiny_clip):
+    for number in range(80):
+        strip, name = picture(0, (400, 100)), ("sound", "faulty")[number % 2]
+        strip.paste((number, 0, 0), (190, 40, 210, 60))
+        if name == "faulty":
+            strip.paste("white", (330, 0, 400, 100))
+        folder = tmp_path / "strips" / ("train", "test")[number >= 60] / name
+        folder.mkdir(parents=True, exist_ok=True)
+        strip.save(folder / f"{number}.png")
+    (tmp_path / "list.txt").write_text("\n".join(f"{number} marks" for number in range(20)))
+    given = {"concepts": tmp_path / "list.txt", "options": DataOptions(encoder=tiny_clip)}
+    settings = {"epochs": 4, "min_batches": 4, "trainer": "plain"}
+    result = train(
+        tmp_path / "strips", out=tmp_path / "model", recipe="default", settings=settings, **given
+    )
+    assert result.test.accuracy == 1
+    assert load_model(result.model).encoder.whole_strips

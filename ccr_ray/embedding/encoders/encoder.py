@@ -30,15 +30,28 @@ class Encoder:
     preprocessing: Preprocessing
     image_tower: ImageTower  # with float32 weights, whatever `id.precision` is
     text_tower: TextTower
-    lower_case: bool = False  # It learnt from lower-case text, and its tokenizer may not know.
+    lower_case: bool = False  # It was trained on lower case, which its tokenizer may not enforce.
+    text_id: EncoderId | None = None  # where the text tower is a model of its own, with its cache
 
     @property
     def grid(self) -> Grid:
-        """Where its regions lie. An encoder that has none refuses."""
-        return self.image_tower.grid
+        """The layout of its regions. Raises for an encoder that has none."""
+        cells = self.image_tower.grid
+        return self.preprocessing.grid(cells.rows, cells.columns)
+
+    @property
+    def crops(self) -> bool:
+        return self.preprocessing.resize_mode == "shortest"
+
+    def with_whole_strips(self, whole: bool) -> Encoder:
+        """This encoder, fitting long images whole, or cropping them as an older model needs."""
+        if whole == self.id.whole_strips:
+            return self
+        preprocessing = replace(self.preprocessing, whole_strips=whole and self.crops)
+        return replace(self, id=replace(self.id, whole_strips=whole), preprocessing=preprocessing)
 
     def in_precision(self, name: str | None, *, required: bool = False) -> Encoder:
-        """This encoder, embedding pictures in that precision. None and `auto` leave it as it is.
+        """This encoder, embedding images in that precision. None and `auto` leave it as it is.
 
         On a machine that lacks the precision it warns, and `id.precision` names the one it uses,
         unless the precision is `required`.
@@ -58,29 +71,38 @@ class Encoder:
 
     def encode_images(self, images: Sequence[Image]) -> NDArray[np.float32]:
         """images x dim, unit rows, rounded as a store rounds them."""
-        if not images:
-            return np.empty((0, self.dim), np.float32)
-        return self._tower.encode(self._pixels(images)).astype(np.float16).astype(np.float32)
+        return self.as_stored(images, regions=False)[0].astype(np.float32)
 
     def encode_regions(
         self, images: Sequence[Image]
     ) -> tuple[NDArray[np.float16], NDArray[np.float16]]:
         """images x dim and images x regions x dim, exactly as a store gives them back."""
         codec = self.image_tower.codec
-        if not images:
-            return np.empty((0, self.dim), np.float16), codec.unpack(np.empty((0, 0), np.uint8))
-        pooled, records = self._tower.encode_regions(self._pixels(images))
-        return pooled.astype(np.float16), codec.unpack(records)
+        pooled, records = self.as_stored(images, regions=True)
+        return pooled, codec.unpack(records)
 
-    def _pixels(self, images: Sequence[Image]) -> NDArray[np.uint8]:
-        return np.stack([self.preprocessing.pixels(image) for image in images])
+    def as_stored(
+        self, images: Sequence[Image], *, regions: bool
+    ) -> tuple[NDArray[np.float16], NDArray[np.uint8]]:
+        """images x dim, and each image's regions as a record, which is empty without `regions`."""
+        records = np.empty((len(images), 0), np.uint8)
+        if not images:
+            return np.empty((0, self.dim), np.float16), records
+        pixels = np.stack([self.preprocessing.pixels(image) for image in images])
+        if regions:
+            pooled, records = self._tower.encode_regions(pixels)
+        else:
+            pooled = self._tower.encode(pixels)
+        return pooled.astype(np.float16), records
 
     def encode_texts(self, phrases: Sequence[str]) -> NDArray[np.float32]:
         """phrases x dim, unit rows. Warns of phrases whose end the encoder never sees.
 
         Embeddings are cached on disk, so only new phrases take time.
         """
-        vectors = embed_phrases(self.text_tower, self.id, self.as_tokenized(phrases))
+        vectors = embed_phrases(
+            self.text_tower, self.text_id or self.id, self.as_tokenized(phrases)
+        )
         return vectors.reshape(len(phrases), self.dim)
 
     def as_tokenized(self, phrases: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Files from Hugging Face: from the cache if they are there, and refused quickly if nowhere."""
+"""Finds files in the Hugging Face cache or on the hub, and fails quickly if neither has them."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def unavailable(spec: str, error: Exception) -> InputError:
                 "account has a higher limit. Files that have arrived are kept."
             )
     other = (
-        "" if spec in (SIGLIP, SIGLIP2, LITE) else "Pass --encoder siglip to use SigLIP instead. "
+        "" if spec in (SIGLIP, SIGLIP2, LITE) else "Pass --encoder siglip2 to use that instead. "
     )
     return InputError(
         f"Cannot get the weights of {spec} ({one_line(error)}). {other}To work offline, run "

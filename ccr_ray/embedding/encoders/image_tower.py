@@ -1,4 +1,4 @@
-"""From pixels to a picture's embedding and its regions', in any precision and on any device."""
+"""From pixels to an image's embedding and its regions', in any precision and on any device."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from ccr_ray.embedding.encoders.region_codec import RegionCodec, most_regions
 _CPU_PIXELS, _GPU_IMAGES = 4 * 224 * 224, 256
 _LARGE = 20_000_000  # weights: every ViT-B, and not lite
 _MOST_REGIONS_A_SIDE = 7
-_GROUP = 4  # pictures that one thread embeds together: a quarter quicker than one by one
+_GROUP = 4  # images that one thread embeds together: a quarter quicker than one by one
 
 Outputs = tuple[Tensor, ...]
 
@@ -35,6 +35,7 @@ class ImageTower(nn.Module):
 
     mean: Tensor
     std: Tensor
+    int8_is_verified = False  # A test of its real weights shows that int8 stays near float32.
 
     def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
@@ -56,6 +57,7 @@ class ImageTower(nn.Module):
 
     @property
     def grid(self) -> Grid:
+        """For its rows and columns. `Encoder.grid` says where they lie on an image."""
         patches = self._patch_grid()
         side = min(_MOST_REGIONS_A_SIDE, math.isqrt(most_regions(self._dim)))
         shrink = min(1, side / max(patches))
@@ -113,7 +115,7 @@ class ImageTower(nn.Module):
     def encode_regions(
         self, pixels: NDArray[np.uint8]
     ) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
-        """`encode`, and each picture's regions as a record of `codec`."""
+        """`encode`, and each image's regions as a record of `codec`."""
 
         def packed(part: Tensor) -> Outputs:
             pooled, regions = self.with_regions(part)
@@ -171,12 +173,12 @@ class ImageTower(nn.Module):
 
     @torch.inference_mode()
     def _groups_agree(self) -> bool:
-        """Whether this CPU gives a picture in a group what it gives it alone."""
+        """Whether this CPU gives an image in a group what it gives it alone."""
         if self._agreement is None:
             shape = (_GROUP, self.preprocessing.height, self.preprocessing.width, 3)
             noise = torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
             step = self.with_regions if self.has_regions else lambda x: (self(x),)
-            # A pooling's last products have one row a picture, and differ by a last bit at most.
+            # A pooling's last products have one row an image, and differ by a last bit at most.
             pairs = zip(step(noise), step(noise[-1:]), strict=True)
             self._agreement = all((group[-1:] - alone).abs().max() < 1e-6 for group, alone in pairs)
         return self._agreement

@@ -7,7 +7,6 @@ import itertools
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +33,7 @@ log = logging.getLogger(__name__)
 
 IMAGE_MODEL = "timm/resnet18.a1_in1k"
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_TEXT_ID = EncoderId(TEXT_MODEL, TEXT_MODEL.rpartition("/")[2])
 _RECIPE = 1  # Names the folder and enters the fingerprint: raise it when `_build` changes.
 _IMAGE_FILE = "image.safetensors"
 _TEXT_FILES = ("config.json", "model.safetensors", "tokenizer.json")
@@ -56,16 +56,14 @@ def load_lite(spec: str = LITE) -> Encoder:
         identity = EncoderId(spec, file.metadata()["fingerprint"])
         weights = file.get_tensors()
     tower = ImageTower(_ResNet(_resnet(weights)), _PREPROCESSING)
-    return Encoder(
-        identity, len(weights["fc.weight"]), _PREPROCESSING, tower, _SentenceText(folder)
-    )
+    dim, text = len(weights["fc.weight"]), _SentenceText(folder)
+    return Encoder(identity, dim, _PREPROCESSING, tower, text, text_id=_TEXT_ID)
 
 
 def read_texts(phrases: Sequence[str]) -> NDArray[np.float32]:
     """The sentence encoder's unit vectors, through the phrase cache and without the ResNet."""
     _fetch_text_model(lite_folder())
-    identity = EncoderId(TEXT_MODEL, TEXT_MODEL.rpartition("/")[2])
-    return embed_phrases(_SentenceText(lite_folder()), identity, phrases)
+    return embed_phrases(_SentenceText(lite_folder()), _TEXT_ID, phrases, "Measuring readability")
 
 
 def joining_map(texts: Tensor, classifier: Tensor) -> Tensor:
@@ -209,7 +207,7 @@ def _build(folder: Path) -> None:
 
     weights = safetensors.torch.load_file(image_file)
     # The map's last bits vary between machines, so the fingerprint is of what it is made from.
-    settings = {"recipe": _RECIPE, "preprocessing": asdict(_PREPROCESSING)}
+    settings = {"recipe": _RECIPE, "preprocessing": _PREPROCESSING.published}
     sources = weights | safetensors.torch.load_file(folder / "model.safetensors")
     metadata = {"fingerprint": fingerprint(settings, sources)}
     with torch.no_grad():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ccr_ray.core.options import DEFAULT_ENCODER
 from ccr_ray.embedding.encoders import hub
-from ccr_ray.embedding.encoders.specs import LITE, TRANSFORMERS, canonical
+from ccr_ray.embedding.encoders.specs import LITE, SIGLIP, SIGLIP2, TRANSFORMERS, canonical
 
 if TYPE_CHECKING:
     import torch
@@ -41,4 +41,5 @@ def load_encoder(spec: str, device: str | torch.device | None = None) -> Encoder
         encoder = load_clip(spec)
     tower = encoder.image_tower.to(device or best_device())
     tower.precision = "float16" if tower.mean.is_cuda else "float32"
-    return encoder
+    tower.int8_is_verified = spec in (SIGLIP, SIGLIP2, DEFAULT_ENCODER)
+    return encoder.with_whole_strips(True)

@@ -166,7 +166,7 @@ class ClipImage(_VisionTransformer):
     def with_regions(self, pixels: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
         """A region's embedding is what the last attention would give, with `shares` as its weights.
 
-        The residual and the MLP are left out: they carry the whole picture (ClearCLIP, 2024).
+        The residual and the MLP are left out: they carry the whole image (ClearCLIP, 2024).
         """
         x = self._tokens(pixels)
         alone = self.last.out(self.last.value(shares @ self.last.norm(x[:, 1:])))
@@ -184,7 +184,7 @@ class ClipImage(_VisionTransformer):
 
 
 class SiglipImage(_VisionTransformer):
-    """The embedding is what one learnt query gathers from the patches by attention."""
+    """The embedding is what one learned query gathers from the patches by attention."""
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,7 @@ def load_clip(spec: str) -> Encoder:
         )
     text = _Text(model.eval(), tokenizer)
     preprocessing = _preprocessing(model.visual.preprocess_cfg)
-    settings = {"architecture": architecture, "preprocessing": asdict(preprocessing)}
+    settings = {"architecture": architecture, "preprocessing": preprocessing.published}
     with torch.inference_mode():
         dim = text.encode(["a"]).shape[1]
     # The image tower moves between devices and machines, so it shares nothing with the text tower.
@@ -105,8 +105,8 @@ def _name_and_tag(spec: str) -> tuple[str, str | None]:
         raise InputError(f"The encoder {name} {fault}. {suggest(tag, tags) if tags else ''}")
     if trained.get("quick_gelu") and not config.get("quick_gelu"):
         raise InputError(
-            f"The {tag} weights were trained with QuickGELU, and {name} would compute something "
-            f"else from them. Use {name}-quickgelu:{tag}."
+            f"The {tag} weights were trained with QuickGELU, which {name} does not use, so its "
+            f"embeddings would be wrong. Use {name}-quickgelu:{tag}."
         )
     repo, _, file = trained.get("hf_hub", "").rpartition("/")
     if repo and not file:

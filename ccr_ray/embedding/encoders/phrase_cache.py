@@ -45,14 +45,16 @@ class TextTower(Protocol):
 
 
 def embed_phrases(
-    tower: TextTower, encoder: EncoderId, phrases: Sequence[str]
+    tower: TextTower, encoder: EncoderId, phrases: Sequence[str], task: str = "Embedding phrases"
 ) -> NDArray[np.float32]:
     """Unit rows, of which only those neither shipped nor cached are computed. Warns of cut ones."""
     fingerprint, distinct = str(encoder.fingerprint), dict.fromkeys(phrases)
     shipped = shipped_vectors(fingerprint)
     known = {p: EmbeddedPhrase(shipped[p], cut=False) for p in distinct if p in shipped}
     known |= _read(fingerprint, distinct.keys() - known)
-    known |= _embed(tower, fingerprint, [phrase for phrase in distinct if phrase not in known])
+    known |= _embed(
+        tower, fingerprint, [phrase for phrase in distinct if phrase not in known], task
+    )
     if cut := [phrase for phrase in distinct if known[phrase].cut]:
         log.warning(
             "The tokenizer of %s cuts the end off %d of the phrases. Shorten them: %s",
@@ -64,12 +66,14 @@ def embed_phrases(
 
 
 @torch.inference_mode()
-def _embed(tower: TextTower, fingerprint: str, phrases: list[str]) -> dict[str, EmbeddedPhrase]:
+def _embed(
+    tower: TextTower, fingerprint: str, phrases: list[str], task: str
+) -> dict[str, EmbeddedPhrase]:
     """Saves as it goes, so that an interrupted run loses seconds at most."""
     embedded: dict[str, EmbeddedPhrase] = {}
     unsaved: dict[str, EmbeddedPhrase] = {}
     saved_at = time.monotonic()
-    with progress("Embedding phrases", len(phrases), unit="phrases") as advance:
+    with progress(task, len(phrases), unit="phrases") as advance:
         for at in range(0, len(phrases), _BATCH):
             batch = phrases[at : at + _BATCH]
             vectors = torch.nn.functional.normalize(tower.encode(batch)).numpy()
@@ -84,14 +88,14 @@ def _embed(tower: TextTower, fingerprint: str, phrases: list[str]) -> dict[str, 
     return embedded
 
 
-def cache_folder(fingerprint: str) -> Location:
+def _folder(fingerprint: str) -> Location:
     return Location.of(os.environ.get("CCR_CACHE") or ccr_home()) / "phrases" / fingerprint
 
 
 def _read(fingerprint: str, wanted: Collection[str]) -> dict[str, EmbeddedPhrase]:
     """Those of `wanted` that are cached. A damaged file's phrases count as not cached."""
     found: dict[str, EmbeddedPhrase] = {}
-    for file in cache_folder(fingerprint).children():
+    for file in _folder(fingerprint).children():
         if file.suffix != ".npz" or len(found) == len(wanted):
             continue
         try:
@@ -111,6 +115,6 @@ def _save(fingerprint: str, embedded: Mapping[str, EmbeddedPhrase]) -> None:
     content = io.BytesIO()
     np.savez_compressed(content, phrases=np.array(list(embedded)), vectors=vectors, cut=cut)
     try:
-        (cache_folder(fingerprint) / f"{uuid.uuid4().hex}.npz").write_bytes(content.getvalue())
+        (_folder(fingerprint) / f"{uuid.uuid4().hex}.npz").write_bytes(content.getvalue())
     except (OSError, CCRError) as error:
         log.warning("Cannot cache the embeddings of the phrases: %s", error)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from ccr_ray.core.regions import Grid
+from ccr_ray.core.regions import Grid, is_strip
 
 _WIDEST = 100  # aspect ratio that is scaled whole, exactly as open_clip does it
 
@@ -24,12 +25,20 @@ class Preprocessing:
     interpolation: str = "bicubic"  # one of Pillow's filters
     resize_mode: str = "shortest"  # crops; `longest` pads, and `squash` distorts
     fill_color: int = 0
+    whole_strips: bool = False  # Squash a long, narrow image that would otherwise be cropped.
+
+    @property
+    def published(self) -> dict[str, Any]:
+        """What the encoder's authors set, which enters its fingerprint."""
+        return {name: value for name, value in asdict(self).items() if name != "whole_strips"}
 
     def pixels(self, image: Image.Image) -> NDArray[np.uint8]:
         """height x width x 3."""
         if image.mode != "RGB":
             image = image.convert("RGB")
         resample = getattr(Image.Resampling, self.interpolation.upper(), Image.Resampling.BICUBIC)
+        if self.whole_strips and is_strip(image.size):
+            return np.asarray(image.resize((self.width, self.height), resample))
         width, height = self._scaled(*image.size)
         left, top = self._corner(width, height)
         if self.resize_mode == "longest":
@@ -39,27 +48,19 @@ class Preprocessing:
         if width * height <= _WIDEST * self.width * self.height:
             scaled = np.asarray(image.resize((width, height), resample))
             return scaled[top : top + self.height, left : left + self.width]
-        # A thin strip would scale to gigabytes, so only the part that the crop keeps is resampled.
-        box = self.window(*image.size)
+        # A thin strip would scale to gigabytes, so only the part that is kept is resampled.
+        across, down = image.width / width, image.height / height
+        box = left * across, top * down, (left + self.width) * across, (top + self.height) * down
+        box = *box[:2], min(box[2], image.width), min(box[3], image.height)
         return np.asarray(image.resize((self.width, self.height), resample, box))
 
     def grid(self, rows: int, columns: int) -> Grid:
-        """Where equal cells of the encoder's input lie on a picture."""
+        """Where equal cells of the encoder's input lie on an image."""
         if self.resize_mode == "squash":
             return Grid(rows, columns, "squash", self._scaled(1, 1)[0] / self.width)
         zoom = self._scaled(self.width, self.height)[0] / self.width
-        return Grid(rows, columns, "pad" if self.resize_mode == "longest" else "crop", zoom)
-
-    def window(self, width: int, height: int) -> tuple[float, float, float, float]:
-        """Left, top, right and bottom of what the encoder sees, in an image's own pixels."""
-        scaled_width, scaled_height = self._scaled(width, height)
-        left, top = self._corner(scaled_width, scaled_height)
-        return (
-            left * width / scaled_width,
-            top * height / scaled_height,
-            (left + self.width) * width / scaled_width,
-            (top + self.height) * height / scaled_height,
-        )
+        fit: Any = "pad" if self.resize_mode == "longest" else "crop"
+        return Grid(rows, columns, fit, zoom, self.whole_strips)
 
     def _corner(self, width: int, height: int) -> tuple[int, int]:
         """Where the encoder's input begins in the scaled image. Negative where that is padded."""

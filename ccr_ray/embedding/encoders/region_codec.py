@@ -1,6 +1,6 @@
-"""A picture's regions in few enough bytes to store, by a rule that depends on no data set.
+"""An image's regions in few enough bytes to store, by a rule that depends on no data set.
 
-In each dimension, the range from the picture's lowest region to its highest is cut into equal
+In each dimension, the range from the image's lowest region to its highest is cut into equal
 steps, and a value is stored as the number of its step. So what all regions share costs nothing,
 and a dimension that varies widely does not coarsen the others.
 
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-# For a record and the pooled vector. Of 16,000 bytes a picture, the rest is left for the index.
+# For a record and the pooled vector. Of 16,000 bytes an image, the rest is left for the index.
 _BYTES = 15_700
 _STEPS = {1: 256, 2: 16, 3: 6, 4: 4}  # values to a byte -> the steps that each can then have
 _PICTURES_AT_ONCE = 8  # whose float32 values fit a CPU's cache
@@ -50,7 +50,7 @@ class RegionCodec:
 
     @property
     def size(self) -> int:
-        """Of one picture's record, in bytes."""
+        """Of one image's record, in bytes."""
         return 2 * self.dim + math.ceil(self.regions * self.dim / self.per_byte)
 
     def rounded(self, x: Tensor) -> Tensor:

@@ -99,7 +99,7 @@ def _load(spec: str, folder: Path) -> Encoder:
         raise ValueError("its processor makes images of another size than its model takes")
     settings = {
         "architecture": {"vision": asdict(vision), "text": asdict(text)},
-        "preprocessing": asdict(preprocessing),
+        "preprocessing": preprocessing.published,
     }
     return Encoder(
         EncoderId(spec, _remembered_fingerprint(settings, weights, files)),
@@ -201,6 +201,12 @@ def _read(file: Path) -> Mapping[str, Tensor]:
 
 def _read_config(spec: str, file: Path) -> dict[str, Any]:
     config: dict[str, Any] = json.loads(file.read_bytes())
+    if config.get("model_type") == "siglip2":  # Its models of one fixed size have type "siglip".
+        raise InputError(
+            f"{spec} is a NaFlex model, which hf: cannot load. Use --encoder siglip2. Or use "
+            "open_clip's copy, such as ViT-B-16-SigLIP2-naflex:webli, which squashes every image "
+            "to one size and has no regions."
+        )
     if config.get("model_type") not in _DEFAULTS:
         raise InputError(
             f"{spec} is a model of type {config.get('model_type')!r}, and hf: takes the types "
