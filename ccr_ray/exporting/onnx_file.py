@@ -11,6 +11,7 @@ import onnx
 import torch
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.regions import STRIP_RATIO
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.exporting import checking
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def onnx_file(model: Model, encoder: Encoder, precision: str) -> bytes:
-    """`precision` is float32 or int8. It raises rather than give a file that answers otherwise."""
+    """`precision` is float32 or int8. Raises if the outputs differ from the model's."""
     tower = encoder.image_tower.converted(precision, torch.device("cpu"))
     embedder, classifier = Embedder(tower, model.takes_regions), Classifier(model)
     _check_size(embedder, precision)
@@ -37,7 +38,7 @@ def onnx_file(model: Model, encoder: Encoder, precision: str) -> bytes:
     onnx.helper.set_model_props(whole, {key: json.dumps(value) for key, value in about.items()})
     content: bytes = whole.SerializeToString()
 
-    log.info("Checking its answers.")
+    log.info("Checking its outputs.")
     x = checking.run(first.SerializeToString(), pixels)[EMBEDDINGS]
     if model.takes_regions:
         expected = tower.codec.unpack(tower.encode_regions(pixels)[1]).astype(np.float32)
@@ -51,7 +52,12 @@ def onnx_file(model: Model, encoder: Encoder, precision: str) -> bytes:
 
 def metadata(model: Model, preprocessing: Preprocessing) -> dict[str, Any]:
     grid = preprocessing.grid(1, 1)
-    resize = {"mode": grid.fit, "filter": preprocessing.interpolation, "zoom": grid.zoom}
+    resize: dict[str, Any] = {
+        "mode": grid.fit,
+        "filter": preprocessing.interpolation,
+        "zoom": grid.zoom,
+    }
+    resize["squash_from"] = STRIP_RATIO if grid.whole_strips else None
     return {
         "classes": model.classes,
         "concepts": model.concepts,

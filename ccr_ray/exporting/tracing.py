@@ -1,4 +1,4 @@
-"""The two halves of the file, traced from the code that every other way in runs."""
+"""Traces the encoder and the classifier to ONNX, from the code that every prediction runs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps MLflow up with a running sweep from a thread, so that the sweep never waits for it."""
+"""Logs a running sweep to MLflow from a thread, so that the sweep never waits for it."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ def open_client(tracking_uri: str | None = None) -> MlflowClient:
 
 
 def experiment_id(client: MlflowClient) -> str:
-    """Of MLFLOW_EXPERIMENT_NAME or `ccr`, which is made, or taken out of the bin, if need be."""
+    """Of MLFLOW_EXPERIMENT_NAME or `ccr`, which is created or restored if need be."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
     experiment = client.get_experiment_by_name(name)
     if experiment is None:

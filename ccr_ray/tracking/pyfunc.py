@@ -20,6 +20,7 @@ from mlflow.types import ParamSchema, ParamSpec
 from ccr_ray.core.errors import CCRError
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import pack
+from ccr_ray.tracking.responder import OUTPUTS
 
 _PACKAGE = Path(__file__).parents[1]
 # The package travels inside the model, and a server needs only these of its dependencies.
@@ -42,7 +43,8 @@ def requirements() -> list[str]:
 
 def export_model(model_folder: Path, target: Path) -> None:
     # The signature has no inputs, as the model takes images or embeddings. MLflow warns of that.
-    signature = ModelSignature(params=ParamSchema([ParamSpec("abstain_below", "double", 0.0)]))
+    params = ParamSchema([ParamSpec("abstain_below", "double", 0.0)])
+    signature = ModelSignature(outputs=OUTPUTS, params=params)
     with warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(
             str(target),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mlflow.exceptions import MlflowException
+from mlflow.types.schema import AnyType, Array, ColSpec, Schema
 from numpy.typing import NDArray
 from PIL import ImageOps
 from PIL.Image import Image
@@ -24,17 +25,20 @@ from ccr_ray.method.model import Model
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
 
-_KEYS = (
-    "prediction",
-    "probability",
-    "logit",
-    "bias",
-    "concepts",
-    "likeliest",
-    "bias_decides",
-    "novelty",
-    "unfamiliar",
+# The fields of a response. `prediction` is null if the model abstains, and `novelty` if unknown.
+OUTPUTS = Schema(
+    [
+        ColSpec("string", "prediction", required=False),
+        *(ColSpec("double", name) for name in ("probability", "logit", "bias")),
+        ColSpec(Array(AnyType()), "concepts"),
+        ColSpec("string", "likeliest"),
+        ColSpec("boolean", "bias_decides"),
+        ColSpec("double", "novelty", required=False),
+        ColSpec("boolean", "unfamiliar"),
+        ColSpec("string", "notice", required=False),
+    ]
 )
+_KEYS = [name for name in OUTPUTS.input_names() if name != "notice"]
 _FORMS = (
     "Send rows of embeddings, or images as base64, either bare or in a column named `embedding` "
     "or `image`."
@@ -61,7 +65,7 @@ class Responder:
 
     @functools.cached_property
     def _for_pictures(self) -> tuple[Model, Encoder]:
-        """Loaded by the first picture, so that a server of embeddings needs no weights."""
+        """Loaded by the first image, so that a server of embeddings needs no weights."""
         model = self._model
         if model.encoder.spec is None:
             raise InputError("This model names no encoder, so it takes embeddings only.")
@@ -71,7 +75,7 @@ class Responder:
     def _embed(self, items: list[Any]) -> tuple[Model, NDArray[Any]]:
         if all(isinstance(item, str | bytes | Image) for item in items):
             model, encoder = self._for_pictures
-            # One at a time, so that a request's pictures are never all decoded at once.
+            # One at a time, so that a request's images are never all decoded at once.
             pictures = ([_image(*pair)] for pair in enumerate(items))
             if model.takes_regions:
                 return model, np.concatenate([encoder.encode_regions(p)[1] for p in pictures])

@@ -1,4 +1,4 @@
-"""Which MLflow store to use. Working that out does not import MLflow."""
+"""Chooses the MLflow store, without importing MLflow."""
 
 from __future__ import annotations
 

@@ -35,9 +35,9 @@ def export(
     encoder: str | None = None,
     overwrite: bool = False,
 ) -> Exported:
-    """Write one file that needs only ONNX Runtime, once it has given the model's own answers.
+    """Write one file that needs only ONNX Runtime, after checking it against the model.
 
-    `precision` is float32, int8, or `auto` for int8 if the model's pictures were embedded in it.
+    `precision` is float32, int8, or `auto` for int8 if the model's images were embedded in it.
     """
     file = Location.of(out)
     if precision not in _PRECISIONS:
@@ -61,13 +61,15 @@ def export(
         raise InputError(
             f"The model takes embeddings of width {loaded.dim}, and {own.id.spec} gives {own.dim}."
         )
-    trained = "int8" if own.id.precision == "int8" else "float32"
-    precision = trained if precision == "auto" else precision
+    trained = loaded.encoder.precision or "float32"
+    if precision == "auto":
+        precision = "int8" if own.id.precision == "int8" else "float32"
     own = own.in_precision(precision, required=True)
-    if precision != trained:
+    if precision != {"float16": "float32"}.get(trained, trained):
         log.warning(
-            "The model learnt from pictures embedded in %s. In %s its probabilities differ from "
-            "the report's, and a few labels may.",
+            "The model was trained on images embedded in %s, and this file computes in %s. Its "
+            "probabilities will differ a little from those of `ccr predict`, and a few predictions "
+            "may too. For an exact match, train with --precision float32.",
             trained,
             precision,
         )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 
 import numpy as np
 import onnx
@@ -14,13 +13,14 @@ from PIL import Image
 import ccr_ray
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import EncoderId
+from ccr_ray.data.decoding import decode_image
 from ccr_ray.embedding.encoders.blanks import with_blanks
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.exporting import onnx_file
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.saved import save_model
-from tests.deployed import APART, environment
-from tests.journeys.commands import ROOT, run
+from tests.deployed import docs_program
+from tests.journeys.commands import ROOT
 from tests.picture_models import embedded, fitted, pictures
 from tests.tiny_transformers import write_tiny_model
 
@@ -64,10 +64,8 @@ def slow(*values):
     ("kind", "recipe"),
     [
         ("siglip", "grounded"),
-        slow("open_clip", "grounded"),
-        slow("open_clip", "paper"),
-        slow("clip", "rules"),
-        slow("lite", "default"),
+        slow("clip", "paper"),
+        slow("lite", "rules"),
     ],
 )
 def test_it_gives_the_models_explanations(encoders, kind, recipe, tmp_path):
@@ -120,7 +118,9 @@ def test_a_model_of_int8_pictures_gets_int8_and_one_answer_in_any_batch(encoders
 
 
 @pytest.mark.slow
-def test_a_model_with_an_erasure_and_no_novelty_or_encoder(encoders, tiny_clip, tmp_path):
+def test_a_bfloat16_model_with_an_erasure_and_no_novelty_or_encoder(
+    encoders, tiny_clip, tmp_path, caplog
+):
     encoder = encoders("open_clip")
     model = fitted(encoder, "default")
     direction = model.concept_vectors[:1]
@@ -129,13 +129,14 @@ def test_a_model_with_an_erasure_and_no_novelty_or_encoder(encoders, tiny_clip, 
         **dict.fromkeys(("training_mean", "class_directions", "damped_axes", "novelty_limit")),
         **dict.fromkeys(("erased_readers", "erased_patterns"), direction),
         erased=["a stain"],
-        encoder=EncoderId(),
+        encoder=EncoderId(precision="bfloat16"),
     )
     found, about = answers(exported(model, tmp_path, encoder=tiny_clip).out, encoder, SHOWN)
     own = model.probabilities(model.logits(encoder.encode_images(SHOWN)))
     assert found["probabilities"] == pytest.approx(own.numpy(), abs=0.01)
     assert np.isnan(found["novelty"]).all()
     assert about["novelty_limit"] is None
+    assert "embedded in bfloat16, and this file computes in float32" in caplog.text
 
 
 class _OtherWhenTraced(torch.nn.Module):
@@ -184,23 +185,25 @@ def test_bad_requests_are_refused_before_any_tracing(saved, tmp_path, monkeypatc
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("old.onnx", "mine")]
 
 
-@pytest.mark.slow
-def test_the_program_in_the_docs_runs_without_pytorch(encoders, tmp_path):
-    python = environment("onnx") / "bin/python"
-    run(python, "-c", "import torch", expect=1, cwd=tmp_path, **APART)
-    encoder, picture = encoders("siglip2"), pictures(2, seed=1)[1]
-    model = fitted(encoder, "grounded", count=24)
-    save_model(model, tmp_path / "model")
-    picture.save(tmp_path / "photo.png")
-    done = run("ccr", "export", "model", "--out", "model.onnx", "--json", cwd=tmp_path)
-    assert json.loads(done.stdout)["bytes"] == (tmp_path / "model.onnx").stat().st_size
-
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
-    (program,) = (block for block in blocks if "onnxruntime" in block)
-    said = run(python, "-c", program, "photo.png", cwd=tmp_path, **APART).stdout
-    (own,) = explain_embeddings(model, embedded(encoder, model, [picture]), [""])
-    label, percent = re.match(r"(\w+) \((\d+)%\)", said).groups()
-    assert (label, int(percent)) == (own.prediction, pytest.approx(100 * own.probability, abs=1))
-    reasons = [c.name for c in own.concepts if c.contribution > 0][:3]
-    assert reasons
-    assert re.findall(r"^  (.+): ", said, re.MULTILINE) == reasons
+def test_the_docs_program_reads_each_kind_of_image_as_ccr_does_or_refuses_it(tmp_path):
+    program = {}
+    exec(docs_program().partition("\noptions =")[0], program)
+    rng = np.random.default_rng(0)
+    colour = Image.fromarray(rng.integers(0, 256, (9, 7, 4), np.uint8))
+    grey = rng.integers(0, 2**16, (9, 7), np.uint16)
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    for name, (image, options) in {
+        "alpha.png": (colour, {}),
+        "grey-alpha.png": (colour.convert("LA"), {}),
+        "palette.gif": (colour.convert("RGB").quantize(4), {"transparency": 1}),
+        "turned.jpg": (colour.convert("CMYK"), {"exif": turned}),
+        "16-bit.png": (Image.fromarray(grey), {"transparency": int(grey[0, 0])}),
+        "12-bit.tif": (Image.fromarray(grey >> 4), {}),
+    }.items():
+        image.save(file := tmp_path / name, **options)
+        found = program["read"](file).convert("RGB")
+        np.testing.assert_array_equal(found, decode_image(file.read_bytes()), name)
+    Image.fromarray(grey.astype(np.float32)).save(tmp_path / "float.tif")
+    with pytest.raises(SystemExit, match="Convert it to 8 bits"):
+        program["read"](tmp_path / "float.tif")

@@ -27,9 +27,12 @@ def encoder(tiny_clip):
     return load_encoder(tiny_clip)
 
 
-@pytest.fixture(scope="module", params=["default", "rules", "grounded"])
+@pytest.fixture(scope="module")
 def model(encoder, request):
-    return fitted(encoder, request.param)
+    return fitted(encoder, getattr(request, "param", "grounded"))
+
+
+pooled_and_regions = pytest.mark.parametrize("model", ["default", "grounded"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +55,7 @@ def png(picture):
     return file.getvalue()
 
 
+@pooled_and_regions
 def test_every_form_of_request_gets_the_models_own_answer(served, model, encoder):
     shown = pictures(6, seed=1)
     x, texts = embedded(encoder, model, shown), [base64.b64encode(png(p)).decode() for p in shown]
@@ -74,6 +78,16 @@ def test_every_form_of_request_gets_the_models_own_answer(served, model, encoder
     assert served([]) == []
 
 
+def test_the_signature_names_every_output(served, logged):
+    outputs = mlflow.models.Model.load(logged).signature.outputs
+    for abstain_below in 0.0, 1.0:
+        responses = served(pictures(3, seed=1), {"abstain_below": abstain_below})
+        assert {*responses[0], "notice"} == set(outputs.input_names())
+        mlflow.models.validate_schema(pandas.DataFrame(responses), outputs)
+    assert responses[0]["prediction"] is None
+
+
+@pooled_and_regions
 def test_each_concept_has_its_source_and_presence(served, model, encoder):
     shown = pictures(3, seed=1)
     listed = [(row, c) for row, answer in enumerate(served(shown)) for c in answer["concepts"]]

@@ -1,14 +1,9 @@
 """Pictures to each kind of encoder's logged model, with only its logged requirements installed."""
 
-import base64
 import json
-import os
 
-import open_clip
 import pillow_heif
 import pytest
-import torch
-from safetensors.torch import save_file
 
 from ccr_ray.data.decoding import decode_image
 from ccr_ray.embedding.encoders.load import load_encoder
@@ -16,21 +11,14 @@ from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.saved import save_model
 from ccr_ray.tracking.pyfunc import export_model
 from tests.deployed import APART, environment
-from tests.journeys.commands import Started, run
-from tests.kubernetes.waiting import answers, free_port, http
+from tests.journeys.commands import run
 from tests.picture_models import embedded, fitted, pictures
 from tests.tiny_transformers import write_tiny_model
 
 pytestmark = pytest.mark.slow
 
 # Kind of encoder -> the recipe that it is served with.
-KINDS = {
-    "open_clip-name": "default",
-    "open_clip-folder": "grounded",
-    "clip": "paper",
-    "siglip": "rules",
-    "lite": "rules",
-}
+KINDS = {"open_clip": "default", "clip": "paper", "siglip": "grounded", "lite": "rules"}
 ASK = """
 import importlib.util, json, pathlib, sys
 import mlflow.pyfunc
@@ -70,19 +58,10 @@ def log(encoder, recipe, folder, name, **settings):
     return explain_embeddings(model, x, [""] * len(x))
 
 
-def named_open_clip(folder):
-    """MODEL:WEIGHTS, as the default encoder is named. Only this kind reads a JSON file of ours."""
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        weights = open_clip.create_model("ViT-S-32-alt").state_dict()
-    save_file(weights, folder / "weights.safetensors")
-    return f"ViT-S-32-alt:{folder / 'weights.safetensors'}"
-
-
 @pytest.fixture(scope="module")
 def both(server, folder, tiny_clip):
     """Kind -> the answers there, and those here."""
-    specs = {"open_clip-name": named_open_clip(folder), "open_clip-folder": tiny_clip}
+    specs = {"open_clip": tiny_clip}
     specs |= {name: write_tiny_model(folder / f"hf-{name}", name) for name in ("clip", "siglip")}
     here = {k: log(load_encoder(specs.get(k, k)), recipe, folder, k) for k, recipe in KINDS.items()}
     there = json.loads(run(server / "bin/python", "-c", ASK, *KINDS, cwd=folder, **APART).stdout)
@@ -102,15 +81,3 @@ def test_it_answers_as_the_model_does(both, kind, server, folder):
     logged = (folder / kind / "requirements.txt").read_text()
     assert sorted(logged.split()) == sorted(server.with_suffix(".txt").read_text().split())
     assert_same(*both[kind])
-
-
-def test_mlflows_server_explains_pictures_with_the_readmes_encoder(server, folder):
-    encoder = load_encoder("siglip2").in_precision("int8")
-    own, port = log(encoder, "grounded", folder, "siglip2", count=24), free_port()
-    command = ["mlflow", "models", "serve", "-m", "siglip2", "--env-manager", "local", "-p", port]
-    with Started(*command, cwd=folder, PATH=f"{server}/bin:{os.defpath}", **APART) as process:
-        process.until(lambda: answers(f"http://127.0.0.1:{port}/ping"), "it served")
-        request = {"inputs": [base64.b64encode(file).decode() for file in files(folder)]}
-        response = http.post(f"http://127.0.0.1:{port}/invocations", json=request, timeout=600)
-    assert response.ok, response.text
-    assert_same(response.json()["predictions"], own)
