@@ -1,7 +1,7 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
-# The demo uses siglip2, and the tests use them all.
+# The demo uses siglip2, and the quick tests use both.
 ENCODERS ?= lite siglip2
 BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut meaning suggest waiting review regions rare_classes
 PYTEST_ARGS ?=
@@ -25,6 +25,8 @@ LOWEST_TESTS ?= tests/cli tests/io/test_files.py tests/io/test_storage.py tests/
 # A third of the installed source, which ccr-ray never imports.
 UNUSED := /tests/|/ray/(rllib|llm)/|/torch/testing/_internal/|/transformers/models/(?!auto|bert|clip|llama|siglip)[^/]+/
 SITE_PACKAGES := import site; print(site.getsitepackages()[0])
+# The installed packages that `make setup` compiles to bytecode.
+COMPILED ?= $(VENV)/lib
 
 export PATH := $(abspath $(BIN)):$(abspath $(CLUSTER))/bin:$(PATH)
 # Each of a sweep's many processes would compile again whatever has no bytecode.
@@ -32,7 +34,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DELETE_ON_ERROR:
 .PHONY: setup encoders kernels demo lint test setup-slow test-slow setup-newest test-newest \
-	setup-lowest test-lowest setup-cluster test-cluster image test-image bench
+	setup-lowest test-lowest setup-cluster test-cluster image test-image bench gpu-check
 
 setup: $(VENV)/.ready
 
@@ -40,7 +42,7 @@ setup: $(VENV)/.ready
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(UNUSED)' ccr_ray $(VENV)/lib || true
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(UNUSED)' ccr_ray $(COMPILED) || true
 	touch $@
 
 $(VENV)/.ready: $(VENV)/.installed
@@ -66,7 +68,7 @@ lint: setup
 test: setup
 	$(BIN)/pytest -m 'not slow and not cluster' -n $(TEST_PROCESSES) --dist loadfile $(PYTEST_ARGS)
 
-setup-slow: $(VENV)/.language-model $(VENV)/serving/.ready $(VENV)/onnx/.ready
+setup-slow: $(VENV)/.slow-models $(VENV)/serving/.ready $(VENV)/onnx/.ready
 
 # Where users deploy, with no ccr-ray: a logged model's requirements, and an ONNX file's.
 $(VENV)/serving.txt: $(VENV)/.installed ccr_ray/tracking/pyfunc.py
@@ -80,8 +82,9 @@ $(VENV)/serving/.ready $(VENV)/onnx/.ready: $(VENV)/%/.ready: $(VENV)/%.txt
 	$(BIN)/pip --python $(@D) install --quiet --no-compile --constraint constraints.txt --requirement $<
 	touch $@
 
-# One test of `ccr suggest --llm` serves it. It is 270 MB.
-$(VENV)/.language-model: $(VENV)/.installed
+# The paper's encoder (600 MB), and a language model for `ccr suggest --llm` (270 MB).
+$(VENV)/.slow-models: $(VENV)/.installed
+	$(BIN)/ccr fetch-encoder ViT-B-16-quickgelu:openai
 	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' \
 		--include model.safetensors --include merges.txt
 	touch $@
@@ -130,3 +133,8 @@ test-image: setup setup-cluster image
 
 bench: setup
 	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+# It downloads no model. Without a GPU the tests skip, and the table is the CPU's.
+gpu-check: $(VENV)/.installed
+	$(BIN)/pytest --quiet -m gpu tests/method tests/embedding $(PYTEST_ARGS)
+	$(BIN)/python -m benchmarks.gpu

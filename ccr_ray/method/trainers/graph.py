@@ -45,7 +45,8 @@ class GraphTrainer:
                 self._step()
             torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side):
+        # In the default mode, a CUDA call from another thread of a Ray worker ends the capture.
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             self._step()
         return graph
 
