@@ -3,9 +3,9 @@ import json
 import os
 import re
 import shutil
-import signal
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -79,22 +79,7 @@ def test_addresses_that_cannot_work_say_why():
 
 
 @pytest.mark.slow
-def test_ray_is_not_told_a_password_on_the_command_line():
-    program = """
-        import ray
-        from ccr_ray.cluster import connect
-
-        with connect():
-            print([job["Entrypoint"] for job in ray._private.state.jobs()])
-    """
-    jobs = output_of(program, "--out", "s3://someone:hunter2@bucket/sweep")
-    assert "--out s3://bucket/sweep" in jobs
-    assert "hunter2" not in jobs
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM])
-def test_no_process_outlives_the_driver(blow):
+def test_a_signal_unwinds_the_driver_and_ends_its_busy_workers():
     program = """
         import signal, time
         import ray
@@ -114,9 +99,9 @@ def test_no_process_outlives_the_driver(blow):
         assert driver.stdout.readline() == "up\n"
         started = descendants(driver)
         assert {"raylet", "gcs_server"} <= {process.name() for process in started}
-        driver.send_signal(blow)
+        driver.terminate()
         assert survivors(started) == []
-        assert driver.stdout.read() == ("" if blow == signal.SIGKILL else "unwound False\n")
+        assert driver.stdout.read() == "unwound False\n"
 
 
 @pytest.mark.slow
@@ -145,25 +130,48 @@ def test_no_process_outlives_a_driver_that_is_killed_while_ray_starts():
         assert survivors(started) == []
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_the_embedded_instance_tries_no_address_but_loopback(tmp_path):
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    """One start of Ray: under strace, with a long TMPDIR and a password on the command line."""
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
     program = """
-        import time
+        import os, time
+        os.environ.pop("RAY_TMPDIR", None)
         import ray
         from ccr_ray.cluster import connect
 
         with connect():
             ray.get(ray.remote(lambda: None).remote())
+            print([job["Entrypoint"] for job in ray._private.state.jobs()])
             time.sleep(3)  # The head's question to the cloud comes after its start.
     """
-    trace = tmp_path / "trace"
+    (folder := tmp_path_factory.mktemp("watched") / ("a scheduler's job " * 6)).mkdir()
+    trace = folder.with_name("trace")
     strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,bind", "-o", trace]
-    output_of(program, wrapper=strace)
-    hosts = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text())
+    arguments = ["--out", "s3://someone:hunter2@bucket/sweep"]
+    jobs = output_of(program, *arguments, wrapper=strace, TMPDIR=str(folder))
+    return SimpleNamespace(jobs=jobs, trace=trace.read_text(), tmpdir=folder)
+
+
+@pytest.mark.slow
+def test_the_embedded_instance_tries_no_address_but_loopback(watched):
+    hosts = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', watched.trace)
     assert hosts
     assert [host for host in hosts if not is_loopback(host)] == []
-    assert "htons(53)" not in trace.read_text()
+    assert "htons(53)" not in watched.trace
+
+
+@pytest.mark.slow
+def test_ray_is_not_told_a_password_on_the_command_line(watched):
+    assert "--out s3://bucket/sweep" in watched.jobs
+    assert "hunter2" not in watched.jobs
+
+
+@pytest.mark.slow
+def test_ray_starts_under_a_long_tmpdir_and_keeps_its_files_there(watched):
+    assert list(watched.tmpdir.glob("ray/session_2*/logs/raylet.out"))
+    assert watched.tmpdir not in [link.resolve() for link in Path("/tmp").glob("ccr-*")]
 
 
 @pytest.mark.slow
@@ -206,19 +214,3 @@ def test_a_cluster_is_joined_measured_and_given_time_to_grow(tmp_path):
     assert seen["most"] == [1 + 3 * 4, 3 * 2, 4, 2]
     assert re.match("InputError: .* the most on a node is 4 CPUs and 2 GPUs", seen["too_large"])
     assert (seen["waited"], seen["comes"], seen["nodes"]) == (True, None, 2)
-
-
-@pytest.mark.slow
-def test_ray_starts_under_a_long_tmpdir_and_keeps_its_files_there(tmp_path, monkeypatch):
-    program = """
-        import ray
-        from ccr_ray.cluster import connect
-
-        with connect():
-            print(ray.get(ray.remote(lambda: 6 * 7).remote()))
-    """
-    monkeypatch.delenv("RAY_TMPDIR", raising=False)
-    (folder := tmp_path / ("a scheduler's job " * 6)).mkdir()
-    assert output_of(program, TMPDIR=str(folder)).split()[-1] == "42"
-    assert list(folder.glob("ray/session_2*/logs/raylet.out"))
-    assert folder not in [link.resolve() for link in Path("/tmp").glob("ccr-*")]

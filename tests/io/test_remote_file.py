@@ -136,8 +136,7 @@ def test_one_refused_object_is_a_rejected_image_but_refused_credentials_are_an_o
         (folder / "fine.png").read_bytes()
 
 
-@pytest.mark.slow
-def test_embedding_stops_at_an_outage_and_then_goes_on(store, tmp_path, tiny_clip, ray_instance):
+def test_embedding_stops_at_an_outage_and_then_goes_on(store, tmp_path, tiny_clip):
     layouts.class_folders(tmp_path / "data")
     victim = str(sorted((tmp_path / "data").rglob("*.png"))[-1].relative_to(tmp_path))
     options = {"out": tmp_path / "store", "encoder": tiny_clip, "max_rejected": 0.5}

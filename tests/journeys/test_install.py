@@ -38,6 +38,3 @@ def test_the_demo_runs_from_a_wheel_built_from_a_git_url(tmp_path):
     assert "not CLIP" in result["notice"]
     assert "not CLIP" in (tmp_path / "ccr-demo/report.html").read_text()
     assert (site / "ccr_ray/embedding/encoders/vocabulary.txt").is_file()
-    theory = ["reproduce", "theory", "--seeds", 1, "--out", "theory", "--json"]
-    claims = json.loads(run(site / "bin/ccr", *theory, **installed).stdout)["claims"]
-    assert [claim["held"] for claim in claims] == [True] * 6

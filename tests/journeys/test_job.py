@@ -26,43 +26,26 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(home, tiny_clip):
-    options = {"CCR_CONCEPTS": f"{home}/concepts.txt", "CCR_ENCODER": tiny_clip, "CCR_TRIALS": "4"}
+    options = {"CCR_CONCEPTS": f"{home}/concepts.txt", "CCR_ENCODER": tiny_clip}
     with ray_head(home, **options, CCR_CONCURRENCY="1", CCR_FOLDS="0") as started:
         yield started
 
 
-def test_the_job_as_written_puts_a_front_in_mlflow(home, cluster):
-    done = run(*SUBMIT, JOB, **cluster[1])
-    assert "The front of 4 trials" in done.stdout
-    out = home / "sweeps/places365"
-    assert_all_agree(out, 4, f"sqlite:///{home}/mlflow.db")
-    client, parent, _ = mlflow_runs(out)
-    with open(client.download_artifacts(parent.info.run_id, "front.json")) as table:
-        assert len(json.load(table)["data"]) == parent.data.metrics["front_size"] > 0
-    assert parent.data.metrics["test_accuracy"] > 0.5
-
-
-def test_a_stopped_job_leaves_no_worker_and_resumes(home, cluster):
-    (head, client), out = cluster, home / "stopped"
-    run(
-        *SUBMIT,
-        "--submission-id",
-        "long",
-        "--no-wait",
-        JOB,
-        "--",
-        "--out",
-        out,
-        "--trials",
-        9999,
-        **client,
-    )
+def test_a_stopped_job_leaves_no_worker_and_resumed_puts_a_front_in_mlflow(home, cluster):
+    (head, client), out = cluster, home / "sweeps/places365"
+    run(*SUBMIT, "--submission-id", "long", "--no-wait", JOB, "--", "--trials", 9999, **client)
     until(lambda: len(finished_trials(out)) >= 2, "two trials")
     workers, drivers = trial_workers(head), titled(head, JOB)
     run("ray", "job", "stop", "long", **client)
     assert workers
     assert drivers
     assert survivors(workers + drivers) == []
-    total = len(finished_trials(out)) + 3
-    run(*SUBMIT, JOB, "--", "--out", out, "--trials", total, **client)
-    assert_all_agree(out, total)
+
+    total = len(finished_trials(out)) + 2
+    done = run(*SUBMIT, JOB, "--", "--trials", total, **client)
+    assert f"front of {total} trials" in done.stdout
+    assert_all_agree(out, total, f"sqlite:///{home}/mlflow.db")
+    runs, parent, _ = mlflow_runs(out)
+    with open(runs.download_artifacts(parent.info.run_id, "front.json")) as table:
+        assert len(json.load(table)["data"]) == parent.data.metrics["front_size"] > 0
+    assert parent.data.metrics["test_accuracy"] > 0.5

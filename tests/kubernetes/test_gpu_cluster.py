@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 import ccr_ray
+from ccr_ray.embedding.store import open_store
+from tests.embedding.pictures import assert_holds
 from tests.kubernetes.kuberay import WORKER_CPUS, WORKERS, RayCluster
 from tests.kubernetes.manifests import Manifests
 from tests.kubernetes.sweeps import TRIAL_ACTOR, Sweep, everything_written, holding
@@ -37,7 +39,7 @@ def story(services, tmp_path_factory, stack):
     (folder / "concepts").mkdir()
     (folder / "concepts/list.txt").write_text("sand\ntrees\na runway\nwindows\nwaves\nleaves\n")
     services.upload(folder / "concepts", CONCEPTS)
-    write_tiny_clip(folder / "clip", dim=WIDTH)
+    spec = write_tiny_clip(folder / "clip", dim=WIDTH)
 
     # The Secret `postgres` is the head's alone, so workers learn a login only from the driver.
     logins = {
@@ -49,7 +51,7 @@ def story(services, tmp_path_factory, stack):
     namespace = services.namespace.with_secrets({"s3": {}, "postgres": logins})
     cluster = RayCluster(namespace, manifests, folder / "ray", stack, {ENCODER: folder / "clip"})
     cluster.add_workers()
-    story = SimpleNamespace(cluster=cluster, sweep=Sweep(services, OUT))
+    story = SimpleNamespace(cluster=cluster, sweep=Sweep(services, OUT), folder=folder, spec=spec)
     story.workers = cluster.node_ids(cluster.workers)
 
     options = f"--data {with_login(DATA)} --out {with_login(STORE)} --encoder local-dir:{ENCODER}"
@@ -88,6 +90,10 @@ def test_each_gpu_gets_one_encoder_which_holds_no_cpu(story):
     encoders = actors(story, "Encode")
     assert sorted(actor["node_id"] for actor in encoders) == sorted(story.workers)
     assert {(held(actor, "GPU"), held(actor, "CPU")) for actor in encoders} == {(1, 0)}
+
+
+def test_the_store_holds_each_images_own_vector(story, services):
+    assert_holds(open_store(services.reachable(STORE)), story.folder / "places365", story.spec)
 
 
 def test_images_are_decoded_on_the_workers_cpus(story):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ccr_ray.core.options import DEFAULT_ENCODER
 from ccr_ray.tracking.client import open_client
 from tests.kubernetes.kuberay import RayCluster
 from tests.kubernetes.manifests import Manifests
@@ -61,6 +62,10 @@ def test_the_pods_are_in_the_image_as_its_user_with_only_loopback(story):
     test "$(grep -o '^ *[^ ]*:' /proc/net/dev | tr -d ' ')" = lo:
     """
     assert [pod.folder.name for pod in story.pods if not pod.succeeds("sh", "-c", checks)] == []
+
+
+def test_the_papers_encoder_loads_offline_as_the_jobs_need(story):
+    assert story.pods[1].succeeds("ccr", "fetch-encoder", DEFAULT_ENCODER)
 
 
 def test_the_sweep_finishes_with_its_report(story):

@@ -18,6 +18,13 @@ from tests.releases.make import COLOURS, write_images, write_squares
 from tests.sweeps import assert_all_agree, rows
 
 HERE = Path(__file__).parent
+# Format version -> a release that wrote its sweep in it.
+SWEEPS = {
+    json.loads(file.read_text())["format_version"]: file.parents[1]
+    for file in sorted(HERE.glob("*/sweep/sweep.json"), reverse=True)
+}
+# As the changelog says, these no longer count a concept that scores below zero as a reason.
+REDEFINED = {"readability", "reasons_per_image"}
 
 
 def each(pattern):
@@ -99,6 +106,7 @@ def test_its_rule_sweeps_are_read_and_chosen_from(file, tmp_path, tiny_clip):
     assert choice.test.accuracy == pytest.approx(summary["best"]["test"]["accuracy"])
 
 
+@pytest.mark.slow
 @each("unused-sweep")
 def test_its_sweep_of_parameters_that_the_recipe_does_not_use_is_extended(
     file, tmp_path, ray_instance
@@ -131,18 +139,24 @@ def test_its_model_explains_and_is_edited(release, tmp_path):
     assert len(ccr_ray.load_model(ccr_ray.edit(release / "model", **given).model).concepts) == 7
 
 
-def test_its_sweep_is_read_chosen_from_and_extended(release, tmp_path, ray_instance):
+def test_its_sweep_is_read_and_chosen_from(release, tmp_path):
     folder, data = release / "sweep", release / "data.npz"
-    summary, table = json.loads((folder / "summary.json").read_text()), rows(folder / "trials.csv")
+    summary = json.loads((folder / "summary.json").read_text())
     front = plain(ccr_ray.status(folder).front)
     for now, then in zip(front, summary["front"], strict=True):
         assert now["trial"] == then["trial"]
         assert now["val"].items() >= then["val"].items()
     choice = ccr_ray.select(folder, out=tmp_path / "chosen", data=data)
-    assert {key: getattr(choice.test, key) for key in summary["best"]["test"]} == pytest.approx(
-        summary["best"]["test"], abs=1e-6
-    )
+    then = {key: value for key, value in summary["best"]["test"].items() if key not in REDEFINED}
+    assert {key: getattr(choice.test, key) for key in then} == pytest.approx(then, abs=1e-6)
 
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", SWEEPS)
+def test_a_sweep_of_each_format_is_extended(version, tmp_path, ray_instance):
+    release = shutil.copytree(SWEEPS[version], tmp_path / "release")
+    folder, data = release / "sweep", release / "data.npz"
+    table = rows(folder / "trials.csv")
     inputs = {"concepts": release / "concepts.npz", "space": release / "space.yaml"}
     ccr_ray.tune(data, out=folder, trials=5, **inputs)
     assert_all_agree(folder, 5)
