@@ -20,7 +20,7 @@ from torch import Tensor
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId, Problem, Rows, SplitConfig
 from ccr_ray.data.concepts import ConceptList
-from ccr_ray.embedding.encoders.blanks import with_blanks
+from ccr_ray.embedding.blanks import with_blanks
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
 from ccr_ray.embedding.encoders.vocabulary import vocabulary

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ccr_ray.core.errors import CCRError
-from ccr_ray.embedding.encoders.blanks import Blanks
+from ccr_ray.embedding.blanks import Blanks
 from ccr_ray.method.model import Model
 from ccr_ray.method.novelty import novelty
 

@@ -14,7 +14,7 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED, Problem, Rows
 from ccr_ray.data.concepts import ConceptList
 from ccr_ray.data.splits import make_splits
-from ccr_ray.embedding.encoders.blanks import with_blanks
+from ccr_ray.embedding.blanks import with_blanks
 from ccr_ray.inputs.loading import EmbeddedData, build_problem, load_rows
 from ccr_ray.inputs.pairing import VectorSource, cpu_encoder, shared_encoder
 from ccr_ray.inputs.references import load_references

@@ -16,7 +16,7 @@ from PIL.Image import Image
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.decoding import decode_image, to_rgb
-from ccr_ray.embedding.encoders.blanks import with_blanks
+from ccr_ray.embedding.blanks import with_blanks
 from ccr_ray.inputs.pairing import encoder_for
 from ccr_ray.io.formats import plain
 from ccr_ray.method.explanation import explain_embeddings

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.embedding.encoders.blanks import with_blanks
+from ccr_ray.embedding.blanks import with_blanks
 from ccr_ray.method.explanation import explain_embeddings, index_of
 from ccr_ray.method.model import Embeddings, Model
 from ccr_ray.report.highlights import data_uri, highlight

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from ccr_ray.core.errors import InputError, suggest
-from ccr_ray.embedding.encoders.blanks import with_blanks
+from ccr_ray.embedding.blanks import with_blanks
 from ccr_ray.inputs.pairing import encoder_for
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import writable_folder

@@ -14,7 +14,7 @@ import ccr_ray
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.data.decoding import decode_image
-from ccr_ray.embedding.encoders.blanks import with_blanks
+from ccr_ray.embedding.blanks import with_blanks
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.exporting import onnx_file
 from ccr_ray.method.explanation import explain_embeddings

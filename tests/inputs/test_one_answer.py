@@ -9,7 +9,7 @@ from PIL import Image
 
 import ccr_ray
 from ccr_ray import DataOptions
-from ccr_ray.embedding.encoders.blanks import Blanks
+from ccr_ray.embedding.blanks import Blanks
 from ccr_ray.inputs.for_model import knowing_blanks, open_for, problem_of
 from ccr_ray.inputs.pairing import encoder_for
 from tests.tiny_transformers import write_tiny_model
