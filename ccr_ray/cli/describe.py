@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ccr_ray.cli.output import table
+from ccr_ray.cli.output import is_verbose, table
 from ccr_ray.io.redaction import without_password
 from ccr_ray.tracking.uri import resolve
 
@@ -14,73 +14,56 @@ if TYPE_CHECKING:
     from ccr_ray.method.metrics import Metrics
     from ccr_ray.sweep.choice import Choice
     from ccr_ray.sweep.summary import TuneResult
-    from ccr_ray.workflows.rules import ModelRules, WeightedConcept
+    from ccr_ray.workflows.rules import ModelRules
     from ccr_ray.workflows.status import Status
+    from ccr_ray.workflows.train import TrainResult
 
 _MOST_CONCEPTS = 20
 
 
-_COLUMNS = {
-    **{"accuracy": "{:.1%}", "balanced_accuracy": "{:.1%}", "ael": "{:.1f}"},
-    **{"effective_concepts": "{:.1f}", "text_drift": "{:.3f}", "empty_rate": "{:.1%}"},
-    **{"relevance": "{:.1%}", "readability": "{:.1%}", "calibration_error": "{:.3f}"},
-    **{"true_reasons": "{:.1%}", "true_concepts": "{:.1%}", "within_class_auroc": "{:.3f}"},
-    **{"concept_f1": "{:.2f}", "named_share": "{:.1%}"},
-}
-
-
-def metrics(splits: Mapping[str, Metrics | None]) -> str:
-    """A column for each split, and a line for each metric that was measured."""
-    from ccr_ray.sweep.objectives import OBJECTIVES
+def metrics(splits: Mapping[str, Metrics | None], *, brief: bool = False) -> str:
+    """A column for each split, and a line for each metric. `brief` leaves some to --verbose."""
+    from ccr_ray.report.figures import caveats, figure_rows
 
     shown = {name: m for name, m in splits.items() if m}
-    rows = []
-    for name, form in _COLUMNS.items():
-        values = [getattr(m, name) for m in shown.values()]
-        if any(value is not None and (name, value) != ("named_share", 1) for value in values):
-            cells = ("" if value is None else form.format(value) for value in values)
-            rows.append((OBJECTIVES[name].label, *cells))
-            if any(alone := [getattr(m, f"{name}_by_class", None) for m in shown.values()]):
-                rows.append(
-                    ("  from the class alone", *(form.format(a) if a else "" for a in alone))
-                )
-    notes = [
-        f"{name}: {m.absent_classes} of the classes have no image here, so these figures, "
-        "balanced accuracy too, say nothing of them."
-        for name, m in shown.items()
-        if m.absent_classes
-    ]
-    notes += [
-        f"{name}: {m.unlabelled_reasons:,} reasons have no concept label, and are left out."
-        for name, m in shown.items()
-        if m.unlabelled_reasons
-    ]
-    if any(m.key_was_prior for m in shown.values()):
-        notes.append("The model had the relevance key as its prior, which flatters its relevance.")
-    return "\n".join([table(("", *shown), rows), *notes])
+    rows = figure_rows(list(shown.values()), brief=brief and not is_verbose())
+    notes = dict.fromkeys(note for name, m in shown.items() for note in caveats(name, m))
+    return "\n".join([table(("", *shown, ""), rows), *notes])
+
+
+def training(result: TrainResult) -> str:
+    scores = metrics({"validation": result.val, "test": result.test}, brief=True)
+    speed = f"Trained at {result.train_images_per_second:,.0f} images/s.\n" * is_verbose()
+    return f"{scores}\n\n{speed}Model: {result.model}\n{_open_report(result.model)}"
+
+
+def _open_report(folder: str) -> str:
+    return f"Next, open {folder}/report.html to see each class's concepts and the errors."
 
 
 def front(result: TuneResult | Status, chosen: int | None = None) -> str:
     from ccr_ray.sweep.objectives import named
 
     if not result.front:
-        return f"{result.trials} trials, and no front yet."
-    objectives = named(result.objectives)
+        return "There is no Pareto front yet, as no trial has given a model that finds concepts."
+    objectives = named(result.varying)
     counts = ", ".join(f"{count} {state}" for state, count in result.states.items() if count)
     rows = (
         (m.trial, *(o.shown(m.val) for o in objectives), "<- chosen" * (m.trial == chosen))
         for m in result.front
     )
     return (
-        f"The front of {result.trials} trials ({counts}): those that no other beats on every "
-        f"column, on held-out images. Hypervolume {result.hypervolume:.3f}.\n"
+        f"The Pareto front of {result.trials} trials ({counts.replace('pruned', 'stopped early')})."
+        "\nNo other trial is better than one of these in every column, on held-out images.\n"
         + table(("trial", *(objective.label for objective in objectives), ""), rows)
+        + f"\nHypervolume: {result.hypervolume:.3f} (higher is a better Pareto front)."
     )
 
 
 def choice(best: Choice, folds: int = 0) -> str:
     lead = "Chosen" if best.within_limits else "No model is within the limits. The nearest"
-    scores = metrics({"held out" if folds else "val": best.val, "test": best.test})
+    held_out = "cross-validation" if folds else "held out"
+    scores = metrics({held_out: best.val, "test": best.test}, brief=True)
     return f"{lead}: trial {best.trial}, saved in {best.model}\n{scores}"
 
 
@@ -90,17 +73,13 @@ def sweep(result: TuneResult) -> str:
     elif result.tracking_uri.startswith("http"):
         mlflow = f"run {result.mlflow_run_id} at {result.tracking_uri}"
     elif result.tracking_uri == without_password(resolve()):
-        mlflow = "run `ccr ui` to open it."
+        mlflow = "run `ccr ui` to compare the trials."
     else:
         mlflow = f"run `ccr ui --tracking-uri {shlex.quote(result.tracking_uri)}` to open it."
-    places = [f"Report: {result.out}/report.html", f"MLflow: {mlflow}"]
-    places += [f"Registered: {result.registered}"] if result.registered else []
-    parts = (
-        front(result, result.best.trial),
-        choice(result.best, result.folds),
-        result.verdict.words,
-    )
-    return "\n\n".join([*parts, "\n".join(places)])
+    places = [f"Registered: {result.registered}"] if result.registered else []
+    places += [f"MLflow: {mlflow}", _open_report(result.out)]
+    parts = front(result, result.best.trial), choice(result.best, result.folds)
+    return "\n\n".join([*parts, result.verdict.words, "\n".join(places)])
 
 
 def status(result: Status) -> str:
@@ -110,24 +89,17 @@ def status(result: Status) -> str:
     return f"{headline}\n\n{front(result)}"
 
 
-def _term(concept: WeightedConcept) -> str:
-    from ccr_ray.report.concept_notes import marks
-
-    words = [f"{concept.weight:.2f}", *marks(concept.source, concept.unconfirmed)]
-    return f"{concept.name} ({', '.join(words + ['restates the class'] * concept.restates_class)})"
-
-
 def rules(result: ModelRules) -> str:
     from ccr_ray.method.explanation import UNCONFIRMED
+    from ccr_ray.report.concept_notes import rule_in_words
 
     lines = []
     for name, rule in result.rules.items():
-        terms = [_term(concept) for concept in rule[:_MOST_CONCEPTS]]
-        if len(rule) > _MOST_CONCEPTS:
-            terms.append(f"{len(rule) - _MOST_CONCEPTS:,} more, which --json lists")
-        if abs(result.biases[name]) >= 0.005:
-            terms.append(f"bias {result.biases[name]:+.2f}")
-        lines.append(f"{name}: {'; '.join(terms) or 'no concept'}")
-    erased = [f"Erased from every image first: {'; '.join(result.erased)}"] if result.erased else []
-    unconfirmed = any(concept.unconfirmed for rule in result.rules.values() for concept in rule)
-    return "\n".join([*lines, *erased, *[UNCONFIRMED] * unconfirmed])
+        bias = [f"bias {result.biases[name]:+.2f}"] * (abs(result.biases[name]) >= 0.005)
+        lines.append(f"{name}: {'; '.join(rule_in_words(rule, _MOST_CONCEPTS) + bias)}")
+    notes = {
+        "--json lists every concept.": max(map(len, result.rules.values())) > _MOST_CONCEPTS,
+        f"Erased from every image first: {'; '.join(result.erased)}": result.erased,
+        UNCONFIRMED: any(concept.unconfirmed for rule in result.rules.values() for concept in rule),
+    }
+    return "\n".join([*lines, *(note for note, applies in notes.items() if applies)])

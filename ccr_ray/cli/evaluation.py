@@ -219,22 +219,13 @@ def _describe_reproduction(result: Reproduction) -> str:
 
 
 def _describe_audit(result: AuditResult) -> str:
-    s = result.summary
-    rows = [
-        ("Nearer to another phrase than to their own", f"{s.lost_phrase:,}"),
-        ("In use", f"{s.in_use:,}"),
-        ("In use but never active (needs 100 images)", f"{s.dead:,}"),
-        ("Near duplicates", f"{s.near_duplicates:,}"),
-        ("Only a class name", f"{s.class_names:,}"),
-    ]
-    if s.top_images_changed is not None:
-        rows.append(("Top images that changed", f"{s.top_images_changed:.0%}"))
+    s, suspects = result.summary, [c for c in result.concepts if c.in_use and c.doubts]
+    lines = [f"{s.suspect:,} of the {s.in_use:,} concepts that the model uses are suspect."]
+    lines += [f"  {c.concept}: {' '.join(d.why for d in c.doubts)}" for c in suspects[:20]]
     if s.scored:
-        precision = f"{s.average_precision_before:.3f} to {s.average_precision_after:.3f}"
-        rows += [
-            ("Scored against labels", f"{s.scored:,}"),
-            ("AUROC, before and after", f"{s.auroc_before:.3f} to {s.auroc_after:.3f}"),
-            ("Average precision", precision),
-        ]
-    heading = (f"Concepts, on {result.images:,} images", f"{s.concepts:,}")
-    return f"{table(heading, rows)}\n\n{result.file}"
+        lines.append(
+            f"Training took the mean AUROC from {s.auroc_before:.3f} to {s.auroc_after:.3f} (1 is "
+            f"best), over the {s.scored:,} concepts with labels in {result.images:,} validation "
+            "images."
+        )
+    return "\n".join([*lines, f"Next, open {result.file} to see every concept."])

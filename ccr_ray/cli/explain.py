@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _HEADINGS = {
     "support": "Also for it:",
     "against": "Against:",
-    "absent": "Absent from the image:",
+    "absent": "Absent (scored below zero):",
 }
 
 
@@ -122,23 +122,27 @@ def explain(
 def in_words(result: Explanations) -> str:
     from ccr_ray.method.explanation import UNCONFIRMED
 
+    parts = [part for why in result.images for part in why.concepts]
     notes = [f"{name}: {'; '.join(note.remarks)}" for name, note in result.concept_notes.items()]
-    notes += [UNCONFIRMED] * any(p.unconfirmed for why in result.images for p in why.concepts)
+    notes += [UNCONFIRMED] * any(part.unconfirmed for part in parts)
     noted = ["\n  ".join(["About these concepts:", *notes])] if notes else []
+    evidence = "score" if all(part.presence is None for part in parts) else "evidence"
+    key = f"A contribution is {evidence} x weight. The class with the highest total (logit) wins."
     plotted = [f"Plot: {result.plot}"] if result.plot else []
-    return "\n\n".join([*map(_explanation, result.images), *noted, *plotted])
+    return "\n\n".join([*map(_explanation, result.images), key, *noted, *plotted])
 
 
 def _explanation(why: Explanation) -> str:
     title = f"{why.likeliest} ({why.probability:.1%})"
-    title = f"withheld, as the likeliest is only {title}" if why.prediction is None else title
+    if why.prediction is None:
+        title = f"no prediction, as the likeliest class is only {title}"
     label = f", labelled {why.label}" if why.label is not None else ""
     lines = [f"{why.image}: {title}{label}", *why.cautions]
-    lines.append(_account(why.concepts, why.bias, "logit", why.logit))
+    lines.append(_account(why.concepts, why.bias, "total", why.logit))
     if unused := [
         f"{_named(p)} {_presence(p)}".strip() for p in why.concepts if p.role == "unused"
     ]:
-        lines.append(f"Present, but not in the rule for {why.likeliest}: {'; '.join(unused)}")
+        lines.append(f"Found, but not in the rule for {why.likeliest}: {'; '.join(unused)}")
     if (versus := why.versus) and versus.other == why.likeliest:
         lines.append(f"\n{versus.other} is the prediction itself.")
     elif versus:
@@ -154,8 +158,8 @@ def _corrected(why: Explanation, change: Correction) -> str:
     what = " and ".join(f"{word} {', '.join(c.concepts)}" for word, c in given.items() if c)
     verb = "stays" if change.prediction == why.likeliest else "becomes"
     return (
-        f"\n{what[0].upper()}{what[1:]}, the logit of {why.likeliest} goes from {why.logit:.3f} to "
-        f"{change.logit:.3f}, and the prediction {verb} {change.prediction} "
+        f"\n{what[0].upper()}{what[1:]}, the total for {why.likeliest} goes from {why.logit:.3f} "
+        f"to {change.logit:.3f}, and the prediction {verb} {change.prediction} "
         f"({change.probability:.1%})."
         + "".join(f"\n{name} was not found in this image anyway." for name in change.inactive)
     )
@@ -186,9 +190,9 @@ def _presence(part: Contribution) -> str:
 
 def _named(part: Contribution) -> str:
     """With its marks and, after --where, the place of its map's peak."""
-    from ccr_ray.report.concept_notes import marks
+    from ccr_ray.report.concept_notes import marked
     from ccr_ray.report.highlights import MappedContribution
 
-    words = marks(part.source, part.unconfirmed)
-    words += [part.peak] if isinstance(part, MappedContribution) and part.role != "absent" else []
-    return f"{part.name} ({', '.join(words)})" if words else part.name
+    if isinstance(part, MappedContribution) and part.role != "absent":
+        return marked(part, part.peak)
+    return marked(part)

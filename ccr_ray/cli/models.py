@@ -67,11 +67,7 @@ def train(
             options=options,
             overwrite=overwrite,
         ),
-        lambda r: (
-            f"{describe.metrics({'val': r.val, 'test': r.test})}\n\n"
-            f"Trained at {r.train_images_per_second:,.0f} images/s.\nModel: {r.model}\n"
-            f"Report: {r.model}/report.html"
-        ),
+        describe.training,
         as_json,
     )
 

@@ -36,13 +36,17 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LONGEST_SILENCE = 20.0  # seconds
 
 Verbose = Annotated[
-    bool, Option("--verbose", envvar="CCR_VERBOSE", help="Also print each step, on stderr.")
+    bool, Option("--verbose", envvar="CCR_VERBOSE", help="Print each step, and every metric.")
 ]
 
 
 def set_verbose(verbose: Verbose = False) -> None:
     if verbose:
         logging.getLogger("ccr_ray").setLevel(logging.INFO)
+
+
+def is_verbose() -> bool:
+    return logging.getLogger("ccr_ray").isEnabledFor(logging.INFO)
 
 
 def announced(command: Callable[..., None]) -> Callable[..., None]:

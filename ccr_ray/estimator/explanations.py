@@ -12,11 +12,12 @@ from PIL import ImageOps
 
 from ccr_ray.core.problem import Rows
 from ccr_ray.embedding.encoders.encoder import Encoder
-from ccr_ray.estimator.notebook import pattern_crops, render
+from ccr_ray.estimator.notebook import render
 from ccr_ray.estimator.pictures import Pictures
-from ccr_ray.method.explanation import Explanation, explain_embeddings
+from ccr_ray.method.explanation import Explanation, explain_embeddings, strongest
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import chunks
+from ccr_ray.report.concept_notes import marked
 from ccr_ray.report.highlights import FreshRegions, concept_maps, data_uri, highlighted
 
 _SHOWN_IMAGES, _SHOWN_CONCEPTS, _PIXELS = 12, 4, 256
@@ -83,10 +84,7 @@ class Explanations(Sequence[Explanation]):
     def __repr__(self) -> str:
         lines = []
         for why in self._explanations[:_SHOWN_IMAGES]:
-            terms = (
-                f"{p.name} ({p.contribution:+.2f}{', unconfirmed' * p.unconfirmed})"
-                for p in why.reasons
-            )
+            terms = (marked(part, f"{part.contribution:+.2f}") for part in why.reasons)
             reasons = ", ".join(terms) or "no concept"
             lines.append(f"{why.image}: {why.likeliest} ({why.probability:.0%}), from {reasons}")
         more = [f"and {len(self) - len(lines):,} more"] * (len(self) > len(lines))
@@ -98,21 +96,14 @@ class Explanations(Sequence[Explanation]):
 
     def _panel(self, at: int) -> dict[str, Any]:
         why, position = self._explanations[at], self._rows.positions[[at]]
-        counted = (part for part in why.concepts if part.role not in ("absent", "unused"))
-        largest = sorted(counted, key=lambda part: -abs(part.contribution))[:_SHOWN_CONCEPTS]
-        shown = [part for part in why.concepts if part in largest]
-        panel = {
-            "why": replace(why, concepts=shown),
-            "whole": None,
-            "maps": [],
-            "crops": [pattern_crops(self._model, part.name) for part in shown],
-            "others": [p.contribution for p in why.concepts if p.weight and p not in shown],
-        }
+        shown = strongest(why.concepts, _SHOWN_CONCEPTS)
+        others = [part.contribution for part in why.concepts if part.weight and part not in shown]
+        panel = {"why": why, "shown": shown, "others": others, "whole": None, "maps": []}
         if not (self._pictures and (image := self._pictures.open(int(position[0])))):
             return panel
         regions = self._rows.regions or FreshRegions(self._encoder(), self._pictures)
         numbers = [self._model.concepts.index(part.name) for part in shown]
-        maps = concept_maps(self._model, regions.read(position), numbers)[0] if shown else []
+        maps = concept_maps(self._model, regions.read(position)[0], numbers) if shown else []
         small = ImageOps.contain(image, (_PIXELS, _PIXELS))
         drawn = [data_uri(highlighted(small, scores, regions.grid)) for scores in maps]
         return panel | {"whole": data_uri(small), "maps": drawn}

@@ -21,7 +21,8 @@ def render(template: str, model: Model, **values: Any) -> str:
         remarks=functools.partial(remarks, model),
         likely=likely,
         doubt=model.names_doubtful and NAMES_DOUBTFUL,
-        notice=model.encoder.notice,
+        model=model,
+        pattern_crops=functools.partial(pattern_crops, model),
         **values,
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,25 +15,19 @@ from ccr_ray.estimator.pictures import PATH, Pictures
 from ccr_ray.io.storage import Location
 from ccr_ray.method.crops import crop_jpeg
 from ccr_ray.method.model import Model
+from ccr_ray.report.concept_notes import marked_rules, rule_in_words
 
-_SHOWN_CLASSES, _SHOWN_CONCEPTS, _CROPS = 30, 5, 3
-_SEARCHED = 200  # pictures of a class, among which its crops are found
+_SHOWN_CLASSES, _SHOWN_CONCEPTS = _SHOWN = 30, 5
+_CROPS = 3
+_SEARCHED = 200  # images of a class, among which its crops are found
 
-
-@dataclass(frozen=True)
-class Example:
-    """A region in which a concept is clearly seen."""
-
-    region: int
-    # The file, which is not decoded until it is shown, or else the crop, as `Crop.jpeg` has it.
-    picture: Location | str
-
-
-Examples = dict[tuple[str, str], list[Example]]  # by class and concept
+# By class and concept, the regions in which it is clearly seen. Each has its file, which is not
+# decoded until it is shown, or else its crop, as `Crop.jpeg` has it.
+Examples = dict[tuple[str, str], list[tuple[Location | str, int]]]
 
 
 def examples_of(model: Model, rows: Rows, pictures: Pictures) -> Examples:
-    """For each concept of a rule, the class's pictures in which it is present and scores best."""
+    """For each concept of a rule, the class's images in which it is present and scores best."""
     examples: Examples = {}
     for number, (name, rule) in enumerate(list(model.rules().items())[:_SHOWN_CLASSES]):
         own = rows.take(np.flatnonzero(rows.y == number)[:_SEARCHED])
@@ -50,7 +43,7 @@ def examples_of(model: Model, rows: Rows, pictures: Pictures) -> Examples:
                 item = pictures.items[position]
                 is_file = isinstance(item, PATH)
                 held = Location.of(item) if is_file else _crop(model, item, region)
-                found.append(Example(region, held))
+                found.append((held, region))
     return examples
 
 
@@ -67,48 +60,29 @@ class Rules:
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each class and concept that it weighs."""
-        unconfirmed = set(self._model.unconfirmed)
         rows = [
-            (label, concept, weight, self._model.source(concept), concept in unconfirmed)
-            for label, rule in zip(self._labels, self._model.rules().values(), strict=True)
-            for concept, weight in rule
+            (label, concept.name, concept.weight, concept.source, concept.unconfirmed)
+            for label, rule in zip(self._labels, marked_rules(self._model).values(), strict=True)
+            for concept in rule
         ]
         return pd.DataFrame(rows, columns=["class", "concept", "weight", "source", "unconfirmed"])
 
     def __repr__(self) -> str:
-        lines = []
-        for name, rule in self._model.rules().items():
-            terms = [
-                f"{concept} ({weight:.2f}{', unconfirmed' * (concept in self._model.unconfirmed)})"
-                for concept, weight in rule[:_SHOWN_CONCEPTS]
-            ]
-            more = [f"and {len(rule) - len(terms):,} more"] * (len(rule) > len(terms))
-            lines.append(f"{name}: {', '.join(terms + more) or 'no concept'}")
-        return "\n".join(lines)
+        return "\n".join(
+            f"{name}: {'; '.join(rule_in_words(rule, _SHOWN_CONCEPTS))}"
+            for name, rule in marked_rules(self._model).items()
+        )
 
     def _repr_html_(self) -> str:
         rules = list(self._model.rules().items())
-        shown = [
-            {
-                "name": name,
-                "concepts": [self._card(name, *term) for term in rule[:_SHOWN_CONCEPTS]],
-                "more": len(rule[_SHOWN_CONCEPTS:]),
-            }
-            for name, rule in rules[:_SHOWN_CLASSES]
-        ]
-        return render(
-            "rules.html",
-            self._model,
-            rules=shown,
-            more=len(rules) - len(shown),
-            warnings=self._model.warnings,
-        )
+        return render("rules.html", self._model, rules=rules, crops_of=self._crops, most=_SHOWN)
 
-    def _card(self, name: str, concept: str, weight: float) -> dict[str, Any]:
+    def _crops(self, name: str, concept: str) -> list[str] | None:
+        """None if the class's images were searched, and none of them shows the concept."""
         examples = self._examples.get((name, concept))
         crops = [
-            held if isinstance(held := one.picture, str) else _crop(self._model, held, one.region)
-            for one in examples or ()
+            held if isinstance(held, str) else _crop(self._model, held, region)
+            for held, region in examples or ()
         ]
-        sources = [JPEG + crop for crop in crops if crop] or pattern_crops(self._model, concept)
-        return {"name": concept, "weight": weight, "crops": sources, "unseen": examples == []}
+        found = [JPEG + crop for crop in crops if crop] or pattern_crops(self._model, concept)
+        return found or (None if examples == [] else [])

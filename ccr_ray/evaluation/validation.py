@@ -74,10 +74,10 @@ def validate(
 
 
 def validate_one(model: Model, data: TrainingSet, problem: Problem) -> Validated:
-    """For a single training: measured on validation alone, but calibrated on folds too if small."""
+    """For a single training. Its `metrics` are of the validation images alone."""
     judged = validate(model, data, problem, default_folds(problem))
     model = with_crops(judged.model, problem.images)
-    return Validated(model, *assess(model, problem.val, problem.references), judged.held_out[:1])
+    return replace(judged, model=model, metrics=assess(model, problem.val, problem.references)[0])
 
 
 def default_folds(problem: Problem) -> int:

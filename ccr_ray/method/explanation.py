@@ -1,7 +1,7 @@
 """Why a model predicts what it does. The logits are linear in the code, so the account is exact.
 
 The terminal, JSON, plots, `ccr predict`, the report, the review page, the estimator and the served
-model all show an `Explanation`, and work out none of it themselves.
+model all show an `Explanation`. Only the report's script repeats the head, to switch concepts off.
 """
 
 from __future__ import annotations
@@ -28,8 +28,14 @@ Role = Literal["reason", "support", "against", "absent", "unused"]
 UNCONFIRMED = "An unconfirmed concept may not detect what its name says."
 NAMES_DOUBTFUL = (
     "The concept names cannot be trusted: the encoder does not seem to know the words for these "
-    "images. Label about 20 images a concept with `ccr ask`, or give --concept-labels."
+    "images. Next, label about 20 images for each concept that is marked unconfirmed, in "
+    "`ccr review` or with `ccr ask`, and retrain with those labels."
 )
+CAUTIONS = {
+    "unfamiliar": "Unfamiliar: this is unlike the training images, so do not trust the prediction.",
+    "no_concept": "Only a guess: no concept is present.",
+    "bias_decides": "The class's bias decides: the concepts alone would give another class.",
+}
 
 
 @dataclass(frozen=True)
@@ -94,16 +100,15 @@ class Explanation:
     @property
     def cautions(self) -> list[str]:
         """What a reader must know before trusting the prediction."""
-        said = {
-            "Unfamiliar: this is unlike the training images, so do not trust the prediction.": (
-                self.unfamiliar
-            ),
-            "Only a guess: no concept is present.": self.no_concept,
-            "The bias decides: the concepts alone would give another class.": (
-                self.bias_decides and not self.no_concept
-            ),
-        }
-        return [words for words, applies in said.items() if applies]
+        skipped = "bias_decides" if self.no_concept else None
+        return [words for key, words in CAUTIONS.items() if getattr(self, key) and key != skipped]
+
+
+def strongest(parts: Sequence[Contribution], most: int) -> list[Contribution]:
+    """The present concepts that count most, for or against, in their order."""
+    counted = [part for part in parts if part.role not in ("absent", "unused")]
+    largest = sorted(counted, key=lambda part: -abs(part.contribution))[:most]
+    return [part for part in counted if part in largest]
 
 
 def explain_embeddings(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch.nn.functional import pad
 
 REASONS = 3  # an image's reasons are at most this many of its largest positive contributions
 _CALIBRATION_BINS = 10
+
+Confusions = list[tuple[int, int, int]]  # a label, a prediction, and how many images have both
 
 
 def _goal(label: str, resolution: float, **goal: Any) -> dict[str, Any]:
@@ -119,6 +122,12 @@ class Outcome:
         gaps = (self.confidences.double() - self.correct.double())[self.confidences.argsort()]
         bins = gaps.tensor_split(_CALIBRATION_BINS)
         return sum(abs(gap.sum().item()) for gap in bins) / len(gaps)
+
+    @property
+    def confusions(self) -> Confusions:
+        """The cells of the confusion matrix that are not zero, the largest first."""
+        pairs = Counter(zip(self.labels.tolist(), self.predictions.tolist(), strict=True))
+        return [(*pair, images) for pair, images in pairs.most_common()]
 
     @property
     def correct(self) -> Tensor:

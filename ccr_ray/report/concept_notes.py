@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ccr_ray.core.concepts import Source
 from ccr_ray.evaluation.doubts import restated_classes
+from ccr_ray.method.explanation import Contribution
 from ccr_ray.method.model import Model
 
 _SOURCES = {"examples": "from examples", "discovered": "discovered"}
@@ -42,15 +43,49 @@ def concept_notes(model: Model, names: Iterable[str]) -> dict[str, ConceptNote]:
     return notes
 
 
-def marks(source: Source, unconfirmed: bool) -> list[str]:
-    """The words that go with a concept's name wherever it is shown."""
+@dataclass(frozen=True)
+class WeightedConcept:
+    name: str
+    weight: float
+    source: Source = "phrase"
+    restates_class: bool = False  # Its phrase names this class, so it explains nothing.
+    unconfirmed: bool = False  # Its name is not evidence of what it detects.
+
+
+def marked_rules(model: Model) -> dict[str, list[WeightedConcept]]:
+    """`Model.rules`, with what a reader should know of each concept."""
+    restated, unconfirmed = restated_classes(model), set(model.unconfirmed)
+    return {
+        name: [
+            WeightedConcept(c, w, model.source(c), restated.get(c) == name, c in unconfirmed)
+            for c, w in rule
+        ]
+        for name, rule in model.rules().items()
+    }
+
+
+def rule_in_words(rule: Sequence[WeightedConcept], most: int) -> list[str]:
+    terms = [
+        marked(concept, f"{concept.weight:.2f}", *["restates the class"] * concept.restates_class)
+        for concept in rule[:most]
+    ]
+    return terms + [f"and {len(rule) - most:,} more"] * (len(rule) > most) or ["no concept"]
+
+
+def _marks(source: Source, unconfirmed: bool) -> list[str]:
     return ["unconfirmed"] * unconfirmed + ([_SOURCES[source]] if source in _SOURCES else [])
+
+
+def marked(concept: Contribution | WeightedConcept, *first: str) -> str:
+    """Its name, with the words that go with it wherever it is shown."""
+    words = [*first, *_marks(concept.source, concept.unconfirmed)]
+    return f"{concept.name} ({', '.join(words)})" if words else concept.name
 
 
 def remarks(model: Model, name: str) -> list[str]:
     """Its marks, and then its note."""
     note = concept_notes(model, [name]).get(name, ConceptNote())
-    return marks(model.source(name), name in model.unconfirmed) + note.remarks
+    return _marks(model.source(name), name in model.unconfirmed) + note.remarks
 
 
 def likely(presence: float) -> str:

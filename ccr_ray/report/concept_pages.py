@@ -1,14 +1,16 @@
-"""What each concept responds to: its highest pictures, and those at its cut."""
+"""What each concept responds to: its highest images, and those at its cut."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from ccr_ray.core.concepts import Pattern
-from ccr_ray.evaluation.audit import unrefined
+from ccr_ray.evaluation.audit import ConceptAudit, unrefined
+from ccr_ray.evaluation.doubts import Doubt
 from ccr_ray.method.model import Model
 from ccr_ray.report.gallery import Gallery
 
@@ -16,7 +18,7 @@ LEAST_WEIGHT = 0.005  # A rule's smaller weights would read as 0.00.
 _MOST_CROPS = 600  # of all patterns together
 _MOST_ILLUSTRATED = 500  # concepts
 _MOST_CLASSES = 8
-_STRIP = 4  # pictures
+_STRIP = 4  # images
 # Where a budget is short, a page's places are filled in this order: (strip, place in the strip).
 _PLACES = [("highest", 0), ("highest", 1), ("at_cut", 0), ("highest_before", 0)]
 _PLACES += [
@@ -33,35 +35,43 @@ class ConceptPage:
     present: int  # in how many images of the gallery's pool
     pattern: Pattern | None  # None for a phrase
     classes: list[tuple[int, float]]  # those that weigh it most, with their weights
-    # Each is a list of pictures with their scores. A phrase has no cut of its own, so the one
+    doubts: list[Doubt]
+    restates: int | None  # a class
+    drift: float
+    aurocs: tuple[float | None, float | None, int | None]  # before, after, and of how many images
+    # Each is a list of images with their scores. A phrase has no cut of its own, so the one
     # `_before` refinement is where it would be present as often as the refined concept is.
     strips: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
 
 def listed_weights(model: Model) -> Tensor:
     """The weights that a report lists, and zero elsewhere."""
-    if model.cuts is None:
-        return model.weights
-    return torch.where(model.weights.abs() < LEAST_WEIGHT, 0, model.weights)
+    return torch.where(model.weights.abs() < LEAST_WEIGHT * model.has_rules, 0, model.weights)
 
 
-def concept_pages(model: Model, gallery: Gallery) -> list[ConceptPage]:
+def concept_pages(
+    model: Model, gallery: Gallery, audits: Sequence[ConceptAudit]
+) -> list[ConceptPage]:
     """A page for each concept in use, the most used first."""
-    active, listed = gallery.codes != 0, listed_weights(model)
+    active, listed = gallery.codes > 0, listed_weights(model)
     counts = active.sum(dim=0)
     by_use = counts.argsort(descending=True, stable=True)
     used = by_use[listed.any(dim=1)[by_use]].tolist()
     # A dense model has thousands of pages, and weights of every size for each.
-    most = _MOST_CLASSES if model.cuts is not None or len(used) <= _MOST_ILLUSTRATED else 3
+    most = _MOST_CLASSES if model.has_rules or len(used) <= _MOST_ILLUSTRATED else 3
     top = listed.topk(min(most, len(model.classes)), dim=1)
     classes, weights = top.indices.tolist(), top.values.tolist()
-    patterns = _patterns(model)
+    patterns, numbers = _patterns(model), {name: at for at, name in enumerate(model.classes)}
     pages = [
         ConceptPage(
             concept=i,
             present=int(counts[i]),
             pattern=patterns.get(model.concepts[i]),
             classes=[pair for pair in zip(classes[i], weights[i], strict=True) if pair[1] > 0],
+            doubts=audits[i].doubts,
+            restates=numbers.get(audits[i].class_name or ""),
+            drift=audits[i].text_drift,
+            aurocs=(audits[i].auroc_before, audits[i].auroc_after, audits[i].labelled_images),
         )
         for i in used
     ]
@@ -69,8 +79,6 @@ def concept_pages(model: Model, gallery: Gallery) -> list[ConceptPage]:
     illustrated = used[:_MOST_ILLUSTRATED]
     after = gallery.scores[:, illustrated].T
     before = unrefined(model).scores(gallery.pool)[:, illustrated].T
-    if model.cuts is None:
-        active &= gallery.scores > 0  # `abs_threshold` also keeps scores far below zero.
     wanted = []
     for rank, page in enumerate(pages[:_MOST_ILLUSTRATED]):
         order, old_order = (scores[rank].argsort(descending=True) for scores in (after, before))
@@ -91,7 +99,7 @@ def concept_pages(model: Model, gallery: Gallery) -> list[ConceptPage]:
 
     cut_short = set()
     for _, rank, strip, row, score in sorted(wanted):
-        # A strip never skips a picture, or its later ones would pass for the highest.
+        # A strip never skips an image, or its later ones would pass for the highest.
         if (rank, strip) in cut_short or (number := gallery.add(row)) is None:
             cut_short.add((rank, strip))
         else:
@@ -100,7 +108,7 @@ def concept_pages(model: Model, gallery: Gallery) -> list[ConceptPage]:
 
 
 def _patterns(model: Model) -> dict[str, Pattern]:
-    """With only the crops that there is room for, and a picture for."""
+    """With only the crops that there is room for, and an image for."""
     most = max(1, _MOST_CROPS // max(1, len(model.patterns)))
     return {
         name: replace(pattern, crops=tuple(crop for crop in pattern.crops if crop.jpeg)[:most])

@@ -17,11 +17,11 @@ from rich.text import Text
 
 from ccr_ray.core.regions import Grid
 from ccr_ray.io.storage import Location
-from ccr_ray.method.explanation import UNCONFIRMED, Contribution, Explanation
+from ccr_ray.method.explanation import UNCONFIRMED, Contribution, Explanation, strongest
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import chunks
 from ccr_ray.report import style
-from ccr_ray.report.concept_notes import likely, remarks
+from ccr_ray.report.concept_notes import likely, marked, remarks
 from ccr_ray.report.highlights import MappedContribution, cropped, highlighted
 
 _MOST_BARS = 10
@@ -127,7 +127,9 @@ def _card(subject: _Subject, why: Explanation, bars_at: float, width: float) -> 
         _bars(card, rival_at, below, subject, versus.concepts, versus.bias)
     _bars(card, bars_at, below, subject, why.concepts, why.bias)
     if image := subject.image:
-        mapped = [p for p in _listed(why.concepts) if isinstance(p, MappedContribution)]
+        mapped = [
+            p for p in strongest(why.concepts, _MOST_BARS) if isinstance(p, MappedContribution)
+        ]
         drawn = [(p, highlighted(image, p.regions, subject.grid)) for p in mapped]
         if beside := len(drawn) <= _across(_BARS):
             _maps(card, bars_at, width, drawn)
@@ -141,7 +143,7 @@ def _card(subject: _Subject, why: Explanation, bars_at: float, width: float) -> 
 
 def _title(card: _Card, why: Explanation, width: float) -> float:
     title = f"{why.likeliest} {why.probability:.0%}"
-    title = title if why.prediction is not None else f"withheld ({title})"
+    title = title if why.prediction is not None else f"no prediction (likeliest: {title})"
     wrong = why.label not in (None, why.likeliest)
     y = card.write(0, 0, title, width, 13, color=style.VERMILION if wrong else _INK)
     name = why.image.rpartition("/")[2] + f", labelled {why.label}" * wrong
@@ -154,17 +156,10 @@ def _title(card: _Card, why: Explanation, width: float) -> float:
     return y
 
 
-def _listed(parts: Sequence[Contribution]) -> list[Contribution]:
-    """The present concepts that count most, for or against, in their order."""
-    counted = [part for part in parts if part.role not in ("absent", "unused")]
-    largest = sorted(counted, key=lambda part: -abs(part.contribution))[:_MOST_BARS]
-    return [part for part in counted if part in largest]
-
-
 def _bars(
     card: _Card, x: float, y: float, subject: _Subject, parts: Sequence[Contribution], bias: float
 ) -> None:
-    listed = _listed(parts)
+    listed = strongest(parts, _MOST_BARS)
     absent = [part for part in parts if part.role == "absent"]
     rest = [part for part in parts if part.contribution and part not in listed + absent]
     totals = {
@@ -192,14 +187,8 @@ def _bars(
             x, y, _BARS * abs(value) / longest, style.BLUE if value > 0 else style.VERMILION
         )
         y = _crops(card, x, y, subject, part) + 0.08
-    if unused := [_named(part) for part in parts if part.role == "unused"]:
-        card.write(
-            x, y, f"Present, with no weight here: {'; '.join(unused)}", _BARS, 7, color=_GREY
-        )
-
-
-def _named(part: Contribution) -> str:
-    return part.name + " (unconfirmed)" * part.unconfirmed
+    if unused := [marked(part) for part in parts if part.role == "unused"]:
+        card.write(x, y, f"Found, with no weight here: {'; '.join(unused)}", _BARS, 7, color=_GREY)
 
 
 def _crops(card: _Card, x: float, y: float, subject: _Subject, part: Contribution) -> float:
@@ -232,4 +221,4 @@ def _maps(
         top = card.height + _GAP / 2
         for place, (part, drawn) in enumerate(maps[row]):
             x = left + place * (_MAP + _GAP / 2)
-            card.write(x, card.show(x, top, _MAP, drawn) + 0.03, _named(part), _MAP, 7)
+            card.write(x, card.show(x, top, _MAP, drawn) + 0.03, marked(part), _MAP, 7)

@@ -1,73 +1,78 @@
-"""The pictures in a report, each with what the page needs to classify it again.
+"""The images in a report, each with its explanation and the maps of its concepts.
 
-Every picture is stored once, however many sections show it. Three budgets bound the file's size
-and the time to write it: of pictures, of their bytes, and of the weights of their concepts.
+Every image is stored once, however many sections show it. Three budgets bound the file's size and
+the time to write it: of images, of their bytes, and of the weights of their concepts.
 """
 
 from __future__ import annotations
 
 import base64
+import logging
 import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 
-from ccr_ray.core.problem import Images, Rows
+from ccr_ray.core.errors import CCRError
+from ccr_ray.core.problem import Problem, Rows
+from ccr_ray.core.regions import Regions
+from ccr_ray.evaluation.audit import unrefined
+from ccr_ray.inputs.pairing import encoder_for
+from ccr_ray.method.explanation import Explanation, explain_embeddings
 from ccr_ray.method.model import Model
-from ccr_ray.method.novelty import familiarity
-from ccr_ray.report.highlights import data_uri
+from ccr_ray.method.tensors import REGION_CHUNK, chunks
+from ccr_ray.report.highlights import FreshRegions, Highlight, concept_maps, data_uri, highlight
 
-_POOL, _POOL_OF_REGIONS = 4096, 2048  # the images from which a report's pictures are picked
-_MOST_PICTURES, _FEWEST_PICTURES = 1000, 120
+log = logging.getLogger(__name__)
+
+_POOL, _POOL_OF_REGIONS = 4096, 2048  # the images from which a report's are picked
+_MOST_IMAGES, _FEWEST_IMAGES = 1000, 120
 _MOST_PIXELS = 1e9  # to decode, so large photographs are fewer
 _THUMBNAIL_BYTES = 3_600_000  # in base64
 _LONGEST_SIDE = 320
 _BYTES_A_PIXEL = 0.16  # of a typical photograph in WebP
 _MOST_WEIGHTS = 800_000
-_MOST_SWITCHES = 20  # on one picture
+_MOST_SWITCHES, _MOST_MAPS = 20, 10  # on one image
+_MOST_EMBEDDED = 48  # images, for their maps, where the data has no regions
 
-
-@dataclass(frozen=True)
-class Packed:
-    """A number for each class: `scale` times 16-bit integers, in base64."""
-
-    scale: float
-    integers: str
-
-
-ClassValues = Packed | dict[int, float]  # the second leaves out the zeros
+# A number for each class: a scale and 16-bit integers in base64, or else those that are not zero.
+ClassValues = tuple[float, str] | dict[int, float]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Picture:
-    """Its logits are the bias, plus `rest`, plus each code times that concept's weights."""
+class Case:
+    """An image's explanation, as the page needs it to predict again without some concepts.
+
+    Its logits are the bias, plus `rest`, plus each code times that concept's weights.
+    """
 
     name: str
     held_out: bool  # from validation, and not from train
     label: int
-    codes: list[tuple[int, float]]  # of its active concepts, or the most influential of very many
-    # Under rules, all that its codes are made from: the concepts above their cuts, up to the first
-    # that the limit on length leaves out, each with its score and any presence.
-    above_cut: list[tuple[int, float, float | None]]
-    more: int  # the other active concepts
+    codes: list[tuple[int, float, float | None]]  # its strongest concepts, with any presence
+    more: int  # its other active concepts
     rest: ClassValues  # their contributions
+    # Under rules, the scores behind its codes: those above their cuts, up to the first that the
+    # limit on length leaves out.
+    above_cut: list[tuple[int, float]]
     unfamiliar: bool
     thumbnail: str | None  # a data URI
-    size: tuple[int, int]  # of the picture itself
+    size: tuple[int, int]  # of the image itself
+    maps: dict[int, Highlight] = field(default_factory=dict)  # by concept
+    maps_before: dict[int, Highlight] = field(default_factory=dict)  # refinement
 
 
 class Gallery:
     """Validation images, and training ones after them where those are few. Never test images."""
 
-    def __init__(self, model: Model, val: Rows, train: Rows, images: Images) -> None:
+    def __init__(self, model: Model, problem: Problem) -> None:
         rng, most = np.random.default_rng(0), _POOL_OF_REGIONS if model.takes_regions else _POOL
-        val = val.take(rng.permutation(len(val))[:most])
-        train = train.take(rng.permutation(len(train))[: most - len(val)])
+        val = problem.val.take(rng.permutation(len(problem.val))[:most])
+        train = problem.train.take(rng.permutation(len(problem.train))[: most - len(val)])
         columns = zip(*((rows.x, rows.y, rows.positions) for rows in (val, train)), strict=True)
         x, y, positions = map(np.concatenate, columns)
         self.pool = Rows(x, y, positions, val.regions)  # each part in random order
@@ -75,23 +80,19 @@ class Gallery:
         self.scores = model.scores(self.pool)
         self.codes = model.codes_of(self.scores)
         self.logits = model.head(self.codes)
-        self._model, self.images = model, images
-        self._numbers: dict[int, int] = {}  # a row of the pool -> its place in `pictures()`
+        self._model, self._images, self._in_use = model, problem.images, model.in_use
+        self._numbers: dict[int, int] = {}  # a row of the pool -> its place in `cases()`
         self._weighed: set[int] = set()
         self._weight_counts = model.weights.count_nonzero(dim=1).tolist()
         self._weights_left = _MOST_WEIGHTS
-        self._in_use = model.in_use
-        first = images.open(int(positions[0]))
+        first = self._images.open(int(positions[0]))
         affordable = _MOST_PIXELS / math.prod(first.size if first else ())
-        self._most_pictures = min(max(affordable, _FEWEST_PICTURES), _MOST_PICTURES)
-
-    def __len__(self) -> int:
-        return len(self._numbers)
+        self._most_images = min(max(affordable, _FEWEST_IMAGES), _MOST_IMAGES)
 
     def add(self, row: int, share: float = 1.0) -> int | None:
         """The row's number in the report. None if it would pass this `share` of a budget."""
         if row not in self._numbers:
-            if len(self) >= share * self._most_pictures:
+            if len(self._numbers) >= share * self._most_images:
                 return None
             switches, others = self._active(row)
             new = set(switches) - self._weighed
@@ -101,54 +102,80 @@ class Gallery:
                 return None
             self._weights_left -= cost
             self._weighed |= new
-            self._numbers[row] = len(self)
+            self._numbers[row] = len(self._numbers)
         return self._numbers[row]
 
-    @property
-    def positions(self) -> NDArray[np.int64]:
-        """In the data set, of each of `pictures()`."""
-        return self.pool.positions[list(self._numbers)]
-
     def weights(self) -> dict[int, ClassValues]:
-        """Of each concept that can be switched off on some picture."""
+        """Of each concept that can be switched off on some image."""
         return {i: _class_values(self._model.weights[i]) for i in sorted(self._weighed)}
 
-    def pictures(self) -> list[Picture]:
-        rows = np.array(list(self._numbers), np.int64)
-        unfamiliar = familiarity(self._model, self.pool.take(rows))[1]
+    def cases(self, strips: list[tuple[int, int, bool]], *, may_embed: bool) -> list[Case]:
+        """`strips` are the maps that concept pages need: a case, a concept, and whether refined."""
+        rows = self.pool.take(np.array(list(self._numbers), np.int64))
+        names = [self._images.name(position) for position in rows.positions.tolist()]
+        explanations = explain_embeddings(self._model, rows, names)
         with ThreadPoolExecutor(4) as threads:
-            return list(threads.map(self._picture, rows.tolist(), unfamiliar))
+            cases = list(threads.map(self._case, self._numbers, explanations))
+        own = [(n, i, True) for n, case in enumerate(cases) for i, *_ in case.codes[:_MOST_MAPS]]
+        wanted: dict[int, list[tuple[int, bool]]] = {}
+        for number, concept, refined in strips + own:
+            if cases[number].thumbnail:
+                wanted.setdefault(number, []).append((concept, refined))
+        if rows.regions is not None:
+            self._map(cases, rows, rows.regions, wanted)
+        elif may_embed and wanted and self._model.encoder.spec:
+            try:
+                encoder = encoder_for(self._model.encoder)
+                first = dict(
+                    list(wanted.items())[: _MOST_EMBEDDED * encoder.image_tower.has_regions]
+                )
+                self._map(cases, rows, FreshRegions(encoder, self._images), first)
+            except (CCRError, OSError) as error:
+                log.warning("The report has no maps of where concepts are. %s", error)
+        return cases
 
-    def _picture(self, row: int, unfamiliar: bool) -> Picture:
+    def _map(
+        self,
+        cases: list[Case],
+        rows: Rows,
+        regions: Regions,
+        wanted: dict[int, list[tuple[int, bool]]],
+    ) -> None:
+        numbers, scorers = list(wanted), {True: self._model, False: unrefined(self._model)}
+        for part in (numbers[at] for at in chunks(len(numbers), REGION_CHUNK)):
+            for number, x in zip(part, regions.read(rows.positions[part]), strict=True):
+                case = cases[number]
+                for refined, maps in ((True, case.maps), (False, case.maps_before)):
+                    concepts = sorted({i for i, kind in wanted[number] if kind == refined})
+                    scores = concept_maps(scorers[refined], x, concepts)
+                    for concept, own in zip(concepts, scores, strict=True):
+                        maps[concept] = highlight(own, regions.grid, case.size)
+
+    def _case(self, row: int, why: Explanation) -> Case:
         code, (switches, others) = self.codes[row], self._active(row)
-        position = int(self.pool.positions[row])
-        image = self.images.open(position)
-        return Picture(
-            name=self.images.name(position),
+        image = self._images.open(int(self.pool.positions[row]))
+        presences = {part.name: part.presence for part in why.concepts}
+        return Case(
+            name=why.image,
             held_out=row < self.held_out,
             label=int(self.pool.y[row]),
-            codes=list(zip(switches, code[switches].tolist(), strict=True)),
-            above_cut=self._above_cut(self.scores[row]),
+            codes=[(i, code[i].item(), presences.get(self._model.concepts[i])) for i in switches],
             more=len(others),
             rest=_class_values(code[others] @ self._model.weights[others]),
-            unfamiliar=unfamiliar,
-            thumbnail=_thumbnail(image, _THUMBNAIL_BYTES // len(self)) if image else None,
+            above_cut=self._above_cut(self.scores[row]) if self._model.has_rules else [],
+            unfamiliar=why.unfamiliar,
+            thumbnail=_thumbnail(image, _THUMBNAIL_BYTES // len(self._numbers)) if image else None,
             size=image.size if image else (0, 0),
         )
 
-    def _above_cut(self, scores: Tensor) -> list[tuple[int, float, float | None]]:
+    def _above_cut(self, scores: Tensor) -> list[tuple[int, float]]:
         model = self._model
-        if model.cuts is None:
-            return []
         margins = scores - model.cuts
-        if model.widths is not None:
+        if model.has_presence:
             margins = torch.where(self._in_use, margins / model.widths, 0)
         top = margins.topk(min(int(model.coder.cut) + 1, len(scores)))
         above = top.indices[top.values > 0]
-        presences = [None] * len(above)
-        if model.has_presence:
-            presences = model.presence_of(scores[None])[0, above].tolist()
-        return list(zip(above.tolist(), scores[above].tolist(), presences, strict=True))
+        return list(zip(above.tolist(), scores[above].tolist(), strict=True))
 
     def _active(self, row: int) -> tuple[list[int], list[int]]:
         """The concepts that get a switch, and the others."""
@@ -165,7 +192,7 @@ def _class_values(values: Tensor) -> ClassValues:
         return dict(zip(nonzero.tolist(), values[nonzero].tolist(), strict=True))
     scale = values.abs().max().item() / torch.iinfo(torch.int16).max
     integers = (values / scale).round().numpy().astype("<i2")
-    return Packed(scale, base64.b64encode(integers.tobytes()).decode())
+    return scale, base64.b64encode(integers.tobytes()).decode()
 
 
 def _thumbnail(image: Image, most_bytes: int) -> str:

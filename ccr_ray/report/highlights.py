@@ -75,10 +75,10 @@ class FreshRegions:
 
 
 def concept_maps(model: Model, regions: ArrayLike, concepts: Sequence[int]) -> NDArray[np.float32]:
-    """Images x concepts x regions, from images x regions x dim."""
+    """Concepts x regions, from one image's regions x dim."""
     x = np.asarray(regions)
-    scores = model.region_scores(x if model.takes_regions else x.reshape(-1, model.dim), concepts)
-    return np.asarray(scores.reshape(*x.shape[:2], len(concepts)).mT.cpu())
+    scores = model.region_scores(x[None] if model.takes_regions else x, concepts)
+    return np.asarray(scores.reshape(len(x), len(concepts)).T.cpu())
 
 
 def with_maps(
@@ -88,7 +88,7 @@ def with_maps(
     if not why.concepts:
         return why
     grid, numbers = regions.grid, [model.concepts.index(part.name) for part in why.concepts]
-    maps = concept_maps(model, regions.read(np.array([position])), numbers)
+    maps = concept_maps(model, regions.read(np.array([position]))[0], numbers)
     parts: list[Contribution] = [
         MappedContribution(**vars(part), map=_over_image(own, grid, size), regions=own.tolist())
         for part, own in zip(why.concepts, maps.reshape(-1, grid.rows, grid.columns), strict=True)
@@ -112,13 +112,14 @@ def _over_image(scores: ArrayLike, grid: Grid, size: tuple[int, int]) -> list[li
 
 @dataclass(frozen=True)
 class Highlight:
-    """A map as it is painted: by `highlighted`, or over a thumbnail by highlights.js."""
+    """All that is painted for a map. `highlighted` and highlights.js only put it on an image."""
 
     size: tuple[int, int]
-    window: tuple[int, ...]  # left, top, right and bottom of what the regions cover, in pixels
+    window: tuple[int, ...]  # what the regions cover. A box is left, top, right and bottom.
     columns: int
     heat: str  # a byte for each region, row by row, in base64
-    best: list[int]  # the regions to outline, the highest first
+    outlines: list[tuple[int, ...]]  # the best regions, the highest first
+    close_up: tuple[int, ...]  # the best region with its neighbours
 
 
 def _above_median(scores: ArrayLike) -> NDArray[np.float64]:
@@ -132,12 +133,14 @@ def highlight(scores: ArrayLike, grid: Grid, size: tuple[int, int]) -> Highlight
     values = np.asarray(scores, float).ravel()
     above = _above_median(values)
     heat = (255 * (1.5 * above / (above.max() or 1)).clip(max=1)).round().astype(np.uint8)
+    best = np.argsort(-values, kind="stable")[:BEST_REGIONS].tolist()
     return Highlight(
         size=size,
         window=tuple(map(round, grid.window(size))),
         columns=grid.columns,
         heat=base64.b64encode(heat.tobytes()).decode(),
-        best=np.argsort(-values, kind="stable")[:BEST_REGIONS].tolist(),
+        outlines=[tuple(map(round, grid.box(region, size))) for region in best],
+        close_up=tuple(map(round, grid.box(best[0], size, margin=1))),
     )
 
 
@@ -151,15 +154,15 @@ def highlighted(image: Image.Image, scores: ArrayLike, grid: Grid) -> Image.Imag
     shade = light.point(lambda level: round(_DARKEST * (255 - level)))
     result = Image.composite(Image.new("RGB", image.size, _SHADE), image.convert("RGB"), shade)
     draw, width = ImageDraw.Draw(result), max(1, round(max(image.size) / 120))
-    for region in shown.best:
-        draw.rectangle(grid.box(region, image.size), outline=_OUTLINE, width=width)
+    for box in shown.outlines:
+        draw.rectangle(box, outline=_OUTLINE, width=width)
     return result
 
 
 def cropped(image: Image.Image, scores: ArrayLike, grid: Grid) -> Image.Image:
     """The best region with its neighbours."""
-    region = int(np.argmax(np.asarray(scores)))
-    return image.crop(grid.box(region, image.size, margin=1))
+    left, top, right, bottom = highlight(scores, grid, image.size).close_up
+    return image.crop((left, top, right, bottom))
 
 
 def data_uri(image: Image.Image, side: int = 320) -> str:

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from ccr_ray.core.problem import Problem
+from ccr_ray.evaluation.audit import ConceptAudit
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.report.concept_pages import ConceptPage, concept_pages, listed_weights
-from ccr_ray.report.gallery import ClassValues, Gallery, Picture
-from ccr_ray.report.maps import Map, concept_maps
+from ccr_ray.report.gallery import Case, ClassValues, Gallery
 
 _MAIN_CONCEPTS = 5  # of a class of a dense model
 _LONGEST_RULE = 20  # that is shown whole
-_PICTURES_A_CLASS = 4
-_CONFUSIONS = 12
+_IMAGES_A_CLASS = 4
 _ERRORS, _FEWEST_CASES = 24, 4
 _ERRORS_SHARE, _RULES_SHARE = 0.25, 0.45  # of the gallery's budgets, by the end of that section
 
@@ -29,22 +28,20 @@ class ClassOverview:
     images: int  # in validation
     right: int
     concepts: list[tuple[int, float]]  # with their weights
-    pictures: list[int]
+    cases: list[int]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Overview:
-    """Classes, concepts and pictures are named by their indices."""
+    """Classes, concepts and cases are named by their indices."""
 
     whole: bool  # whether the classes' concepts are all that the model weighs
     classes: list[ClassOverview]
-    confusions: list[tuple[int, int, int]]  # the true class, the predicted one, how often
     errors: list[int]
     close_calls: list[int]  # right with the lowest probability, where the errors are few
     pages: list[ConceptPage]
-    pool: tuple[int, int]  # the validation and training images that pictures are picked from
-    pictures: list[Picture]
-    maps: list[Map]
+    pool: tuple[int, int]  # the validation and training images that cases are picked from
+    cases: list[Case]
     weights: dict[int, ClassValues]
     bias: list[float]
     temperature: float
@@ -53,42 +50,49 @@ class Overview:
 
 
 def overview_of(
-    model: Model, problem: Problem, outcome: Outcome, *, embedding_seconds: float
+    model: Model,
+    problem: Problem,
+    outcome: Outcome,
+    audits: Sequence[ConceptAudit],
+    *,
+    may_embed: bool,
 ) -> Overview:
-    """`outcome` is what the model does with the validation images. See also `concept_maps`."""
-    gallery = Gallery(model, problem.val, problem.train, problem.images)
+    """`outcome` is what the model does with the validation images."""
+    gallery = Gallery(model, problem)
     errors, close_calls = _hard_cases(model, gallery)
-    listed = listed_weights(model)
+    listed, cuts = listed_weights(model), _cuts(model)
     longest = int(listed.count_nonzero(dim=0).max())
-    whole = model.cuts is not None and longest <= _LONGEST_RULE and bool((listed >= 0).all())
+    whole = model.has_rules and longest <= _LONGEST_RULE and bool((listed >= 0).all())
     count, wrong = len(model.classes), ~outcome.correct
     columns = (
         torch.bincount(outcome.labels, minlength=count).tolist(),
         torch.bincount(outcome.labels[~wrong], minlength=count).tolist(),
         _top_concepts(model, listed.T, longest) if whole else _main_concepts(model, gallery),
-        _class_pictures(gallery, count),
+        _class_cases(gallery, count),
     )
-    pages = concept_pages(model, gallery)
-    pictures = gallery.pictures()
-    pairs = zip(outcome.labels[wrong].tolist(), outcome.predictions[wrong].tolist(), strict=True)
+    pages = concept_pages(model, gallery, audits)
+    strips = [  # Where only some images get maps, those at a cut come first.
+        (number, page.concept, not strip.endswith("_before"))
+        for strip in ("at_cut", "highest", "highest_before", "at_cut_before")
+        for page in pages
+        for number, _ in page.strips.get(strip, ())
+    ]
     return Overview(
         whole=whole,
         classes=[
-            ClassOverview(images=size, right=right, concepts=concepts, pictures=shown)
+            ClassOverview(images=size, right=right, concepts=concepts, cases=shown)
             for size, right, concepts, shown in zip(*columns, strict=True)
         ],
-        confusions=[(*pair, times) for pair, times in Counter(pairs).most_common(_CONFUSIONS)],
         errors=errors,
         close_calls=close_calls,
         pages=pages,
         pool=(gallery.held_out, len(gallery.pool) - gallery.held_out),
-        pictures=pictures,
-        maps=concept_maps(model, gallery, pictures, pages, embedding_seconds=embedding_seconds),
+        cases=gallery.cases(strips, may_embed=may_embed),
         weights=gallery.weights(),
         bias=model.bias.tolist(),
         temperature=model.temperature,
-        cuts=_listable(model, _cuts(model)),
-        widths=_listable(model, model.widths),
+        cuts=cuts,
+        widths={at: model.widths[at].item() for at in cuts} if model.widths is not None else {},
     )
 
 
@@ -108,17 +112,13 @@ def _hard_cases(model: Model, gallery: Gallery) -> tuple[list[int], list[int]]:
     return added(errors), added(unsure[: max(0, _FEWEST_CASES - len(errors))])
 
 
-def _cuts(model: Model) -> torch.Tensor | None:
-    if model.cuts is None and model.coder.code != "topk":
-        return torch.full_like(model.scales, model.coder.cut)
-    return model.cuts
-
-
-def _listable(model: Model, values: torch.Tensor | None) -> dict[int, float]:
+def _cuts(model: Model) -> dict[int, float]:
     """Of the concepts that can enter a code. Without presence, one that no class weighs can too."""
-    listable = model.in_use if model.cuts is None or model.has_presence else model.cuts.isfinite()
-    used = listable.nonzero()[:, 0]
-    return {} if values is None else dict(zip(used.tolist(), values[used].tolist(), strict=True))
+    if model.coder.code == "topk" and not model.has_rules:
+        return {}
+    cuts = torch.full_like(model.scales, model.coder.cut) if model.cuts is None else model.cuts
+    listable = cuts.isfinite() & (model.in_use | (model.has_rules and not model.has_presence))
+    return {at: cuts[at].item() for at in listable.nonzero()[:, 0].tolist()}
 
 
 def _main_concepts(model: Model, gallery: Gallery) -> list[list[tuple[int, float]]]:
@@ -139,11 +139,11 @@ def _top_concepts(model: Model, merit: torch.Tensor, most: int) -> list[list[tup
     ]
 
 
-def _class_pictures(gallery: Gallery, classes: int) -> list[list[int]]:
+def _class_cases(gallery: Gallery, classes: int) -> list[list[int]]:
     """Drawn at random, right or wrong, from validation first. The classes take turns."""
     rows = [np.flatnonzero(gallery.pool.y == label).tolist() for label in range(classes)]
     shown: list[list[int]] = [[] for _ in rows]
-    for turn in range(_PICTURES_A_CLASS):
+    for turn in range(_IMAGES_A_CLASS):
         for own, numbers in zip(rows, shown, strict=True):
             if turn < len(own) and (number := gallery.add(own[turn], _RULES_SHARE)) is not None:
                 numbers.append(number)

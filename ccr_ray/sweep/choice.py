@@ -43,17 +43,14 @@ class Choice:
     test: Metrics | None  # None where there are no test images
     within_limits: bool  # False: no model is, and this is the nearest
     notice: str | None
+    names_doubtful: bool
 
     @classmethod
     def of(
-        cls,
-        model: Location,
-        trial: TrialRecord,
-        test: Metrics | None,
-        within: bool,
-        notice: str | None,
+        cls, folder: Location, model: Model, trial: TrialRecord, test: Metrics | None, within: bool
     ) -> Choice:
-        return cls(str(model), trial.number, trial.params, trial.val, test, within, notice)
+        about = model.encoder.notice, model.names_doubtful
+        return cls(str(folder), trial.number, trial.params, trial.val, test, within, *about)
 
 
 def front_members(records: list[TrialRecord], objectives: Objectives) -> list[FrontMember]:

@@ -36,6 +36,12 @@ def is_candidate(trial: TrialRecord) -> bool:
     return trial.state == "complete" and trial.val.ael > 0
 
 
+def varying(trials: Sequence[TrialRecord], objectives: Objectives) -> Objectives:
+    """The objectives worth showing: not those that read the same in every trial, unless all do."""
+    measured = [trial.val for trial in trials if is_candidate(trial)]
+    return tuple(o for o in objectives if len(set(map(o.shown, measured))) > 1) or objectives
+
+
 def pareto_front(trials: Sequence[TrialRecord], objectives: Objectives) -> list[TrialRecord]:
     """Shortest first. Of equal trials it keeps the first to end, so that none ever comes back."""
     points: dict[tuple[float, ...], TrialRecord] = {}

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ccr_ray.evaluation.control import Verdict
 from ccr_ray.io.storage import Location
 from ccr_ray.sweep.choice import Choice, FrontMember, front_members
-from ccr_ray.sweep.front import hypervolume
+from ccr_ray.sweep.front import hypervolume, varying
 from ccr_ray.sweep.info import FORMAT_VERSION, SweepInfo
 from ccr_ray.sweep.trial_record import TrialRecord, count_states
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +18,7 @@ class TuneResult:
     trials: int  # complete, pruned and failed
     states: dict[str, int]
     objectives: tuple[str, ...]
+    varying: list[str]  # the objectives that differ between trials
     front: list[FrontMember]
     hypervolume: float
     best: Choice
@@ -45,6 +42,7 @@ def summarise_sweep(
         trials=len(records),
         states=count_states(records),
         objectives=info.space.objectives,
+        varying=[objective.name for objective in varying(records, objectives)],
         front=front_members(records, objectives),
         hypervolume=hypervolume(records, objectives),
         best=best,

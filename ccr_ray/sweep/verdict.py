@@ -16,7 +16,7 @@ from ccr_ray.evaluation.validation import validate
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.metrics import Outcome
+from ccr_ray.method.metrics import Confusions, Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 class _Kept(BaseModel):
     trial: int
     verdict: Verdict
+    confusions: Confusions
 
 
 def against_control(
@@ -42,12 +43,15 @@ def against_control(
     model: Model,
     problem: Problem,
     cluster: Cluster | None,
-) -> Verdict:
-    """It costs a training, so it is kept for as long as the same trial is chosen."""
+) -> tuple[Verdict, Confusions]:
+    """The verdict, and the confusions in the model's own held-out predictions.
+
+    They cost some trainings, so they are kept for as long as the same trial is chosen.
+    """
     file = folder / CONTROL
     with suppress(FileNotFoundError, ValidationError):  # A damaged file is made again.
         if (kept := _Kept.model_validate_json(file.read_bytes())).trial == trial.number:
-            return kept.verdict
+            return kept.verdict, kept.confusions
     log.info("Training the chosen settings on random directions, as a control.")
     job = control_job(model, trial.val.ael)
     folds = info.folds
@@ -59,8 +63,8 @@ def against_control(
     balanced = info.objectives[0].name == "balanced_accuracy"
     split = "cross-validated" if folds else "val"
     verdict = judge([real], [control], balanced=balanced, split=split)
-    write_json(file, _Kept(trial=trial.number, verdict=verdict))
-    return verdict
+    write_json(file, _Kept(trial=trial.number, verdict=verdict, confusions=real.confusions))
+    return verdict, real.confusions
 
 
 def control_job(model: Model, ael: float) -> tuple[TrainConfig, int]:

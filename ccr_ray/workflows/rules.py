@@ -4,19 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ccr_ray.core.concepts import Source
-from ccr_ray.evaluation.doubts import restated_classes
 from ccr_ray.io.storage import Where
 from ccr_ray.method.saved import load_model
-
-
-@dataclass(frozen=True)
-class WeightedConcept:
-    name: str
-    weight: float
-    source: Source = "phrase"
-    restates_class: bool = False  # Its phrase names this class, so it explains nothing.
-    unconfirmed: bool = False  # Its name is not evidence of what it detects.
+from ccr_ray.report.concept_notes import WeightedConcept, marked_rules
 
 
 @dataclass(frozen=True)
@@ -30,16 +20,5 @@ class ModelRules:
 def rules(model: Where) -> ModelRules:
     """Every non-zero weight. In a model without rules, that is every concept for every class."""
     loaded = load_model(model)
-    restated, unconfirmed = restated_classes(loaded), set(loaded.unconfirmed)
-    return ModelRules(
-        rules={
-            name: [
-                WeightedConcept(c, w, loaded.source(c), restated.get(c) == name, c in unconfirmed)
-                for c, w in rule
-            ]
-            for name, rule in loaded.rules().items()
-        },
-        biases=dict(zip(loaded.classes, loaded.bias.tolist(), strict=True)),
-        erased=loaded.erased,
-        names_doubtful=loaded.names_doubtful,
-    )
+    biases = dict(zip(loaded.classes, loaded.bias.tolist(), strict=True))
+    return ModelRules(marked_rules(loaded), biases, loaded.erased, loaded.names_doubtful)

@@ -59,7 +59,7 @@ def select(
             model = with_crops(model, problem.images)
             save_with_audit(model, problem.val, target, problem.references.labels, problem.train)
     test = score_on_test(model, problem, sweep, chosen.number, "select")
-    return Choice.of(target, chosen, test, within, info.encoder.notice)
+    return Choice.of(target, model, chosen, test, within)
 
 
 def _sweeps_problem(info: SweepInfo, data: Where | None, model: Model) -> Problem | None:

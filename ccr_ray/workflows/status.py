@@ -8,7 +8,7 @@ from ccr_ray.io.lock import is_locked
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.sweep.choice import FrontMember, front_members
 from ccr_ray.sweep.folder import SUMMARY
-from ccr_ray.sweep.front import hypervolume
+from ccr_ray.sweep.front import hypervolume, varying
 from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.study import Study
 from ccr_ray.sweep.trial_record import count_states
@@ -22,6 +22,7 @@ class Status:
     states: dict[str, int]
     unfinished: list[int]  # running now, or interrupted and due to run again
     objectives: tuple[str, ...]
+    varying: list[str]  # the objectives that differ between trials
     front: list[FrontMember]
     hypervolume: float
     tracking_uri: str
@@ -41,6 +42,7 @@ def status(folder: Where, *, study_storage: str | None = None) -> Status:
         states=count_states(study.records),
         unfinished=study.unfinished,
         objectives=info.space.objectives,
+        varying=[objective.name for objective in varying(study.records, objectives)],
         front=front_members(study.records, objectives),
         hypervolume=hypervolume(study.records, objectives),
         tracking_uri=info.tracking_uri,

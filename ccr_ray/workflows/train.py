@@ -30,6 +30,7 @@ class TrainResult:
     params: TrainConfig
     val: Metrics
     test: Metrics | None  # None where DATA has no test images
+    names_doubtful: bool
     train_images_per_second: float
     encoder: str | None
     notice: str | None
@@ -69,12 +70,14 @@ def train(
             if concepts is None:
                 record_choice(model, new, replace=overwrite)
             test = assess(model, problem.test, problem.references)[0] if problem.test else None
-            report_model(new, model, problem, test=test, audits=audits)
+            confusions = validated.outcome.confusions
+            report_model(new, model, problem, audits=audits, test=test, confusions=confusions)
     return TrainResult(
         model=str(folder),
         params=model.params,
         val=validated.metrics,
         test=test,
+        names_doubtful=model.names_doubtful,
         train_images_per_second=training.images_per_second,
         encoder=problem.encoder.spec,
         notice=problem.encoder.notice,

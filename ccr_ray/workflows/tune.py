@@ -81,10 +81,10 @@ def tune(
             trial, within = pick(records, info.objectives, info.limits.over(info.space.choose))
             with replacing(folder) as new:
                 model = keep_chosen(new, trial, problem)
-                verdict = against_control(folder, info, trial, model, problem, cluster)
+                verdict, confusions = against_control(folder, info, trial, model, problem, cluster)
                 test = score_on_test(model, problem, folder, trial.number, "tune")
 
-                best = Choice.of(folder / MODEL, trial, test, within, info.encoder.notice)
-                report_sweep(new, info, records, best, model, verdict, problem)
+                best = Choice.of(folder / MODEL, model, trial, test, within)
+                report_sweep(new, info, records, best, model, verdict, confusions, problem)
             result = summarise_sweep(folder, info, records, best, verdict)
             return publish(result, folder, tracker, request.tracking_uri, register)

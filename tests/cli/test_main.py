@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 
 import ccr_ray
 from ccr_ray.cli import app
+from ccr_ray.workflows import train as workflow
 from tests import synthetic
 from tests.processes import output_of
 from tests.sweeps import CCR
@@ -75,6 +77,18 @@ def test_json_has_the_promised_keys(trained, tmp_path):
     edits = ["--remove", "concept 1", "--out", tmp_path / "e", "--json"]
     edited = json.loads(here("edit", model, "--data", data, *edits))
     assert (edited["model"], edited["before"]) == (str(tmp_path / "e"), result["val"])
+
+
+def test_doubtful_names_lead_the_summary_and_are_in_the_json(trained, tmp_path, monkeypatch):
+    data, result = trained
+    assert result["names_doubtful"] is False
+    finish = workflow.run_to_end
+    monkeypatch.setattr(workflow, "run_to_end", lambda t: replace(finish(t), names_doubtful=True))
+    words = ["train", data, "--concepts", data.with_name("concepts.npz"), "--set", "epochs=1"]
+    assert json.loads(here(*words, "--out", tmp_path / "a", "--json"))["names_doubtful"] is True
+    lines = here(*words, "--out", tmp_path / "b").splitlines()
+    assert lines[0].startswith("The concept names cannot be trusted")
+    assert lines[-1].startswith(f"Next, open {tmp_path}/b/report.html")
 
 
 def test_an_image_with_no_concept_says_so(trained):

@@ -8,6 +8,7 @@ from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.method.config import recipe
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.report import gallery
 from ccr_ray.sweep.space import load_space
 from tests import layouts, synthetic
 from tests.browser import chromium_page
@@ -57,8 +58,9 @@ def rules(tmp_path_factory, tiny_clip):
         reports.with_metrics(record(n, accuracy, 13.26, 0.1), relevance=0.5, key_was_prior=True)
         for n, accuracy in enumerate([0.8, 0.8, 0.5])
     ]
-    records[0] = dataclasses.replace(records[0], seconds=600)  # time enough for every map
     info = header(space=space, folds=4, rounded=True, data="/old/place/photos")
     folder = tmp_path_factory.mktemp("rules")
-    file = reports.write(folder, info, records, records[0], model, problem)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gallery, "_MOST_EMBEDDED", sum(SIZES))  # enough for every map
+        file = reports.write(folder, info, records, records[0], model, problem)
     return SimpleNamespace(file=file, model=model, problem=problem, encoder=encoder, info=info)

@@ -8,9 +8,11 @@ from playwright.sync_api import expect
 from scipy.special import softmax
 
 from ccr_ray.core.problem import EncoderId, Problem, Rows
+from ccr_ray.evaluation.audit import audit_concepts
 from ccr_ray.evaluation.control import judge
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
+from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.training import Epoch
 from ccr_ray.report.model_report import report_model
 from ccr_ray.report.sweep_report import report_sweep
@@ -58,13 +60,16 @@ def write(folder, info, records, chosen, model, problem):
     outcome = assess(model, problem.val)[1]
     verdict = judge([outcome], [outcome], balanced=False, split="val")
     test = problem.test and assess(model, problem.test)[0]
-    best = Choice.of(Location.of(folder), chosen, test, True, None)
-    report_sweep(Location.of(folder), info, records, best, model, verdict, problem)
+    best = Choice.of(Location.of(folder), model, chosen, test, True)
+    held_out = [outcome, assess(model, problem.train)[1]] if info.folds else [outcome]
+    confusions = Outcome.joined(held_out).confusions
+    report_sweep(Location.of(folder), info, records, best, model, verdict, confusions, problem)
     return folder / "report.html"
 
 
 def of_model(folder, model, problem, **given):
-    return report_model(Location.of(folder), model, problem, **given).local
+    audits = audit_concepts(model, problem.val, problem.references.labels, problem.train)
+    return report_model(Location.of(folder), model, problem, audits=audits, **given).local
 
 
 def close(page):

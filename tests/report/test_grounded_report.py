@@ -5,16 +5,22 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from playwright.sync_api import expect
 
 from ccr_ray.core.concepts import ConceptLabels
+from ccr_ray.evaluation.audit import audit_concepts
 from ccr_ray.inputs.references import with_labels
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.method.assessment import assess
+from ccr_ray.method.codes import Coder
+from ccr_ray.method.config import recipe
+from ccr_ray.method.explanation import explain_embeddings
+from ccr_ray.method.interventions import intervention_curve
 from ccr_ray.report import gallery
 from tests.browser import history_settled
 from tests.report import grounded, reports
-from tests.report.grounded import CLASSES, CONCEPTS, EMPTY, GRID, SIZE, TEST
+from tests.report.grounded import CLASSES, CONCEPTS, EMPTY, GRID, SIZE, TEST, VAL
 
 MODEL = grounded.model()
 Y, SHOWN, REGIONS = grounded.planted()
@@ -152,14 +158,91 @@ def test_the_header_has_one_sample_and_truth_stands_beside_the_class_alone(teste
         *(f"{tested.true_reasons:.1%}", f"{tested.named_share:.1%}"),
     ]
     reasons = round(tested.reasons_per_image * TEST)
-    for words in (
-        f"{tested.true_reasons:.1%} of {reasons} labelled reasons are true "
-        f"(class alone: {tested.true_reasons_by_class:.1%})",
-        f"{tested.true_concepts:.1%} of all listed concepts are true "
-        f"(class alone: {tested.true_concepts_by_class:.1%})",
-        "within-class AUROC (class alone: 0.50)",
-    ):
-        assert words in opened.inner_text("#truth")
+    true = round(tested.true_reasons * reasons)
+    assert re.search(
+        rf"On test images, {true} of {reasons} labelled reasons are true "
+        rf"\({tested.true_reasons:.1%}.* would give {tested.true_reasons_by_class:.1%}",
+        opened.inner_text("#truth"),
+    )
+    assert f"{tested.true_concepts_by_class:.1%}" in opened.inner_text("#metrics")
+
+
+def test_reason_and_cut_are_defined_where_they_first_appear(opened):
+    text = opened.inner_text("body")
+    for word, definition in (("cut", "threshold, called its cut"), ("reason", "A reason is one")):
+        assert text.index(word) == text.index(definition) + definition.index(word)
+
+
+def test_accuracy_is_plotted_against_the_number_of_corrections(problem, opened):
+    points = opened.locator("#interventions title").all_text_contents()
+    plain = (MODEL.logits(problem.val).argmax(dim=1).numpy() == problem.val.y).mean()
+    said = problem.references.labels.shown[problem.val.positions]
+    assert points[0] == f"0 corrected: {plain:.1%}"
+    curve = intervention_curve(MODEL, problem.val, problem.references.labels)
+    assert points == [f"{point.corrected} corrected: {point.accuracy:.1%}" for point in curve]
+    assert len(points) == 1 + said.shape[1]
+    assert f"{round(curve[-1].accuracy * VAL)} of {VAL} are right" in opened.inner_text(
+        "#corrections"
+    )
+
+
+def test_doubtful_names_lead_and_the_marks_are_those_of_the_audit(problem, page, tmp_path):
+    model = dataclasses.replace(MODEL, names_doubtful=True, unconfirmed=["water"])
+    labels = problem.references.labels
+    denied = dataclasses.replace(labels, shown=labels.shown & (np.array(CONCEPTS) != "a sail"))
+    page.goto(reports.of_model(tmp_path, model, with_labels(problem, denied)).as_uri())
+    assert page.inner_text("body").startswith("The concept names cannot be trusted")
+    audits = audit_concepts(model, problem.val, denied, problem.train)
+    marks = {audit.concept: [doubt.mark for doubt in audit.doubts] for audit in audits}
+    assert ("often wrong" in marks["a sail"], "unconfirmed" in marks["water"]) == (True, True)
+    for name in CONCEPTS[:6]:
+        tile = page.locator("#concept-tiles .tile", has_text=name)
+        assert tile.locator(".badge.warn").all_inner_texts() == marks[name]
+    open_concept(page, "water")
+    page.locator("dialog .tile").first.click()
+    for place in ("dialog li", ".rule li", ".rule .tile strong"):
+        lines = page.locator(place, has_text="water").all_inner_texts()
+        assert lines
+        assert all("unconfirmed" in line for line in lines)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_the_page_gives_each_image_its_explanation(dense, problem, page, tmp_path):
+    model = MODEL
+    if dense:  # Some scores are below zero, and some weights too.
+        signed = MODEL.weights - torch.linspace(0, 0.6, 21).reshape(7, 3)
+        pooled = {"cuts": None, "widths": None, "grid": None, "params": recipe("default")}
+        model = dataclasses.replace(MODEL, **pooled, weights=signed, coder=Coder("topk", 7))
+    page.goto(reports.of_model(tmp_path, model, problem).as_uri())
+    shown = page.evaluate(
+        """cases.map((image) => [parseInt(image.name), explain(image)]).map(([row, why]) => [
+            row, data.classes[why.best], why.cautions.map((key) => data.cautions[key]),
+            Object.fromEntries(why.parts.map((p) => [data.concepts[p.concept], p.role]))])"""
+    )
+    x = np.concatenate([problem.train.x, problem.val.x]) if dense else REGIONS
+    whys = explain_embeddings(model, x, [""] * len(x))
+    for row, *said in shown:
+        why = whys[row]
+        assert said == [why.prediction, why.cautions, {p.name: p.role for p in why.concepts}]
+    parts = [part for row, *_ in shown for part in whys[row].concepts]
+    assert any(part.role == "absent" and part.contribution > 0 for part in parts) == dense
+
+
+def test_the_arithmetic_leaves_out_a_concept_that_is_switched_off(opened):
+    open_concept(opened, "water")
+    opened.locator("dialog .tile").first.click()
+    position = int(opened.inner_text("dialog .source").split(".")[0])
+    opened.locator("dialog summary").click()
+    opened.locator("dialog .totals").wait_for()
+    opened.locator("dialog").get_by_label("water", exact=True).click()
+    codes = MODEL.codes(REGIONS[[position]])[0].numpy() * (np.array(CONCEPTS) != "water")
+    totals = codes @ np.array(grounded.WEIGHTS) + MODEL.bias.numpy()
+    for line in opened.locator("dialog .totals tbody tr").all_inner_texts():
+        name, terms, total, _ = line.split("\t")
+        added = sum(np.prod([*map(reports.number_in, t.split("×"))]) for t in terms.split(" + "))
+        expected = pytest.approx(totals[CLASSES.index(name)], abs=0.01)
+        assert (added, reports.number_in(total)) == (expected, expected)
+    assert opened.locator("dialog .scores tr", has_text="water").inner_text().endswith("\t0.000")
 
 
 def test_a_few_errors_are_summarised_too(problem, opened):
@@ -168,7 +251,7 @@ def test_a_few_errors_are_summarised_too(problem, opened):
         (CLASSES[y], CLASSES[g]) for y, g in zip(problem.val.y, guesses, strict=True) if y != g
     ]
     lines = opened.locator("#confusions li").all_inner_texts()
-    rows = [re.match(r"(.+) taken for (.+)\s+(\d+) of", line).groups() for line in lines]
+    rows = [re.match(r"(.+) predicted as (.+)\s+(\d+) of", line).groups() for line in lines]
     assert 0 < len(wrong) < 24
     assert {(a, b): int(n) for a, b, n in rows} == {pair: wrong.count(pair) for pair in wrong}
 
@@ -231,6 +314,6 @@ def test_no_table_is_cut_off_on_a_phone(opened):
 
 
 def test_large_pictures_are_fewer(problem, tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "_FEWEST_PICTURES", 1)
+    monkeypatch.setattr(gallery, "_FEWEST_IMAGES", 1)
     monkeypatch.setattr(gallery, "_MOST_PIXELS", 20 * SIZE[0] * SIZE[1])
     assert reports.of_model(tmp_path, MODEL, problem).read_text().count("data:image/webp") == 20

@@ -44,6 +44,7 @@ def dense(tmp_path_factory):
         start_training(
             TrainingSet.of(problem), concepts, recipe(trainer="plain", length=30)
         ).model(),
+        encoder=INFO.encoder,
         classes=[f"{HOSTILE}class {c}" for c in range(1000)],
         concepts=[f"{HOSTILE}concept {i} " + "long " * 100 for i in range(5000)],
     )

@@ -14,11 +14,11 @@ from ccr_ray.core.problem import EncoderId
 from ccr_ray.core.regions import Grid, RegionsInMemory
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.method.explanation import explain_embeddings
-from ccr_ray.report import model_report
+from ccr_ray.report import gallery, style, sweep_report
 from tests.browser import history_settled
 from tests.report import reports
 from tests.report.conftest import SIZES
-from tests.trials import record
+from tests.trials import header, record
 
 TRAIN, VAL, _ = SIZES
 
@@ -60,10 +60,10 @@ def test_errors_are_held_out_and_no_test_picture_is_opened(rules, opened):
     wrong = val.positions[rules.model.logits(val.x).argmax(dim=1).numpy() != val.y].tolist()
     overview = overview_in(rules.file)
     assert wrong
-    assert sorted(position(overview["pictures"][n]["name"]) for n in overview["errors"]) == wrong
-    assert f"wrong on {len(wrong)} of the {VAL} validation" in opened.inner_text("#errors > p")
+    assert sorted(position(overview["cases"][n]["name"]) for n in overview["errors"]) == wrong
+    assert f"wrong on {len(wrong)} of the {VAL} validation" in opened.inner_text("#wrong")
     assert max(rules.problem.images.opened) < TRAIN + VAL
-    assert all(p["held_out"] == (position(p["name"]) >= TRAIN) for p in overview["pictures"])
+    assert all(p["held_out"] == (position(p["name"]) >= TRAIN) for p in overview["cases"])
 
 
 def test_each_switch_gives_what_without_gives(rules, opened):
@@ -110,27 +110,30 @@ def test_a_concept_page_has_its_highest_pictures_and_those_at_its_cut(rules, ope
 @pytest.mark.parametrize("refined", [True, False])
 def test_a_map_is_of_its_own_picture_and_direction(rules, refined):
     overview = overview_in(rules.file)
-    drawn = next(m for m in reversed(overview["maps"]) if m["refined"] == refined)
-    picture = rules.problem.images.open(position(overview["pictures"][drawn["picture"]]["name"]))
+    key = "maps" if refined else "maps_before"
+    case = next(case for case in reversed(overview["cases"]) if case[key])
+    concept, drawn = [*case[key].items()][-1]
+    picture = rules.problem.images.open(position(case["name"]))
     vectors = rules.model.concept_vectors if refined else rules.model.text_vectors
     regions = rules.encoder.encode_regions([picture])[1][0].astype(float)
-    expected = regions @ vectors[drawn["concept"]].numpy()
-    cells = np.frombuffer(base64.b64decode(drawn["highlight"]["heat"]), np.uint8)
-    assert drawn["highlight"]["best"][0] == expected.argmax()
+    expected = regions @ vectors[int(concept)].numpy()
+    cells = np.frombuffer(base64.b64decode(drawn["heat"]), np.uint8)
+    best = rules.encoder.grid.box(expected.argmax(), picture.size)
+    assert drawn["outlines"][0] == pytest.approx(best, abs=0.5)
     assert cells[expected.argmax()] == 255
     assert (np.diff(cells[np.argsort(expected)].astype(int)) >= -1).all()  # rounding
 
 
-def test_a_short_time_for_maps_goes_to_the_pictures_at_a_cut(rules, tmp_path, monkeypatch):
-    monkeypatch.setattr(model_report, "_MOST_SECONDS", 1e-9)
+def test_the_few_images_that_are_embedded_for_maps_are_those_at_a_cut(rules, tmp_path, monkeypatch):
+    monkeypatch.setattr(gallery, "_MOST_EMBEDDED", 8)
     trial = record(0, 0.8, 3, 0.1)
     file = reports.write(tmp_path, rules.info, [trial], trial, rules.model, rules.problem)
     overview = overview_in(file)
     at_cut = {n for page in overview["pages"] for n, _ in page["strips"].get("at_cut", ())}
-    mapped = {drawn["picture"] for drawn in overview["maps"]}
+    mapped = {number for number, case in enumerate(overview["cases"]) if case["maps"]}
     assert len(mapped) == 8
     assert mapped <= at_cut
-    assert "only 8 pictures have one" in file.read_text()
+    assert "only 8 images have one" in file.read_text()
 
 
 def test_stored_regions_give_a_pooled_model_every_map_with_no_encoder(rules, tmp_path):
@@ -141,7 +144,7 @@ def test_stored_regions_give_a_pooled_model_every_map_with_no_encoder(rules, tmp
     model = dataclasses.replace(rules.model, encoder=EncoderId())
     file = reports.of_model(tmp_path, model, dataclasses.replace(rules.problem, val=val))
     overview = overview_in(file)
-    mapped = {(m["picture"], m["concept"]) for m in overview["maps"] if m["refined"]}
+    mapped = {(n, int(i)) for n, case in enumerate(overview["cases"]) for i in case["maps"]}
     at_cut = {
         (n, p["concept"]) for p in overview["pages"] for n, _ in p["strips"].get("at_cut", ())
     }
@@ -175,21 +178,38 @@ def test_a_tie_is_rounded_as_python_rounds_it(opened):
 def test_each_claim_has_its_sample(opened):
     assert "4-fold cross-validation on train plus validation: 80" in opened.inner_text("#sample")
     low, high = binomtest(64, 80).proportion_ci(method="wilson")
-    expected = f"80.0% of 80 cross-validated images ({low:.1%} to {high:.1%})"
+    expected = (
+        f"64 of 80 cross-validated images are right (80.0%; 95% interval {low:.1%} to {high:.1%})"
+    )
     assert expected in opened.inner_text("#accuracy")
-    assert "flatters its relevance" in opened.inner_text("#prior")
+    assert "Relevance is overstated" in opened.inner_text("#metrics")
     assert "readability" not in opened.inner_text("#metrics")
-    assert "accuracy to 0.1 points, relevance to 0.1 points" in opened.inner_text("#resolution")
+    assert "accuracy to 0.1 points." in opened.inner_text("#resolution")
     assert "takes 10 complete trials to tell, and the sweep has 3" in opened.inner_text("#search")
 
 
-def test_a_trial_under_another_point_can_be_opened(opened):
-    opened.locator('[data-trial="2"]').click()
-    assert opened.inner_text("#detail h3") == "Trial 2"
-    opened.locator('[data-trial="0"]').click(force=True)
-    first = opened.inner_text("#detail h3")
-    opened.locator("#neighbours button").click()
-    assert {first, opened.inner_text("#detail h3")} == {"Trial 0", "Trial 1"}
+def test_an_objective_that_never_varies_is_neither_listed_nor_plotted(rules, opened, monkeypatch):
+    assert "accuracy" in opened.inner_text("#trial-table")
+    assert "relevance" not in opened.text_content("#search")
+    assert opened.get_attribute("#front svg", "aria-label") == "accuracy against trial"
+    figures = []
+    monkeypatch.setattr(style, "save", lambda whole, file: figures.append(whole))
+    trials = [record(0, 0.8, 3, 0.1), record(1, 0.7, 2, 0.1001), record(2, 0.5, 9, 0, "pruned")]
+    sweep_report._draw_front(None, header(), trials, 0)
+    assert [panel.get_xlabel() for panel in figures[0].axes] == ["concepts per image"]
+
+
+def test_a_trial_under_another_point_can_be_opened(rules, page, tmp_path):
+    trials = [record(0, 0.8, 3, 0.1), record(1, 0.8, 3, 0.1), record(2, 0.5, 9, 0.2)]
+    page.goto(
+        reports.write(tmp_path, header(), trials, trials[0], rules.model, rules.problem).as_uri()
+    )
+    page.locator('[data-trial="2"]').click()
+    assert page.inner_text("#detail h3") == "Trial 2"
+    page.locator('[data-trial="0"]').click(force=True)
+    first = page.inner_text("#detail h3")
+    page.locator("#neighbours button").click()
+    assert {first, page.inner_text("#detail h3")} == {"Trial 0", "Trial 1"}
 
 
 def test_it_holds_no_absolute_path(rules):
@@ -228,7 +248,7 @@ def test_it_does_without(lacking, rules, page, tmp_path, caplog):
 
 def test_one_model_has_a_report_with_no_search(rules, page, tmp_path):
     page.goto(reports.of_model(tmp_path, rules.model, rules.problem).as_uri())
-    assert "There are no outlines here" in page.inner_text("#about-maps")  # No encoder is loaded.
+    assert "ccr explain --where" in page.inner_text("#about-maps")  # No encoder is loaded.
     assert page.locator("nav button").all_inner_texts()[-1] == "Concepts"
     assert page.locator(".rule").count() == len(rules.model.classes)
     assert f"{VAL} validation images" in page.inner_text("header")

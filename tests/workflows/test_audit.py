@@ -38,7 +38,7 @@ def test_labels_score_detection_before_and_after_on_validation(trained, tmp_path
     x = synthetic.unit(IMAGES["val_x"].astype(float))
     before = roc_auc_score(shown, x @ CONCEPTS["embeddings"][2])
     after = roc_auc_score(shown, x @ model.concept_vectors[2].numpy())
-    assert f"{before:.3f} to {after:.3f}" in said
+    assert f"from {before:.3f} to {after:.3f}" in said
     rows = list(csv.DictReader((tmp_path / "audit.csv").read_text().splitlines()))
     assert [row["concept"] for row in rows if row["auroc_after"]] == ["concept 2"]
     assert (rows[2]["labelled_images"], rows[2]["positive_images"]) == ("100", "20")

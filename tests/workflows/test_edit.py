@@ -103,7 +103,7 @@ def test_questions_are_answered_learnt_from_and_never_asked_again(base, tmp_path
     assert figure.low < np.mean(aside) <= figure.high
     now = result.true_reasons_after
     assert (
-        f"<dd>{now.share:.0%}</dd><dt>true reasons ({now.low:.0%} to {now.high:.0%})"
+        f"<dd>{round(now.share * now.answers)} of {now.answers}</dd><dt>true reasons"
         in (tmp_path / "a/report.html").read_text()
     )
 

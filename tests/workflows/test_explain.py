@@ -137,8 +137,8 @@ def test_assuming_and_withholding_on_the_command_line(model, image):
     assert not any("map" in part for part in why["concepts"])
     absent = next(p for p in PHRASES if p not in {part["name"] for part in why["concepts"]})
     text = explained(model, image, "--assume", absent, "--abstain-below", 1)
-    assert f"withheld, as the likeliest is only dog ({why['probability']:.1%})" in text
-    assert f"Assuming {absent}, the logit of dog goes from {why['logit']:.3f}" in text
+    assert f"no prediction, as the likeliest class is only dog ({why['probability']:.1%})" in text
+    assert f"Assuming {absent}, the total for dog goes from {why['logit']:.3f}" in text
 
 
 def test_without_and_assume_give_one_prediction(model, image):
@@ -150,7 +150,7 @@ def test_without_and_assume_give_one_prediction(model, image):
     assert gain * dict(loaded.rules()[why.prediction])[added] > 0
     assert both.corrected.logit == pytest.approx(why.logit - gone.contribution + gain, abs=1e-4)
     text = in_words(Explanations([both], None, None))
-    assert f"Without {gone.name} and assuming {added}, the logit" in text
+    assert f"Without {gone.name} and assuming {added}, the total" in text
     assert text.count("the prediction") == 1
 
 
@@ -226,7 +226,7 @@ def test_where_needs_pictures(tmp_path):
 
 
 def test_words_lead_with_the_reasons():
-    lines = [line.split()[0] for line in words().splitlines()]
+    lines = [line.split()[0] for line in words().partition("\n\n")[0].splitlines()]
     assert lines == [
         "a.png:",
         "Reasons:",
@@ -234,11 +234,11 @@ def test_words_lead_with_the_reasons():
         "Against:",
         "wings",
         "(bias)",
-        "(logit)",
-        "Present,",
+        "(total)",
+        "Found,",
     ]
-    assert words().endswith("not in the rule for dog: grass")
-    assert "The bias decides" in words(bias_decides=True)
+    assert "not in the rule for dog: grass\n" in words()
+    assert "bias decides" in words(bias_decides=True)
     assert "Only a guess" in words(concepts=[], no_concept=True, bias_decides=True)
     assert "Unfamiliar" in words(unfamiliar=True)
     corner = mapped("fur", [[0, 0, 1], [0, 0, 0]])

@@ -52,6 +52,7 @@ def test_a_sweep_is_recorded_everywhere(base, result):
     assert {file.path for file in client.list_artifacts(parent.info.run_id)} >= {
         *("front.csv", "front.json", "plots", "model", "space.yaml", "report.html", "audit.csv")
     }
+    assert json.loads((base / "sweep/summary.json").read_text())["best"]["names_doubtful"] is False
     assert parent.data.params.keys() >= {"seed", "data_fingerprint", "concepts_fingerprint"}
     assert parent.data.metrics["test_accuracy"] == result.best.test.accuracy
 

@@ -1,9 +1,9 @@
-// The trials, the front, and what the search learnt.
+// The trials, the front, and which settings matter.
 const { objectives } = sweep;
 const plotted = sweep.trials.filter((trial) => trial.val?.ael > 0);
 const onFront = (trial) => trial.stand_in === trial.number;
 const formatOf = (objective) => (objective.maximise ? percent : fixed(objective.reference > 1 ? 1 : 3));
-const axes = { y: objectives[0], x: objectives[1] };
+const axes = { y: objectives[0], x: objectives[1] ?? { label: "trial" } };
 const NEAR = 14; // pixels within which points count as lying under each other
 let picked = sweep.trials.find((trial) => trial.number === sweep.chosen);
 let places = new Map(); // a trial -> its point on the chart
@@ -29,11 +29,11 @@ function showTrial(trial) {
     .filter(([name]) => sweep.searched.includes(name) === searched)
     .map(([name, value]) => [name, brief(value)]);
   const words = {
-    chosen: "On the front, and chosen.",
-    front: "On the front.",
+    chosen: "It is on the Pareto front, and was chosen.",
+    front: "It is on the Pareto front.",
     beaten: `Its model was not kept, since trial ${trial.stand_in} is as good in every way.`,
     "stopped early": `Stopped after ${trial.epochs} of ${trial.params.epochs} epochs. It has no model.`,
-    "no concepts": "No concept was ever present, so it explains nothing.",
+    "no concepts": "It found no concept in any image, so it explains nothing.",
     failed: `Failed: ${trial.error}`,
   }[standing(trial)];
   const neighbours = places.has(trial) ? near(places.get(trial)).filter((other) => other !== trial) : [];
@@ -43,7 +43,7 @@ function showTrial(trial) {
     quiet(words, trial.stand_in !== null && ` To save trial ${trial.stand_in}'s model, run this in the sweep's folder:`),
     trial.stand_in !== null && make("pre", {}, `ccr select . --trial ${trial.stand_in} --out model-${trial.stand_in}`),
     pairs([...measured.map((o) => [o.label, formatOf(o)(trial.val[o.name])]), ...params(true)]),
-    make("details", {}, make("summary", {}, "Fixed parameters"), pairs(params(false))),
+    make("details", {}, make("summary", {}, "Settings that were not searched"), pairs(params(false))),
     neighbours.length > 0 && make("div", { class: "row quiet", id: "neighbours" }, "Also at this point:",
       neighbours.map((other) => link(String(other.number), () => openTrial(other)))));
 }
@@ -54,7 +54,7 @@ function openTrial(trial) {
 }
 
 function drawFront() {
-  const value = (trial, axis) => trial.val[axes[axis].name];
+  const value = (trial, axis) => (axes[axis].name ? trial.val[axes[axis].name] : trial.number);
   const trials = plotted.filter((trial) => value(trial, "x") !== null && value(trial, "y") !== null);
   places = new Map();
   if (!trials.length) return fill("front", quiet("No trial has both of these figures."));
@@ -116,5 +116,5 @@ fill("importances", objectives.map((objective) => {
   const shares = Object.entries(sweep.importances[objective.name] ?? {});
   return [make("h4", {}, objective.label), shares.length
     ? make("ul", { class: "bars" }, shares.map(([name, share]) => bar(name, share, 1, { format: percent })))
-    : make("small", {}, "No parameter stands out.")];
+    : make("small", {}, "No setting stands out.")];
 }));

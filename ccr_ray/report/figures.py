@@ -1,0 +1,55 @@
+"""A model's metrics as the terminal and the report list them, each with what it means."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ccr_ray.method.metrics import Metrics
+from ccr_ray.sweep.objectives import OBJECTIVES
+
+_MAIN = {  # Each has its format and its meaning.
+    "accuracy": (".1%", "predictions that are right"),
+    "ael": (".1f", "concepts found in an image, on average"),
+    "empty_rate": (".1%", "there the model can only guess"),
+    "true_reasons": (".1%", "of a prediction's top 3 concepts, those labelled present"),
+    "named_share": (".1%", "the rest are discovered patterns with no name"),
+    "text_drift": (".3f", "how far training moved the concepts, from 0 to 2"),
+}
+_FURTHER = {
+    "balanced_accuracy": (".1%", "accuracy if all classes were the same size"),
+    "effective_concepts": (".1f", "concepts with a weight for a class, on average"),
+    "calibration_error": (".3f", "mean gap between stated probability and accuracy"),
+    "true_concepts": (".1%", "of all concepts found, those labelled present"),
+    "within_class_auroc": (".3f", "0.5 if scores show only the class, and 1 at best"),
+    "concept_f1": (".2f", "how well found concepts match their labels, 0 to 1"),
+    "relevance": (".1%", "reasons that the relevance key lists for the class"),
+    "readability": (".1%", "predictions a text model guesses from the reasons"),
+}
+_BY_CLASS = "the same if concepts were guessed from the class"
+
+
+def figure_rows(samples: Sequence[Metrics], *, brief: bool = False) -> list[tuple[str, ...]]:
+    """For each metric that was measured: its label, its value in each sample, and its meaning."""
+    rows = []
+    for name, (form, meaning) in (_MAIN if brief else _MAIN | _FURTHER).items():
+        for field, label, words in (
+            (name, OBJECTIVES[name].label, meaning),
+            (f"{name}_by_class", "  from the class alone", _BY_CLASS),
+        ):
+            values = [getattr(metrics, field, None) for metrics in samples]
+            if any(value is not None and (name, value) != ("named_share", 1) for value in values):
+                rows.append((label, *("" if v is None else f"{v:{form}}" for v in values), words))
+    return rows
+
+
+def caveats(name: str, metrics: Metrics) -> list[str]:
+    """What the figures of the sample `name` leave out or overstate."""
+    said = {
+        f"Classes with no image in {name}, and so in none of its figures: "
+        f"{metrics.absent_classes}.": metrics.absent_classes,
+        f"Reasons in {name} that have no concept label, and so count as neither true nor false: "
+        f"{metrics.unlabelled_reasons or 0:,}.": metrics.unlabelled_reasons,
+        "Relevance is overstated, because the model's concept list has the relevance key's "
+        "headings.": metrics.key_was_prior,
+    }
+    return [words for words, applies in said.items() if applies]
