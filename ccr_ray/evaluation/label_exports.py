@@ -121,7 +121,8 @@ def _annotations(task: Any) -> Iterator[dict[str, Any]]:
         row = (images or task["data"]) | {ANNOTATION: "done"}
         for result in annotation["result"]:
             if ticked := result["value"].get("choices"):
-                row[result["from_name"]] = ticked[0] if len(ticked) == 1 else {"choices": ticked}
+                name = str(result["from_name"])
+                row[name] = ticked[0] if len(ticked) == 1 else {"choices": ticked}
         yield row
 
 
