@@ -18,9 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from ccr_ray import DataOptions, recipe
-from ccr_ray.baselines.classifier import classify
-from ccr_ray.baselines.linear_probe import LinearProbe
-from ccr_ray.comparison.fits import tune_baseline
+from ccr_ray.baselines.classifier import Classifier, classify
+from ccr_ray.comparison.runner import Rival
 from ccr_ray.core.concepts import ConceptLabels, Concepts
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.image_names import find_images
@@ -74,7 +73,8 @@ def main() -> None:
                 f"grounded, {LABELS} labels {way}",
                 replace(untaught, labels=replace(labels, known=known)),
             )
-    probe = tune_baseline(LinearProbe(data), problem, trials=6, seed=0).classifier
+    probe = Rival("linear_probe", trials=6).train(data, problem, seed=0).model
+    assert isinstance(probe, Classifier)
     print(f"\nA linear probe: {classify([probe], problem.test)[0][0].accuracy:.3f}")
     if given.boxes:
         print(f"Peaks inside a box: {inside(model, problem, Path(given.boxes), given.boxed):.3f}")

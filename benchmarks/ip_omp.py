@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.shapes import Shape, hardware, made_up
 from ccr_ray.baselines.pursuit import Pursuit, direct_pursuit
-from ccr_ray.comparison.timing import timed
+from ccr_ray.comparison.runner import timed
 
 CASES = ((Shape(512, 1608, 397), 10, 2000, 4), (Shape(512, 4523, 1000), 50, 200, 1))
 ROUNDS = 3

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Protocol
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from ccr_ray.baselines.head import Head
 from ccr_ray.core.problem import Rows
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.tensors import as_tensor, chunks
+from ccr_ray.method.truth import ConceptTally
 
 Settings = Mapping[str, float | None]
 
@@ -22,9 +23,13 @@ _L1_SHARE, _STRENGTHS, _BISECTIONS = 0.99, (1e-6, 1e-1), 6
 
 @dataclass(frozen=True)
 class Classifier:
-    features: Callable[[Tensor], Tensor]  # of unit embeddings; dense or sparse
+    features: nn.Module  # takes unit embeddings, and gives a dense or a sparse matrix
     head: Head
-    concepts: Tensor | None = None  # which concept each feature is, where the features are concepts
+    # The name of each feature, where those are concepts. One that is above zero is present.
+    concepts: tuple[str, ...] | None = None
+
+    def cpu(self) -> Classifier:
+        return Classifier(self.features.cpu(), self.head.cpu(), self.concepts)
 
 
 class Baseline(Protocol):
@@ -36,37 +41,34 @@ class Baseline(Protocol):
     def fit(self, settings: Settings, seed: int) -> Classifier: ...
 
 
-def classify(classifiers: Sequence[Classifier], rows: Rows) -> list[tuple[Outcome, float | None]]:
-    """What each did with the rows, and its mean number of active concepts if it has concepts.
+def classify(
+    classifiers: Sequence[Classifier], rows: Rows, tally: ConceptTally | None = None
+) -> list[tuple[Outcome, float | None]]:
+    """Each one's predictions, and its mean number of active concepts if it has concepts.
 
-    Features that neighbours in the list share are computed once.
+    Features that neighbours in the list share are computed once. `tally` counts the first one's.
     """
     device = classifiers[0].head.bias.device
     parts: list[list[Outcome]] = [[] for _ in classifiers]
     active = [0] * len(classifiers)
-    for part in chunks(len(rows)):
-        x = as_tensor(rows.x[part]).to(device, torch.float32)
-        labels = as_tensor(rows.y[part]).to(device)
+    for part in map(rows.take, chunks(len(rows))):
+        x, labels = as_tensor(part.x).to(device, torch.float32), as_tensor(part.y).to(device)
         for function, group in groupby(enumerate(classifiers), lambda pair: pair[1].features):
-            features = function(x)
-            dense = features.to_dense()
-            count = int(dense.count_nonzero())
+            features = function(x).to_dense()
             for at, classifier in group:
-                active[at] += count
-                parts[at].append(_outcome(classifier, classifier.head(features), dense, labels))
+                logits, contributions = classifier.head(features), None
+                if classifier.concepts is not None:
+                    weights = classifier.head.weights.T[logits.argmax(dim=1)]
+                    contributions = features.clamp_min(0) * weights
+                outcome = Outcome.of(logits, labels, contributions)
+                parts[at].append(outcome)
+                active[at] += int(features.count_nonzero())
+                if tally and at == 0 and classifier.concepts and outcome.reasons is not None:
+                    tally.add(classifier.concepts, part, features, features > 0, outcome.reasons)
     return [
-        (Outcome.joined(outcomes), count / len(rows) if classifier.concepts is not None else None)
+        (Outcome.joined(outcomes), None if classifier.concepts is None else count / len(rows))
         for classifier, outcomes, count in zip(classifiers, parts, active, strict=True)
     ]
-
-
-def _outcome(classifier: Classifier, logits: Tensor, features: Tensor, labels: Tensor) -> Outcome:
-    if classifier.concepts is None or not len(classifier.concepts):
-        return Outcome.of(logits, labels)
-    outcome = Outcome.of(logits, labels, features * classifier.head.weights.T[logits.argmax(dim=1)])
-    places = outcome.reasons
-    assert places is not None
-    return replace(outcome, reasons=torch.where(places >= 0, classifier.concepts[places], -1))
 
 
 def at_effective_concepts(

@@ -5,10 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import softshrink
 
 _BATCH = 2048  # large, so that noise does not keep a weight from settling at zero
@@ -19,12 +18,13 @@ _BIAS_STEP = 0.1
 _MOMENTUM, _SQUARE_DECAY = 0.9, 0.99
 
 
-@dataclass(frozen=True)
-class Head:
-    weights: Tensor  # features x classes
-    bias: Tensor  # classes
+class Head(nn.Module):
+    def __init__(self, weights: Tensor, bias: Tensor) -> None:
+        """`weights` are features x classes."""
+        super().__init__()
+        self.weights, self.bias = nn.Buffer(weights), nn.Buffer(bias)
 
-    def __call__(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor) -> Tensor:
         """The logits of dense or sparse `features` (images x features)."""
         return torch.mm(features, self.weights).add_(self.bias)
 

@@ -26,7 +26,7 @@ _CONSTANT = 1e-6  # a spread of scores that is only rounding error
 
 class LabelFreeCbm:
     def __init__(self, data: TrainingSet, concepts: Concepts) -> None:
-        self._data = data
+        self._data, self._names = data, concepts.names
         texts = as_tensor(concepts.vectors).to(data.device, torch.float32)
         best, squares = texts.new_empty(0, len(texts)), texts.new_zeros(len(texts))
         for part in chunks(len(data)):
@@ -67,4 +67,5 @@ class LabelFreeCbm:
         # A concept that no class weighs is no part of any explanation.
         used = head.weights.any(dim=1)
         read, head = projection[:, used], Head(head.weights[used], head.bias)
-        return Classifier(lambda x: (x - data.mean) @ read, head, kept[used])
+        names = tuple(self._names[at] for at in kept[used].tolist())
+        return Classifier(Head(read, -data.mean @ read), head, names)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from torch import Tensor
+from torch import nn
 
 from ccr_ray.baselines.classifier import Classifier, Settings, log_grid
-from ccr_ray.baselines.head import fit_head
+from ccr_ray.baselines.head import Head, fit_head
 from ccr_ray.method.training_set import TrainingSet
 
 
@@ -18,14 +18,12 @@ class LinearProbe:
         return [{"strength": strength} for strength in strengths]
 
     def fit(self, settings: Settings, seed: int) -> Classifier:
+        data = self._data
         head = fit_head(
-            lambda rows: self._centred(self._data.x[rows]),
-            self._data.y,
-            len(self._data.classes),
+            lambda rows: data.x[rows].float() - data.mean,
+            data.y,
+            len(data.classes),
             strength=settings["strength"] or 0.0,
             seed=seed,
         )
-        return Classifier(self._centred, head)
-
-    def _centred(self, x: Tensor) -> Tensor:
-        return x.float() - self._data.mean
+        return Classifier(nn.Identity(), Head(head.weights, head(-data.mean[None])[0]))

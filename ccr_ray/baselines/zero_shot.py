@@ -20,4 +20,4 @@ class ZeroShot:
 
     def fit(self, settings: Settings, seed: int) -> Classifier:
         head = Head(self._weights, self._weights.new_zeros(self._weights.shape[1]))
-        return Classifier(lambda x: x, head)
+        return Classifier(torch.nn.Identity(), head)

@@ -199,12 +199,11 @@ def _figure(value: float | None) -> str:
 
 
 def _describe_comparison(result: Comparison) -> str:
-    from ccr_ray.comparison.summary_table import cells, columns, notes
+    from ccr_ray.comparison.summary_table import cells, notes
 
+    headings, *rows = cells(result)
     run = [f"MLflow run: {result.mlflow_run_id}"] if result.mlflow_run_id else []
-    return "\n".join(
-        [table(columns(result), cells(result)), "", *notes(result), "", *result.files, *run]
-    )
+    return "\n".join([table(headings, rows), "", *notes(result), "", *result.files, *run])
 
 
 def _describe_reproduction(result: Reproduction) -> str:

@@ -1,38 +1,42 @@
-"""A comparison's files: its tables, the numbers of every trial and seed, and its plot."""
+"""A comparison's files, and what MLflow shows of it."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
 from ccr_ray.comparison import summary_table
-from ccr_ray.comparison.results import Comparison, Measured, Skipped
-from ccr_ray.comparison.run import Runs
-from ccr_ray.io.formats import plain
+from ccr_ray.comparison.results import Comparison, Measured, Skipped, Tested
+from ccr_ray.comparison.runner import Run
+from ccr_ray.core.run_values import RunValues
 from ccr_ray.io.storage import Location
 from ccr_ray.io.writing import Row, write_table
 from ccr_ray.report import style
 
+_PARAMS = ("max_concepts", "max_drift", "seeds", "trials")
+_UNTESTED = ("limit_applies", "within_limit", "val_accuracy", "trials", "train_seconds", "weights")
+
 
 def write_comparison(
-    comparison: Comparison, runs: Mapping[str, Runs], folder: Location
+    comparison: Comparison,
+    chosen: Mapping[str, Run],
+    tested: Mapping[str, Sequence[Tested]],
+    folder: Location,
 ) -> list[Location]:
     sheets: dict[str, list[Row]] = {
-        "comparison.csv": [summary_row(name, m) for name, m in comparison.methods.items()],
+        "comparison.csv": [_row(name, method) for name, method in comparison.methods.items()],
         "comparison_seeds.csv": [
-            {"method": name, "seed": run.seed, **plain(run.scores)}
-            for name, own in runs.items()
-            for run in own.scored
+            {"method": name, "seed": each.seed, **vars(each.scores)}
+            for name in comparison.measured
+            for each in tested[name]
         ],
         "comparison_trials.csv": [
-            {"method": name, "trial": number, "chosen": attempt == own.chosen}
-            | {"val_accuracy": attempt.accuracy, "val_ael": attempt.ael}
-            | {"trainings": attempt.trainings, "seconds": attempt.seconds, "error": attempt.error}
-            | dict(attempt.params)
-            for name, own in runs.items()
-            for number, attempt in enumerate(own.attempts)
+            {"method": name, "trial": number, "chosen": run.outcome is chosen[name].outcome}
+            | {"val_accuracy": run.accuracy, "val_ael": run.ael, "trainings": run.trainings}
+            | {"seconds": run.seconds, "error": run.error, **run.params}
+            for name in comparison.measured
+            for number, run in enumerate(chosen[name].tried or [chosen[name]])
         ],
     }
     for name, rows in sheets.items():
@@ -44,22 +48,46 @@ def write_comparison(
     return [folder / name for name in (*sheets, *texts, "comparison.png")]
 
 
-def summary_row(name: str, method: Measured | Skipped) -> Row:
-    if isinstance(method, Skipped):
-        return {"method": name, "skipped": method.skipped}
-    row = {"method": name, **dataclasses.asdict(method.test)}
-    if method.spread:
-        row |= {f"{key}_std": value for key, value in dataclasses.asdict(method.spread).items()}
-    gap = method.difference
-    return row | {
-        "difference": gap and gap.mean,
-        "difference_low": gap and gap.low,
-        "difference_high": gap and gap.high,
-        "limit_applies": method.limit_applies,
-        "within_limit": method.within_limit,
-        "val_accuracy": method.val_accuracy,
-        "trials": method.trials,
+def run_values(comparison: Comparison, name: str) -> tuple[RunValues, list[RunValues]]:
+    """The parent run, and a child for each method."""
+    shared = {
+        "encoder": comparison.encoder or "not named",
+        "data_fingerprint": comparison.data_fingerprint,
+        "concepts_fingerprint": comparison.concepts_fingerprint,
     }
+    tags = {"kind": "comparison", "verdict": comparison.verdict.words}
+    accuracies = {f"{n}_test_accuracy": m.test.accuracy for n, m in comparison.measured.items()}
+    whole = RunValues(
+        name,
+        shared | tags | {"mlflow.note.content": summary_table.markdown(comparison)},
+        {key: getattr(comparison, key) for key in _PARAMS},
+        accuracies | {"beats_random": comparison.verdict.beats_random},
+    )
+    return whole, [_child(*method, shared) for method in comparison.methods.items()]
+
+
+def _child(name: str, method: Measured | Skipped, shared: dict[str, str]) -> RunValues:
+    tags = shared | {"kind": "method", "method": name}
+    if isinstance(method, Skipped):
+        return RunValues(name, tags | vars(method))
+    metrics = {
+        key if key.startswith(_UNTESTED) else f"test_{key}": value
+        for key, value in _row(name, method).items()
+        if isinstance(value, int | float)
+    }
+    return RunValues(name, tags, method.params, metrics)
+
+
+def _row(name: str, method: Measured | Skipped) -> Row:
+    if isinstance(method, Skipped):
+        return {"method": name, **vars(method)}
+    row = {"method": name, **vars(method.test)}
+    if method.spread:
+        row |= {f"{key}_std": value for key, value in vars(method.spread).items()}
+    gap, (low, high) = method.difference, method.true_reasons_interval or (None, None)
+    row |= {"difference": gap and gap.mean, "difference_low": gap and gap.low}
+    row |= {"difference_high": gap and gap.high, "true_reasons_low": low, "true_reasons_high": high}
+    return row | {key: getattr(method, key) for key in _UNTESTED if hasattr(method, key)}
 
 
 def _plot(comparison: Comparison) -> Figure:
@@ -86,6 +114,6 @@ def _plot(comparison: Comparison) -> Figure:
     accuracy.set_xlabel("Accuracy, % (± standard deviation)")
     gaps.set_xlabel("Accuracy minus CCR's, points (95% interval)")
     whole.suptitle(
-        f"At most {comparison.max_concepts:g} concepts an image († is not bound by that)", size=10
+        f"At most {comparison.max_concepts:g} concepts an image († has no such limit)", size=10
     )
     return whole

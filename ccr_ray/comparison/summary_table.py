@@ -6,12 +6,20 @@ import re
 
 from ccr_ray.comparison.results import TITLES, Comparison, Measured
 
-_COLUMNS = (
-    *("Method", "Accuracy", "Minus CCR [95%]", "Balanced", "Top-5"),
-    *("Concepts/image", "Weights/class", "Text drift"),
-    *("Relevance", "Readability", "At 5 a class", "Training, s"),
-)
 _NONE = "–"
+_COLUMNS = {  # heading: the field of `Scores`, and its format
+    "Concepts/image": ("ael", ",.1f"),
+    "Concepts/class": ("effective_concepts", ",.1f"),
+    "Drift": ("text_drift", ".3f"),
+    "True reasons [95%]": ("true_reasons", ".1%"),
+    "By class alone": ("true_reasons_by_class", ".1%"),
+    "Within-class AUROC": ("within_class_auroc", ".2f"),
+    "Balanced": ("balanced_accuracy", ".1%"),
+    "Relevance": ("relevance", ".1%"),
+    "Readability": ("readability", ".1%"),
+    "At 5 a class": ("accuracy_at_5_concepts", ".1%"),
+    "Training, s": ("train_seconds", ",.1f"),
+}
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -25,58 +33,42 @@ def title(name: str, method: Measured) -> str:
     return TITLES[name] + mark
 
 
-def columns(comparison: Comparison) -> tuple[str, ...]:
-    labelled = any(m.test.true_reasons is not None for m in comparison.measured.values())
-    return _COLUMNS + ("True reasons", "By class alone", "Within-class AUROC") * labelled
-
-
 def cells(comparison: Comparison) -> list[list[str]]:
-    """A row for each method that ran. Accuracies are in percent."""
-    rows = []
+    """The headings, then a row for each method that ran. Empty columns are left out."""
+    rows = [["Method", "Accuracy", "Minus CCR [95%]", *_COLUMNS]]
     for name, method in comparison.measured.items():
-        test = method.test
         spread = f" ± {100 * method.spread.accuracy:.1f}" if method.spread else ""
-        rows.append(
-            [
-                title(name, method),
-                f"{100 * test.accuracy:.1f}{spread}",
-                str(method.difference or _NONE),
-                f"{100 * test.balanced_accuracy:.1f}",
-                f"{100 * test.top5_accuracy:.1f}",
-                _NONE if test.ael is None else f"{test.ael:,.1f}",
-                f"{test.weights_per_class:,.0f}",
-                _NONE if test.text_drift is None else f"{test.text_drift:.3f}",
-                *(
-                    _NONE if share is None else f"{100 * share:.1f}"
-                    for share in (test.relevance, test.readability, test.accuracy_at_5_concepts)
-                ),
-                f"{test.train_seconds:,.1f}",
-                *(
-                    _NONE if share is None else f"{100 * share:.1f}"
-                    for share in (test.true_reasons, test.true_reasons_by_class)
-                ),
-                _NONE if test.within_class_auroc is None else f"{test.within_class_auroc:.2f}",
-            ][: len(columns(comparison))]
-        )
-    return rows
+        accuracy, gap = f"{100 * method.test.accuracy:.1f}{spread}", method.difference or _NONE
+        others = (_cell(method, *column) for column in _COLUMNS.values())
+        rows.append([title(name, method), accuracy, str(gap), *others])
+    columns = (column for column in zip(*rows, strict=True) if set(column[1:]) != {_NONE})
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def _cell(method: Measured, field: str, form: str) -> str:
+    value, interval = getattr(method.test, field), method.true_reasons_interval
+    text = _NONE if value is None else format(value, form)
+    if field == "true_reasons" and interval:
+        text += " [{:.1%}, {:.1%}]".format(*interval)
+    return text.replace("%", "")
 
 
 def notes(comparison: Comparison) -> list[str]:
     """How to read the table, what it lacks, and the verdict on random directions."""
     c, counts = comparison, comparison.counts
-    images = "held-out validation images" if c.test_from_val else "test images"
-    seeds = f"mean ± standard deviation of {c.seeds} seeds" if c.seeds > 1 else "one seed"
+    seeds = f"the mean ± standard deviation of {c.seeds} seeds" if c.seeds > 1 else "one seed"
     lines = [
-        f"Accuracy in % on {counts['test']:,} {images}, {seeds}. Encoder: "
-        f"{c.encoder or 'not named'}. Each method had up to {c.trials} "
-        f"{'trials' if c.trials > 1 else 'trial'} on {counts['val']:,} other validation images.",
-        f"† The limit of {c.max_concepts:g} concepts an image does not bind this method.",
+        f"Shares are in %, on {counts['test']:,} {'held-out' if c.test_from_val else 'test'} "
+        f"images, with {seeds}. Each method tried up to {c.trials} "
+        f"{'settings' if c.trials > 1 else 'setting'} on {counts['val']:,} validation images. "
+        f"Encoder: {c.encoder or 'not named'}.",
+        "At 5 a class: a baseline's accuracy with its head cut to five concepts a class.",
+        f"† This method is not held to the limit of {c.max_concepts:g} concepts an image.",
     ]
-    lines.append("At 5 a class: a baseline's accuracy with its head cut to five concepts a class.")
-    if c.key_was_prior:
-        lines.append("CCR had the relevance key as its prior, which flatters its relevance.")
     if any(method.within_limit is False for method in c.measured.values()):
-        lines.append("‡ No trial kept to the limit, and this is the nearest.")
+        lines.append("‡ No trial kept to that limit, and this one came nearest.")
+    if c.key_was_prior:
+        lines.append("CCR was trained with the relevance key, so its relevance is too high.")
     lines += [
         f"{TITLES[name]} did not run. {method.skipped}"
         for name, method in c.methods.items()
@@ -86,35 +78,26 @@ def notes(comparison: Comparison) -> list[str]:
 
 
 def markdown(comparison: Comparison) -> str:
-    def row(texts: tuple[str, ...] | list[str]) -> str:
-        return f"| {' | '.join(texts)} |"
-
-    rule = "|---|" + "--:|" * (len(columns(comparison)) - 1)
-    table = "\n".join([row(columns(comparison)), rule, *map(row, cells(comparison))])
+    rows = cells(comparison)
+    head, *body = (f"| {' | '.join(row)} |" for row in rows)
+    table = "\n".join([head, "|---|" + "--:|" * (len(rows[0]) - 1), *body])
     below = (re.sub(r"[\\`*_\[\]<>|$&~#]", r"\\\g<0>", line) for line in notes(comparison))
     return "\n\n".join([table, *below]) + "\n"
 
 
 def latex(comparison: Comparison) -> str:
     """A table to `\\input`. It needs the booktabs package."""
-
-    def row(texts: tuple[str, ...] | list[str]) -> str:
-        signed = (re.sub(r"-(?=\d+\.)", "$-$", _escaped(text)) for text in texts)
-        return " & ".join(signed) + r" \\"
-
+    rows = cells(comparison)
+    head, *body = (
+        re.sub(r"-(?=\d+\.)", "$-$", " & ".join(map(_escaped, row))) + r" \\" for row in rows
+    )
     lines = [
         r"% Needs \usepackage{booktabs}",
         r"\begin{table*}",
         r"\centering\small",
         rf"\caption{{{_escaped(' '.join(notes(comparison)))}}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(columns(comparison)) - 1)}}}",
-        *(
-            r"\toprule",
-            row(columns(comparison)),
-            r"\midrule",
-            *map(row, cells(comparison)),
-            r"\bottomrule",
-        ),
+        rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
+        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
         r"\end{tabular}",
         r"\end{table*}",
     ]

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Sequence
-from typing import cast
+from dataclasses import replace
 
 import optuna
 from optuna.samplers import PartialFixedSampler, TPESampler
-from optuna.trial import TrialState
 
-from ccr_ray.cluster.trainings import Shared, run_jobs
-from ccr_ray.comparison.fits import perform, try_ccr
-from ccr_ray.comparison.results import Attempt
-from ccr_ray.core.concepts import Concepts
+from ccr_ray.comparison.runner import Ccr, Run, Runner
 from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.space import Limits, Space, load_space
 
@@ -23,67 +18,42 @@ RANDOM = "random_concepts"
 _ROUND = 6
 
 
-def narrowed_spaces(default: Space, concepts: Concepts, limits: Limits) -> dict[str, NarrowedSpace]:
-    spaces = {
-        "ccr": default,
-        "ccr_paper": load_space("paper"),
-        "unrefined": default.with_fixed({"lr_concepts": 0.0}),
-        RANDOM: default,
-    }
-    return {name: NarrowedSpace(space, concepts, limits) for name, space in spaces.items()}
-
-
 def tune_ccr(
-    searches: dict[str, NarrowedSpace],
-    shared: Shared,
-    *,
-    trials: int,
-    seed: int,
-    max_concepts: float,
-) -> dict[str, list[Attempt]]:
-    """The recipe's own settings, a round of random ones, then TPE: all at the limits."""
-    studies = {name: _study(plan, seed) for name, plan in searches.items()}
-    attempts: dict[str, list[Attempt]] = {name: [] for name in searches}
+    runner: Runner, space: Space, limits: Limits, *, trials: int, seed: int
+) -> dict[str, Run]:
+    """Each kind's best trial: of the recipe's settings, a round of random ones, then TPE's."""
+    spaces = {"ccr": space, "ccr_paper": load_space("paper")}
+    spaces |= {"unrefined": space.with_fixed({"lr_concepts": 0.0}), RANDOM: space}
+    plans = {n: NarrowedSpace(s, runner.problem.concepts, limits) for n, s in spaces.items()}
+    studies, most = {n: _study(plan, seed) for n, plan in plans.items()}, limits.max_concepts
+    assert most is not None
+    tried: dict[str, list[Run]] = {name: [] for name in plans}
+    best: dict[str, Run] = {}
     for done in range(0, trials, _ROUND):
-        count = min(_ROUND, trials - done)
-        asked = [(name, study.ask()) for name, study in studies.items() for _ in range(count)]
-        jobs = [
-            functools.partial(
-                try_ccr,
-                config=searches[name].suggest(trial),
-                random=name == RANDOM,
-                seed=seed,
-                max_concepts=max_concepts,
-            )
-            for name, trial in asked
-        ]
-        results = cast(list[Attempt], run_jobs(perform, jobs, shared, task="Tuning"))
-        for (name, trial), attempt in zip(asked, results, strict=True):
-            attempts[name].append(attempt)
-            if attempt.accuracy is None:
-                studies[name].tell(trial, state=TrialState.FAIL)
+        asked = [(n, studies[n].ask()) for n in plans for _ in range(min(_ROUND, trials - done))]
+        methods = {(n, t): (Ccr(plans[n].suggest(t), n == RANDOM, most), seed) for n, t in asked}
+        for (name, trial), run in runner.train(methods, "Tuning").items():
+            if run.accuracy is None:
+                studies[name].tell(trial, state=optuna.trial.TrialState.FAIL)
             else:
-                studies[name].tell(trial, attempt.accuracy - _excess(attempt, max_concepts))
-    return attempts
+                studies[name].tell(trial, run.accuracy - _excess(run, most))
+            tried[name].append(replace(run, model=None))
+            best[name] = best_run([best.get(name, run), run], most)
+    return {name: replace(run, tried=tried[name]) for name, run in best.items()}
 
 
-def best_attempt(attempts: Sequence[Attempt], max_concepts: float) -> Attempt | None:
-    """The most accurate within the limit, or else the nearest to it. None if all failed."""
-    return min(
-        (attempt for attempt in attempts if attempt.accuracy is not None),
-        key=lambda attempt: (_excess(attempt, max_concepts), -(attempt.accuracy or 0)),
-        default=None,
-    )
+def best_run(runs: Sequence[Run], max_concepts: float) -> Run:
+    """The most accurate within the limit, or else the nearest to it. Failures come last."""
+    return min(runs, key=lambda r: (bool(r.error), _excess(r, max_concepts), -(r.accuracy or 0)))
 
 
-def _excess(attempt: Attempt, max_concepts: float) -> float:
-    return max(0.0, (attempt.ael or 0) / max_concepts - 1)
+def _excess(run: Run, max_concepts: float) -> float:
+    return max(0.0, (run.ael or 0) / max_concepts - 1)
 
 
 def _study(plan: NarrowedSpace, seed: int) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         tpe = TPESampler(n_startup_trials=_ROUND, seed=seed)
         sampler = PartialFixedSampler(plan.at_limits(), tpe)
     study = optuna.create_study(direction="maximize", sampler=sampler)

@@ -124,3 +124,5 @@ class Problem:
     split_config: SplitConfig = SplitConfig()
     references: References = References()
     train_groups: NDArray[Any] | None = None  # of each training row, where DATA has groups
+    val_groups: NDArray[Any] | None = None
+    has_own_val: bool = False  # DATA names its validation images, so no seed changes them.

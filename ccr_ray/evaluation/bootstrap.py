@@ -1,4 +1,4 @@
-"""How sure a difference in accuracy is, between two methods that saw the same images."""
+"""Intervals over images and seeds: of a difference in accuracy, and of a share of reasons."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ccr_ray.evaluation.shares import Share
 from ccr_ray.method.metrics import Outcome
 
 CONFIDENCE = 0.95
@@ -59,6 +60,27 @@ def paired_difference(
     low, high = np.quantile(np.concatenate(differences), [tail, 1 - tail]).round(12) + 0.0
     mean = mean_accuracy(first, balanced=balanced) - mean_accuracy(second, balanced=balanced)
     return Difference(mean, float(low), float(high))
+
+
+def share_interval(counts: Sequence[NDArray[np.int64]]) -> tuple[float, float] | None:
+    """Of the seeds' mean share. Each seed gives every image's part and whole, as 2 x images.
+
+    Whole images are resampled, as the reasons of one are often true or false together.
+    """
+    counts = [each for each in counts if each[1].any()]
+    if not counts:
+        return None
+    table = np.stack(counts, axis=1)  # 2 x seeds x images
+    kinds, sizes = np.unique(table, axis=2, return_counts=True)
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(_ROUNDS):
+        parts, wholes = kinds @ rng.multinomial(sizes.sum(), sizes / sizes.sum(), _RESAMPLES).T
+        shares.append(_resampled_mean((parts / wholes.clip(1)).T, rng))
+    low, high = np.quantile(np.concatenate(shares), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    # Where nearly all are true a bootstrap sees too little spread, so Wilson's is the narrowest.
+    parts, wholes = table.sum(axis=2)
+    wilson = Share.of(float(np.mean(parts / wholes)), round(wholes.mean()))
+    return min(float(low), wilson.low), max(float(high), wilson.high)
 
 
 def _resampled_mean(runs: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:

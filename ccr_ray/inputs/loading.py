@@ -25,7 +25,7 @@ from ccr_ray.inputs.background import background_for
 from ccr_ray.inputs.candidates import candidates, class_vectors, needs_background
 from ccr_ray.inputs.pairing import VectorSource, shared_encoder
 from ccr_ray.inputs.references import load_references
-from ccr_ray.inputs.splitting import check_trainable, split_data
+from ccr_ray.inputs.splitting import check_trainable, has_own_val, split_data
 from ccr_ray.inputs.stores import cached_store, embed_files, fill_store, warn_if_embedded_otherwise
 from ccr_ray.io.storage import Location, Where
 
@@ -132,6 +132,8 @@ def build_problem(
         ),
         references=references,
         train_groups=None if groups is None else groups[splits["train"].positions],
+        val_groups=None if groups is None else groups[splits["val"].positions],
+        has_own_val=has_own_val(source),
     )
 
 

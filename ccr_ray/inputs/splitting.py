@@ -42,6 +42,15 @@ def check_trainable(source: sources.Source, data: Where, options: DataOptions) -
         raise InputError(f"Cannot train on {Location.of(data)}. {problem}")
 
 
+def has_own_val(source: Store | ReadyEmbeddings) -> bool:
+    """Whether DATA gives the validation split. Without labelled test images, val is the test."""
+    if isinstance(source, ReadyEmbeddings):
+        splits = source.splits
+    else:
+        splits = sources.labels_by_split(source.manifest, source.embedded)
+    return all(name in splits and (splits[name].y >= 0).any() for name in ("val", "test"))
+
+
 def split_data(
     source: Store | ReadyEmbeddings, options: DataOptions
 ) -> tuple[dict[str, Rows], Images, str]:

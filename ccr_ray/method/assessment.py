@@ -60,8 +60,7 @@ def assess_held_out(
             named += int(is_named[reasons].sum())
             parts.append(replace(outcome, reasons=reasons.new_tensor(renumbered)[reasons]))
             if tally:
-                are_reasons = reasons[..., None] == torch.arange(len(firings), device=device)
-                tally.add(model, rows.take(part), scores, active, are_reasons.any(dim=1))
+                tally.add(model.concepts, rows.take(part), scores, active, reasons)
         fired.append(int(firings.sum()))
         drifts.append(weighted_drift(model.directions, model.text_vectors, firings))
     outcome = Outcome.joined(parts)
@@ -89,7 +88,7 @@ def assess_held_out(
         named_share=named / given if given else None,
         key_was_prior=_key_was_prior(judged, references),
         absent_classes=len(judged.classes) - len(outcome.labels.unique()),
-        **(tally.metrics(references.class_rates, given) if tally else {}),
+        **(tally.metrics(references.class_rates) if tally else {}),
     )
     return metrics, outcome
 

@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -44,18 +43,23 @@ class ConceptTally:
         shuffled = np.random.default_rng(0).permutation(labels.positions)
         self._sampled = shuffled[: _MOST_SCORES // max(len(labels.concepts), 1)]
         self._sample: list[tuple[NDArray[Any], ...]] = []
+        self._given = 0  # reasons, with or without a label
         # Labelled pairs, as [absent, present] x classes x labelled concepts.
         self._pairs, self._listed, self._reasons = np.zeros(
             (3, 2, classes, len(labels.concepts)), np.int64
         )
 
-    def add(self, model: Model, rows: Rows, scores: Tensor, listed: Tensor, given: Tensor) -> None:
-        """`listed` and `given` mark the concepts in each image's explanation, and its reasons."""
-        numbers = {name: number for number, name in enumerate(model.concepts)}
+    def add(
+        self, concepts: Sequence[str], rows: Rows, scores: Tensor, listed: Tensor, reasons: Tensor
+    ) -> None:
+        """`listed` marks the `concepts` in each image's explanation, and `reasons` index them."""
+        numbers = {name: number for number, name in enumerate(concepts)}
         columns = np.array([numbers.get(name, -1) for name in self._labels.concepts], np.int64)
         shown, known = self._labels.of_rows(rows.positions, self._labels.concepts)
         known &= columns >= 0
-        values, *claims = (table[:, columns].cpu().numpy() for table in (scores, listed, given))
+        values, is_listed = (table[:, columns].cpu().numpy() for table in (scores, listed))
+        claims = is_listed, (reasons.cpu().numpy()[..., None] == columns).any(axis=1)
+        self._given += int((reasons >= 0).sum())
         totals = self._pairs, self._listed, self._reasons
         for total, claimed in zip(totals, (known, *claims), strict=True):
             image, concept = np.nonzero(claimed & known)
@@ -63,8 +67,8 @@ class ConceptTally:
         kept = np.isin(rows.positions, self._sampled)
         self._sample.append((rows.y[kept], values[kept], shown[kept], known[kept]))
 
-    def metrics(self, class_rates: NDArray[np.float64] | None, reasons: int) -> dict[str, Any]:
-        """The fields of `Metrics` that need labels. `reasons` counts unlabelled ones too."""
+    def metrics(self, class_rates: NDArray[np.float64] | None) -> dict[str, Any]:
+        """The fields of `Metrics` that need labels."""
         within = [
             within_class_auroc(scores, shown, y)
             for scores, shown, y in self._sampled_columns()
@@ -77,7 +81,7 @@ class ConceptTally:
             "true_reasons_by_class": _by_class_alone(self._reasons, class_rates),
             "true_concepts": _share(present.sum(), self._listed.sum()),
             "true_concepts_by_class": _by_class_alone(self._listed, class_rates),
-            "unlabelled_reasons": reasons - int(self._reasons.sum()),
+            "unlabelled_reasons": self._given - int(self._reasons.sum()),
             "within_class_auroc": _mean(within),
             "concept_f1": _mean(list(f1s)),
         }
@@ -110,8 +114,7 @@ def by_concept(model: Model, rows: Rows, labels: ConceptLabels) -> dict[str, Con
     tally = ConceptTally(labels, rows.positions, len(model.classes))
     for part in map(rows.take, chunks(len(rows))):
         scores = model.scores(part)
-        listed = model.codes_of(scores) != 0
-        tally.add(model, part, scores, listed, torch.zeros_like(listed))
+        tally.add(model.concepts, part, scores, model.codes_of(scores) != 0, scores[:, :0])
     return tally.by_concept() if len(rows) else {}
 
 

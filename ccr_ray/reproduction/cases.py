@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from matplotlib.figure import Figure
@@ -13,11 +12,8 @@ from torch import Tensor
 
 from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.io.writing import Row
-from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor, chunks
-from ccr_ray.method.training import fit
-from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.report import style
 from ccr_ray.reproduction.findings import Claim, Findings
 from ccr_ray.reproduction.runs import PaperRuns
@@ -50,13 +46,11 @@ class StrongestConcepts:
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def cases(trainings: PaperRuns) -> Findings:
-    problem, seed = trainings.problem, trainings.seeds[0]
-    configs = {"refined": trainings.config, "unrefined": trainings.varied(lr_concepts=0).config}
-    models = trainings.perform(
-        [partial(_fit, config=config, seed=seed) for config in configs.values()]
-    )
-    told = {n: StrongestConcepts.of(m, problem.val) for n, m in zip(configs, models, strict=True)}
+def cases(paper: PaperRuns) -> Findings:
+    problem, seed = paper.runner.problem, paper.seeds[0]
+    variants = {"refined": paper.varied(), "unrefined": paper.varied(lr_concepts=0)}
+    models = [cast(Model, runs[0].model) for runs in paper.train(variants, seeds=1).values()]
+    told = {n: StrongestConcepts.of(m, problem.val) for n, m in zip(variants, models, strict=True)}
     refined, labels = told["refined"], as_tensor(problem.val.y)
     claims = [
         same_explanations(refined, told["unrefined"]),
@@ -104,17 +98,13 @@ def unusual_concepts_discounted(told: StrongestConcepts, labels: Tensor, firing:
     own, stray = pushes[counted & usual], pushes[counted & ~usual]
     claim = "The head gives little weight to concepts that are present but not usual for the class."
     if not len(own) or not len(stray):
-        return Claim(claim, False, "The right answers do not have concepts of both kinds.")
+        return Claim(claim, False, "The right predictions do not list concepts of both kinds.")
     return Claim(
         claim,
         bool(own.mean() > 0 and stray.mean() < _DISCOUNT * own.mean()),
-        f"In right answers their mean weight is {stray.mean():.2f}, against {own.mean():.2f} for "
-        f"concepts active in {_USUAL:.0%} of the class (needs under {_DISCOUNT:.0%} of that).",
+        f"In right predictions their mean weight is {stray.mean():.2f}, against {own.mean():.2f} "
+        f"for concepts active in {_USUAL:.0%} of the class (needs under {_DISCOUNT:.0%} of that).",
     )
-
-
-def _fit(data: TrainingSet, problem: Problem, *, config: TrainConfig, seed: int) -> Model:
-    return fit(data, problem.concepts, config, seed=seed).to("cpu")
 
 
 def _firing_by_class(model: Model, rows: Rows) -> Tensor:
@@ -132,17 +122,17 @@ def _active(told: StrongestConcepts, row: int, problem: Problem) -> list[tuple[A
 
 def _plot(problem: Problem, told: Mapping[str, StrongestConcepts], shown: Sequence[int]) -> Figure:
     positions = [int(problem.val.positions[row]) for row in shown]
-    pictures = [problem.images.open(position) for position in positions]
-    columns = 2 * len(told) + any(picture is not None for picture in pictures)
+    images = [problem.images.open(position) for position in positions]
+    columns = 2 * len(told) + any(image is not None for image in images)
     whole, panels = style.figure(len(shown), columns, size=(2.7, 2.5))
-    for at, (row, position, picture) in enumerate(zip(shown, positions, pictures, strict=True)):
+    for at, (row, position, image) in enumerate(zip(shown, positions, images, strict=True)):
         line = panels[at * columns : (at + 1) * columns]
         if columns % 2:
             frame = line.pop(0)
             frame.set_axis_off()
-            if picture is not None:
-                picture.thumbnail((320, 320))
-                frame.imshow(picture)
+            if image is not None:
+                image.thumbnail((320, 320))
+                frame.imshow(image)
         name, label = problem.images.name(position), problem.classes[problem.val.y[row]]
         line[0].set_ylabel(f"{style.literal(name, 28)}\nis {style.literal(label, 28)}", size=9)
         for (model, own), scores, weights in zip(told.items(), line[::2], line[1::2], strict=True):

@@ -20,11 +20,11 @@ _SAME_ORDER = 0.9  # Spearman's correlation
 _EDGES = np.linspace(-1, 1, 101)
 
 
-def dispersion(trainings: PaperRuns) -> Findings:
-    texts = as_tensor(trainings.problem.concepts.vectors)
+def dispersion(paper: PaperRuns) -> Findings:
+    texts = as_tensor(paper.runner.problem.concepts.vectors)
     if len(texts) < 3:
         raise InputError("The experiment `dispersion` compares pairs. Give 3 or more concepts.")
-    asked = trainings.config.dispersion
+    asked = paper.config.dispersion
     factor = auto_factor(texts) if asked == "auto" else asked
     anchors = disperse(texts, factor)
     sample = torch.linspace(0, len(texts) - 1, min(len(texts), _SAMPLE)).round().long()

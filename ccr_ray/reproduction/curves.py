@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ccr_ray.comparison.runner import Run
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.report import style
-from ccr_ray.reproduction.runs import Run
 
 _LABELS = {
     "accuracy": "Validation accuracy, %",
@@ -44,7 +44,8 @@ def against(
     """A panel for each metric at the end of training, against the setting that keys `runs`."""
     whole, panels = style.figure(1, len(metrics), size=_PANEL)
     for panel, metric in zip(panels, metrics, strict=True):
-        _band(panel, list(runs), [[run.last for run in seeds] for seeds in runs.values()], metric)
+        ends = [[run.curve[-1] for run in seeds] for seeds in runs.values()]
+        _band(panel, list(runs), ends, metric)
         panel.set(xlabel=label, ylabel=_LABELS[metric])
     return whole, panels
 

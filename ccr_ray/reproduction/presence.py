@@ -1,4 +1,4 @@
-"""Are the listed concepts really in the picture? Measured on drawn scenes, where that is known."""
+"""Are the listed concepts really in the image? Measured on drawn scenes, where that is known."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def claims(rows: Sequence[Row]) -> list[Claim]:
     lowest = "is in no scene" if worst["auroc"] is None else f"has {worst['auroc']:.3f}"
     return [
         Claim(
-            "The concepts that are listed for a picture are in it.",
+            "The concepts that are listed for a image are in it.",
             listed > 0 and right >= _PRECISION * listed,
             f"{right:,} of {listed:,} listed concepts, {right / max(listed, 1):.1%} (needs "
             f"{_PRECISION:.0%}), over all seeds.",

@@ -1,4 +1,4 @@
-"""Drawn scenes, in which it is known exactly which phrases each picture shows."""
+"""Drawn scenes, in which it is known exactly which phrases each image shows."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _ABSENT = (
     *("the colour purple", "the colour pink", "a wooden background", "a grassy background"),
 )
 # A class fixes two of shape, colour and background, and leaves the third to chance. Its name says
-# nothing, so the rules have to come from the pictures.
+# nothing, so the rules have to come from the images.
 _CLASSES = {
     "A": {"shape": "circle", "colour": "red"},
     "B": {"shape": "square", "colour": "blue"},
@@ -82,15 +82,15 @@ def draw(scene: Scene, rng: np.random.Generator) -> Image.Image:
         "checkered": (rows + columns) % 2,
     }[scene.background]
     greys = (110, 190) if light.min() < light.max() else (0, 255)
-    picture = Image.fromarray(np.array(greys, np.uint8)[light]).convert("RGB")
+    image = Image.fromarray(np.array(greys, np.uint8)[light]).convert("RGB")
     corners, inner = _SHAPES[scene.shape]
     radius, (x, y) = side * rng.uniform(0.26, 0.38), side * rng.uniform(0.4, 0.6, 2)
     turn = rng.uniform(-0.1, 0.1) + (math.pi / 4 if corners == 4 else -math.pi / 2)
     angles = turn + np.arange(corners) * 2 * math.pi / corners
     lengths = radius * np.where(np.arange(corners) % 2, inner, 1)
     points = zip(x + lengths * np.cos(angles), y + lengths * np.sin(angles), strict=True)
-    ImageDraw.Draw(picture).polygon(list(points), fill=_COLOURS[scene.colour])
-    return picture.reduce(_OVERSAMPLING)
+    ImageDraw.Draw(image).polygon(list(points), fill=_COLOURS[scene.colour])
+    return image.reduce(_OVERSAMPLING)
 
 
 def _scene_of(name: str, rng: np.random.Generator) -> Scene:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ccr_ray.cluster import ray_on_demand
-from ccr_ray.comparison.files import write_comparison
-from ccr_ray.comparison.logged import run_values
+from ccr_ray.comparison.files import run_values, write_comparison
 from ccr_ray.comparison.results import Comparison
 from ccr_ray.comparison.run import run_comparison
 from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
@@ -65,10 +64,10 @@ def compare(
         else:
             problem = problem_beside(saved, data, concepts, options, connect=start_ray)
             problem = with_label_file(problem, concept_labels, options)
-        start_ray()
-        comparison, runs = run_comparison(
+        comparison, chosen, tested = run_comparison(
             problem,
             searched,
+            start_ray,
             max_concepts=max_concepts,
             max_drift=max_drift,
             seeds=range(options.seed, options.seed + seeds),
@@ -78,7 +77,7 @@ def compare(
 
     summary = folder / "comparison.json"
     with replacing(folder) as new:
-        files = [*write_comparison(comparison, runs, new), summary]
+        files = [*write_comparison(comparison, chosen, tested, new), summary]
         comparison = replace(comparison, files=tuple(map(str, files)), space=str(space))
         write_json(new / summary.name, comparison)
 

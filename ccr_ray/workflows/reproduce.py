@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ccr_ray.cluster import ray_on_demand
+from ccr_ray.comparison.runner import Runner
 from ccr_ray.core.budgets import SEEDS, check_count
 from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.core.options import DataOptions
@@ -18,9 +19,7 @@ from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import replacing, writable_folder, write_table
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.report import style
-from ccr_ray.reproduction import one_setting
-from ccr_ray.reproduction.ablation import ablation
-from ccr_ray.reproduction.accuracy import accuracy
+from ccr_ray.reproduction import variants
 from ccr_ray.reproduction.cases import cases
 from ccr_ray.reproduction.correlations import dispersion
 from ccr_ray.reproduction.findings import Findings
@@ -34,11 +33,11 @@ log = logging.getLogger(__name__)
 # Those that may refuse their settings come before the rest, so that `all` refuses early.
 ON_DATA: dict[str, Callable[[PaperRuns], Findings]] = {
     "dispersion": dispersion,
-    "threshold": one_setting.threshold,
-    "ablation": ablation,
-    "accuracy": accuracy,
-    "radius": one_setting.radius,
-    "richness": one_setting.richness,
+    "threshold": variants.threshold,
+    "ablation": variants.ablation,
+    "accuracy": variants.accuracy,
+    "radius": variants.radius,
+    "richness": variants.richness,
     "cases": cases,
     "runtime": runtime,
 }
@@ -97,7 +96,8 @@ def reproduce(
 
     with ray_on_demand(options.address) as start_ray:
         problem = load_problem(data, concepts, options, connect=start_ray)
-        paper = PaperRuns(problem, paper_config(problem, settings), numbers, start_ray)
+        runner = Runner(replace(problem, test=None), start_ray)
+        paper = PaperRuns(runner, paper_config(problem, settings), numbers)
         about: dict[str, Any] = {"seeds": seeds, "params": paper.config}
         about |= {"encoder": problem.encoder.spec, "notice": problem.encoder.notice}
         for each in ON_DATA if name == "all" else [name]:

@@ -1,3 +1,4 @@
+import dataclasses
 import warnings
 
 import numpy as np
@@ -10,7 +11,8 @@ from ccr_ray.baselines.classifier import classify
 from ccr_ray.baselines.head import fit_head
 from ccr_ray.baselines.ip_omp import IpOmp
 from ccr_ray.baselines.label_free_cbm import CUTOFF, STRENGTH, LabelFreeCbm
-from ccr_ray.core.concepts import Concepts
+from ccr_ray.baselines.supervised_cbm import SupervisedCbm
+from ccr_ray.core.concepts import ConceptLabels, Concepts
 from tests import synthetic
 from tests.processes import output_of
 
@@ -85,10 +87,29 @@ def test_the_cbms_features_are_those_that_the_published_objective_learns():
     torch.testing.assert_close(cbm.features(data.x.float()), expected, atol=0.02, rtol=0)
 
 
+def test_the_supervised_concepts_are_scikit_learns_on_the_known_labels():
+    data, concepts, val = synthetic.task(concepts=3, noise=2)
+    x, rng = data.x.double().numpy(), np.random.default_rng(0)
+    scores = x @ concepts.vectors.T + 0.1 * rng.normal(size=(200, 3))
+    shown, known = scores > scores.mean(axis=0), rng.random((200, 3)) < 0.6
+    known[:, 2] &= shown[:, 2]  # It has no noes to learn from.
+    labels = ConceptLabels(np.arange(200), concepts.names, shown, known)
+    cbm = SupervisedCbm(data, dataclasses.replace(concepts, labels=labels))
+    fitted = cbm.fit({"concept_strength": 0.1, "strength": 0.01}, 0)
+    assert fitted.concepts == concepts.names[:2]
+    ours, spread = (fitted.features(torch.tensor(val.x).float()) + 1) / 2, x.var(0).sum() ** 0.5
+    for at, rows in enumerate(known.T[:2]):
+        theirs = LogisticRegression(C=10, tol=1e-8).fit(x[rows] / spread, shown[rows, at])
+        np.testing.assert_allclose(
+            ours[:, at], theirs.predict_proba(val.x / spread)[:, 1], atol=0.01
+        )
+
+
 def test_the_baselines_need_no_ray_optuna_or_mlflow():
     program = """
         import sys
         from ccr_ray.baselines import ip_omp, label_free_cbm, linear_probe, zero_shot
+        from ccr_ray.baselines import supervised_cbm
         print(sorted({"ray", "optuna", "mlflow"} & set(sys.modules)))
     """
     assert output_of(program).strip() == "[]"

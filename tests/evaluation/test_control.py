@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ccr_ray.core.concepts import ConceptLabels, Concepts, Constraints, Pattern
-from ccr_ray.evaluation.bootstrap import paired_difference
+from ccr_ray.evaluation.bootstrap import paired_difference, share_interval
 from ccr_ray.evaluation.control import judge, random_concepts
 from ccr_ray.method.metrics import Outcome
 from tests.synthetic import unit
@@ -107,3 +107,15 @@ def test_the_control_differs_in_the_phrases_own_directions_alone():
     ours, theirs = (unit(c.vectors[1:] - real.background.mean(axis=0)) for c in (real, drawn))
     assert abs((ours * theirs).sum(axis=1).mean()) < 0.03
     assert np.linalg.norm(theirs.mean(axis=0)) < 2 / math.sqrt(200)
+
+
+def test_a_shares_interval_counts_images_and_seeds_and_never_closes():
+    true = np.arange(400) < 200
+    together = np.stack(
+        [3 * true, np.full(400, 3)]
+    )  # An image's reasons are all true or all false.
+    half = 1.96 * 0.5 / 400**0.5
+    assert share_interval([together]) == pytest.approx((0.5 - half, 0.5 + half), abs=0.005)
+    assert share_interval([together, together[[1, 1]]])[1] == 1
+    assert share_interval([np.ones((2, 20), int)]) == pytest.approx((20 / (20 + 1.96**2), 1), 1e-4)
+    assert share_interval([np.zeros((2, 20), int)]) is None

@@ -7,8 +7,9 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from typer.testing import CliRunner
 
+import ccr_ray
 from ccr_ray.cli import app
-from ccr_ray.comparison.logged import run_values
+from ccr_ray.comparison.files import run_values
 from ccr_ray.comparison.results import TITLES
 from ccr_ray.comparison.summary_table import latex, markdown
 from ccr_ray.core.errors import InputError
@@ -20,6 +21,11 @@ from tests import synthetic
 
 IMAGES, CONCEPTS = synthetic.arrays(noise=1.6)
 NAMES = synthetic.unit(np.stack([CONCEPTS["embeddings"][c::5].mean(axis=0) for c in range(5)]))
+SPLITS = ("train", "val", "test")
+IDS = [f"{split}[{at}]" for split in SPLITS for at in range(len(IMAGES[f"{split}_y"]))]
+# A concept is shown by the quarter of the images that are nearest to it.
+SCORES = np.vstack([IMAGES[f"{split}_x"] for split in SPLITS]) @ CONCEPTS["embeddings"].T
+SHOWN = (np.quantile(SCORES, 0.75, axis=0) < SCORES).astype(int)
 
 
 def inputs(folder, **changes):
@@ -38,9 +44,10 @@ def done(ray_instance, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compare")
     data, concepts = inputs(folder, class_embeddings=NAMES, encoder=np.array("lite"))
     uri = f"sqlite:///{folder}/mlflow.db"
-    result = compare(
-        data, concepts=concepts, out=folder, max_concepts=4, seeds=2, trials=2, tracking_uri=uri
-    )
+    rows = (f"{name},{','.join(map(str, row))}" for name, row in zip(IDS, SHOWN, strict=True))
+    (folder / "labels.csv").write_text("\n".join([",".join(["image", *CONCEPTS["names"]]), *rows]))
+    given = {"concept_labels": folder / "labels.csv", "seeds": 2, "trials": 2, "tracking_uri": uri}
+    result = compare(data, concepts=concepts, out=folder, max_concepts=4, **given)
     return result, folder, uri
 
 
@@ -51,7 +58,7 @@ def test_every_method_learns_and_keeps_to_the_limit_that_binds_it(done):
     for name in ("ccr", "unrefined", "random_concepts", "ip_omp"):
         assert (methods[name].test.ael, methods[name].within_limit) == (4, True)
     unbound = {name for name, method in methods.items() if not method.limit_applies}
-    assert unbound == {"label_free_cbm", "linear_probe", "zero_shot"}
+    assert unbound == {"label_free_cbm", "supervised_cbm", "linear_probe", "zero_shot"}
     assert methods["unrefined"].test.text_drift < 1e-6 < methods["ccr"].test.text_drift <= 0.1
     assert methods["ccr_paper"].params["code"] == "threshold"
 
@@ -92,8 +99,16 @@ def test_meaning_is_measured_for_every_method_with_concepts(done):
         assert (method.test.readability is not None) == has_concepts
         assert (method.test.effective_concepts is not None) == has_concepts
         assert (method.test.accuracy_at_5_concepts is not None) == (
-            name in ("ip_omp", "label_free_cbm")
+            name in ("ip_omp", "label_free_cbm", "supervised_cbm")
         )
+        has_phrases = has_concepts and name not in ("random_concepts", "supervised_cbm")
+        assert (method.test.text_drift is not None) == has_phrases
+        assert (method.true_reasons_interval is not None) == has_concepts
+        if has_concepts:
+            low, high = method.true_reasons_interval
+            assert low < method.test.true_reasons <= high < low + 0.3
+    supervised, random = (result.methods[name] for name in ("supervised_cbm", "random_concepts"))
+    assert supervised.true_reasons_interval[0] > 0.85 > random.true_reasons_interval[1]
 
 
 def test_mlflow_has_a_run_for_each_method_and_the_files(done):
@@ -124,6 +139,7 @@ def test_a_users_text_stays_text(done):
 def test_test_labels_change_no_choice_and_zero_shot_says_why_it_cannot_run(done, tmp_path):
     data, concepts = inputs(tmp_path, test_y=(IMAGES["test_y"] + 1) % 5)
     words = ["compare", data, "--concepts", concepts, "--out", tmp_path, "--max-concepts", 4]
+    words += ["--concept-labels", done[1] / "labels.csv"]
     words += ["--seeds", 1, "--trials", 2, "--tracking-uri", done[2], "--json"]
     ran = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
     methods = json.loads(ran.stdout)["methods"]
@@ -135,19 +151,22 @@ def test_test_labels_change_no_choice_and_zero_shot_says_why_it_cannot_run(done,
         assert method["test"]["accuracy"] < 0.25
 
 
-def test_without_a_test_split_half_of_validation_is_held_out(done, tmp_path):
-    data, concepts = inputs(tmp_path, **dict.fromkeys(["val_x", "val_y", "test_x", "test_y"]))
-    result = compare(
-        data,
-        concepts=concepts,
-        out=tmp_path,
-        max_concepts=2,
-        seeds=1,
-        trials=1,
-        tracking_uri=done[2],
+def test_each_seed_gives_what_ccr_train_gives_with_it(done, tmp_path):
+    data, concepts = inputs(tmp_path, val_x=None, val_y=None)
+    given = {"max_concepts": 4, "seeds": 2, "trials": 1, "tracking_uri": done[2]}
+    settings = compare(data, concepts=concepts, out=tmp_path, **given).methods["ccr"].params
+    seeds = table(tmp_path / "comparison_seeds.csv")
+    options = ccr_ray.DataOptions(seed=1)
+    given = {"settings": {name: settings[name] for name in ("length", "radius")}}
+    alone = ccr_ray.train(
+        data, concepts=concepts, out=tmp_path / "m", recipe="default", options=options, **given
     )
-    assert result.counts == {"train": 180, "val": 10, "test": 10}
-    assert "10 held-out validation images" in (tmp_path / "comparison.md").read_text()
+    assert (seeds[1]["method"], seeds[1]["seed"]) == ("ccr", "1")
+    assert float(seeds[1]["accuracy"]) == alone.test.accuracy
+    assert float(seeds[1]["text_drift"]) == pytest.approx(alone.test.text_drift, rel=1e-3)
+    # The probe has one optimum, so only its training images can tell its seeds apart.
+    errors = [float(row["calibration_error"]) for row in seeds if row["method"] == "linear_probe"]
+    assert abs(errors[0] - errors[1]) > 1e-3
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,14 @@ def test_the_threshold_claims_follow_from_the_numbers(done):
     assert verdicts(result, "threshold") == [True, True]
 
 
+def test_a_given_threshold_is_one_of_those_that_are_tried(ray_instance, inputs, tmp_path):
+    settings = {"threshold": 0.215, "epochs": 1}
+    result = reproduce("threshold", **inputs, out=tmp_path, seeds=1, settings=settings)
+    thresholds = [float(row["threshold"]) for row in table(tmp_path / "threshold.csv")]
+    assert 0.215 in thresholds[1:-1]
+    assert verdicts(result, "threshold")[0]
+
+
 def test_ip_omp_gets_ccrs_measured_length(done):
     rows = table(done[1] / "accuracy.csv")
     ccr = [float(row["ael"]) for row in rows if (row["method"], row["epoch"]) == ("CCR", "6")]
@@ -130,7 +138,7 @@ def test_claims_fail_where_the_effect_is_absent(
         ("theory", {}, "makes its own data"),
         ("radius", {"concepts": None}, "Give DATA and --concepts"),
         ("radius", {"data": "absent", "settings": {"epoch": 1}}, "Did you mean 'epochs'"),
-        ("threshold", {"settings": {"code": "topk"}}, "neither `threshold` nor"),
+        ("threshold", {"settings": {"code": "topk"}}, "do not set `code=topk`"),
         ("ablation", {"settings": {"radius": "none"}}, "radius above 0"),
     ],
 )
