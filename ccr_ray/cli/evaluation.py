@@ -227,4 +227,6 @@ def _describe_audit(result: AuditResult) -> str:
             f"best), over the {s.scored:,} concepts with labels in {result.images:,} validation "
             "images."
         )
+    else:
+        lines.append("It takes --concept-labels to find the concepts that are often wrong.")
     return "\n".join([*lines, f"Next, open {result.file} to see every concept."])

@@ -13,7 +13,7 @@ from ccr_ray.cli.output import present, table
 from ccr_ray.core.options import DataOptions
 
 if TYPE_CHECKING:
-    from ccr_ray.method.explanation import Contribution, Correction, Explanation
+    from ccr_ray.method.explanation import Contribution, Explanation
     from ccr_ray.workflows.explain import Explanations
 
 _HEADINGS = {
@@ -148,21 +148,12 @@ def _explanation(why: Explanation) -> str:
     elif versus:
         lines.append(f"\nWhy {why.likeliest} and not {versus.other}:")
         lines.append(_account(versus.concepts, versus.bias, "margin", versus.margin))
-    if why.corrected:
-        lines.append(_corrected(why, why.corrected))
+    if change := why.corrected:
+        lines.append(f"\n{why.after_correction}")
+        if (before := f"{why.logit:.3f}") != (after := f"{change.logit:.3f}"):
+            lines.append(f"The total for {why.likeliest} goes from {before} to {after}.")
+        lines += [f"{name} was not found in this image anyway." for name in change.inactive]
     return "\n".join(lines)
-
-
-def _corrected(why: Explanation, change: Correction) -> str:
-    given = {"without": why.without, "assuming": why.assuming}
-    what = " and ".join(f"{word} {', '.join(c.concepts)}" for word, c in given.items() if c)
-    verb = "stays" if change.prediction == why.likeliest else "becomes"
-    return (
-        f"\n{what[0].upper()}{what[1:]}, the total for {why.likeliest} goes from {why.logit:.3f} "
-        f"to {change.logit:.3f}, and the prediction {verb} {change.prediction} "
-        f"({change.probability:.1%})."
-        + "".join(f"\n{name} was not found in this image anyway." for name in change.inactive)
-    )
 
 
 def _account(parts: list[Contribution], bias: float, name: str, total: float) -> str:
@@ -174,7 +165,8 @@ def _account(parts: list[Contribution], bias: float, name: str, total: float) ->
         for p in own:
             numbers = (f"{p.score: .3f}", f"{p.weight:+.3f}", f"{p.contribution:+.3f}")
             rows.append((f"  {_named(p)}", f"{_presence(p):>4}", *numbers))
-    if round(bias, 3) or not rows:
+    rows = rows or [("  none", "", "", "", "")]
+    if round(bias, 3):
         rows.append(("(bias)", "", "", "", f"{bias:+z.3f}"))
     rows.append((f"({name})", "", "", "", f"{total:+z.3f}"))
     if any(p.presence is not None for p in parts):

@@ -103,6 +103,17 @@ class Explanation:
         skipped = "bias_decides" if self.no_concept else None
         return [words for key, words in CAUTIONS.items() if getattr(self, key) and key != skipped]
 
+    @property
+    def after_correction(self) -> str | None:
+        """`corrected`, as a sentence."""
+        if not (change := self.corrected):
+            return None
+        given = {"without": self.without, "assuming": self.assuming}
+        what = " and ".join(f"{word} {', '.join(c.concepts)}" for word, c in given.items() if c)
+        verb = "stays" if change.prediction == self.likeliest else "becomes"
+        outcome = f"the prediction {verb} {change.prediction} ({change.probability:.1%})"
+        return f"{what[0].upper()}{what[1:]}, {outcome}."
+
 
 def strongest(parts: Sequence[Contribution], most: int) -> list[Contribution]:
     """The present concepts that count most, for or against, in their order."""

@@ -118,7 +118,7 @@ def draw_explanations(
 def _card(subject: _Subject, why: Explanation, bars_at: float, width: float) -> _Card:
     card = _Card()
     below = top = _title(card, why, width) + _GAP / 2
-    if versus := why.versus:
+    if (versus := why.versus) and versus.other != why.likeliest:
         rival_at = bars_at + _BARS + _GAP
         below = _GAP / 2 + max(
             card.write(bars_at, top, f"why {why.likeliest}", _BARS, color=_GREY),
@@ -150,9 +150,8 @@ def _title(card: _Card, why: Explanation, width: float) -> float:
     y = card.write(0, y, name, width, color=_GREY)
     for caution in why.cautions:
         y = card.write(0, y, caution, width, color=style.VERMILION)
-    if change := why.corrected:
-        after = f"{change.prediction} {change.probability:.0%}"
-        y = card.write(0, y, f"After correcting {', '.join(change.concepts)}: {after}", width)
+    if why.after_correction:
+        y = card.write(0, y, why.after_correction, width)
     return y
 
 

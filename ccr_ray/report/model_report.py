@@ -100,6 +100,7 @@ def report_model(
         doubt=model.names_doubtful and NAMES_DOUBTFUL,
         warnings=[*model.warnings, *duplicates],
         validation=len(val),
+        has_labels=labels is not None,
         labelled=int(np.isin(val.positions, labels.positions).sum()) if labels else 0,
         errors=int((~outcome.correct).sum()),
         predictions=sum(images for *_, images in confusions),

@@ -138,7 +138,8 @@ def test_assuming_and_withholding_on_the_command_line(model, image):
     absent = next(p for p in PHRASES if p not in {part["name"] for part in why["concepts"]})
     text = explained(model, image, "--assume", absent, "--abstain-below", 1)
     assert f"no prediction, as the likeliest class is only dog ({why['probability']:.1%})" in text
-    assert f"Assuming {absent}, the total for dog goes from {why['logit']:.3f}" in text
+    assert f"Assuming {absent}, the prediction" in text
+    assert f"The total for dog goes from {why['logit']:.3f}" in text
 
 
 def test_without_and_assume_give_one_prediction(model, image):
@@ -150,7 +151,7 @@ def test_without_and_assume_give_one_prediction(model, image):
     assert gain * dict(loaded.rules()[why.prediction])[added] > 0
     assert both.corrected.logit == pytest.approx(why.logit - gone.contribution + gain, abs=1e-4)
     text = in_words(Explanations([both], None, None))
-    assert f"Without {gone.name} and assuming {added}, the total" in text
+    assert f"Without {gone.name} and assuming {added}, the prediction" in text
     assert text.count("the prediction") == 1
 
 
