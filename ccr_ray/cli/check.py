@@ -46,6 +46,8 @@ def _describe(result: CheckResult) -> str:
         ("Images", ", ".join(f"{count:,} {split}" for split, count in result.counts.items())),
         ("Classes", f"{len(result.classes):,}: {some(result.classes, 10)}".rstrip(": ")),
     ]
+    if result.groups:
+        rows.append(("Groups", f"{result.groups:,}, each kept in one split"))
     if result.concepts:
         rows.append(("Concepts", f"{len(result.concepts):,}: {some(map(repr, result.concepts))}"))
     if result.concept_labels:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ccr_ray.core.errors import InputError
@@ -67,6 +67,8 @@ class DataOptions:
         False, None, "In --concept-labels, read a blank or an unlisted pair as no, not as unknown."
     )
     regions: bool = False  # embed each image's regions too; a recipe that needs them sets it
+    # The file of --concept-labels. If it lies in DATA, its columns are not taken for classes.
+    concept_labels: Any = None
     # See `SplitConfig`. An older model or sweep turns these off, to get its own splits again.
     group_duplicates: bool = True
     group_folders: bool = True
@@ -76,6 +78,11 @@ class DataOptions:
         """The headers that flags name, by role: "path", "label", "split" or "group"."""
         roles = ("path", "label", "split", "group")
         return {role: header for role in roles if (header := getattr(self, f"{role}_column"))}
+
+    def without_columns(self) -> DataOptions:
+        """For embedded DATA, whose labels and splits were fixed when it was embedded."""
+        unset: dict[str, Any] = {f"{role}_column": None for role in self.columns}
+        return replace(self, folder_labels=False, **unset)
 
     def __post_init__(self) -> None:
         for flag, value, valid, bounds in (

@@ -17,9 +17,9 @@ from ccr_ray.io.storage import Location
 Row = tuple[int, list[str]]  # A line number and its cells.
 Known = Callable[[Sequence[str]], list[str]]  # Those of a line's cells that are usual headers.
 
-PICTURE_SUFFIX = f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
+IMAGE_SUFFIX = f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
 
-_PICTURE = re.compile(rf"{PICTURE_SUFFIX}(?: +\S+)?$", re.IGNORECASE)
+_PICTURE = re.compile(rf"{IMAGE_SUFFIX}(?: +\S+)?$", re.IGNORECASE)
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _HEADER_LINES = 50  # How far down a header may stand.

@@ -26,19 +26,17 @@ from ccr_ray.data.archives import (
     within_folder,
 )
 from ccr_ray.data.arrays import SAVE_AS_PICTURES
+from ccr_ray.data.image_folder import read_image_folder
 from ccr_ray.data.layouts.cifar import read_cifar
 from ccr_ray.data.layouts.cub import read_cub
 from ccr_ray.data.layouts.idx import IDX_IMAGES, read_idx
 from ccr_ray.data.layouts.imagenet import read_imagenet
-from ccr_ray.data.layouts.label_table import manifest_of_tables
+from ccr_ray.data.layouts.label_table import read_table_file
 from ccr_ray.data.layouts.parquet import holds_images, read_parquet
 from ccr_ray.data.layouts.places365 import read_places365
-from ccr_ray.data.layouts.table_columns import check_named_columns, read_image_tables
-from ccr_ray.data.layouts.table_paths import Pictures
 from ccr_ray.data.layouts.webdataset import is_shard, read_webdataset
 from ccr_ray.data.manifest import MISSING, Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import split_named, split_within
-from ccr_ray.data.picture_folder import read_picture_folder
 from ccr_ray.io.storage import Location, Where
 
 _WRAPPERS = 3  # Unpacking adds a folder or two around a data set, as torchvision does.
@@ -76,7 +74,16 @@ def read_manifest(data: Where, options: DataOptions | None = None) -> Manifest:
         raise InputError(f"{location} does not exist. Check the path.")
     if not len(manifest):
         raise InputError(f"{location} lists no images. Check that it is whole.")
+    if manifest.layout not in ("table", "parquet") and options.columns:
+        raise unused_flag(options, f"{location} has no table that lists its images")
+    if manifest.layout not in ("table", "folders", "files") and options.folder_labels:
+        raise unused_flag(options, f"{location} has no class folders")
     return manifest
+
+
+def unused_flag(options: DataOptions, reason: str) -> InputError:
+    flags = [f"--{column}-column" for column in options.columns] or ["--folder-labels"]
+    return InputError(f"{reason}, so {' and '.join(flags)} cannot be used. Leave that out.")
 
 
 def manifest_of_files(paths: Iterable[Where]) -> Manifest:
@@ -123,14 +130,13 @@ def _read_file(file: Location, options: DataOptions) -> Manifest:
     for suffixes, (_, advice) in _UNREAD.items():
         if name.lower().endswith(suffixes):
             raise InputError(f"{file} is not read in place. {advice}")
-    pictures = Pictures(root)
-    tables = read_image_tables(file, pictures, options)
-    check_named_columns(tables, options)
-    return manifest_of_tables(pictures, tables)
+    return read_table_file(file, options)
 
 
 def _read_folder(root: Location, options: DataOptions) -> Manifest:
-    if manifest := _named_layout(root, _WRAPPERS, options):
+    # A flag speaks of a table or of folders, and no benchmark's reader would obey it.
+    has_flags = options.columns or options.folder_labels
+    if not has_flags and (manifest := _named_layout(root, _WRAPPERS, options)):
         return manifest
     files = _without_results(listing.list_files(root))
     images = listing.images_among(root, files)
@@ -143,7 +149,9 @@ def _read_folder(root: Location, options: DataOptions) -> Manifest:
         return read_webdataset(root, tars, options.encoding)
     if packed and not isinstance(root, ViewedLocation):
         return _read_with_archives(root, files, packed, options)
-    if (manifest := read_picture_folder(root, files, images, options)) is None:
+    if (manifest := read_image_folder(root, files, images, options)) is None:
+        if has_flags and (manifest := _named_layout(root, _WRAPPERS, options)):
+            return manifest
         raise _nothing_found(root, files)
     if unread := _not_unpacked(files, images):
         warning = (

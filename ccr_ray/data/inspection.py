@@ -16,12 +16,14 @@ from PIL import Image
 from ccr_ray.core.errors import some
 from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.core.progress import progress
+from ccr_ray.data.class_names import restates_class
 from ccr_ray.data.duplicates import find_duplicates
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import MISSING, Manifest
 from ccr_ray.data.names import SPLITS, counted, words_of
 
 TINY_CLASS = 5  # A class with fewer train images than this is tiny.
+LONG_PHRASE = 40  # words. Encoders read about 60 to 75 tokens.
 MOST_DECODED = 5_000
 MOST_COMPARED = 200_000
 _THUMBNAIL = 16  # pixels a side
@@ -51,7 +53,10 @@ def label_warnings(classes: Sequence[str], labels: Mapping[str, NDArray[Any]]) -
     if not train.any():
         return [*warnings, "No labelled image is in train, so there is nothing to learn from."]
     if np.count_nonzero(train) == 1:
-        warnings.append(f"Train has only the class {named(train > 0)}. A classifier needs two.")
+        advice = " Move some images of each class into train." if (total > 0).sum() > 1 else ""
+        warnings.append(
+            f"Train has only the class {named(train > 0)}, and a classifier needs two.{advice}"
+        )
     for split, held in counts.items():
         if (unseen := (held > 0) & (train == 0)).any():
             warnings.append(
@@ -66,6 +71,21 @@ def label_warnings(classes: Sequence[str], labels: Mapping[str, NDArray[Any]]) -
         spellings[tuple(words_of(name)) or name].append(repr(name))
     if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
         warnings.append(f"Separate classes that differ only in case or punctuation: {some(alike)}.")
+    return warnings
+
+
+def phrase_warnings(phrases: Sequence[str], classes: Sequence[str]) -> list[str]:
+    warnings = []
+    if long := [f"{phrase[:40]!r}…" for phrase in phrases if len(phrase.split()) > LONG_PHRASE]:
+        warnings.append(
+            f"An encoder may cut off phrases of more than {LONG_PHRASE} words: {some(long)}. "
+            "Shorten or split them."
+        )
+    if same := [repr(phrase) for phrase in phrases if restates_class(phrase, classes)]:
+        warnings.append(
+            f"Phrases that only restate a class explain nothing: {some(same)}. "
+            "--drop-class-names removes them."
+        )
     return warnings
 
 

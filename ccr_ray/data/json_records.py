@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ccr_ray.data.delimited import lines_of
+from ccr_ray.data.delimited import lines_of, names_picture
+from ccr_ray.data.names import split_named
 from ccr_ray.data.text import parse_json
 from ccr_ray.io.storage import Location
 
@@ -68,9 +69,14 @@ def _items(value: Any) -> list[Any]:
             {"image": image, "label": names.get(label, label) if isinstance(label, int) else label}
             for image, label in labels.items()
         ]
-    lists = [held for held in value.values() if isinstance(held, list) and held]
-    if records := [held for held in lists if isinstance(held[0], dict)]:
-        return max(records, key=len)
+    lists = {key: held for key, held in value.items() if isinstance(held, list) and held}
+    if records := {key: held for key, held in lists.items() if isinstance(held[0], dict)}:
+        if all(map(split_named, records)):
+            return [{"split": key, "item": item} for key, held in records.items() for item in held]
+        return max(records.values(), key=len)
+    if lists and len(lists) == len(value) and not any(map(names_picture, value)):
+        # {"cat": ["1.jpg"]}, or {"train": ["1.jpg"]}
+        return [{"image": image, "key": key} for key, held in value.items() for image in held]
     if all("." in key for key in value):  # {"1.jpg": "cat"}
         return [
             {"image": image, **(held if isinstance(held, dict) else {"label": held})}

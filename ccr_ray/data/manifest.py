@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import UNLABELLED
 from ccr_ray.data.names import SPLITS, counted, encode_labels
 from ccr_ray.io.storage import Location
@@ -42,7 +43,7 @@ class Manifest:
     classes: tuple[str, ...]
     table: pa.Table
     warnings: tuple[str, ...] = ()
-    # Why it has no labels, where several columns could hold them. Predicting needs no answer.
+    # Why it has no labels, where a file may hold them. Only predicting can go on without an answer.
     open_question: str | None = None
 
     def __len__(self) -> int:
@@ -53,6 +54,12 @@ class Manifest:
         """How many images each split has, for the splits that have any."""
         found = pc.value_counts(self.table["split"]).to_pylist()
         return {entry["values"]: entry["counts"] for entry in found}
+
+    def settled(self) -> Manifest:
+        """Itself, for a command that needs the labels. An open question stops the command."""
+        if self.open_question:
+            raise InputError(self.open_question)
+        return self
 
     def row(self, position: int) -> dict[str, Any]:
         """One image, as `ImageReader.read` takes it."""

@@ -11,7 +11,6 @@ import contextlib
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
@@ -39,16 +38,8 @@ _SMALLER = 3  # A picture has at least this many times its thumbnail's area.
 _MOST_A_PICTURE = 5  # Files that outnumber the pictures by more than this are the data itself.
 
 
-@dataclass(frozen=True)
-class SortedPictures:
-    """Each is rows of a listing."""
-
-    pictures: pa.Table
-    masks: pa.Table
-    thumbnails: pa.Table
-
-
-def sort_pictures(root: Location, images: pa.Table) -> SortedPictures:
+def sort_images(root: Location, images: pa.Table) -> tuple[pa.Table, dict[str, pa.Table]]:
+    """The rows of a listing that are images to classify, and those of "masks" and "thumbnails"."""
     paths, reader = images["path"], ImageReader(root)
 
     def sampled(measure: Callable[[Image], float], rows: NDArray[np.bool_]) -> list[float]:
@@ -73,7 +64,8 @@ def sort_pictures(root: Location, images: pa.Table) -> SortedPictures:
             if _most([area * _SMALLER <= full for area in sampled(_area, kind)]):
                 thumbnails |= kind & ~masks
         thumbnails &= _are_extras(thumbnails)
-    return SortedPictures(*map(images.filter, (~masks & ~thumbnails, masks, thumbnails)))
+    extras = {"masks": images.filter(masks), "thumbnails": images.filter(thumbnails)}
+    return images.filter(~masks & ~thumbnails), extras
 
 
 def _named(paths: pa.ChunkedArray, words: str) -> list[NDArray[np.bool_]]:

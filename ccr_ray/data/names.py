@@ -39,7 +39,10 @@ def split_named(name: str) -> str | None:
 
 
 def splits_within(path: str) -> list[str]:
-    words = re.findall(r"t10k|[^\W\d_]+", path.casefold())
+    """The splits that `path` mentions, as "TrainingSet_v2" and "trainval.txt" do."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", path)).casefold()
+    spaced = re.sub(r"(?<=train)(?=val)|(?:set|data|images|imgs|list|labels)(?![a-z])", " ", spaced)
+    words = re.findall(r"t10k|[^\W\d_]+", spaced)
     return [SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS]
 
 

@@ -25,12 +25,12 @@ from ccr_ray.io.storage import Location, Where
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet", *WORKBOOK_SUFFIXES)
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", ".manifest")
 _CELLS_AT_ONCE = 262_144
 _SEVERAL = "\0several"
 # What stands for a cell that has no one text. Only in a column that is used is it an error.
 _FAULTS = {
-    _SEVERAL: "holds several values. Give one text or number",
+    _SEVERAL: "holds several values, as in a COCO detection set. Give each image one",
     UNCOMPUTED: "is a formula with no saved value. Open the workbook in a spreadsheet, and save it",
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def labelled_problem(
     if labels is None:
         return problem_for(data, concepts, options, connect=connect)
     listed = None if concepts in (None, labels) else read_concepts(concepts, options)
-    source = sources.open_data(data, options)
+    source = sources.open_data(data, replace(options, concept_labels=labels))
     classes = sources.classes_of(source)
     table = read_label_table(labels, listed.names if listed else None, options, classes=classes)
     table.of_source(source)

@@ -35,10 +35,12 @@ class Part:
     rows: Rows
 
 
-def open_for(model: Model, data: Where | Sequence[Where], options: DataOptions) -> EmbeddedData:
+def open_for(
+    model: Model, data: Where | Sequence[Where], options: DataOptions, *, labelled: bool = False
+) -> EmbeddedData:
     grouped = model.split_config.group_folders
     options = dataclasses.replace(options, regions=model.takes_regions, group_folders=grouped)
-    return load_rows(data, encoder=model.encoder, dim=model.dim, options=options)
+    return load_rows(data, encoder=model.encoder, dim=model.dim, options=options, labelled=labelled)
 
 
 def knowing_blanks(model: Model, data: EmbeddedData) -> Model:

@@ -138,7 +138,12 @@ def build_problem(
 
 
 def load_rows(
-    data: Where | Sequence[Where], *, encoder: EncoderId, dim: int, options: DataOptions
+    data: Where | Sequence[Where],
+    *,
+    encoder: EncoderId,
+    dim: int,
+    options: DataOptions,
+    labelled: bool = False,
 ) -> EmbeddedData:
     """Any DATA, or some image files, as vectors for a model with this encoder and width."""
     source: sources.Source
@@ -147,7 +152,7 @@ def load_rows(
         name = sources.fingerprint_of([str(Location.of(file)) for file in data])
         pictures = VectorSource("the images", "images")
     else:
-        source, name = sources.open_data(data, options), str(Location.of(data))
+        source, name = sources.open_data(data, options, labelled=labelled), str(Location.of(data))
         _check_regions(source, data, options)
         pictures = sources.data_source(source, data)
     identity, loaded = shared_encoder(

@@ -22,7 +22,7 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import EncoderId, Rows
 from ccr_ray.data.concepts import ConceptList
 from ccr_ray.data.decoding import decode_image
-from ccr_ray.data.detect import read_manifest
+from ccr_ray.data.detect import read_manifest, unused_flag
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import SPLITS
@@ -48,7 +48,7 @@ class ManifestImages:
 
     @functools.cached_property
     def _reader(self) -> ImageReader:
-        """One for all, since opening an archive takes longer than reading a picture from it."""
+        """One for all, since opening an archive takes longer than reading an image from it."""
         return ImageReader(self.manifest.root)
 
     def name(self, position: int) -> str:
@@ -77,7 +77,7 @@ class ManifestImages:
 
 @dataclass(frozen=True)
 class NoImages:
-    """Ready embeddings have no pictures. A row is named by its split and its place there."""
+    """Ready embeddings have no images. A row is named by its split and its place there."""
 
     starts: tuple[tuple[str, int], ...]
     count: int
@@ -134,22 +134,33 @@ def fingerprint_of(names: object, *arrays: NDArray[Any]) -> str:
     return digest.hexdigest()[:32]
 
 
-def open_data(data: Where, options: DataOptions | None = None) -> Source:
-    if is_store(data):
-        return open_store(data)
-    if is_ready(data):
-        return read_ready(data, options.encoding if options else None)
-    return list_images(data, options)
+def open_data(data: Where, options: DataOptions | None = None, *, labelled: bool = True) -> Source:
+    """Without `labelled`, a question about the labels is only a warning."""
+    embedded = open_embedded(data, options or DataOptions())
+    return list_images(data, options, labelled=labelled) if embedded is None else embedded
+
+
+def open_embedded(data: Where, options: DataOptions) -> Store | ReadyEmbeddings | None:
+    """DATA if it is a store or ready embeddings, whose labels and splits no flag can change."""
+    if not (stored := is_store(data)) and not is_ready(data):
+        return None
+    if options.columns or options.folder_labels:
+        raise unused_flag(options, f"{Location.of(data)} was labelled when it was embedded")
+    return open_store(data) if stored else read_ready(data, options.encoding)
 
 
 def classes_of(source: Source) -> tuple[str, ...]:
     return source.manifest.classes if isinstance(source, Store) else source.classes
 
 
-def list_images(data: Where, options: DataOptions | None = None) -> Manifest:
+def list_images(
+    data: Where, options: DataOptions | None = None, *, labelled: bool = True
+) -> Manifest:
     manifest = read_manifest(data, options)
-    for warning in filter(None, (manifest.open_question, *manifest.warnings)):
+    for warning in (manifest.settled() if labelled else manifest).warnings:
         log.warning("%s", warning)
+    if manifest.open_question:
+        log.warning("No labels were read. %s", manifest.open_question)
     return manifest
 
 

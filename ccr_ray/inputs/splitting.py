@@ -30,8 +30,6 @@ def check_trainable(source: sources.Source, data: Where, options: DataOptions) -
         splits = source.splits
     else:
         manifest = source.manifest if isinstance(source, Store) else source
-        if manifest.open_question:
-            raise InputError(manifest.open_question)
         present = np.asarray(pc.not_equal(manifest.table["stamp"], MISSING))
         usable = source.embedded if isinstance(source, Store) else present
         if not usable.any():

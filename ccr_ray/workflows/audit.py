@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.audit import (
@@ -48,7 +48,9 @@ def audit(
         else read_label_table(concept_labels, loaded.concepts, options, ignore_unknown=True)
     )
     folder = writable_folder(out)
-    embedded = open_for(loaded, data, options)
+    embedded = open_for(
+        loaded, data, replace(options, concept_labels=concept_labels), labelled=True
+    )
     val, labels = validation_rows(loaded, embedded), None
     if table is not None:
         labels = table.on(embedded.splits.values(), embedded.images)

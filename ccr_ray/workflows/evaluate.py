@@ -48,7 +48,9 @@ def evaluate(
         table = read_label_table(
             concept_labels, loaded.concepts, options, ignore_unknown=True, classes=loaded.classes
         )
-    embedded = open_for(loaded, data, options)
+    embedded = open_for(
+        loaded, data, replace(options, concept_labels=concept_labels), labelled=True
+    )
     if split is None:
         part = unseen_part(loaded, embedded)
     else:

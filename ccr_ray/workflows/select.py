@@ -7,6 +7,8 @@ import logging
 
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import Problem
+from ccr_ray.data.ready import is_ready
+from ccr_ray.embedding.store import is_store
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
 from ccr_ray.evaluation.labelled_problem import with_label_file
 from ccr_ray.inputs.for_model import problem_of
@@ -64,7 +66,11 @@ def select(
 
 def _sweeps_problem(info: SweepInfo, data: Where | None, model: Model) -> Problem | None:
     """The sweep's own splits, or None with a warning if its data is no longer as it was."""
-    options = dataclasses.replace(info.options, encoder=info.encoder.spec)
+    options = dataclasses.replace(
+        info.options, encoder=info.encoder.spec, concept_labels=info.concept_labels
+    )
+    if is_store(data or info.data) or is_ready(data or info.data):
+        options = options.without_columns()
     if options.relevance_key and not Location.of(options.relevance_key).is_file():
         log.warning("%s is gone, so `relevance` is not measured.", options.relevance_key)
         options = dataclasses.replace(options, relevance_key=None)

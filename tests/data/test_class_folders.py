@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader
 from tests.layouts import encoded, picture, write
@@ -85,11 +84,6 @@ def test_stray_images_are_reported(tmp_path):
     assert all(part in warnings for part in ("extra", "train/x.png", "in no split"))
 
 
-def test_a_train_folder_that_could_be_a_split_or_a_class_is_not_guessed(tmp_path):
-    with pytest.raises(InputError, match="train could be a split"):
-        read(tmp_path, "train/day/1.png", "train/night/1.png", "bus/1.png")
-
-
 def test_links_are_followed_but_not_in_circles(tmp_path):
     root = tmp_path / "set"
     write(tmp_path / "elsewhere" / "1.png", PNG)
@@ -128,6 +122,7 @@ def test_classes_below_their_initials(tmp_path):
     [
         ("bird/owl bird/tit fish/cod", True),
         ("bird/day bird/night fish/day", False),
+        ("one/cod one/owl one/tit two/cod two/owl two/tit", True),
         ("ill/case1 ill/case2 well/case3", False),
         ("A/A_upper A/lower B/B_upper B/lower", False),
     ],

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.workflows.check import check
 from tests.layouts import write
@@ -60,7 +61,7 @@ def test_masks_and_thumbnails_are_left_out_and_named(tmp_path, pictures, extras,
     manifest = read_manifest(shutil.make_archive(root, "zip", root) if zipped else root)
     assert (manifest.classes, manifest.table["id"].to_pylist()) == (("cat", "dog"), expected)
     (warning,) = manifest.warnings
-    assert f"being {kind}: 6, such as {first}." in warning
+    assert f"Left out 6 {kind}, such as {first}." in warning
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_masks_that_a_table_lists_are_the_pictures(tmp_path):
     write(tmp_path / "labels.csv", "path,label\n" + rows)
     manifest = read_manifest(tmp_path)
     assert manifest.table["id"].to_pylist() == masks
-    assert "being masks" not in str(manifest.warnings)
+    assert "6 masks" not in str(manifest.warnings)
 
 
 @pytest.mark.parametrize("folder", ["#recycle", "@Recycle", "cat/@eaDir/1.png", "#snapshot/1"])
@@ -161,7 +162,7 @@ def test_a_detection_set_is_named_and_can_only_be_predicted(tmp_path, build, nam
     assert (manifest.classes, manifest.table["label"].to_pylist()) == ((), [-1] * 6)
 
 
-@pytest.mark.parametrize("build", [yolo, voc, coco, labelme, segmentation])
+@pytest.mark.parametrize("build", [yolo, voc, labelme, segmentation])
 def test_the_table_that_the_refusal_asks_for_is_read(tmp_path, build):
     build(tmp_path)
     paths = read_manifest(tmp_path).table["path"].to_pylist()
@@ -184,20 +185,15 @@ def test_a_table_of_boxes_is_not_only_told_to_lose_rows(tmp_path):
         check(tmp_path)
 
 
-def test_a_class_named_masks_may_have_boxes(tmp_path):
-    for name in ("faces", "masks"):
-        yolo(tmp_path, name, name)
-    assert read_manifest(tmp_path).classes == ("faces", "masks")
-
-
 @pytest.mark.parametrize(
     "folders", [("{name}", "{name}"), ("train/images/{name}", "train/annotations")]
 )
-def test_class_folders_with_boxes_keep_their_classes(tmp_path, folders):
+def test_class_folders_with_boxes_give_their_classes_when_asked_to(tmp_path, folders):
     yolo(tmp_path, *folders)
-    manifest = read_manifest(tmp_path)
-    assert (manifest.classes, manifest.open_question) == (("cat", "dog"), None)
-    assert "YOLO annotations are not read" in manifest.warnings[0]
+    assert "--folder-labels" in read_manifest(tmp_path).open_question
+    manifest = read_manifest(tmp_path, DataOptions(folder_labels=True))
+    assert manifest.classes == ("cat", "dog")
+    assert "0.txt are not read" in manifest.warnings[0]
 
 
 @pytest.mark.parametrize(

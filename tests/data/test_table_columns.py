@@ -112,7 +112,7 @@ def test_several_possible_labels_need_the_flag_but_not_to_predict(root):
 def test_several_columns_of_pictures_need_the_flag(root):
     write(root / "t.csv", rows("left,right,label", "a1.png,{id}.png,{y}"))
     with pytest.raises(InputError, match=r"'left', 'right'.*--path-column"):
-        read(root)
+        check(root)
     assert read(root, path_column="right")[0] == EXPECTED
 
 
@@ -146,13 +146,13 @@ def test_a_workbook_with_notes_numbers_and_a_sheet_a_split(root):
     book.save(root / "pets.xlsx")
     found, said = read(root)
     assert list(found.values()) == [("1", "train"), ("2", "train"), ("1", "test")]
-    assert "in no table: 1 image, such as img/d4.png" in said
+    assert "1 image that no table lists, such as img/d4.png" in said
 
 
 def test_a_table_in_a_legacy_encoding_is_never_passed_over(root):
     write(root / "t.csv", rows("path,label", "{id},{y}").replace("cat", "猫咪").encode("gbk"))
     with pytest.raises(InputError, match=r"t\.csv.*--encoding"):
-        read(root)
+        check(root)
     assert read_manifest(root, DataOptions(encoding="gbk")).classes == ("dog", "猫咪")
 
 
@@ -175,7 +175,6 @@ def test_a_whole_number_is_one_label_however_it_is_spelt(root):
         ("index.csv", rows("file,label", "{id}.png,{dog}")),
         ("concept_labels.csv", rows("image,fur,bark", "{id}.png,{cat},{dog}")),
         ("asked.csv", rows("image,concept,present,class", "{id}.png,fur,,{n}x")),
-        ("boxes/all.csv", rows("file,label", "{id}.png,ear\n{id}.png,eye")),
         ("train_log.txt", 'loss\n1,2\n3,4,5\n"6'),
         ("notes.csv", "café".encode("cp1252")),
     ],
@@ -184,18 +183,6 @@ def test_tables_that_do_not_displace_class_folders(tmp_path, name, content):
     pictures(tmp_path, *(f"{y}/{id}.png" for id, y in LABELS.items()))
     write(tmp_path / name, content)
     assert read(tmp_path)[0] == {f"{y}/{id}.png": (y, "train") for id, y in LABELS.items()}
-
-
-def test_class_folders_keep_their_labels_beside_a_table_of_something_else(tmp_path):
-    pictures(tmp_path, *(f"{y}/{id}.png" for id, y in LABELS.items()))
-    write(tmp_path / "credits.csv", rows("file,photographer", "{id},p{cat}"))
-    found, said = read(tmp_path)
-    assert found["cat/a1.png"] == ("cat", "train")
-    assert "credits.csv lists these pictures but is not used" in said
-
-    write(tmp_path / "train.txt", "cat/a1.png\ndog/b2.png\ndog/d4.png\n")
-    write(tmp_path / "test.txt", "cat/c3.png\n")
-    assert read(tmp_path)[0]["cat/c3.png"] == ("cat", "test")
 
 
 @pytest.mark.parametrize(

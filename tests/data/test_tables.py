@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.tables import read_table
 from ccr_ray.data.text import read_text
@@ -133,7 +134,7 @@ def test_bare_names_are_told_apart_by_split_or_refused(tmp_path):
 
     write(tmp_path / "train" / "copy" / "1.png", PNG)
     with pytest.raises(InputError, match=r"train.csv, line 2: 1 could be any of train/1.png, "):
-        read_manifest(tmp_path)
+        read_manifest(tmp_path).settled()
 
 
 def test_a_metadata_file_in_each_split_folder(tmp_path):
@@ -153,17 +154,11 @@ def test_which_of_class_folders_and_a_table_gives_the_labels(tmp_path):
     by_table = read_manifest(tmp_path)
     assert by_table.classes == ("x", "y")
     assert "old.csv, not from the folders a, b" in by_table.warnings[0]
-
-    write(tmp_path / "old.csv", "path,label\na/1.png,x\n")
-    by_folders = read_manifest(tmp_path)
-    assert by_folders.classes == ("a", "b")
-    assert "old.csv instead" in by_folders.warnings[0]
-
-    write(tmp_path / "labels.csv", table)
-    assert read_manifest(tmp_path).classes == ("x", "y")
-    write(tmp_path / "labels (copy).csv", table)
-    with pytest.raises(InputError, match="several label tables"):
-        read_manifest(tmp_path)
+    assert read_manifest(tmp_path, DataOptions(folder_labels=True)).classes == ("a", "b")
+    assert read_manifest(tmp_path / "old.csv", DataOptions(folder_labels=True)).classes == (
+        "a",
+        "b",
+    )
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path):

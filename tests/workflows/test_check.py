@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data import inspection
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.embedding.encoders.load import load_encoder
@@ -18,6 +19,7 @@ from ccr_ray.workflows.check import CheckResult, check
 from tests import layouts
 from tests.layouts import CLASSES, encoded, picture, write
 
+DROP = DataOptions(drop_class_names=True)
 X = np.random.default_rng(0).normal(size=(12, 8))
 COMMAND = """
 import sys, typer
@@ -109,9 +111,9 @@ def test_unlabelled_images(tmp_path):
 def test_concepts_that_restate_a_class_are_named_or_dropped(pets, tmp_path):
     file = write(tmp_path / "c.txt", "fur\nfoxes\n")
     assert "'foxes'. --drop-class-names" in only_warning(pets, concepts=file)
-    assert check(pets, concepts=file, drop_class_names=True).concepts == ("fur",)
+    assert check(pets, concepts=file, options=DROP).concepts == ("fur",)
     with pytest.raises(InputError, match="Give --concepts"):
-        check(pets, drop_class_names=True)
+        check(pets, options=DROP)
 
 
 def test_ready_embeddings(tmp_path):

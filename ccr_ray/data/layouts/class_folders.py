@@ -16,21 +16,26 @@ from ccr_ray.data.layouts.path_splits import (
 )
 from ccr_ray.data.listing import IMAGE_SUFFIXES, entries, escaped, list_files, locate, with_suffix
 from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
-from ccr_ray.data.names import class_name, counted, split_named
+from ccr_ray.data.names import class_name, counted, split_named, split_within, splits_within
 from ccr_ray.io.storage import Location
 
 # Alone in its parent, a folder of such a name holds images rather than being a class.
 _CONTAINERS = {"images", "image", "imgs", "img", "photos", "pictures", "data", "unknown"}
 
 
-def read_folders(root: Location, images: pa.Table) -> Manifest:
-    """`images` lists every image below `root`, by `path` and `stamp`."""
+def read_folders(root: Location, images: pa.Table, as_named: bool = False) -> Manifest:
+    """`images` lists every image below `root`, by `path` and `stamp`.
+
+    With `as_named`, a folder that could be a split or a class is a class.
+    """
     base = ""
     while len(tops := _tops(images, base)) == 1 and _is_wrapper(images, base, tops[0]):
         base += f"{tops[0]}/"
     warnings: list[str] = []
     below = splits_below_classes(images["path"], base, warnings)
-    splits = _split_folders(root, images, base, warnings) if below is None else {base: "train"}
+    splits = {base: "train"}
+    if below is None and len(images):
+        splits = _split_folders(root, images, base, as_named, warnings)
 
     parts, names, folders = [], [], set()
     for prefix, split in splits.items():
@@ -100,7 +105,11 @@ def _past_initials(
     if not pairs or named != pairs:
         return labels
     tops, belows = (sorted(set(names)) for names in zip(*pairs, strict=True))
-    if len(tops) < len(belows) == len(pairs) and not any(map(split_named, belows)):
+    # Each subfolder lies in one top folder, as species do in genera, or in all, as in splits.
+    could_be_classes = len(tops) < len(belows) == len(pairs) or (
+        len(pairs) == len(tops) * len(belows) and min(len(tops), len(belows)) > 1
+    )
+    if could_be_classes and not any(map(split_named, belows)):
         warnings.append(
             f"The classes are {some(tops, 3)}. If they should be the subfolders, such as "
             f"{some(belows, 3)}, move those up a level, or give a label table."
@@ -109,27 +118,27 @@ def _past_initials(
 
 
 def _split_folders(
-    root: Location, images: pa.Table, base: str, warnings: list[str]
+    root: Location, images: pa.Table, base: str, as_named: bool, warnings: list[str]
 ) -> dict[str, str]:
     """The path prefix of each split's folder. Without such folders, everything is train."""
     tops = _tops(images, base)
     splits = splits_of_siblings(tops)
     others = [top for top in tops if top and top not in splits]
-    nested = {top for top in tops if top and _has_only_folders(images, f"{base}{top}/")}
-    if not splits or (others and not nested.intersection(splits) and len(splits) == 1):
+    if not splits or (others and len(splits) == 1):
+        # Vehicles have a class named train, and laboratories one named test tube.
+        suspects = [top for top in tops if splits_within(top)]
+        inner = [set(_tops(_below(images, f"{base}{s}/"), f"{base}{s}/")) for s in suspects]
+        nested = [names for names in inner if len(names) > 1 and "" not in names]
+        several = len({split_within(top) for top in suspects}) > 1 and 2 * len(suspects) > len(tops)
+        if (several or nested) and len(tops) > 1 and not as_named:
+            raise InputError(
+                f"{root}: {some(suspects)} could be splits or classes. If they are splits, name "
+                "the folders train, val and test, with a folder for each class inside. If they "
+                "are classes, pass --folder-labels."
+            )
         return {base: "train"}
-    if others and len(splits) == 1:
-        # Vehicles have a class named train, whose images may be nested as any class's are.
-        if nested.issuperset(others) and len(others) > 1:
-            return {base: "train"}
-        (name,) = splits
-        raise InputError(
-            f"{root}: {base}{name} could be a split with class folders inside, or a class like "
-            f"{some(others, 3)}. If it is a split, give {locate(root, base + name)} itself; "
-            "if it is a class, move its images up out of its subfolders."
-        )
     if others:
-        warnings.append(f"Left out, being neither train, val nor test: {some(others)}.")
+        warnings.append(f"Left out folders that are not train, val or test: {some(others)}.")
     if "" in tops:
         warnings.append(f"Left out: the images that lie beside {some(splits)}, in no split.")
     return {f"{base}{top}/": split for top, split in splits.items()}

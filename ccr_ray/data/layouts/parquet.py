@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from ccr_ray.core.errors import InputError, some, suggest
 from ccr_ray.core.options import DataOptions
-from ccr_ray.data.layouts.columns import group_column, headers_for, named_columns, split_column
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.layouts.several_labels import several_labels_warnings
+from ccr_ray.data.layouts.table_columns import empty_as_null, headers_for, split_column
 from ccr_ray.data.listing import locate, stamp_of
 from ccr_ray.data.manifest import Manifest, container_rows, named_manifest
 from ccr_ray.data.names import distinct_classes, split_within
@@ -39,12 +39,14 @@ def read_parquet(root: Location, paths: Sequence[str], options: DataOptions) -> 
         with open_parquet(file) as parquet:
             schema, count = parquet.schema_arrow, parquet.metadata.num_rows
             found = match_headers(schema.names, wanted)
-            for column, header in named_columns(options).items():
+            for column, header in options.columns.items():
                 if column in wanted and column not in found:
                     raise InputError(
                         f"{file} has no column {header!r} for --{column}-column. "
                         f"{suggest(header, schema.names)}"
                     )
+            if options.path_column not in (None, (image := _image_column(schema))):
+                raise InputError(f"{file} has its images in {image!r}. Leave out --path-column.")
             headers = {column: schema.names[at] for column, at in found.items()}
             read = parquet.read(list(headers.values()))
         text = {column: as_text(read[header], header, file) for column, header in headers.items()}
@@ -54,7 +56,7 @@ def read_parquet(root: Location, paths: Sequence[str], options: DataOptions) -> 
             text["label"] = name_labels(read[headers["label"]], classes, file)
         split = None
         if "split" in text:
-            split = split_column(text["split"], _rows_of(file))
+            split = split_column(text["split"], headers["split"], _rows_of(file), options)
         names.append(text.get("label"))
         parts.append(
             container_rows(
@@ -63,7 +65,7 @@ def read_parquet(root: Location, paths: Sequence[str], options: DataOptions) -> 
                 kind="parquet",
                 stamp=stamp_of(file),
                 split=(split_within(path) or "train") if split is None else split,
-                group=group_column(text["group"]) if "group" in text else None,
+                group=empty_as_null(text["group"]) if "group" in text else None,
             )
         )
     warnings = []

@@ -15,13 +15,18 @@ _HELD_OUT = "|".join(word for word, split in SPLIT_WORDS.items() if split != "tr
 
 
 def splits_of_siblings(folders: Sequence[str]) -> dict[str, str]:
-    """The folders that are splits: train and test, or pets_train and pets_test."""
-    if named := {folder: split for folder in folders if (split := split_named(folder))}:
-        return named
+    """The folders that are splits: train and test, or "Training Set v2" and pets_test.
+
+    Longer names count where every folder has one and each split one folder, or where they differ
+    only in the split. So train_station and test_tube stay classes among others.
+    """
+    named = {folder: split for folder in folders if (split := split_named(folder))}
     mentions = {folder: held[0] for folder in folders if len(held := splits_within(folder)) == 1}
     words = "|".join(sorted(SPLIT_WORDS, key=len, reverse=True))
     rests = {re.sub(words, "", folder.casefold()) for folder in mentions}
-    return mentions if len(rests) == 1 and len(set(mentions.values())) > 1 else {}
+    splits = set(mentions.values())
+    one_each = len(splits) == len(mentions) == len(list(filter(None, folders)))
+    return mentions | named if len(splits) > 1 and (len(rests) == 1 or one_each) else named
 
 
 def splits_below_classes(

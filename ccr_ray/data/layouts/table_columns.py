@@ -1,13 +1,13 @@
 """Which column of a table is which.
 
-Each is the one that its flag names, or else the one with a usual header, or else the one whose
-values fit. Where several fit, the message names them and the flag.
+Each is the one that its flag names, or else the one with a usual header, or else the only one
+whose values fit. Where several fit, the message names them and the flag.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,193 +17,280 @@ from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
-from ccr_ray.data.delimited import PICTURE_SUFFIX, names_picture
-from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS, headers_for, named_columns
-from ccr_ray.data.layouts.table_paths import Pictures
+from ccr_ray.data.delimited import IMAGE_SUFFIX, names_picture
+from ccr_ray.data.layouts.table_paths import ImageFiles
 from ccr_ray.data.listing import relative
-from ccr_ray.data.names import split_named, splits_within, words_of
+from ccr_ray.data.names import SPLITS, split_named, splits_within, words_of
 from ccr_ray.data.tables import Headers, Sheet, match_headers, read_sheets
 from ccr_ray.data.workbooks import UNCOMPUTED
 from ccr_ray.io.storage import Location
 
-_SAMPLE = 200  # rows that tell whether a column names pictures
+USUAL_HEADERS = {
+    "path": (
+        *("path", "image_path", "file_path", "img_path", "file_name", "image_file", "image_name"),
+        *("image_filename", "file", "image", "img", "filepaths", "photo", "image_id", "id"),
+    ),
+    "label": (
+        *("label", "class", "class_name", "label_name", "labels", "fine_label", "category"),
+        *("target", "cls", "class_id", "label_id", "choice", "choices"),
+    ),
+    "split": ("split", "subset", "set", "partition", "data_set"),
+    "group": (
+        *("group", "group_id", "patient", "patient_id", "subject_id", "case_id", "study_id"),
+        *("lesion_id", "slide_id", "video_id"),
+    ),
+}
+
+_SAMPLE = 200  # rows that tell whether a column names images
 _YES, _NO = ("1", "1.0", "1,0", "true", "yes"), ("0", "0.0", "0,0", "false", "no", "")
 _SPLIT_FLAG = re.compile(r"is (train|training|val|valid|validation|test)(?: img| image)?")
 _NEVER_LABELS = re.compile(  # what tools write beside a label
     r"annotator|annotation id|agreement|lead time|(?:created|updated)(?: at| by)?|date|timestamp|"
     r"(?:image )?(?:width|height|size)|[xy] ?(?:min|max)|k?fold|license|unnamed \d+|"
-    rf"{_SPLIT_FLAG.pattern}|"
 )
 _FRACTION = r"^-?\d*[.,]\d*[1-9]\d*(e-?\d+)?$"
 
 
 @dataclass(eq=False)
 class ImageTable:
-    """A table that has a column of pictures."""
+    """A table that has a column of images."""
 
     sheet: Sheet
     found: dict[str, int]  # where "path", and perhaps "label", "split" and "group", stand
     split: str | None  # what the name of its file or sheet says
-    notes: list[str] = field(default_factory=list)  # of the columns taken for their values
+    notes: list[str] = field(default_factory=list)  # about the columns chosen by their values
 
     def __str__(self) -> str:
         return f"{self.sheet.file}{f' (sheet {self.sheet.title!r})' if self.sheet.title else ''}"
 
     @property
-    def has_splits(self) -> bool:
-        return bool(self.split or self.found.keys() & {"split", "group"})
-
-    @property
-    def of_classes(self) -> bool:
-        """Not empty, nor what `ccr predict` wrote, nor of which concepts the pictures show."""
-        headers = {name: (name,) for name in ("prediction", "concept", "present")}
-        found = match_headers(self.sheet.header, headers | ANNOTATION_HEADERS).keys()
-        of_concepts = "concept" in found or "concept" in self.sheet.file.name.lower()
-        is_other = of_concepts and ("present" in found or "label" not in found)
-        return bool(len(self.sheet.lines)) and not is_other and "prediction" not in found
+    def is_used(self) -> bool:
+        """Whether it gives labels, splits or groups."""
+        return bool(self.split) or len(self.found) > 1
 
     def take(self, column: str, header: str) -> None:
         self.found[column] = self.sheet.header.index(header)
-        self.notes.append(
-            f"{self.sheet.file.name}: taking {header!r} as the {column} column, since its values "
-            f"fit. --{column}-column names another."
-        )
+        if self.sheet.header_line or len(self.sheet.header) > 2:
+            self.notes.append(
+                f"{self.sheet.file.name}: using {header!r} as the {column} column, because only "
+                f"its values fit. To use another, pass --{column}-column."
+            )
 
     def derive(self, column: str, header: str, cells: pa.Array) -> None:
         sheet, self.found[column] = self.sheet, len(self.sheet.header)
         wider = (*sheet.cells, pa.chunked_array([cells]))
         self.sheet = replace(sheet, header=(*sheet.header, header), cells=wider)
 
-    def question(self, column: str, headers: Sequence[str]) -> str:
-        return (
-            f"{self} has several columns that could hold the {column}s: "
-            f"{some(map(repr, headers), 20)}. Name one with --{column}-column."
-        )
-
     def free_columns(self) -> dict[str, pa.ChunkedArray]:
-        columns = enumerate(zip(self.sheet.header, self.sheet.cells, strict=True))
-        return {name: cells for at, (name, cells) in columns if at not in self.found.values()}
+        return {
+            name: self.sheet.cells[at]
+            for at, name in enumerate(self.sheet.header)
+            if at not in self.found.values()
+            and not _NEVER_LABELS.fullmatch(" ".join(words_of(name)))
+        }
 
     def label_columns(self) -> list[str]:
-        """The free columns whose values repeat as classes do, and are no measurements."""
-        free, rows = _may_be_labels(self), len(self.sheet.lines)
-        most = rows if len(free) == 1 and rows <= 20 else rows // 2
+        """The free columns whose values repeat as classes do, and are not measurements."""
+        free, rows = self.free_columns(), len(self.sheet.lines)
+        most = max(2, rows - 1 if len(free) == 1 and rows <= 20 else rows // 2)
 
         def fits(values: pa.Array) -> bool:
             values = values.filter(pc.not_equal(values, ""))
             fractions = pc.match_substring_regex(values, _FRACTION).true_count
-            unknown = pc.equal(values, UNCOMPUTED).true_count  # Taking it gives the reason.
+            unknown = pc.equal(values, UNCOMPUTED).true_count  # Using it gives the reason.
             return bool(unknown or (2 <= len(values) <= most and 2 * fractions <= len(values)))
 
         return [name for name, cells in free.items() if fits(pc.unique(cells))]
 
 
-def read_image_tables(file: Location, pictures: Pictures, options: DataOptions) -> list[ImageTable]:
-    """The sheets of `file` that list pictures. Raises `ColumnsNotFound` if none does."""
+def headers_for(options: DataOptions) -> dict[str, Sequence[str]]:
+    """The headers of each column. One that a flag names comes first, and stands alone."""
+    asked = {column: (header,) for column, header in options.columns.items()}
+    return asked | {column: usual for column, usual in USUAL_HEADERS.items() if column not in asked}
+
+
+def read_image_tables(file: Location, images: ImageFiles, options: DataOptions) -> list[ImageTable]:
+    """The sheets of `file` that list images. Raises `ColumnsNotFound` if none does."""
     headers, tables = headers_for(options), []
     sheets = read_sheets(file, headers, encoding=options.encoding)
     for sheet in sheets:
-        sheet = _with_header(sheet, headers, pictures)
-        split = _split_of(f"{relative(pictures.root, file)}/{sheet.title}")
+        sheet = _with_header(_cut_at_spaces(sheet, images), headers, images)
+        split = _split_of(f"{relative(images.root, file)}/{sheet.title}")
         table = ImageTable(sheet, match_headers(sheet.header, headers), split)
-        if not options.path_column and len(sheet.lines):
-            _find_paths(table, pictures)
+        if len(sheet.lines) and not (options.path_column and "path" in table.found):
+            _find_paths(table, images)
         if "path" in table.found:
             _find_split(table)
-            _find_one_hot_labels(table)
+            if options.folder_labels:
+                table.found.pop("label", None)
+            elif "label" not in table.found and not options.label_column:
+                _find_one_hot_labels(table)
             tables.append(table)
     if not tables:
         what = f"column {options.path_column!r}" if options.path_column else "path column"
-        raise sheets[0].lacks(what, "Name the column of the pictures' files with --path-column.")
+        raise sheets[0].lacks(what, "Name the column of image files with --path-column.")
     return tables
 
 
 def check_named_columns(tables: Sequence[ImageTable], options: DataOptions) -> None:
-    for column, header in named_columns(options).items():
-        if not any(column in table.found for table in tables):
+    for column, header in options.columns.items():
+        if not any(match_headers(table.sheet.header, {column: [header]}) for table in tables):
             raise tables[0].sheet.lacks(f"column {header!r}", f"Correct --{column}-column.")
+        if not any(column in table.found for table in tables):
+            raise InputError(f"Two flags name the column {header!r}. Correct --{column}-column.")
 
 
 def find_labels(tables: Sequence[ImageTable]) -> str | None:
-    """Take the one column that could hold the labels. If several could, the question to ask."""
-    main = next((table for table in tables if table.split in ("train", None)), tables[0])
-    fitting = [] if any("label" in table.found for table in tables) else main.label_columns()
-    # A competition's test table has every column of train's but the label.
-    fitting = [n for n in fitting if any(n not in t.sheet.header for t in tables)] or fitting
-    if len(fitting) > 1:
-        return main.question("label", fitting)
+    """Use the only column that could hold the labels. If several could, the question to ask."""
+    fitting = {table: names for table in tables if (names := table.label_columns())}
+    names = {name for own in fitting.values() for name in own}
+    # A competition's test table has every column of its train table but the label.
+    for test in (t for t in tables if t.split == "test" and t.sheet.header_line):
+        names = names - set(test.sheet.header) or names
+    if len(names) > 1:
+        listed = (f"{table} has {some(map(repr, own), 20)}" for table, own in fitting.items())
+        return (
+            f"Several columns could hold the labels: {some(listed, 3)}. "
+            "Name one with --label-column."
+        )
     for table in tables:
-        if fitting and fitting[0] in table.sheet.header:
-            table.take("label", fitting[0])
+        for name in names.intersection(table.free_columns()):
+            table.take("label", name)
     return None
 
 
-def _with_header(sheet: Sheet, headers: Headers, pictures: Pictures) -> Sheet:
-    """A first row that names a picture is data. Columns then go by their numbers."""
-    first = sheet.header if sheet.header_line else ()
-    second = [cells[0].as_py() for cells in sheet.cells if len(cells)]
-    may_be_ids = "path" not in match_headers(first, headers) and not any(map(names_picture, second))
-    has_id = may_be_ids and first and pictures.named_by(pa.chunked_array([first]))
-    if not (has_id or any(map(names_picture, first))):
+def split_column(
+    written: pa.ChunkedArray, header: str, place: Callable[[int], str], options: DataOptions
+) -> pa.ChunkedArray | None:
+    """Each cell as "train", "val" or "test", or None if the whole column is empty."""
+    distinct = pc.unique(written)
+    if (values := distinct.to_pylist()) == [""]:
+        return None
+    numbers = dict(zip("012", SPLITS, strict=True)) if set(values) <= set("012") else {}
+    if numbers and not options.split_column:
+        raise InputError(
+            f"{place(0)}: the splits are numbers. If 0 is train, 1 is val and 2 is test, pass "
+            f"--split-column {header!r}. Otherwise write train, val or test in every row."
+        )
+    if numbers and "2" not in values and 2 * pc.sum(pc.equal(written, "1")).as_py() > len(written):
+        raise InputError(
+            f"{place(0)}: most images are in split 1, so 0 may not mean train. Write train, val "
+            "or test in every row, or call the column is_train."
+        )
+    splits = [numbers.get(value) or _split_of(value) for value in values]
+    if None in splits:
+        value = values[splits.index(None)]
+        raise InputError(
+            f"{place(pc.index(written, value).as_py())}: the split is "
+            f"{repr(value) if value else 'empty'}. Write train, val or test in every row, or "
+            "remove the column."
+        )
+    return pa.chunked_array([splits], pa.string()).take(pc.index_in(written, distinct))
+
+
+def empty_as_null(written: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.equal(written, ""), None, written)
+
+
+def _cut_at_spaces(sheet: Sheet, images: ImageFiles) -> Sheet:
+    """Lines such as "cat/1.jpg tabby cat" or "img_7 3 1" as columns, under any header above."""
+    if len(sheet.header) != 1 or not sheet.header_line:
         return sheet
-    if len(first) > 2 or names_picture(first[-1]) > names_picture(first[0]):
-        return sheet.header_as_row([str(number) for number, _ in enumerate(first, 1)])
-    sheet = sheet.header_as_row(("path", "label")[: len(first)])
-    parts = pc.extract_regex(sheet.cells[0], rf"(?i)^(?P<a>.*{PICTURE_SUFFIX}) +(?P<b>\S.*)$")
-    if len(first) == 1 and not parts.null_count:  # lines such as "cat/1.jpg 0"
-        return replace(sheet, header=("path", "label"), cells=tuple(parts.flatten()))
+    whole = sheet.header_as_row(["1"])
+    for name in (f".*?{IMAGE_SUFFIX}", r"\S+"):
+        parts = pc.extract_regex(whole.cells[0], rf"(?i)^(?P<path>{name}) +(?P<rest>\S.*)$")
+        above = whole.cells[0][:20].to_pylist()
+        rows = (
+            at
+            for at, part in enumerate(parts[:20].to_pylist())
+            if part and not images.has(above[at])
+            if names_picture(part["path"]) or images.has(part["path"])
+        )
+        if (start := next(rows, None)) is None or parts[start:].null_count:
+            continue
+        paths, rest = parts[start:].flatten()
+        words = pc.utf8_split_whitespace(rest)
+        cells, widths = [paths, rest], pc.unique(pc.list_value_length(words)).to_pylist()
+        if len(widths) == 1 and pc.all(pc.match_substring_regex(rest, r"^[-\d. ]+$")).as_py():
+            cells[1:] = (pc.list_element(words, at) for at in range(widths[0]))
+        # CelebA's header leaves the column of images out.
+        header = above[start - 1].split() if start else []
+        header = ["image", *header] if len(header) == len(cells) - 1 > 1 else header
+        line = int(whole.lines[start - 1]) if len(header) == len(cells) else 0
+        names = tuple(header) if line else _numbered(len(cells))
+        return Sheet(sheet.file, names, tuple(cells), whole.lines[start:], header_line=line)
     return sheet
 
 
-def _find_paths(table: ImageTable, pictures: Pictures) -> None:
-    """A usual header holds unless its column names no pictures and another does."""
+def _with_header(sheet: Sheet, headers: Headers, images: ImageFiles) -> Sheet:
+    """A first row that names an image is data. The columns then go by their numbers."""
+    first = sheet.header if sheet.header_line else ()
+    second = [cells[0].as_py() for cells in sheet.cells if len(cells)]
+    may_be_ids = "path" not in match_headers(first, headers) and not any(map(names_picture, second))
+    if any(map(names_picture, first)) or (may_be_ids and any(map(images.has, first))):
+        return sheet.header_as_row(_numbered(len(first)))
+    return sheet
+
+
+def _numbered(width: int) -> tuple[str, ...]:
+    return tuple(str(number + 1) for number in range(width))
+
+
+def _find_paths(table: ImageTable, images: ImageFiles) -> None:
+    """A usual header holds unless its column names no images and another does."""
     sheet, named = table.sheet, table.found.get("path")
+
+    def naming(columns: Sequence[int]) -> list[int]:
+        samples = {at: set(sheet.cells[at][:_SAMPLE].to_pylist()) - {""} for at in columns}
+        half = min(len(sheet.lines), _SAMPLE) / 2
+        ending = [at for at, s in samples.items() if 2 * sum(map(names_picture, s)) > len(s)]
+        return ending or [at for at, s in samples.items() if sum(map(images.has, s)) > half]
+
     free = [at for at in range(len(sheet.header)) if at == named or at not in table.found.values()]
     # "id" may only number the rows, as 1.jpg and 2.jpg do by chance.
     usual = [] if named is None or words_of(sheet.header[named]) == ["id"] else [named]
-    fitting = _naming_pictures(sheet, usual, pictures) or _naming_pictures(sheet, free, pictures)
+    fitting = naming(usual) or naming(free)
     if fitting and named not in fitting:
         if len(fitting) > 1:
-            raise InputError(table.question("path", [sheet.header[at] for at in fitting]))
+            raise InputError(
+                f"{table} has several columns of images: "
+                f"{some(repr(sheet.header[at]) for at in fitting)}. Name one with --path-column."
+            )
         table.take("path", sheet.header[fitting[0]])
 
 
-def _naming_pictures(sheet: Sheet, among: Sequence[int], pictures: Pictures) -> list[int]:
-    """The columns whose cells mostly end as pictures do, or else are names of those at hand."""
-    samples = {at: pa.chunked_array([pc.unique(sheet.cells[at][:_SAMPLE])]) for at in among}
-    half = min(len(sheet.lines), _SAMPLE) / 2
-    ending = [
-        at for at, s in samples.items() if 2 * sum(map(names_picture, s.to_pylist())) > len(s)
-    ]
-    return ending or [at for at in among[:50] if pictures.named_by(samples[at]) > half]
-
-
 def _split_of(path: str) -> str | None:
-    """The split that the last part of `path` to name any names. train_test.csv names none."""
-    named = next(filter(None, map(splits_within, reversed(path.split("/")))), [])
-    return named[0] if len(set(named)) == 1 else None
+    """The split in the last part of `path` that names any. train_test.csv names none."""
+    named = set(next(filter(None, map(splits_within, reversed(path.split("/")))), []))
+    return "train" if named == {"train", "val"} else named.pop() if len(named) == 1 else None
 
 
 def _find_split(table: ImageTable) -> None:
-    """A column of the splits' names, or one such as is_valid."""
-    for name, cells in table.free_columns().items():
-        if "split" in table.found or len(values := pc.unique(cells)) > 8:
-            continue
-        splits = set(map(split_named, values.to_pylist()))
+    """A column such as is_valid, or of the splits' names, or the only one in partition.txt."""
+    sheet, named = table.sheet, table.found.get("split")
+    columns = table.free_columns() if named is None else {sheet.header[named]: sheet.cells[named]}
+    is_list = len(columns) == 1 and "label" not in table.found and not table.split
+    is_list &= bool({"split", "splits", "partition"} & set(words_of(sheet.file.name)))
+    for name, cells in columns.items():
         flag = _SPLIT_FLAG.fullmatch(" ".join(words_of(name)))
-        if None not in splits and len(splits) > 1:
-            table.take("split", name)
-        elif flag and (marked := _marked(cells)) is not None:
+        if flag and (marked := _marked(cells)) is not None:
             split = str(split_named(flag[1]))
             names = np.where(marked, split, "test" if split == "train" else "train")
+            table.found[name] = sheet.header.index(name)  # so that it is not taken for a label
             table.derive("split", f"{name} = 1", pa.array(names, pa.string()))
+        elif named is None:
+            splits = set(map(_split_of, pc.unique(cells)[:9].to_pylist()))
+            if is_list or len(splits - {None}) > 1:
+                table.take("split", name)
+        if "split" in table.found:
+            return
 
 
 def _find_one_hot_labels(table: ImageTable) -> None:
-    """A column a class, with a 1 in the image's own."""
+    """A column for each class, with a 1 in the image's own."""
     sheet, names = table.sheet, [""]
     counts, hot = np.zeros((2, len(sheet.lines)), np.int64)
-    for name, cells in {} if "label" in table.found else _may_be_labels(table).items():
+    for name, cells in table.free_columns().items():
         if len(cells) and (marked := _marked(cells)) is not None:
             counts += marked
             hot[marked] = len(names)
@@ -218,11 +305,6 @@ def _find_one_hot_labels(table: ImageTable) -> None:
     labels = pa.array(["" if name.lower() == "unlabeled" else name for name in names]).take(hot)
     table.derive("label", "one-hot columns", labels)
     table.notes.append(f"The labels are the one-hot columns {some(map(repr, names[1:]))}.")
-
-
-def _may_be_labels(table: ImageTable) -> dict[str, pa.ChunkedArray]:
-    free = table.free_columns().items()
-    return {n: cells for n, cells in free if not _NEVER_LABELS.fullmatch(" ".join(words_of(n)))}
 
 
 def _marked(cells: pa.ChunkedArray) -> NDArray[np.bool_] | None:

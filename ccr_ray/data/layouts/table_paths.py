@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.data import listing
-from ccr_ray.data.delimited import PICTURE_SUFFIX
+from ccr_ray.data.delimited import IMAGE_SUFFIX
 from ccr_ray.data.manifest import MISSING
 from ccr_ray.data.names import split_within
 from ccr_ray.data.tables import Table
@@ -23,10 +23,11 @@ from ccr_ray.io.storage import Location
 # Label Studio serves a file at one of these, and prefixes an uploaded one's name at random.
 _SERVED, _PREFIX = r"^/data/(?:local-files/\?d=|upload/.*/)", r"[0-9a-f]{8}-"
 _TABLE_FOLDERS = {"annotations", "labels", "lists", "meta", "metadata", "splits", "csv", "tables"}
+_NOT_THE_STEM = re.compile(rf"^(?:.*[/\\=])?(?:{_PREFIX})?|{IMAGE_SUFFIX}$")
 _UNTIDY = r"^\.\.?/|/\.\.?/|//|^/|^file:"
 
 
-class Pictures:
+class ImageFiles:
     """Those that the tables in `root` could mean. Listing is slow, so it waits for a need."""
 
     def __init__(self, root: Location, listed: pa.Table | None = None) -> None:
@@ -38,17 +39,21 @@ class Pictures:
         found = self._listed or listing.images_among(self.root, listing.list_files(self.root))
         if not len(found) and self.root.name.lower() in _TABLE_FOLDERS:
             found = listing.images_among(self.root, listing.list_files(self.root, ".."))
-        return found.append_column("stem", _stems(found["path"]))
+        return found.append_column("stem", stems_of(found["path"]))
 
-    def named_by(self, cells: pa.ChunkedArray) -> int:
-        """How many of them `cells` name. Each folder may have a 1.jpg, but a cell names one."""
-        return min(pc.sum(pc.is_in(self.all["stem"], _stems(cells))).as_py() or 0, len(cells))
+    @functools.cached_property
+    def stems(self) -> set[str]:
+        return set(self.all["stem"].to_pylist())
+
+    def has(self, cell: str) -> bool:
+        """Whether `cell` names one of them, in whatever folder."""
+        return _NOT_THE_STEM.sub("", unicodedata.normalize("NFD", cell).lower()) in self.stems
 
     def resolve(self, table: Table, splits: pa.ChunkedArray) -> list[pa.ChunkedArray]:
         """Each row's file as a path from the root, and its stamp.
 
         A path starts from the table's folder, in any letter case and with or without extension.
-        If none leads to a file as written, each means the picture whose path ends most like it.
+        If none leads to a file as written, each means the image whose path ends most like it.
         """
         root, home, written = self.root, table.file.parent, _written_paths(table)
         paths = written
@@ -68,7 +73,7 @@ class Pictures:
             namesakes[stem].append((f"/{_fold(path)}", path, stamp))
         found = []
         rows = pc.indices_nonzero(lost).to_pylist()
-        for row, path, stem in zip(rows, wanted.to_pylist(), _stems(wanted), strict=True):
+        for row, path, stem in zip(rows, wanted.to_pylist(), stems_of(wanted), strict=True):
             key = f"/{_fold(posixpath.normpath(path)).lstrip('/')}"
             fits = [(n, *f) for f in namesakes[stem.as_py()] if (n := _fit(key, f[0], anywhere))]
             best = _best(fits, table, row, splits) if len(fits) > 1 else fits
@@ -90,7 +95,7 @@ class Pictures:
             listing.list_files(root, f.name) for f in root.children() if _fold(f.name) in tops
         ]
         found = listing.images_among(root, pa.concat_tables(lists))
-        return found.append_column("stem", _stems(found["path"]))
+        return found.append_column("stem", stems_of(found["path"]))
 
 
 def _written_paths(table: Table) -> pa.ChunkedArray:
@@ -147,10 +152,10 @@ def _best(
     return best
 
 
-def _stems(paths: pa.ChunkedArray) -> pa.ChunkedArray:
-    """What stays of a picture's name however a table writes its path."""
+def stems_of(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    """What stays of an image's name however a table writes its path."""
     names = pc.utf8_lower(pc.utf8_normalize(paths, "NFD"))
-    return pc.replace_substring_regex(names, rf"^(?:.*[/\\=])?(?:{_PREFIX})?|{PICTURE_SUFFIX}$", "")
+    return pc.replace_substring_regex(names, _NOT_THE_STEM.pattern, "")
 
 
 def _fold(path: str) -> str:

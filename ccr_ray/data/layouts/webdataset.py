@@ -17,8 +17,8 @@ import pyarrow as pa
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.progress import progress
 from ccr_ray.data.archives import DAMAGE, SHARD_NAME, whole_tar
-from ccr_ray.data.layouts.columns import ANNOTATION_HEADERS
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
+from ccr_ray.data.layouts.table_columns import USUAL_HEADERS
 from ccr_ray.data.limits import MB
 from ccr_ray.data.listing import IMAGE_SUFFIXES, escaped, in_junk, locate, stamp_of
 from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
@@ -134,5 +134,5 @@ def _annotations(record: Any) -> dict[str, str]:
     if not isinstance(record, dict):
         return {}
     values = list(record.values())
-    found = match_headers(list(record), ANNOTATION_HEADERS)
+    found = match_headers(list(record), USUAL_HEADERS)
     return {c: str(values[at]) for c, at in found.items() if isinstance(values[at], str | int)}
