@@ -82,7 +82,7 @@ class SupervisedCbm:
                 total = total.detach() + loss.detach()
             return total
 
-        solver.step(objective)  # type: ignore[no-untyped-call]
+        solver.step(objective)
         scaled = weights.detach() / self._spread
         # 2·sigmoid(z) − 1 = tanh(z / 2)
         return nn.Sequential(Head(scaled / 2, (bias.detach() - data.mean @ scaled) / 2), nn.Tanh())

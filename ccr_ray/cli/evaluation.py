@@ -63,7 +63,7 @@ def compare(
             "--model",
             metavar="MODEL",
             help="A saved model, such as an edited one, to put beside the others as it is. Its "
-            "splits are used, and without --concepts its concepts.",
+            "splits are used, and without --concepts its concepts. DATA needs a test split.",
         ),
     ] = None,
     concept_labels: flags.ConceptLabels = None,
@@ -76,6 +76,7 @@ def compare(
 
     They are IP-OMP, label-free CBM, a linear probe, zero-shot, and CCR itself with the paper's
     settings, with untrained concepts, and with random vectors in place of the phrases.
+    --concept-labels adds a supervised concept bottleneck, and each method's true reasons.
     """
     from ccr_ray.workflows import compare as workflow
 
@@ -176,7 +177,7 @@ def audit(
 def describe_evaluation(result: Evaluation) -> str:
     parts = [describe.metrics({f"{result.split}, {result.images:,} images": result})]
     if result.split in ("val", "unseen"):
-        parts[0] += "\nThese are images that the model did not learn from. --split all scores all."
+        parts[0] += "\nThe model did not learn from these images. To score all: --split all"
     if result.by_concept:
         rows = (
             (name, c.present, c.absent, *(_figure(v) for v in (c.precision, c.recall, c.auroc)))

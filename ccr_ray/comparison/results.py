@@ -117,6 +117,7 @@ def score(name: str, run: Run, problem: Problem) -> Tested:
     assert model is not None
     assert test is not None
     labels, names = references.labels, tuple(model.concepts or ())
+    found: dict[str, Any]
     if isinstance(model, Model):
         metrics, outcome = assess(model.to(best_device()), test, references)
         found = vars(metrics) | {"weights_per_class": metrics.effective_concepts}

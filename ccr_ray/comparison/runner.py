@@ -63,7 +63,7 @@ class Run:
 
     @property
     def accuracy(self) -> float | None:
-        return self.outcome and self.outcome.accuracy
+        return self.outcome.accuracy if self.outcome else None
 
 
 @dataclass(frozen=True)

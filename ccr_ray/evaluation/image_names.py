@@ -84,7 +84,8 @@ def _by_root(path: str, ids: dict[str, int]) -> dict[str, int]:
 
 def _ids_like(names: set[str], ids: Iterable[str]) -> dict[str, int]:
     """The ids that have the file name of one of `names`, with their positions."""
-    files, found = set(map(posixpath.basename, names)), {}
+    files = set(map(posixpath.basename, names))
+    found: dict[str, int] = {}
     for position, name in enumerate(map(_tidy, ids)):
         file = posixpath.basename(name)
         if file in files or posixpath.splitext(file)[0] in files:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED
 from ccr_ray.evaluation.concept_labels import read_label_table
@@ -56,11 +58,13 @@ def evaluate(
     else:
         part = Part(split, joined(parts_of(loaded, embedded, split, labelled=True)))
     rows = in_model_classes(loaded, embedded.classes, part.rows)
-    labels = table and table.on(embedded.splits.values(), embedded.images)
+    labels = table.on(embedded.splits.values(), embedded.images) if table else None
     train, rates = embedded.splits.get("train"), None
     if labels and train is not None and (train.y != UNLABELLED).any():
         train = in_model_classes(loaded, embedded.classes, train)
-        rates = class_rates(labels, train, len(loaded.classes))
+        # What the class alone gives must not be learned from the images that it is scored on.
+        others = train.take(np.flatnonzero(~np.isin(train.positions, rows.positions)))
+        rates = class_rates(labels, others or train, len(loaded.classes))
     loaded = loaded.to(best_device())
     metrics, _ = assess(loaded, rows, replace(references, labels=labels, class_rates=rates))
     return Evaluation(
@@ -68,6 +72,6 @@ def evaluate(
         split=part.split,
         images=len(rows),
         notice=loaded.encoder.notice,
-        interventions=labels and intervention_curve(loaded, rows, labels),
-        by_concept=labels and by_concept(loaded, rows, labels),
+        interventions=intervention_curve(loaded, rows, labels) if labels else None,
+        by_concept=by_concept(loaded, rows, labels) if labels else None,
     )

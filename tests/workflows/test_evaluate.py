@@ -95,3 +95,13 @@ def test_concept_labels_add_interventions_and_each_concepts_figures(trained, tmp
     (line,) = (line for line in text.splitlines() if line.startswith("concept 0"))
     assert line.split()[2:4] + line.split()[-1:] == ["40", "160", f"{auroc:.2f}"]
     assert "Corrected  Accuracy" in text
+
+
+def test_what_the_class_alone_gives_is_not_learned_from_the_scored_images(trained, tmp_path):
+    result, data = trained
+    learned = are_among(OLD[0], ccr_ray.load_model(result.model).training_sketches, None)
+    rows = (f"train[{at}]{f',{int(seen)}' * 40}" for at, seen in enumerate(learned))
+    labels = tmp_path / "labels.csv"
+    labels.write_text("\n".join([",".join(["image", *CONCEPTS["names"]]), *rows]))
+    found = ccr_ray.evaluate(result.model, data, concept_labels=labels)
+    assert (found.true_reasons, found.true_reasons_by_class) == (0, 1)
