@@ -89,7 +89,11 @@ def throughput(scratch: Path, spec: str, images: int, rounds: int) -> None:
     rows, ratios = [], []
     for number in range(rounds):
         plain = plain_loop(folder, encoder, workers=workers, batch=batch)
-        result = embed(folder, out=scratch / f"store{number}", encoder=spec, address="local")
+        result = embed(
+            folder,
+            out=scratch / f"store{number}",
+            options=DataOptions(encoder=spec, address="local"),
+        )
         rate, took = result.images_per_second or 0.0, result.seconds
         ratios.append(rate / plain)
         times = (took.startup, took.decoding, took.encoding, took.writing)

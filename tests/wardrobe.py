@@ -30,7 +30,12 @@ def wardrobe(base):
                     file.parent.mkdir(parents=True, exist_ok=True)
                     Image.fromarray(pixels).resize((112, 112)).save(file)
     (folder / "concepts.txt").write_text("\n".join(PHRASES))
-    ccr_ray.embed(folder / "images", out=folder / "store", encoder="lite", regions=True)
+    ccr_ray.embed(
+        folder / "images",
+        out=folder / "store",
+        options=ccr_ray.DataOptions(encoder="lite"),
+        regions=True,
+    )
     ccr_ray.train(
         folder / "store",
         concepts=folder / "concepts.txt",

@@ -7,35 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ccr_ray.cli import flags
-from ccr_ray.cli.output import present, table
-from ccr_ray.core.options import DataOptions
+from ccr_ray.cli.commands import command
+from ccr_ray.cli.output import table
 
 if TYPE_CHECKING:
     from ccr_ray.workflows.check import CheckResult
-
-
-@flags.with_data_flags(*flags.READING, "drop_class_names", "blank_means_no")
-def check(
-    data: flags.Data,
-    concepts: Annotated[
-        str | None, Option("--concepts", metavar="FILE", help="A concept list to check as well.")
-    ] = None,
-    concept_labels: flags.ConceptLabels = None,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
-) -> None:
-    """Read the inputs, and say what was found.
-
-    It starts no Ray and loads no model.
-    """
-    from ccr_ray.workflows.check import check as work
-
-    present(
-        lambda: work(data, concepts=concepts, concept_labels=concept_labels, options=options),
-        _describe,
-        as_json,
-    )
 
 
 def _describe(result: CheckResult) -> str:
@@ -55,3 +31,17 @@ def _describe(result: CheckResult) -> str:
         labelled = [table(("Concept labels", "Yes", "No"), counts), ""]
     findings = [f"Warning: {warning}" for warning in result.warnings] or ["No warnings."]
     return "\n".join([table(("Layout", result.layout), rows), "", *labelled, *findings])
+
+
+@command(_describe, *flags.READING, "drop_class_names", "blank_means_no")
+def check(
+    data: flags.Data,
+    concepts: Annotated[
+        str | None, Option("--concepts", metavar="FILE", help="A concept list to check as well.")
+    ] = None,
+    concept_labels: flags.ConceptLabels = None,
+) -> None:
+    """Read the inputs, and say what was found.
+
+    It starts no Ray and loads no model.
+    """

@@ -6,61 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-import ccr_ray
 from ccr_ray.cli import flags
-from ccr_ray.cli.output import present
-from ccr_ray.core.options import DataOptions
+from ccr_ray.cli.commands import command
 
 if TYPE_CHECKING:
     from ccr_ray.workflows.embed import EmbedResult
     from ccr_ray.workflows.fetch_encoder import FetchedEncoder
-
-
-@flags.with_data_flags(*flags.EMBEDDING)
-def embed(
-    data: Annotated[str, Argument(metavar="DATA", help="A data set of images.")],
-    out: Annotated[str, Option("--out", metavar="STORE", help="The store's folder or URI.")],
-    regions: Annotated[
-        bool,
-        Option(
-            "--regions",
-            help="Also store each image's regions, which the recipe grounded needs: 16 KB an "
-            "image. A new store's encoder is then siglip2.",
-        ),
-    ] = False,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Allow deleting another data set's vectors from STORE.")
-    ] = False,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
-) -> None:
-    """Embed images once, into a folder called a store.
-
-    Other commands take the store as DATA. The same command again embeds only what is missing.
-    """
-    present(
-        lambda: ccr_ray.embed(data, out=out, options=options, regions=regions, overwrite=overwrite),
-        _describe_store,
-        as_json,
-    )
-
-
-def fetch_encoder(
-    spec: Annotated[
-        str,
-        Argument(
-            metavar="SPEC",
-            help="siglip2, or any other that --encoder takes.",
-        ),
-    ],
-    as_json: flags.Json = False,
-) -> None:
-    """Download an encoder, for offline use.
-
-    It goes into Hugging Face's cache, $HF_HOME.
-    """
-    present(lambda: ccr_ray.fetch_encoder(spec), _describe_encoder, as_json)
 
 
 def _describe_store(result: EmbedResult) -> str:
@@ -82,3 +33,41 @@ def _describe_store(result: EmbedResult) -> str:
 
 def _describe_encoder(result: FetchedEncoder) -> str:
     return f"{result.encoder} is ready: width {result.dim}, fingerprint {result.fingerprint}."
+
+
+@command(_describe_store, *flags.EMBEDDING)
+def embed(
+    data: Annotated[str, Argument(metavar="DATA", help="A data set of images.")],
+    out: Annotated[str, Option("--out", metavar="STORE", help="The store's folder or URI.")],
+    regions: Annotated[
+        bool,
+        Option(
+            "--regions",
+            help="Also store each image's regions, which the recipe grounded needs: 16 KB an "
+            "image. A new store's encoder is then siglip2.",
+        ),
+    ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Allow deleting another data set's vectors from STORE.")
+    ] = False,
+) -> None:
+    """Embed images once, into a folder called a store.
+
+    Other commands take the store as DATA. The same command again embeds only what is missing.
+    """
+
+
+@command(_describe_encoder)
+def fetch_encoder(
+    spec: Annotated[
+        str,
+        Argument(
+            metavar="SPEC",
+            help="siglip2, or any other that --encoder takes.",
+        ),
+    ],
+) -> None:
+    """Download an encoder, for offline use.
+
+    It goes into Hugging Face's cache, $HF_HOME.
+    """

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ccr_ray.cli import describe, flags
-from ccr_ray.cli.output import present, table
+from ccr_ray.cli.commands import command
+from ccr_ray.cli.output import table
 from ccr_ray.core.budgets import SEEDS, TRIALS
-from ccr_ray.core.options import DataOptions
 
 if TYPE_CHECKING:
     from ccr_ray.comparison.results import Comparison
@@ -20,158 +20,6 @@ if TYPE_CHECKING:
 Seeds = Annotated[
     int, Option("--seeds", help="How many times to train each model, with seeds from --seed up.")
 ]
-
-
-@flags.with_data_flags(*flags.TRAINING)
-def compare(
-    data: flags.Data,
-    out: flags.Out,
-    max_concepts: Annotated[
-        float,
-        Option(
-            "--max-concepts",
-            metavar="K",
-            help="Limit CCR and IP-OMP to K listed concepts per image, on average.",
-        ),
-    ],
-    concepts: flags.ConceptFile = None,
-    max_drift: Annotated[
-        float | None,
-        Option(
-            "--max-drift",
-            metavar="D",
-            help="Limit CCR's mean drift: the distance from a concept's trained unit vector to "
-            "its phrase's embedding. Default: 0.1, and 0.3 under `grounded`.",
-        ),
-    ] = None,
-    space: Annotated[
-        str,
-        Option(
-            "--space",
-            metavar="NAME|FILE",
-            help="The settings to search for CCR: default, rules, grounded or a YAML file. The "
-            "paper's are always compared too.",
-        ),
-    ] = "default",
-    seeds: Seeds = SEEDS,
-    trials: Annotated[
-        int, Option("--trials", help="How many settings each method tries on validation.")
-    ] = TRIALS,
-    model: Annotated[
-        str | None,
-        Option(
-            "--model",
-            metavar="MODEL",
-            help="A saved model, such as an edited one, to put beside the others as it is. Its "
-            "splits are used, and without --concepts its concepts. DATA needs a test split.",
-        ),
-    ] = None,
-    concept_labels: flags.ConceptLabels = None,
-    tracking_uri: flags.TrackingUri = None,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
-) -> None:
-    """Compare CCR with its baselines.
-
-    They are IP-OMP, label-free CBM, a linear probe, zero-shot, and CCR itself with the paper's
-    settings, with untrained concepts, and with random vectors in place of the phrases.
-    --concept-labels adds a supervised concept bottleneck, and each method's true reasons.
-    """
-    from ccr_ray.workflows import compare as workflow
-
-    present(
-        lambda: workflow.compare(
-            data,
-            concepts=concepts,
-            out=out,
-            max_concepts=max_concepts,
-            max_drift=max_drift,
-            space=space,
-            seeds=seeds,
-            trials=trials,
-            options=options,
-            tracking_uri=tracking_uri,
-            model=model,
-            concept_labels=concept_labels,
-        ),
-        _describe_comparison,
-        as_json,
-    )
-
-
-@flags.with_data_flags(*flags.TRAINING)
-def reproduce(
-    name: Annotated[
-        str,
-        Argument(
-            metavar="NAME",
-            help="Without DATA: theory (the paper's theorems) or presence (whether listed "
-            "concepts are in drawn scenes). With DATA: accuracy (against the baselines), "
-            "dispersion (spreading the concepts apart), ablation (without dispersion, or "
-            "without the bound on drift), threshold, radius and richness (varying the "
-            "score threshold, that bound, and the number of concepts), cases (single "
-            "images' explanations), runtime, or `all` for every one that takes DATA.",
-        ),
-    ],
-    out: flags.Out,
-    data: Annotated[
-        str | None, Argument(metavar="[DATA]", help="Images, a store or an .npz file.")
-    ] = None,
-    concepts: Annotated[
-        str | None, Option("--concepts", metavar="FILE", help="Concept phrases, or their .npz.")
-    ] = None,
-    seeds: Seeds = SEEDS,
-    settings: flags.Settings = None,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
-) -> None:
-    """Run an experiment of the CCR paper.
-
-    It says which of the paper's claims the numbers support.
-    """
-    changes = flags.pairs(settings)
-    from ccr_ray.workflows import reproduce as workflow
-
-    present(
-        lambda: workflow.reproduce(
-            name, data, concepts=concepts, out=out, seeds=seeds, settings=changes, options=options
-        ),
-        _describe_reproduction,
-        as_json,
-    )
-
-
-@flags.with_data_flags(*flags.EMBEDDING, "blank_means_no", "seed", "val_fraction")
-def audit(
-    model: Annotated[
-        str,
-        Argument(
-            metavar="MODEL", help="A model's folder, or a sweep's folder to use its chosen model."
-        ),
-    ],
-    data: flags.Data,
-    out: flags.Out,
-    concept_labels: flags.ConceptLabels = None,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
-) -> None:
-    """Check that concepts still match their phrases.
-
-    It uses the validation images of the model's own training. --seed and --val-fraction are
-    accepted for older scripts, and change nothing.
-    """
-    from ccr_ray.workflows import audit as workflow
-
-    present(
-        lambda: workflow.audit(
-            model, data, out=out, concept_labels=concept_labels, options=options
-        ),
-        _describe_audit,
-        as_json,
-    )
 
 
 def describe_evaluation(result: Evaluation) -> str:
@@ -231,3 +79,106 @@ def _describe_audit(result: AuditResult) -> str:
     else:
         lines.append("It takes --concept-labels to find the concepts that are often wrong.")
     return "\n".join([*lines, f"Next, open {result.file} to see every concept."])
+
+
+@command(_describe_comparison, *flags.TRAINING)
+def compare(
+    data: flags.Data,
+    out: flags.Out,
+    max_concepts: Annotated[
+        float,
+        Option(
+            "--max-concepts",
+            metavar="K",
+            help="Limit CCR and IP-OMP to K listed concepts per image, on average.",
+        ),
+    ],
+    concepts: flags.ConceptFile = None,
+    max_drift: Annotated[
+        float | None,
+        Option(
+            "--max-drift",
+            metavar="D",
+            help="Limit CCR's mean drift: the distance from a concept's trained unit vector to "
+            "its phrase's embedding. Default: 0.1, and 0.3 under `grounded`.",
+        ),
+    ] = None,
+    space: Annotated[
+        str,
+        Option(
+            "--space",
+            metavar="NAME|FILE",
+            help="The settings to search for CCR: default, rules, grounded or a YAML file. The "
+            "paper's are always compared too.",
+        ),
+    ] = "default",
+    seeds: Seeds = SEEDS,
+    trials: Annotated[
+        int, Option("--trials", help="How many settings each method tries on validation.")
+    ] = TRIALS,
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="A saved model, such as an edited one, to put beside the others as it is. Its "
+            "splits are used, and without --concepts its concepts. DATA needs a test split.",
+        ),
+    ] = None,
+    concept_labels: flags.ConceptLabels = None,
+    tracking_uri: flags.TrackingUri = None,
+) -> None:
+    """Compare CCR with its baselines.
+
+    They are IP-OMP, label-free CBM, a linear probe, zero-shot, and CCR itself with the paper's
+    settings, with untrained concepts, and with random vectors in place of the phrases.
+    --concept-labels adds a supervised concept bottleneck, and each method's true reasons.
+    """
+
+
+@command(_describe_reproduction, *flags.TRAINING)
+def reproduce(
+    name: Annotated[
+        str,
+        Argument(
+            metavar="NAME",
+            help="Without DATA: theory (the paper's theorems) or presence (whether listed "
+            "concepts are in drawn scenes). With DATA: accuracy (against the baselines), "
+            "dispersion (spreading the concepts apart), ablation (without dispersion, or "
+            "without the bound on drift), threshold, radius and richness (varying the "
+            "score threshold, that bound, and the number of concepts), cases (single "
+            "images' explanations), runtime, or `all` for every one that takes DATA.",
+        ),
+    ],
+    out: flags.Out,
+    data: Annotated[
+        str | None, Argument(metavar="[DATA]", help="Images, a store or an .npz file.")
+    ] = None,
+    concepts: Annotated[
+        str | None, Option("--concepts", metavar="FILE", help="Concept phrases, or their .npz.")
+    ] = None,
+    seeds: Seeds = SEEDS,
+    settings: flags.Settings = None,
+) -> None:
+    """Run an experiment of the CCR paper.
+
+    It says which of the paper's claims the numbers support.
+    """
+
+
+@command(_describe_audit, *flags.EMBEDDING, "blank_means_no")
+def audit(
+    model: Annotated[
+        str,
+        Argument(
+            metavar="MODEL", help="A model's folder, or a sweep's folder to use its chosen model."
+        ),
+    ],
+    data: flags.Data,
+    out: flags.Out,
+    concept_labels: flags.ConceptLabels = None,
+) -> None:
+    """Check that concepts still match their phrases.
+
+    It uses the validation images of the model's own training.
+    """

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-import ccr_ray
 from ccr_ray.cli import flags
+from ccr_ray.cli.commands import Values, command
 from ccr_ray.cli.models import Model, Split
-from ccr_ray.cli.output import present, table
-from ccr_ray.core.options import DataOptions
+from ccr_ray.cli.output import table
 
 if TYPE_CHECKING:
     from ccr_ray.method.explanation import Contribution, Explanation
@@ -21,102 +20,6 @@ _HEADINGS = {
     "against": "Against:",
     "absent": "Absent (scored below zero):",
 }
-
-
-@flags.with_data_flags(*flags.EMBEDDING)
-def explain(
-    model: Model,
-    images: Annotated[
-        list[str] | None, Argument(metavar="[IMAGE]...", help="Files, or a folder.")
-    ] = None,
-    data: Annotated[
-        str | None,
-        Option(
-            "--data",
-            metavar="DATA",
-            help="Explain images of this data set, picked with --row, in place of IMAGE files.",
-        ),
-    ] = None,
-    split: Split = None,
-    rows: Annotated[
-        list[int] | None,
-        Option(
-            "--row",
-            metavar="N...",
-            help="With --data: the positions of images in --split, counted from 0.",
-        ),
-    ] = None,
-    versus: Annotated[
-        str | None,
-        Option(
-            "--versus",
-            metavar="CLASS",
-            help="Also explain why the predicted class scored above CLASS.",
-        ),
-    ] = None,
-    without: Annotated[
-        list[str] | None,
-        Option(
-            "--without",
-            metavar="CONCEPT",
-            help="Correct CONCEPT to absent, and predict again. Give it once per concept.",
-        ),
-    ] = None,
-    assume: Annotated[
-        list[str] | None,
-        Option(
-            "--assume",
-            metavar="CONCEPT",
-            help="Correct CONCEPT to present. It combines with --without in one prediction.",
-        ),
-    ] = None,
-    abstain_below: Annotated[
-        float,
-        Option(
-            "--abstain-below",
-            metavar="P",
-            help="Give no prediction where the top class's probability is under P.",
-        ),
-    ] = 0.0,
-    where: Annotated[
-        bool, Option("--where", help="Also map where in the image each concept is.")
-    ] = False,
-    plot: Annotated[
-        str | None,
-        Option(
-            "--plot",
-            metavar="FILE",
-            help="Save a figure of the images and their concepts: .png, .jpg, .svg or .pdf.",
-        ),
-    ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file.")] = False,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
-) -> None:
-    """Say why the model predicts what it does."""
-    files, numbers = images or [], rows or []
-    if numbers and all(word.isdecimal() for word in files):  # --row 1 2 3
-        files, numbers = [], [*numbers, *map(int, files)]
-    present(
-        lambda: ccr_ray.explain(
-            model,
-            files,
-            data=data,
-            split=split,
-            rows=numbers,
-            versus=versus,
-            without=without or (),
-            assume=assume or (),
-            abstain_below=abstain_below,
-            where=where,
-            plot=plot,
-            overwrite=overwrite,
-            options=options,
-        ),
-        in_words,
-        as_json,
-    )
 
 
 def in_words(result: Explanations) -> str:
@@ -188,3 +91,77 @@ def _named(part: Contribution) -> str:
     if isinstance(part, MappedContribution) and part.role != "absent":
         return marked(part, part.peak)
     return marked(part)
+
+
+@command(in_words, *flags.EMBEDDING)
+def explain(
+    model: Model,
+    images: Annotated[
+        list[str] | None, Argument(metavar="[IMAGE]...", help="Files, or a folder.")
+    ] = None,
+    data: Annotated[
+        str | None,
+        Option(
+            "--data",
+            metavar="DATA",
+            help="Explain images of this data set, picked with --row, in place of IMAGE files.",
+        ),
+    ] = None,
+    split: Split = None,
+    rows: Annotated[
+        list[int] | None,
+        Option(
+            "--row",
+            metavar="N...",
+            help="With --data: the positions of images in --split, counted from 0.",
+        ),
+    ] = None,
+    versus: Annotated[
+        str | None,
+        Option(
+            "--versus",
+            metavar="CLASS",
+            help="Also explain why the predicted class scored above CLASS.",
+        ),
+    ] = None,
+    without: Annotated[
+        list[str] | None,
+        Option(
+            "--without",
+            metavar="CONCEPT",
+            help="Correct CONCEPT to absent, and predict again. Give it once per concept.",
+        ),
+    ] = None,
+    assume: Annotated[
+        list[str] | None,
+        Option(
+            "--assume",
+            metavar="CONCEPT",
+            help="Correct CONCEPT to present. It combines with --without in one prediction.",
+        ),
+    ] = None,
+    abstain_below: Annotated[
+        float,
+        Option(
+            "--abstain-below",
+            metavar="P",
+            help="Give no prediction where the top class's probability is under P.",
+        ),
+    ] = 0.0,
+    where: Annotated[
+        bool, Option("--where", help="Also map where in the image each concept is.")
+    ] = False,
+    plot: Annotated[
+        str | None,
+        Option(
+            "--plot",
+            metavar="FILE",
+            help="Save a figure of the images and their concepts: .png, .jpg, .svg or .pdf.",
+        ),
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file.")] = False,
+) -> Values | None:
+    """Say why the model predicts what it does."""
+    if rows and images and all(word.isdecimal() for word in images):  # --row 1 2 3
+        return {"images": None, "rows": [*rows, *map(int, images)]}
+    return None

@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-import ccr_ray
 from ccr_ray.cli import flags
-from ccr_ray.cli.output import present
+from ccr_ray.cli.commands import command
 
 if TYPE_CHECKING:
     from ccr_ray.workflows.export import Exported
 
 
+def _describe(result: Exported) -> str:
+    return f"Checked and wrote {result.out}: {result.bytes / 1e6:,.1f} MB, in {result.precision}."
+
+
+@command(_describe)
 def export(
     model: Annotated[str, Argument(metavar="MODEL", help="A model's folder, or a sweep's.")],
     out: Annotated[str, Option("--out", metavar="FILE.onnx", help="The file or URI to write.")],
@@ -35,21 +39,9 @@ def export(
         ),
     ] = None,
     overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
 ) -> None:
     """Write one ONNX file that runs without PyTorch.
 
     It holds the image encoder, and gives each prediction with its explanation. docs/deploy.md has a
     program that uses it.
     """
-    present(
-        lambda: ccr_ray.export(
-            model, out=out, precision=precision, encoder=encoder, overwrite=overwrite
-        ),
-        _describe,
-        as_json,
-    )
-
-
-def _describe(result: Exported) -> str:
-    return f"Checked and wrote {result.out}: {result.bytes / 1e6:,.1f} MB, in {result.precision}."

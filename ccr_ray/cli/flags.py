@@ -5,14 +5,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from typing import Annotated, Any, get_type_hints
 
 from typer import Argument, Option
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.options import DataOptions
+from ccr_ray.core.options import DataOptions, SweepOptions
+
+
+def option(options: type, name: str) -> Any:
+    """The flag that a field of `DataOptions` or `SweepOptions` declares."""
+    about = next(field.metadata for field in dataclasses.fields(options) if field.name == name)
+    return Option(f"--{name.replace('_', '-')}", **about)
+
 
 Data = Annotated[
     str,
@@ -43,14 +49,7 @@ ConceptLabels = Annotated[
     ),
 ]
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder or URI for the results.")]
-TrackingUri = Annotated[
-    str | None,
-    Option(
-        "--tracking-uri",
-        help="Where MLflow records runs. Default: $MLFLOW_TRACKING_URI, or a SQLite file "
-        "in $CCR_HOME (by default ~/.local/share/ccr-ray).",
-    ),
-]
+TrackingUri = Annotated[str | None, option(SweepOptions, "tracking_uri")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
 Settings = Annotated[
@@ -71,7 +70,7 @@ EMBEDDING = ("encoder", "precision", "max_rejected", "address", *READING)
 JUDGING = (*EMBEDDING, "relevance_key", "blank_means_no")
 TRAINING = (*JUDGING, "seed", "val_fraction", "train_fraction", "drop_class_names")
 
-_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+SWEEPING = tuple(field.name for field in dataclasses.fields(SweepOptions))
 
 
 def with_data_flags(*fields: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -85,7 +84,9 @@ def with_data_flags(*fields: str) -> Callable[[Callable[..., None]], Callable[..
 
         own = inspect.signature(command, eval_str=True).parameters
         parameters = [own[name] for name in own if name != "options"]
-        return with_parameters(with_options, [*parameters, *map(_data_flag, fields)])
+        return with_parameters(
+            with_options, [*parameters, *(of_field(DataOptions, f) for f in fields)]
+        )
 
     return decorate
 
@@ -97,15 +98,14 @@ def with_parameters(function: Any, parameters: list[inspect.Parameter]) -> Calla
     return function
 
 
-def _data_flag(name: str) -> inspect.Parameter:
-    field = next(field for field in dataclasses.fields(DataOptions) if field.name == name)
-    flag = Option(f"--{name.replace('_', '-')}", **field.metadata)
-    return inspect.Parameter(
-        name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=field.default,
-        annotation=Annotated[get_type_hints(DataOptions)[name], flag],
-    )
+def keyword(name: str, annotation: Any, default: object) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)
+
+
+def of_field(options: type, name: str) -> inspect.Parameter:
+    kind = str | None if name == "time_budget" else get_type_hints(options)[name]  # such as 30m
+    return keyword(name, Annotated[kind, option(options, name)], getattr(options, name))
 
 
 def pairs(settings: list[str] | None) -> dict[str, str]:
@@ -115,12 +115,3 @@ def pairs(settings: list[str] | None) -> dict[str, str]:
             raise InputError(f"--set {setting!r} must be written as NAME=VALUE.")
     halves = (setting.partition("=") for setting in settings or ())
     return {name.strip(): value for name, _, value in halves}
-
-
-def seconds(duration: str | None) -> float | None:
-    if duration is None:
-        return None
-    parts = re.fullmatch(r"\s*(\d*\.?\d+)\s*([a-z]*)\s*", duration.lower())
-    if parts is None or parts[2] not in _UNITS:
-        raise InputError(f"--time-budget {duration!r} must be seconds, or as 90s, 30m, 2h or 1d.")
-    return float(parts[1]) * _UNITS[parts[2]]

@@ -6,11 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import ccr_ray
 from ccr_ray.cli import describe, flags
+from ccr_ray.cli.commands import command
 from ccr_ray.cli.evaluation import describe_evaluation
-from ccr_ray.cli.output import present
-from ccr_ray.core.options import DataOptions
 
 Model = Annotated[
     str,
@@ -28,7 +26,7 @@ Split = Annotated[
 ]
 
 
-@flags.with_data_flags(*flags.TRAINING)
+@command(describe.training, *flags.TRAINING)
 def train(
     data: flags.Data,
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the model.")],
@@ -48,36 +46,19 @@ def train(
     settings: flags.Settings = None,
     concept_labels: flags.ConceptLabels = None,
     overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
 ) -> None:
     """Train one model.
 
     It starts no Ray when DATA is already embedded.
     """
-    present(
-        lambda: ccr_ray.train(
-            data,
-            concepts=concepts,
-            out=out,
-            recipe=recipe,
-            settings=flags.pairs(settings),
-            concept_labels=concept_labels,
-            options=options,
-            overwrite=overwrite,
-        ),
-        describe.training,
-        as_json,
-    )
 
 
-def rules(model: Model, as_json: flags.Json = False) -> None:
+@command(describe.rules)
+def rules(model: Model) -> None:
     """Print each class's rule: its concepts and weights."""
-    present(lambda: ccr_ray.rules(model), describe.rules, as_json)
 
 
-@flags.with_data_flags(*flags.EMBEDDING)
+@command(lambda r: f"Wrote {r.rows:,} predictions to {r.out}", *flags.EMBEDDING)
 def predict(
     model: Model,
     data: flags.Data,
@@ -92,27 +73,11 @@ def predict(
         ),
     ] = 0.0,
     overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
 ) -> None:
     """Write a prediction for each image."""
-    present(
-        lambda: ccr_ray.predict(
-            model,
-            data,
-            out=out,
-            split=split,
-            abstain_below=abstain_below,
-            overwrite=overwrite,
-            options=options,
-        ),
-        lambda r: f"Wrote {r.rows:,} predictions to {r.out}",
-        as_json,
-    )
 
 
-@flags.with_data_flags(*flags.JUDGING)
+@command(describe_evaluation, *flags.JUDGING)
 def evaluate(
     model: Model,
     data: flags.Data,
@@ -125,15 +90,5 @@ def evaluate(
         ),
     ] = None,
     concept_labels: flags.ConceptLabels = None,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
 ) -> None:
     """Measure a model on labelled images."""
-    present(
-        lambda: ccr_ray.evaluate(
-            model, data, split=split, concept_labels=concept_labels, options=options
-        ),
-        describe_evaluation,
-        as_json,
-    )

@@ -18,12 +18,11 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from inspect import Parameter
 from typing import Annotated, Any, NoReturn, TypeVar
 
 from typer import Option
 
-from ccr_ray.cli.flags import with_parameters
+from ccr_ray.cli.flags import keyword, with_parameters
 from ccr_ray.core import progress
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.io.formats import to_json
@@ -59,7 +58,7 @@ def announced(command: Callable[..., None]) -> Callable[..., None]:
         command(**values)
 
     own = inspect.signature(command, eval_str=True).parameters.values()
-    flag = Parameter("verbose", Parameter.KEYWORD_ONLY, default=False, annotation=Verbose)
+    flag = keyword("verbose", Verbose, False)
     return with_parameters(announcing, [*own, flag])
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ccr_ray.cli import flags
-from ccr_ray.cli.output import present, table
-from ccr_ray.core.options import DataOptions
+from ccr_ray.cli.commands import command
+from ccr_ray.cli.output import table
 
 if TYPE_CHECKING:
     from ccr_ray.workflows.suggest import SuggestResult
@@ -17,7 +17,29 @@ _CLASSES_SHOWN, _PHRASES_SHOWN = 20, 4
 _UNUSED = ("relevance_key", "drop_class_names", "blank_means_no")
 
 
-@flags.with_data_flags(*(field for field in flags.TRAINING if field not in _UNUSED))
+def _describe(result: SuggestResult) -> str:
+    from ccr_ray.core.errors import some
+
+    rows = [(name, some(phrases, _PHRASES_SHOWN)) for name, phrases in result.by_class.items()]
+    lines = [table(("Class", "Phrases"), rows[:_CLASSES_SHOWN])]
+    if len(rows) > _CLASSES_SHOWN:
+        lines.append(f"and {len(rows) - _CLASSES_SHOWN:,} more classes")
+    if result.confusions:
+        pairs = ((" and ".join(pair.classes), pair.mistakes) for pair in result.confusions)
+        lines = [table(("Confused", "Validation mistakes"), pairs), "", *lines]
+    flag = "ccr edit --add-from" if result.confusions else "--concepts"
+    return "\n".join(
+        [
+            *lines,
+            "",
+            f"Kept {len(result.concepts):,} of {result.candidates:,} phrases, for `{flag}`.",
+            f"List: {result.out}",
+            f"Why each was kept or dropped: {result.reasons}",
+        ]
+    )
+
+
+@command(_describe, *(field for field in flags.TRAINING if field not in _UNUSED))
 def suggest(
     data: flags.Data,
     out: Annotated[str, Option("--out", metavar="FILE", help="The text file for the list.")],
@@ -65,49 +87,5 @@ def suggest(
         ),
     ] = None,
     overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
 ) -> None:
     """Write a concept list: phrases that the training images show, and that tell classes apart."""
-    from ccr_ray.workflows.suggest import suggest as work
-
-    present(
-        lambda: work(
-            data,
-            out=out,
-            count=count,
-            vocabulary=vocabulary,
-            llm=llm,
-            llm_model=llm_model,
-            llm_timeout=llm_timeout,
-            model=model,
-            recipe=recipe,
-            overwrite=overwrite,
-            options=options,
-        ),
-        _describe,
-        as_json,
-    )
-
-
-def _describe(result: SuggestResult) -> str:
-    from ccr_ray.core.errors import some
-
-    rows = [(name, some(phrases, _PHRASES_SHOWN)) for name, phrases in result.by_class.items()]
-    lines = [table(("Class", "Phrases"), rows[:_CLASSES_SHOWN])]
-    if len(rows) > _CLASSES_SHOWN:
-        lines.append(f"and {len(rows) - _CLASSES_SHOWN:,} more classes")
-    if result.confusions:
-        pairs = ((" and ".join(pair.classes), pair.mistakes) for pair in result.confusions)
-        lines = [table(("Confused", "Validation mistakes"), pairs), "", *lines]
-    flag = "ccr edit --add-from" if result.confusions else "--concepts"
-    return "\n".join(
-        [
-            *lines,
-            "",
-            f"Kept {len(result.concepts):,} of {result.candidates:,} phrases, for `{flag}`.",
-            f"List: {result.out}",
-            f"Why each was kept or dropped: {result.reasons}",
-        ]
-    )

@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 import ccr_ray
 from ccr_ray.cli import describe, flags
-from ccr_ray.cli.output import present
-from ccr_ray.core.options import DataOptions, SweepOptions
+from ccr_ray.cli.commands import command
+from ccr_ray.core.options import SweepOptions
 from ccr_ray.io.formats import to_json
 
 Sweep = Annotated[str, Argument(metavar="DIR", help="A sweep's folder or URI.")]
@@ -40,17 +40,23 @@ MaxDrift = Annotated[
         "what the search space says, 0.3 in grounded and 0.1 in the other bundled ones.",
     ),
 ]
-StudyStorage = Annotated[
-    str | None,
-    Option(
-        "--study-storage",
-        metavar="URL",
-        help="A database for Optuna's record of the trials. Default: a file in the sweep's folder.",
-    ),
-]
+StudyStorage = Annotated[str | None, flags.option(SweepOptions, "study_storage")]
 
 
-@flags.with_data_flags(*flags.TRAINING)
+def ui(
+    port: Annotated[int, Option("--port", help="The port to serve on, at 127.0.0.1.")] = 5000,
+    tracking_uri: flags.TrackingUri = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Serve the MLflow UI on the local runs."""
+    with ccr_ray.ui(tracking_uri, port=port) as page, contextlib.suppress(KeyboardInterrupt):
+        ending = " (Ctrl-C stops it)" if page.server else ""
+        print(to_json(page) if as_json else f"MLflow is at {page.url}{ending}", flush=True)
+        if page.server:
+            threading.Event().wait()
+
+
+@command(describe.sweep, *flags.TRAINING, sweep=flags.SWEEPING)
 def tune(
     data: flags.Data,
     out: flags.Out = "ccr-sweep",
@@ -77,50 +83,10 @@ def tune(
     max_concepts: MaxConcepts = None,
     max_drift: MaxDrift = None,
     settings: flags.Settings = None,
-    time_budget: Annotated[
-        str | None,
-        Option("--time-budget", help="Start no trial after this long: seconds, or 30m, or 2h."),
-    ] = None,
-    concurrency: Annotated[
-        int | None,
-        Option(
-            "--concurrency",
-            help="The most trials at once. Default: as many as the cluster's CPUs or GPUs "
-            "hold, up to a quarter of --trials.",
-        ),
-    ] = None,
-    gpus_per_trial: Annotated[
-        float | None,
-        Option(
-            "--gpus-per-trial",
-            help="The share of a GPU that a trial holds. Default: 0.25 where there are GPUs.",
-        ),
-    ] = None,
-    sampler: Annotated[
-        str,
-        Option(
-            "--sampler",
-            help="tpe: Optuna's Bayesian search, which stops poor trials early. random: random "
-            "search, with no early stopping.",
-        ),
-    ] = "tpe",
-    folds: Annotated[
-        int | None,
-        Option(
-            "--folds",
-            help="Judge trials by N-fold cross-validation on train, pooled with validation. 0 "
-            "turns it off. Default: 4 if validation has under 100 images.",
-        ),
-    ] = None,
-    study_storage: StudyStorage = None,
     register: Annotated[
         str | None, Option("--register", metavar="NAME", help="Register the model in MLflow.")
     ] = None,
     concept_labels: flags.ConceptLabels = None,
-    tracking_uri: flags.TrackingUri = None,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
 ) -> None:
     """Search the settings, and save the best model.
 
@@ -129,78 +95,37 @@ def tune(
     nearest to them. Given here, those two also keep the search from trying larger values. The
     same command again resumes the sweep.
     """
-    sweep = SweepOptions(
-        time_budget=flags.seconds(time_budget),
-        concurrency=concurrency,
-        gpus_per_trial=gpus_per_trial,
-        sampler=sampler,
-        folds=folds,
-        study_storage=study_storage,
-        tracking_uri=tracking_uri,
-    )
-    present(
-        lambda: ccr_ray.tune(
-            data,
-            concepts=concepts,
-            out=out,
-            space=space,
-            trials=trials,
-            max_concepts=max_concepts,
-            max_drift=max_drift,
-            settings=flags.pairs(settings),
-            concept_labels=concept_labels,
-            register=register,
-            options=options,
-            sweep=sweep,
-        ),
-        describe.sweep,
-        as_json,
-    )
 
 
-@flags.with_data_flags("encoder", "precision", "seed", "address")
+@command(describe.sweep, "encoder", "precision", "seed", "address", sweep=["tracking_uri"])
 def demo(
     out: flags.Out = "ccr-demo",
     trials: Trials = 8,
-    tracking_uri: flags.TrackingUri = None,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
 ) -> None:
     """Run the whole flow on a bundled sample.
 
     The sample is from Fashion-MNIST, and the encoder is siglip2.
     """
-    sweep = SweepOptions(tracking_uri=tracking_uri)
-    present(
-        lambda: ccr_ray.demo(out=out, trials=trials, options=options, sweep=sweep),
-        describe.sweep,
-        as_json,
-    )
 
 
-def status(folder: Sweep, study_storage: StudyStorage = None, as_json: flags.Json = False) -> None:
+@command(describe.status)
+def status(folder: Sweep, study_storage: StudyStorage = None) -> None:
     """Show a sweep's progress and its best trials so far."""
-    present(lambda: ccr_ray.status(folder, study_storage=study_storage), describe.status, as_json)
 
 
+@command(lambda r: f"Run {r.mlflow_run_id} at {r.tracking_uri} has all {r.trials} trials.")
 def sync(
     folder: Sweep,
     tracking_uri: flags.TrackingUri = None,
     study_storage: StudyStorage = None,
-    as_json: flags.Json = False,
 ) -> None:
     """Copy a sweep's missing trials into MLflow.
 
     Use it after MLflow was unreachable.
     """
-    present(
-        lambda: ccr_ray.sync(folder, tracking_uri=tracking_uri, study_storage=study_storage),
-        lambda r: f"Run {r.mlflow_run_id} at {r.tracking_uri} has all {r.trials} trials.",
-        as_json,
-    )
 
 
+@command(describe.choice)
 def select(
     folder: Sweep,
     out: Annotated[str, Option("--out", metavar="MODEL", help="The folder for the model.")],
@@ -214,36 +139,8 @@ def select(
     ] = None,
     overwrite: flags.Overwrite = False,
     study_storage: StudyStorage = None,
-    as_json: flags.Json = False,
 ) -> None:
     """Save another of a sweep's models.
 
     It must be on the Pareto front, which `ccr status` shows. Nothing is trained.
     """
-    present(
-        lambda: ccr_ray.select(
-            folder,
-            out=out,
-            max_concepts=max_concepts,
-            max_drift=max_drift,
-            trial=trial,
-            data=data,
-            overwrite=overwrite,
-            study_storage=study_storage,
-        ),
-        describe.choice,
-        as_json,
-    )
-
-
-def ui(
-    port: Annotated[int, Option("--port", help="The port to serve on, at 127.0.0.1.")] = 5000,
-    tracking_uri: flags.TrackingUri = None,
-    as_json: flags.Json = False,
-) -> None:
-    """Serve the MLflow UI on the local runs."""
-    with ccr_ray.ui(tracking_uri, port=port) as page, contextlib.suppress(KeyboardInterrupt):
-        ending = " (Ctrl-C stops it)" if page.server else ""
-        print(to_json(page) if as_json else f"MLflow is at {page.url}{ending}", flush=True)
-        if page.server:
-            threading.Event().wait()

@@ -11,9 +11,9 @@ DEFAULT_ENCODER = "ViT-B-16-quickgelu:openai"
 REGIONS_ENCODER = "siglip2"  # the default where regions are asked for
 
 
-def _flag(default: object, metavar: str | None, text: str) -> Any:
+def _flag(default: object, metavar: str | None, text: str, *, secret: bool = False) -> Any:
     """A field that commands offer as a flag, with its help."""
-    return field(default=default, metadata={"metavar": metavar, "help": text})
+    return field(default=default, repr=not secret, metadata={"metavar": metavar, "help": text})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,15 +101,43 @@ class DataOptions:
 class SweepOptions:
     """How and where a sweep runs. Any of these may change when it is resumed."""
 
-    time_budget: float | None = None  # seconds of this call's search, after which no trial starts
-    concurrency: int | None = None  # None: what fits, up to a quarter of the trials
-    gpus_per_trial: float | None = None  # None: 0.25 where the cluster has GPUs
-    sampler: str = "tpe"  # or "random": plain random search, with no starting points or pruning
-    # Folds of cross-validation, or 0 for none. None: 4 if validation has under 100 images. A
-    # resumed sweep keeps its own.
-    folds: int | None = None
-    study_storage: str | None = field(default=None, repr=False)  # None: in the sweep's folder
-    tracking_uri: str | None = field(default=None, repr=False)
+    time_budget: float | None = _flag(
+        None, "TIME", "Start no trial after this long: seconds, or 30m, or 2h."
+    )
+    concurrency: int | None = _flag(
+        None,
+        "N",
+        "The most trials at once. Default: as many as the cluster's CPUs or GPUs hold, up to a "
+        "quarter of --trials.",
+    )
+    gpus_per_trial: float | None = _flag(
+        None, "SHARE", "The share of a GPU that a trial holds. Default: 0.25 where there are GPUs."
+    )
+    sampler: str = _flag(
+        "tpe",
+        "NAME",
+        "tpe: Optuna's Bayesian search, which stops poor trials early. random: random search, "
+        "with no early stopping.",
+    )
+    folds: int | None = _flag(
+        None,
+        "N",
+        "Judge trials by N-fold cross-validation on train, pooled with validation. 0 turns it "
+        "off. Default: 4 if validation has under 100 images. A resumed sweep keeps its own.",
+    )
+    study_storage: str | None = _flag(
+        None,
+        "URL",
+        "A database for Optuna's record of the trials. Default: a file in the sweep's folder.",
+        secret=True,
+    )
+    tracking_uri: str | None = _flag(
+        None,
+        "URI",
+        "Where MLflow records runs. Default: $MLFLOW_TRACKING_URI, or a SQLite file in $CCR_HOME "
+        "(by default ~/.local/share/ccr-ray).",
+        secret=True,
+    )
 
     def __post_init__(self) -> None:
         gpus = self.gpus_per_trial or 0

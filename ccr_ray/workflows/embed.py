@@ -37,9 +37,6 @@ def embed(
     data: Where,
     *,
     out: Where,
-    encoder: str | None = None,
-    max_rejected: float = 0.02,
-    address: str | None = None,
     options: DataOptions | None = None,
     regions: bool = False,
     overwrite: bool = False,
@@ -47,11 +44,10 @@ def embed(
     """Make the store `out` hold the images of `data`, embedding only those that it lacks.
 
     `regions` adds each image's regions, which `grounded` needs. The encoder defaults to the
-    store's own, and for a new store to the paper's, or with regions to `siglip2`. `options` has
-    room for more than the three arguments before it, and replaces them. `overwrite` allows
-    deleting the vectors of another data set.
+    store's own, and for a new store to the paper's, or with regions to `siglip2`. `overwrite`
+    allows deleting the vectors of another data set.
     """
-    options = options or DataOptions(encoder=encoder, max_rejected=max_rejected, address=address)
+    options = options or DataOptions()
     options = replace(options, regions=regions or options.regions)
     encoder = options.encoder
     location = Location.of(out)

@@ -1,5 +1,6 @@
 """The command as a process: its streams, its JSON keys and its exit codes."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -56,7 +57,12 @@ def test_every_command_is_a_function_and_is_documented():
     manual = "".join(f.read_text() for f in JOBS[0].parents[1].glob("docs/*.md"))
     for command in app.registered_commands:
         name = command.callback.__name__
-        assert callable(getattr(ccr_ray, name))
+        taken = inspect.signature(getattr(ccr_ray, name)).parameters
+        declared = inspect.signature(inspect.unwrap(command.callback))
+        for parameter in declared.parameters.values():
+            if parameter.default is None:  # It is then left out of the call.
+                assert taken[parameter.name].default in (None, ())
+            assert parameter.name in taken or parameter.name == "as_json"
         assert f"ccr {name.replace('_', '-')}" in manual
 
 

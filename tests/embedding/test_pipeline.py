@@ -128,7 +128,7 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(tiny_clip, tm
         driver.kill()
     assert survivors(started) == []
     saved = sum(len(np.load(file)["keys"]) for file in out.glob("shards/*.npz"))
-    resumed = embed(data, out=out, encoder=tiny_clip)
+    resumed = embed(data, out=out, options=DataOptions(encoder=tiny_clip))
     assert 0 < saved < 600
     assert (resumed.reused, resumed.embedded) == (saved, 600 - saved)
     assert_holds(open_store(out), data, tiny_clip)

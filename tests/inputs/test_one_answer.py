@@ -74,7 +74,12 @@ def test_every_way_in_follows_the_model_whatever_the_cache_holds(model, folder):
 
 
 def test_a_store_in_another_precision_is_pointed_out(model, folder, tmp_path, caplog):
-    ccr_ray.embed(folder / "photos", out=tmp_path, encoder=model.encoder.spec, regions=True)
+    ccr_ray.embed(
+        folder / "photos",
+        out=tmp_path,
+        options=DataOptions(encoder=model.encoder.spec),
+        regions=True,
+    )
     open_for(model, tmp_path, DataOptions())
     assert f"embedded in float32, not {model.encoder.precision}" in caplog.text
 

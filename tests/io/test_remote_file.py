@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccr_ray.core.errors import CCRError
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.listing import begins_as_image
@@ -139,7 +140,8 @@ def test_one_refused_object_is_a_rejected_image_but_refused_credentials_are_an_o
 def test_embedding_stops_at_an_outage_and_then_goes_on(store, tmp_path, tiny_clip):
     layouts.class_folders(tmp_path / "data")
     victim = str(sorted((tmp_path / "data").rglob("*.png"))[-1].relative_to(tmp_path))
-    options = {"out": tmp_path / "store", "encoder": tiny_clip, "max_rejected": 0.5}
+    lenient = DataOptions(encoder=tiny_clip, max_rejected=0.5)
+    options = {"out": tmp_path / "store", "options": lenient}
     store.fails = lambda key, first: key == victim
     with pytest.raises(CCRError, match=f"^Cannot read s3://bucket/{re.escape(victim)}"):
         embed(store.uri("data"), **options)

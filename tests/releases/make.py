@@ -103,9 +103,13 @@ def from_embeddings(kept, tracked):
 
 def from_images(kept, scratch, tracked):
     encoder, squares = write_tiny_clip(scratch / "clip"), write_squares(scratch / "squares")
-    ccr_ray.embed(write_images(scratch / "images"), out=kept / "store", encoder=encoder)
+    ccr_ray.embed(
+        write_images(scratch / "images"),
+        out=kept / "store",
+        options=ccr_ray.DataOptions(encoder=encoder),
+    )
     store, concepts, labels = kept / "region-store", kept / "phrases.txt", kept / "labels.csv"
-    ccr_ray.embed(squares, out=store, encoder=encoder, regions=True)
+    ccr_ray.embed(squares, out=store, options=ccr_ray.DataOptions(encoder=encoder), regions=True)
     concepts.write_text("\n".join(PHRASES) + "\n")
     with labels.open("w", newline="") as table:
         answers = [

@@ -167,7 +167,9 @@ def test_a_sweep_of_each_format_is_extended(version, tmp_path, ray_instance):
 def test_its_store_is_reused_whole(release, tmp_path, tiny_clip):
     assert sum(ccr_ray.check(release / "store").counts.values()) == 24
     result = ccr_ray.embed(
-        write_images(tmp_path / "images"), out=release / "store", encoder=tiny_clip
+        write_images(tmp_path / "images"),
+        out=release / "store",
+        options=ccr_ray.DataOptions(encoder=tiny_clip),
     )
     assert (result.embedded, result.reused) == (0, 24)
 
@@ -175,7 +177,11 @@ def test_its_store_is_reused_whole(release, tmp_path, tiny_clip):
 @each("region-store")
 def test_its_store_of_regions_is_read_and_reused_whole(file, tmp_path, tiny_clip):
     store = shutil.copytree(file, tmp_path / "store")
-    result = ccr_ray.embed(write_squares(tmp_path / "squares"), out=store, encoder=tiny_clip)
+    result = ccr_ray.embed(
+        write_squares(tmp_path / "squares"),
+        out=store,
+        options=ccr_ray.DataOptions(encoder=tiny_clip),
+    )
     assert (result.embedded, result.reused, result.regions) == (0, 72, 16)
     regions = regions_of(open_store(store)).read(np.arange(0, 72, 12))
     np.testing.assert_allclose(regions, np.load(file.with_name("regions.npy")), atol=1e-3)

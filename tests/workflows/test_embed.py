@@ -22,7 +22,11 @@ def embedded(ray_instance, tiny_clip, tmp_path_factory):
     data, out = folder / "data", folder / "store"
     write_pictures(data, {"cat": 100, "dog": 100})
     (data / "dog/0050.bmp").write_bytes((data / "dog/0050.bmp").read_bytes()[:900])
-    return data, out, embed(data, out=out, encoder=tiny_clip, address="local", regions=True)
+    return (
+        data,
+        out,
+        embed(data, out=out, options=DataOptions(encoder=tiny_clip, address="local"), regions=True),
+    )
 
 
 def test_ray_data_gives_every_readable_image_its_own_vector(embedded, tiny_clip):
@@ -68,7 +72,7 @@ def test_what_is_embedded_already_is_refused(embedded, tmp_path):
 def test_a_bad_place_is_refused_before_the_encoder_is_loaded(tmp_path):
     write_pictures(tmp_path, {"cat": 1})
     with pytest.raises(InputError, match="not an embedding store"):
-        embed(tmp_path, out=tmp_path, encoder="no-such-encoder")
+        embed(tmp_path, out=tmp_path, options=DataOptions(encoder="no-such-encoder"))
 
 
 def test_fetching_reports_the_encoder_that_a_store_names(embedded, tiny_clip):
@@ -80,7 +84,7 @@ def test_fetching_reports_the_encoder_that_a_store_names(embedded, tiny_clip):
 def photos(tmp_path, tiny_clip):
     """Twelve files in `photos/`, embedded into `store/`."""
     files = write_pictures(tmp_path / "photos", {"cat": 6, "dog": 6})
-    embed(tmp_path / "photos", out=tmp_path / "store", encoder=tiny_clip)
+    embed(tmp_path / "photos", out=tmp_path / "store", options=DataOptions(encoder=tiny_clip))
     return files
 
 

@@ -26,7 +26,7 @@ def base(tmp_path_factory, tiny_clip, ray_instance):
     folder = tmp_path_factory.mktemp("models")
     layouts.class_folders(folder / "images", ("=cat", "dog", "fox"), {"train": 20, "test": 3})
     (folder / "concepts.txt").write_text("\n".join(PHRASES))
-    ccr_ray.embed(folder / "images", out=folder / "store", encoder=tiny_clip)
+    ccr_ray.embed(folder / "images", out=folder / "store", options=DataOptions(encoder=tiny_clip))
     return folder
 
 
