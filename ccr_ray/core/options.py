@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -72,6 +73,7 @@ class DataOptions:
     # See `SplitConfig`. An older model or sweep turns these off, to get its own splits again.
     group_duplicates: bool = True
     group_folders: bool = True
+    added_classes: Sequence[str] = ()
 
     @property
     def columns(self) -> dict[str, str]:

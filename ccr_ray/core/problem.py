@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -72,6 +73,8 @@ class SplitConfig:
     group_duplicates: bool = False  # whether copies of one picture were kept in one split
     # Whether a class's subfolders were groups, and validation took a group of every class.
     group_folders: bool = False
+    # Those that edits added. Each is split alone, so the other classes' splits stay as they were.
+    added_classes: Sequence[str] = field(default_factory=list, hash=False)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def make_splits(
     seed: int = 0,
     group_duplicates: bool = False,
     group_folders: bool = True,
+    added_classes: Sequence[str] = (),
+    classes: Sequence[str] = (),
     vectors: Callable[[Indices], NDArray[np.float16]] | None = None,
 ) -> tuple[Rows, Rows, Rows | None]:
     """The labelled rows as train, val and test. Each keeps its order, and is copied at most once.
@@ -48,8 +50,8 @@ def make_splits(
     held out of train; it is the same whatever `train_fraction` is. `groups` is indexed by
     position, and None, "", NaN or a negative number marks an image that is in no group.
 
-    The other settings are those of `SplitConfig`. Where the rows come without their vectors,
-    `vectors` gives them by position.
+    The other settings are those of `SplitConfig`, for which `classes` names the labels. Where the
+    rows come without their vectors, `vectors` gives them by position.
     """
     labelled = {name: np.flatnonzero(rows.y != UNLABELLED) for name, rows in splits.items()}
     for name, index in labelled.items():
@@ -67,6 +69,8 @@ def make_splits(
         log.info("The data set has no labelled test split, so its val is the test set.")
 
     holding_out, thinning = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
+    added = np.isin(train.y[kept], [classes.index(c) for c in added_classes if c in classes])
+    kept, later = kept[~added], kept[added]
     if val is None:
         numbers = None if groups is None else _group_numbers(groups[train.positions[kept]])
         y = train.y[kept]
@@ -75,7 +79,14 @@ def make_splits(
             x = _take(train, kept).x if vectors is None else vectors(train.positions[kept])
             in_val = _keep_duplicates_together(in_val, x, y, numbers, holding_out, group_folders)
             del x
-        val, kept = train.take(kept[in_val]), kept[~in_val]
+        held, kept = kept[in_val], kept[~in_val]
+        for name in (name for name in added_classes if name in classes):
+            own = later[train.y[later] == classes.index(name)]
+            x = train.x[own] if vectors is None else vectors(train.positions[own])
+            sides = [train.positions[rows] for rows in (kept, held, own)]
+            in_val = _hold_out_added(sides, x, groups, val_fraction, holding_out)
+            held, later = np.union1d(held, own[in_val]), np.setdiff1d(later, own[in_val])
+        val = train.take(held)
         whole = "" if numbers is None else ", keeping each group whole"
         log.info("Held out %s from train for validation%s.", counted(len(val), "image"), whole)
     if train_fraction < 1:
@@ -86,7 +97,7 @@ def make_splits(
         kept = part
     if test is None:
         log.info("The data set has no test split, so no model is tested.")
-    return _take(train, kept), val, test
+    return _take(train, np.union1d(kept, later)), val, test
 
 
 def why_untrainable(
@@ -175,6 +186,29 @@ def _hold_out(
     if groups is None:
         return _draw(y, quotas, rng)
     return _draw_groups(y, groups, quotas, rng, every_class)
+
+
+def _hold_out_added(
+    positions: Sequence[Indices],
+    x: NDArray[np.float16],
+    groups: NDArray[Any] | None,
+    fraction: float,
+    rng: np.random.Generator,
+) -> NDArray[np.bool_]:
+    """Which rows of an added class go to validation. A group that has a split already keeps it.
+
+    `positions` are those of train, of validation and of the added class.
+    """
+    numbers = None if groups is None else _group_numbers(groups[np.concatenate(positions)])
+    numbers = np.arange(sum(map(len, positions))) if numbers is None else numbers
+    train, val, own = np.split(numbers, np.cumsum([len(part) for part in positions[:2]]))
+    in_val = np.isin(own, val)
+    free = ~in_val & ~np.isin(own, train)
+    y, own = np.zeros(free.sum(), np.int64), np.unique(own[free], return_inverse=True)[1]
+    if own.any():  # It has two groups or more.
+        drawn = _hold_out(y, own, fraction, rng, True)
+        in_val[free] = _keep_duplicates_together(drawn, x[free], y, own, rng, True)
+    return in_val
 
 
 def _keep_duplicates_together(

@@ -13,12 +13,14 @@ from ccr_ray.core.errors import InputError, some, suggest
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED, Problem, Rows
 from ccr_ray.data.concepts import ConceptList
+from ccr_ray.data.ready import ReadyEmbeddings
 from ccr_ray.data.splits import make_splits
 from ccr_ray.embedding.blanks import with_blanks
+from ccr_ray.inputs.candidates import class_vectors
 from ccr_ray.inputs.loading import EmbeddedData, build_problem, load_rows
-from ccr_ray.inputs.pairing import VectorSource, cpu_encoder, shared_encoder
+from ccr_ray.inputs.pairing import VectorSource, cpu_encoder, encoder_for, shared_encoder
 from ccr_ray.inputs.references import load_references
-from ccr_ray.inputs.sources import NoImages
+from ccr_ray.inputs.sources import NoImages, Source, classes_of, open_data
 from ccr_ray.io.storage import Where
 from ccr_ray.method.model import Model
 
@@ -89,7 +91,8 @@ def parts_of(
     if split in (None, "test") and held_out:
         return [Part("test", splits[held_out])]
     if split in ("train", "val") and "train" in splits and (splits["train"].y != UNLABELLED).any():
-        train, val, _ = make_splits(dict(splits), groups=data.groups, **model.split_config.settings)
+        settings = model.split_config.settings
+        train, val, _ = make_splits(splits, groups=data.groups, classes=data.classes, **settings)
         warn_of_other_val(model, val)
         return [Part(split, val if split == "val" else train)]
     if split not in splits:
@@ -124,7 +127,9 @@ def in_model_classes(model: Model, classes: Sequence[str], rows: Rows) -> Rows:
     return dataclasses.replace(rows, y=y).take(np.flatnonzero(known))
 
 
-def problem_of(model: Model, data: Where, options: DataOptions) -> Problem:
+def problem_of(
+    model: Model, data: Where, options: DataOptions, source: Source | None = None
+) -> Problem:
     """DATA split as it was for the model's training, with the model's own concepts."""
     as_trained = dataclasses.replace(
         options,
@@ -133,23 +138,60 @@ def problem_of(model: Model, data: Where, options: DataOptions) -> Problem:
         **model.split_config.settings,
     )
     listed = ConceptList(tuple(model.concepts), model.text_vectors.numpy(), model.encoder.spec)
-    return build_problem(data, listed, model_source(model), as_trained, background=False)
+    phrases = model_source(model)
+    return build_problem(data, listed, phrases, as_trained, background=False, source=source)
 
 
-def problem_for_refit(model: Model, data: Where, options: DataOptions) -> Problem:
-    """`problem_of` with the model's class numbers. DATA must have the model's classes."""
-    problem = problem_of(model, data, options)
-    warn_of_other_val(model, problem.val)
-    if odd := sorted(set(problem.classes) ^ set(model.classes)):
-        raise InputError(f"The data and the model differ in their classes: {some(odd)}.")
+def problem_for_refit(
+    model: Model, data: Where, options: DataOptions, *, new_classes: bool = False
+) -> Problem:
+    """`problem_of` with the model's class numbers. Any `new_classes` of DATA follow its own."""
+    source, split = open_data(data, options), model.split_config
+    if missing := [name for name in model.classes if name not in classes_of(source)]:
+        raise InputError(f"The data lacks classes of the model: {some(missing)}.")
+    new = [name for name in classes_of(source) if name not in model.classes]
+    if new and not new_classes:
+        raise InputError(
+            f"The data has classes that the model lacks: {some(new)}. Add them with `ccr edit`."
+        )
+    if model.taught and isinstance(source, ReadyEmbeddings):
+        labels = [source.classes.index(name) for name in new]
+        if any(np.diff(1 * np.isin(r.y, labels)).min(initial=0) for r in source.splits.values()):
+            raise InputError(
+                "The model's answers name these images by row number. Put the rows of "
+                f"{some(new)} last in each split, so that the other rows keep their numbers."
+            )
+    split = dataclasses.replace(split, added_classes=[*split.added_classes, *new])
+    grown = dataclasses.replace(model, classes=[*model.classes, *new], carving=split)
+    problem = problem_of(grown, data, options, source)
+    if empty := [c for c in new if problem.classes.index(c) not in problem.train.y]:
+        raise InputError(f"The new class {empty[0]!r} has no training image. Add some to train.")
+    warn_of_other_val(model, _val_without(problem, new))
+    names = None if model.class_vectors is None else model.class_vectors.numpy()
+    if new and problem.class_vectors is not None:
+        names = problem.class_vectors[[problem.classes.index(name) for name in grown.classes]]
+    elif new and names is not None and model.encoder.spec:
+        names = class_vectors(tuple(grown.classes), encoder_for(model.encoder, options.encoder))
+    elif new:
+        names = None
     return dataclasses.replace(
         problem,
-        classes=tuple(model.classes),
-        train=in_model_classes(model, problem.classes, problem.train),
-        val=in_model_classes(model, problem.classes, problem.val),
-        class_vectors=None if model.class_vectors is None else model.class_vectors.numpy(),
-        references=load_references(model.concepts, model.classes, options),
+        classes=tuple(grown.classes),
+        train=in_model_classes(grown, problem.classes, problem.train),
+        val=in_model_classes(grown, problem.classes, problem.val),
+        class_vectors=names,
+        references=load_references(model.concepts, grown.classes, options),
     )
+
+
+def _val_without(problem: Problem, classes: Sequence[str]) -> Rows:
+    """The validation rows, numbered as they were before DATA had these classes."""
+    labels = np.sort([problem.classes.index(name) for name in classes])
+    splits = filter(None, (problem.train, problem.val, problem.test))
+    added = np.sort(np.concatenate([rows.positions[np.isin(rows.y, labels)] for rows in splits]))
+    val = problem.val.take(np.flatnonzero(~np.isin(problem.val.y, labels)))
+    y, positions = labels.searchsorted(val.y), added.searchsorted(val.positions)
+    return dataclasses.replace(val, y=val.y - y, positions=val.positions - positions)
 
 
 def validation_rows(model: Model, data: EmbeddedData) -> Rows:

@@ -129,6 +129,7 @@ def build_problem(
             splits["val"].digest(),
             options.group_duplicates,
             options.group_folders,
+            list(options.added_classes),
         ),
         references=references,
         train_groups=None if groups is None else groups[splits["train"].positions],

@@ -63,6 +63,8 @@ def split_data(
             seed=options.seed,
             group_duplicates=options.group_duplicates,
             group_folders=options.group_folders,
+            added_classes=options.added_classes,
+            classes=sources.classes_of(source),
             vectors=source.vectors if isinstance(source, Store) else None,
         )
         return {"train": train, "val": val} | ({} if test is None else {"test": test})

@@ -25,7 +25,9 @@ def unseen_part(model: Model, data: EmbeddedData) -> Part:
     whole = Part("test" if parts[0].split == "test" else "all", joined(parts))
     with contextlib.suppress(InputError):  # DATA that cannot be split was not trained on.
         settings = model.split_config.settings
-        train, val, _ = make_splits(data.splits, groups=data.groups, **settings)
+        train, val, _ = make_splits(
+            data.splits, groups=data.groups, classes=data.classes, **settings
+        )
         if is_own_data(model, train, val, data.encoder):
             return whole if whole.split == "test" else Part("val", val)
     rows = without_training_images(model, whole.rows, data.encoder)

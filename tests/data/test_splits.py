@@ -168,3 +168,19 @@ def test_storage_folders_that_mix_classes_are_no_groups():
 def test_why_a_data_set_cannot_be_trained_on(sizes, message):
     splits = {name: rows(own) for name, own in sizes.items()}
     assert re.search(message, str(why_untrainable("abc", splits, None)))
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_an_added_class_leaves_the_split_of_the_others_and_of_their_groups(seed, grouped):
+    whole = rows([40, 30, 50])
+    groups = np.random.default_rng(seed).integers(60, size=120) if grouped else None
+    given = {"groups": groups, "seed": seed, "val_fraction": 0.2}
+    before = make_splits({"train": whole.take(np.flatnonzero(whole.y != 1))}, **given)[1]
+    train, val, _ = make_splits({"train": whole}, classes="abc", added_classes=["b"], **given)
+    assert val.positions[val.y != 1].tolist() == before.positions.tolist()
+    assert sorted([*train.positions, *val.positions]) == list(range(120))
+    if grouped:
+        assert not set(groups[train.positions]) & set(groups[val.positions])
+    else:
+        assert (val.y == 1).sum() == 6
