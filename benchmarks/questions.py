@@ -1,7 +1,7 @@
 """What answers to `ccr ask` gain in true reasons, against as many random questions.
 
-A table that labels every concept in each of its pictures plays the person who answers. Models are
-judged on folds of the training pictures, or with --test on the test split.
+A table that labels every concept in each of its images plays the person who answers. Models are
+judged on folds of the training images, or with --test on the test split.
 
     python -m benchmarks.questions DATA CONCEPTS LABELS [--test] [--seeds N]
 """
@@ -18,6 +18,7 @@ from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.evaluation.concept_labels import labels_of_taught, read_label_table
+from ccr_ray.evaluation.pool import Pool
 from ccr_ray.evaluation.questions import choose_questions
 from ccr_ray.evaluation.spot_check import Question
 from ccr_ray.evaluation.validation import folds_of
@@ -37,14 +38,16 @@ def asked(
     model: Model, problem: Problem, answers: Answers, count: int, _: object
 ) -> list[Question]:
     """Those that are kept aside count too, though they teach nothing."""
-    teaching, aside = choose_questions(model, problem, answers, count)
+    pool = Pool.to_teach(model, problem.train, problem.images)
+    checked = Pool.to_check(model, problem.val, problem.images)
+    teaching, aside = choose_questions(pool, checked, answers, count)
     return teaching + aside
 
 
 def at_random(
     model: Model, problem: Problem, answers: Answers, count: int, rng: np.random.Generator
 ) -> list[Question]:
-    """Any training picture, and any concept that a rule has."""
+    """Any training image, and any concept that a rule has."""
     concepts = [name for name, used in zip(model.concepts, model.in_use, strict=True) if used]
     pairs = rng.choice(len(problem.train) * len(concepts), count, replace=False)
     rows, columns = np.divmod(pairs, len(concepts))
@@ -74,7 +77,7 @@ def taught(
     seed: int,
 ) -> Model:
     (choose, rounds, wrong), rng = trial, np.random.default_rng(seed)
-    # Only the pictures that the table knows are asked about, so that every question is answered.
+    # Only the images that the table knows are asked about, so that every question is answered.
     train, val = (
         rows.take(np.flatnonzero(np.isin(rows.positions, truth.positions)))
         for rows in (data.rows, problem.val)
@@ -116,7 +119,7 @@ def main() -> None:
         for seed in range(given.seeds)
         for data, rows in parts
     ]
-    print(f"{'':44}{'accuracy':>10}{'true reasons':>14}{'reasons a picture':>19}")
+    print(f"{'':44}{'accuracy':>10}{'true reasons':>14}{'reasons an image':>19}")
     for name, trial in TRIALS.items():
         held_out = [
             (taught(model, data, problem, truth, trial, run), rows)

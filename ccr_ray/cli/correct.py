@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Annotated
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -15,132 +17,78 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import announce
 
 if TYPE_CHECKING:
-    from ccr_ray.evaluation.spot_check import TrueReasons
     from ccr_ray.workflows.edit import EditResult
-
 
 OwnData = Annotated[
     str, Option("--data", metavar="DATA", help="The data that the model was trained on.")
 ]
-Several = list[str] | None
 
 _MOST_LINES = 15
+# The arguments of `ccr_ray.edit` that change something, with each flag's metavar and help.
+_CHANGES = {
+    "remove": ("CONCEPT", "Drop a concept."),
+    "erase": (
+        "PHRASE",
+        "Take what PHRASE detects, such as 'a watermark', out of every image's embedding, so that "
+        "no concept can respond to it.",
+    ),
+    "reword": ("OLD=NEW", "Replace a concept's phrase."),
+    "add": ("PHRASE", "Add a concept, which training may give to any class."),
+    "add_from": ("FILE", "Add the concepts in a file."),
+    "example": (
+        "NAME=FILE[@X0,Y0,X1,Y1]",
+        "Make a new concept from images, with one --example for each. FILE is a file, or a "
+        "training image's name in DATA. The box is in pixels.",
+    ),
+    "rename": ("OLD=NEW", "Change a concept's name, and nothing else."),
+    "rule": ("'CLASS: CONCEPT, CONCEPT'", "Give a class exactly these concepts."),
+    "forbid": ("'CLASS: CONCEPT'", "Keep a concept out of a class's rule."),
+    "cut": (
+        "CONCEPT=VALUE",
+        "Set the score above which a concept counts as present. `auto` leaves it to training.",
+    ),
+    "concept_labels": (
+        "FILE",
+        "Learn from a table of which images show which concepts, such as one from `ccr ask`.",
+    ),
+}
+
+
+def _with_changes(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` a flag for each of `_CHANGES`. All but the files may be repeated."""
+    *own, _ = inspect.signature(command, eval_str=True).parameters.values()
+    for name, (metavar, text) in _CHANGES.items():
+        flag = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+        kind = str if metavar == "FILE" else list[str]
+        own.append(
+            own[-1].replace(name=name, default=None, annotation=Annotated[kind | None, flag])
+        )
+    return flags.with_parameters(command, own)
 
 
 @flags.with_data_flags(*flags.JUDGING)
+@_with_changes
 def edit(
     model: Model,
-    data: OwnData,
+    data: Annotated[
+        str,
+        Option("--data", metavar="DATA", help="The model's data, to which a class may be added."),
+    ],
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the new model.")],
-    remove: Annotated[
-        Several, Option("--remove", metavar="CONCEPT", help="Drop a concept.")
-    ] = None,
-    add: Annotated[
-        Several,
-        Option(
-            "--add", metavar="PHRASE", help="Add a concept, which training may give to any class."
-        ),
-    ] = None,
-    reword: Annotated[
-        Several, Option("--reword", metavar="OLD=NEW", help="Replace a concept's phrase.")
-    ] = None,
-    erase: Annotated[
-        Several,
-        Option(
-            "--erase",
-            metavar="PHRASE",
-            help="Take what PHRASE detects, such as 'a watermark', out of every image's "
-            "embedding, so that no concept can respond to it. --remove drops only one "
-            "concept.",
-        ),
-    ] = None,
-    rule: Annotated[
-        Several,
-        Option(
-            "--rule",
-            metavar="'CLASS: CONCEPT, CONCEPT'",
-            help="Give a class exactly these concepts, and learn their weights again. A new "
-            "phrase needs --add too.",
-        ),
-    ] = None,
-    forbid: Annotated[
-        Several,
-        Option(
-            "--forbid", metavar="'CLASS: CONCEPT'", help="Keep a concept out of a class's rule."
-        ),
-    ] = None,
-    add_from: Annotated[
-        str | None, Option("--add-from", metavar="FILE", help="Add a concept file's concepts.")
-    ] = None,
-    rename: Annotated[
-        Several,
-        Option("--rename", metavar="OLD=NEW", help="Change a concept's name, and nothing else."),
-    ] = None,
-    example: Annotated[
-        Several,
-        Option(
-            "--example",
-            metavar="NAME=FILE[@X0,Y0,X1,Y1]",
-            help="Make a new concept from pictures, with one --example for each. FILE is a file, "
-            "or a training picture's name in DATA. The box is in its pixels.",
-        ),
-    ] = None,
-    cut: Annotated[
-        Several,
-        Option(
-            "--cut",
-            metavar="CONCEPT=VALUE",
-            help="Set the score above which a concept counts as present. `auto` leaves it to "
-            "training again.",
-        ),
-    ] = None,
-    concept_labels: Annotated[
-        str | None,
-        Option(
-            "--concept-labels",
-            metavar="FILE",
-            help="Learn from a table of which pictures show which concepts, such as the one that "
-            "`ccr ask` wrote. Only its training pictures teach.",
-        ),
-    ] = None,
     settings: Annotated[
-        Several,
-        Option(
-            "--set", metavar="NAME=VALUE", help="Change a training parameter, such as rule_size=3."
-        ),
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Change a parameter, such as rule_size=3."),
     ] = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
-    *,
-    options: DataOptions,
+    **given: Any,
 ) -> None:
     """Correct a model, and train it again into a new folder.
 
     Give each option that changes something as many times as you need.
     """
-    present(
-        lambda: ccr_ray.edit(
-            model,
-            data=data,
-            out=out,
-            remove=remove or (),
-            add=add or (),
-            reword=reword or (),
-            add_from=add_from,
-            erase=erase or (),
-            rule=rule or (),
-            forbid=forbid or (),
-            rename=rename or (),
-            example=example or (),
-            cut=cut or (),
-            concept_labels=concept_labels,
-            settings=flags.pairs(settings),
-            overwrite=overwrite,
-            options=options,
-        ),
-        _edit_in_words,
-        as_json,
-    )
+    given |= {"data": data, "out": out, "settings": flags.pairs(settings), "overwrite": overwrite}
+    present(lambda: ccr_ray.edit(model, **given), _edit_in_words, as_json)
 
 
 @flags.with_data_flags(*flags.EMBEDDING)
@@ -156,7 +104,7 @@ def ask(
 ) -> None:
     """Write the questions whose answers would teach a model most.
 
-    Each asks whether a picture shows a concept. `ccr edit --concept-labels` takes the answers.
+    Each asks whether an image shows a concept. `ccr edit --concept-labels` takes the answers.
     """
     present(
         lambda: ccr_ray.ask(
@@ -164,8 +112,8 @@ def ask(
         ),
         lambda r: (
             f"Wrote {r.questions:,} questions about {len(r.concepts):,} concepts to {r.out}\n"
-            f"{r.kept_aside:,} of the answers will be kept aside, to tell how true the reasons are."
-            "\nUnder `present`, write 1 if the picture shows the concept anywhere, and 0 if not. "
+            f"{r.kept_aside:,} of them will not teach, but measure how true the reasons are.\n"
+            "Under `present`, write 1 if the image shows the concept anywhere, and 0 if not. "
             "Then give the file to `ccr edit --concept-labels`."
         ),
         as_json,
@@ -181,7 +129,7 @@ def review(
         Option(
             "--out",
             metavar="DIR",
-            help="The folder for your work and the new model. Give it again to go on.",
+            help="The folder for your work and the new model. Give it again to continue.",
         ),
     ],
     host: Annotated[
@@ -189,6 +137,10 @@ def review(
         Option("--host", metavar="H", help="Where to listen. By default, on this machine only."),
     ] = "127.0.0.1",
     port: Annotated[int, Option("--port", metavar="N", help="0 takes any that is free.")] = 0,
+    allow_host: Annotated[
+        list[str] | None,
+        Option("--allow-host", metavar="NAME", help="A name that a proxy or Service gives it."),
+    ] = None,
     overwrite: flags.Overwrite = False,
     *,
     options: DataOptions,
@@ -208,6 +160,7 @@ def review(
         out=out,
         host=host,
         port=port,
+        allow_host=allow_host or (),
         overwrite=overwrite,
         on_ready=on_ready,
         options=options,
@@ -215,47 +168,56 @@ def review(
     if result.saved:
         announce(f"Model: {result.out}")
     else:
-        announce(f"Your work is kept in {result.out}. Run the same command to go on and save it.")
+        announce(
+            f"Your work is kept in {result.out}. Run the same command to continue and save it."
+        )
 
 
 def _edit_in_words(result: EditResult) -> str:
-    change = result.change
-    judged = f"validation and {change.folds} folds of train" if change.folds else "validation"
-    real = f"a real {'gain' if change.after > change.before else 'loss'}"
-    parts = [
-        f"Accuracy went from {change.before:.1%} to {change.after:.1%} on the same "
-        f"{change.images:,} held-out images ({judged}).\n"
-        f"That is {100 * (change.after - change.before):+.1f} points, with a 95% interval of "
-        f"{100 * change.low:+.1f} to {100 * change.high:+.1f}: "
-        f"{'within noise' if change.within_noise else real}."
+    before, after, parts = result.before, result.after, ["\n".join(result.change.words)]
+    parts += [
+        f"New class {c.name}: {round(c.after * c.images):,} of its {c.images:,} validation images "
+        "are predicted correctly."
+        for c in result.classes
+        if c.name in result.new_classes
     ]
-    before, after = result.before, result.after
-    if result.true_reasons_before or result.true_reasons_after:
-        parts.append(
-            "Reasons that are true, by the answers that were kept aside:\n"
-            f"before  {_share(result.true_reasons_before)}\n"
-            f"after   {_share(result.true_reasons_after)}"
-        )
+    if result.true_reasons:
+        parts.append("\n".join(["True reasons, in the spot check:", *result.true_reasons]))
         # One figure for one thing. The metric has no interval, and overlooks unanswered reasons.
         before, after = (
             dataclasses.replace(metrics, true_reasons=None, true_reasons_by_class=None)
             for metrics in (before, after)
         )
-    parts.append("On validation alone:\n" + describe.metrics({"before": before, "after": after}))
-    if change.pictures:
-        rows = ((p.image, p.label, p.before, p.after) for p in change.pictures[:_MOST_LINES])
+    if result.spot_check:
+        parts[-1] += (
+            f"\nThey are the first rows of {result.spot_check}. Fill them in, and run this command "
+            "again with that file as --concept-labels, and --overwrite."
+        )
+    if result.concepts:
+        lines = [f"{concept.name}: {concept.words}" for concept in result.concepts[:_MOST_LINES]]
+        parts.append("\n".join([_heading("Concepts that changed", len(result.concepts)), *lines]))
+    unfollowed = [
+        (concept.name, answer.image, "yes" if answer.present else "no")
+        for concept in result.concepts
+        for answer in concept.not_followed
+    ]
+    changed = [
+        (p.image, p.label, p.before, p.after) for p in result.change.pictures if not p.by_fold
+    ]
+    for title, columns, rows in (
+        ("Answers that the model does not follow", ("concept", "image", "answer"), unfollowed),
+        ("Validation images with a new prediction", ("image", "class", "before", "after"), changed),
+    ):
+        if rows:
+            parts.append(f"{_heading(title, len(rows))}\n{table(columns, rows[:_MOST_LINES])}")
+    parts.append("On validation:\n" + describe.metrics({"before": before, "after": after}))
+    if waiting := [concept.name for concept in result.concepts if concept.waiting]:
         parts.append(
-            f"Answers that changed: {len(change.pictures):,}. edit.json has all, by class too.\n"
-            + table(("image", "class", "before", "after"), rows)
+            f"To set the cut of {waiting[0]!r}, run `ccr ask` on the new model, and give your "
+            "answers to `ccr edit --concept-labels`. Or set the cut yourself with --cut."
         )
     return "\n\n".join([*parts, f"Model: {result.model}\nReport: {result.report}"])
 
 
-def _share(figure: TrueReasons | None) -> str:
-    if figure is None:
-        return "not known: too few of its reasons were asked about"
-    more = f"; {figure.unanswered:,} more are still to ask" if figure.unanswered else ""
-    return (
-        f"{figure.share:.0%} (95% interval {figure.low:.0%} to {figure.high:.0%}, from "
-        f"{figure.answers:,} answers{more})"
-    )
+def _heading(title: str, count: int) -> str:
+    return f"{title} ({count:,}{'; edit.json lists them all' if count > _MOST_LINES else ''}):"

@@ -1,4 +1,4 @@
-"""The anchors of concepts that an edit brings: from phrases, and from example pictures."""
+"""The anchors of concepts that an edit brings: from phrases, and from example images."""
 
 from __future__ import annotations
 
@@ -23,12 +23,15 @@ from ccr_ray.io.storage import Location
 from ccr_ray.method.additions import anchor_from_examples
 from ccr_ray.method.crops import crop_jpeg
 from ccr_ray.method.model import Model
+from ccr_ray.method.tensors import as_tensor, chunks
 from ccr_ray.method.training_set import TrainingSet
 
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
 
 Vectors = NDArray[np.float32]
+
+_SAME_IMAGE = 0.98  # the cosine that one image keeps from one precision to another
 
 
 class Anchors:
@@ -40,7 +43,7 @@ class Anchors:
 
     @functools.cached_property
     def encoder(self) -> Encoder:
-        new = VectorSource("the new phrases or pictures", "text")
+        new = VectorSource("the new phrases or images", "text")
         if self._model.encoder.spec is None:  # Then only its width can rule out a wrong --encoder.
             encoder = shared_encoder(model_source(self._model), new, self._spec)[1]
             assert encoder is not None
@@ -55,53 +58,67 @@ class Anchors:
         grid = self._model.grid or Grid(1, 1)
         given, sources = [], []
         for example in examples:
-            row, picture = self._find(example.picture)
-            areas = None
+            row, image = self._find(example.image)
+            areas, whole = None, image
             if example.box is not None:
-                if picture is None:
-                    raise InputError(f"A box needs the picture {example.picture!r}, which is gone.")
-                areas = grid.overlaps(example.box, picture.size)
+                if image is None:
+                    raise InputError(f"A box needs the image {example.image!r}, which is gone.")
+                areas = grid.overlaps(example.box, image.size)
                 if not areas.any():
                     raise InputError(
                         f"The box {example.box} lies outside what the encoder sees of "
-                        f"{example.picture!r}, which has {picture.width} x {picture.height} pixels."
+                        f"{example.image!r}, which has {image.width} x {image.height} pixels."
                     )
-                if not self._model.takes_regions:  # The box is then embedded as a whole picture.
-                    row, picture, areas = None, picture.crop(example.box), None
+                if not self._model.takes_regions:  # The box is then embedded as a whole image.
+                    row, image, areas = None, image.crop(example.box), None
             if row is None:
-                assert picture is not None
-                vectors = self.embed(picture)
+                assert image is not None
+                vectors = self.embed(image)
             else:
                 vectors = self._model.unit(row).cpu().numpy()
+            position = self._position_of(whole) if row is None else int(row.positions[0])
             given.append((vectors.reshape(-1, self._model.dim), areas))
-            sources.append((None if row is None else int(row.positions[0]), picture))
+            sources.append((position, image))
         vector, best = anchor_from_examples(self._data, given)
         crops = [
-            Crop(position, int(region), crop_jpeg(picture, grid, int(region)) if picture else "")
-            for (position, picture), region in zip(sources, best, strict=True)
+            Crop(position, int(region), crop_jpeg(image, grid, int(region)) if image else "")
+            for (position, image), region in zip(sources, best, strict=True)
         ]
         return np.asarray(vector, np.float32), Pattern("examples", named=True, crops=tuple(crops))
 
-    def embed(self, picture: Image) -> Vectors:
-        """What the model takes for this one picture."""
+    def embed(self, image: Image) -> Vectors:
+        """What the model takes for this one image."""
         with self._encoding:
             if self._model.takes_regions:
-                return self.encoder.encode_regions([picture])[1].astype(np.float32)
-            return self.encoder.encode_images([picture])
+                return self.encoder.encode_regions([image])[1].astype(np.float32)
+            return self.encoder.encode_images([image])
 
     @functools.cached_property
-    def _training_rows(self) -> dict[str, int]:
+    def training_rows(self) -> dict[str, int]:
         names = map(self._problem.images.name, self._problem.train.positions.tolist())
         return {name: row for row, name in enumerate(names)}
 
+    def _position_of(self, image: Image | None) -> int | None:
+        """Where DATA holds a copy of this file, so that validation can leave the copy out."""
+        assert image is not None
+        with self._encoding:
+            vector = as_tensor(self.encoder.encode_images([image])[0]).float()
+        splits = (self._problem.train, self._problem.val)
+        parts = (rows.take(part) for rows in splits for part in chunks(len(rows)))
+        nearest = ((rows, (as_tensor(rows.x).float() @ vector).max(dim=0)) for rows in parts)
+        cosine, position = max(
+            (at.values.item(), rows.positions[at.indices]) for rows, at in nearest
+        )
+        return int(position) if cosine > _SAME_IMAGE else None
+
     def _find(self, name: str) -> tuple[Rows | None, Image | None]:
-        if name in self._training_rows:
-            row = self._problem.train.take(np.array([self._training_rows[name]]))
+        if name in self.training_rows:
+            row = self._problem.train.take(np.array([self.training_rows[name]]))
             return row, self._problem.images.open(int(row.positions[0]))
         if not (file := Location.of(name)).is_file():
             raise InputError(
-                f"The example {name!r} is neither a file nor the name of a training picture, such "
-                f"as {next(iter(self._training_rows))!r}."
+                f"The example {name!r} is neither a file nor the name of a training image, such "
+                f"as {next(iter(self.training_rows))!r}."
             )
         try:
             return None, decode_image(file.read_bytes())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,43 +26,36 @@ _BOX = re.compile(r"(.+)@([-+\d.\s]*,[-+\d.,\s]*)", re.DOTALL)
 
 
 def read_edits(
-    model: Model,
-    options: DataOptions,
-    *,
-    remove: Sequence[str],
-    erase: Sequence[str],
-    reword: Pairs,
-    add: Sequence[str],
-    add_from: Where | None,
-    example: Pairs,
-    rename: Pairs,
-    rule: Pairs,
-    forbid: Pairs,
-    cut: Pairs,
-    settings: Mapping[str, Any],
+    model: Model, given: Mapping[str, Any], options: DataOptions, classes: Sequence[str] = ()
 ) -> Edits:
-    """Names are matched to the model's, whatever their case."""
+    """`given` are the arguments of `ccr_ray.edit` by name. Names match whatever their case.
+
+    The arguments that name a class are read only once the data's `classes` are known.
+    """
+    given = defaultdict(tuple, {name: value for name, value in given.items() if value})
     known = {same_words(name): name for name in (*model.concepts, *model.erased)}
-    erased = (known.get(same_words(phrase), clean_phrase(phrase)) for phrase in _each(erase))
+    erased = (
+        known.get(same_words(phrase), clean_phrase(phrase)) for phrase in _each(given["erase"])
+    )
     own = {name: name for name in model.concepts}
     edits = Edits(
-        remove=list(dict.fromkeys(_named(name, own) for name in _each(remove))),
+        remove=list(dict.fromkeys(_named(name, own) for name in _each(given["remove"]))),
         erase=list({same_words(phrase): phrase for phrase in erased}.values()),
-        reword=_one_each(reword, "--reword", "OLD=NEW", own),
-        add=[clean_phrase(phrase) for phrase in _each(add)],
-        examples=_examples(example),
-        settings=settings,
+        reword=_one_each(given["reword"], "--reword", "OLD=NEW", own),
+        add=[clean_phrase(phrase) for phrase in _each(given["add"])],
+        examples=_examples(given["example"]),
+        settings=given["settings"] or {},
     )
-    if add_from is not None:
-        edits = _with_list(edits, model, add_from, options)
+    if given["add_from"]:
+        edits = _with_list(edits, model, given["add_from"], options, classes)
     wordings = {name: name for name in edits.wordings(model)}
-    edits = replace(edits, rename=_one_each(rename, "--rename", "OLD=NEW", wordings))
+    edits = replace(edits, rename=_one_each(given["rename"], "--rename", "OLD=NEW", wordings))
     names = known_names(model, edits)
-    cuts = _one_each(cut, "--cut", "CONCEPT=VALUE", names)
+    cuts = _one_each(given["cut"], "--cut", "CONCEPT=VALUE", names)
     return replace(
         edits,
-        rule=_by_class(rule, "--rule", model.classes, names),
-        forbid=_by_class(forbid, "--forbid", model.classes, names),
+        rule=_by_class(given["rule"], "--rule", classes, names) if classes else {},
+        forbid=_by_class(given["forbid"], "--forbid", classes, names) if classes else {},
         cuts={name: _cut(name, text) for name, text in cuts.items()},
     )
 
@@ -85,7 +79,7 @@ def arguments_of(edits: Edits) -> Iterator[tuple[str, str]]:
     for name, examples in edits.examples.items():
         for example in examples:
             box = f"@{','.join(map(str, example.box))}" if example.box else ""
-            yield "--example", f"{name}={example.picture}{box}"
+            yield "--example", f"{name}={example.image}{box}"
     yield from (("--rename", f"{old}={new}") for old, new in edits.rename.items())
     for flag, lists in (("--rule", edits.rule), ("--forbid", edits.forbid)):
         yield from ((flag, f"{name}: {phrase}") for name in lists for phrase in lists[name])
@@ -94,12 +88,14 @@ def arguments_of(edits: Edits) -> Iterator[tuple[str, str]]:
     yield from (("--set", f"{name}={value}") for name, value in edits.settings.items())
 
 
-def _with_list(edits: Edits, model: Model, file: Where, options: DataOptions) -> Edits:
+def _with_list(
+    edits: Edits, model: Model, file: Where, options: DataOptions, classes: Sequence[str]
+) -> Edits:
     listed = read_concepts(file, options)
     if listed.vectors is not None:
         shared_encoder(model_source(model), concept_source(listed, file), options.encoder)
         edits = replace(edits, vectors=dict(zip(listed.names, listed.vectors, strict=True)))
-    headings = phrases_by_class(listed, model.classes)
+    headings = phrases_by_class(listed, classes or model.classes)
     return replace(edits, add=[*edits.add, *listed.names], written_for=headings)
 
 
@@ -148,7 +144,7 @@ def _one_each(given: Pairs, flag: str, form: str, names: Mapping[str, str]) -> d
     return found
 
 
-def _by_class(given: Pairs, flag: str, classes: list[str], names: Mapping[str, str]) -> ByClass:
+def _by_class(given: Pairs, flag: str, classes: Sequence[str], names: Mapping[str, str]) -> ByClass:
     found: dict[str, list[str]] = {}
     for name, listed in _pairs(given, flag, "CLASS: a, b", classes, sign=":"):
         phrases = _each(listed) if isinstance(given, Mapping) else _between_commas(listed, names)

@@ -20,12 +20,12 @@ from ccr_ray.method.model import Model
 
 ByClass = Mapping[str, Sequence[str]]  # class -> concepts
 Answers = Mapping[str, Mapping[str, bool | None]]  # concept -> image -> present; None: skipped
-Skipped = Mapping[str, Sequence[str]]  # concept -> the images that were asked about in vain
+Skipped = Mapping[str, Sequence[str]]  # concept -> the images that were skipped
 
 
 @dataclass(frozen=True)
 class Example:
-    picture: str  # a training picture's name in DATA, or a file
+    image: str  # a training image's name in DATA, or a file
     box: Box | None = None
 
 
@@ -50,6 +50,10 @@ class Edits:
     @property
     def only_renames(self) -> bool:
         return not any(value for name, value in vars(self).items() if name != "rename")
+
+    @property
+    def new_names(self) -> set[str]:
+        return {*self.reword.values(), *self.add, *self.examples, *self.rename.values()}
 
     def kept(self, model: Model) -> dict[str, str]:
         """Each concept of `model` that stays, and its wording. What is erased cannot be seen."""
@@ -106,6 +110,30 @@ def renamed(model: Model, rename: Mapping[str, str]) -> Model:
         patterns=_patterns(model, edits, now),
         hints=_constraints(model, edits, now, 0),
         taught={now[name]: said for name, said in model.taught.items() if name in now},
+        unconfirmed=[now[name] for name in model.unconfirmed],
+    )
+
+
+def for_fold(edits: Edits, original: Model, model: Model) -> Edits:
+    """The same edits for the `model` of a cross-validation fold, which chose its own concepts.
+
+    To remove or forbid what the original does not use changes nothing in it. In a fold it would
+    leave just the concepts that were chosen with the fold's own images, so it is not repeated.
+    """
+    rules = {label: dict(rule) for label, rule in original.rules().items()}
+    used, now = {name for rule in rules.values() for name in rule}, edits.carried(original)
+    taken = set(map(same_words, edits.new_names))
+    gone = {name for name in edits.remove if name in used}
+    gone |= {name for name in model.concepts if name not in now and same_words(name) in taken}
+    reword = {old: new for old, new in edits.reword.items() if old in model.concepts}
+    unused = {c: {new for old, new in now.items() if old not in rules[c]} for c in edits.forbid}
+    return replace(
+        edits,
+        remove=[name for name in dict.fromkeys([*edits.remove, *model.concepts]) if name in gone],
+        reword=reword,
+        add=[*edits.add, *(new for old, new in edits.reword.items() if old not in reword)],
+        rename={old: new for old, new in edits.rename.items() if model.source(old) != "discovered"},
+        forbid={c: [n for n in edits.forbid[c] if n not in unused[c]] for c in edits.forbid},
     )
 
 
@@ -127,15 +155,14 @@ def _names(model: Model, edits: Edits) -> tuple[str, ...]:
         raise InputError("A phrase is empty.")
     if not 0 < len(names) <= MAX_CONCEPTS:
         raise InputError(f"A model needs 1 to {MAX_CONCEPTS:,} concepts, not {len(names):,}.")
-    new = {*edits.reword.values(), *edits.add, *edits.examples, *edits.rename.values()}
-    erased = set(map(same_words, (*model.erased, *edits.erase)))
+    new, erased = edits.new_names, set(map(same_words, (*model.erased, *edits.erase)))
     for listed in (wordings, names):
         seen: dict[str, str] = {}
         for name in listed:
             words = same_words(name)
             if name in new and words in erased:
                 raise InputError(
-                    f"{name!r} is erased from every picture, so no concept could find it. To have "
+                    f"{name!r} is erased from every image, so no concept could find it. To have "
                     "it back, edit the model from before the erasure."
                 )
             if words in seen and new & {name, seen[words]}:
@@ -189,7 +216,10 @@ def _answers(
 ) -> dict[str, dict[str, bool | None]]:
     """Those about a removed phrase are kept, in case it comes back. The latest answer counts."""
     answers: dict[str, dict[str, bool | None]] = {}
-    earlier = answers_of(model, skipped)
+    earlier = {
+        name: {**dict.fromkeys(skipped.get(name, ())), **model.taught.get(name, {})}
+        for name in {**model.taught, **skipped}
+    }
     removed = [name for name in earlier if name not in now and model.is_named(name)]
     for name, said in (
         *((edits.final(name) if name in edits.add else name, earlier[name]) for name in removed),
@@ -201,9 +231,6 @@ def _answers(
     return answers
 
 
-def answers_of(model: Model, skipped: Skipped) -> Answers:
-    """All that was asked for the sake of `model`."""
-    return {
-        name: {**dict.fromkeys(skipped.get(name, ())), **model.taught.get(name, {})}
-        for name in {**model.taught, **skipped}
-    }
+def rows_of(answers: Answers) -> list[tuple[str, str, bool | None]]:
+    """Each answer as a table has it: the image, the concept, and whether it is present."""
+    return [(image, name, said) for name in answers for image, said in answers[name].items()]

@@ -144,14 +144,16 @@ def highlight(scores: ArrayLike, grid: Grid, size: tuple[int, int]) -> Highlight
     )
 
 
-def highlighted(image: Image.Image, scores: ArrayLike, grid: Grid) -> Image.Image:
+def highlighted(
+    image: Image.Image, scores: ArrayLike, grid: Grid, darkest: float = _DARKEST
+) -> Image.Image:
     """The image, dimmed where the scores are low, with its best regions outlined."""
     shown = highlight(scores, grid, image.size)
     left, top, right, bottom = shown.window
     heat = Image.frombytes("L", (grid.columns, grid.rows), base64.b64decode(shown.heat))
     light = Image.new("L", image.size)
     light.paste(heat.resize((right - left, bottom - top), Image.Resampling.BILINEAR), (left, top))
-    shade = light.point(lambda level: round(_DARKEST * (255 - level)))
+    shade = light.point(lambda level: round(darkest * (255 - level)))
     result = Image.composite(Image.new("RGB", image.size, _SHADE), image.convert("RGB"), shade)
     draw, width = ImageDraw.Draw(result), max(1, round(max(image.size) / 120))
     for box in shown.outlines:

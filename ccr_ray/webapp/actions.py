@@ -61,9 +61,17 @@ class Forbid(_Action):
 
 
 class Rule(_Action):
+    """Pin a class's rule to `concepts`, or with `put` add one concept to it.
+
+    With `put`, `concepts` are those that training chose, and count only if no earlier action pins
+    this rule. So undoing an earlier action takes its concept out again.
+    """
+
     do: Literal["rule"]
     label: str
-    concepts: list[str] = Field(min_length=1)
+    concepts: list[str]
+    put: str | None = None
+    replaced: str | None = None
 
 
 class Undo(_Action):
@@ -116,7 +124,7 @@ class Work:
 
 
 def check_action(action: Action, work: Work, original: Model) -> None:
-    """That it is about things which exist. Another tab may have removed what this one shows."""
+    """Refuse an action on something that is gone. Another tab may have removed it."""
     if isinstance(action, Milestone):
         raise InputError("Only the server records a retraining.")
     if isinstance(action, Undo):
@@ -131,10 +139,12 @@ def check_action(action: Action, work: Work, original: Model) -> None:
                     else f"{key!r} was taken out. To have it back, undo that under Changes."
                 )
     else:
-        about = action.concepts if isinstance(action, Rule) else [action.concept]
-        if gone := [key for key in about if key not in work.keys]:
+        about = [*action.concepts, action.put] if isinstance(action, Rule) else [action.concept]
+        # A spot check also asks about the original's reasons, whose concepts may be gone.
+        known = {None, *work.keys, *(original.concepts if isinstance(action, Answer) else ())}
+        if gone := [key for key in about if key not in known]:
             raise InputError(f"{gone[0]!r} is no longer one of the concepts.")
-        if action.do == "erase" and about[0] in work.by_key.examples:
+        if action.do == "erase" and about[0] in [*work.by_key.examples]:
             raise InputError("A concept from examples can be erased once its model is saved.")
     if isinstance(action, Rule | Forbid) and action.label not in original.classes:
         raise InputError(f"The model has no class {action.label!r}.")
@@ -173,9 +183,10 @@ def work_of(journal: Sequence[Action], concepts: Sequence[str]) -> Work:
                 forbid[action.label] = [*forbid.get(action.label, ()), action.concept]
                 rule[action.label] = [k for k in rule.get(action.label, ()) if k != action.concept]
             case Rule():
-                rule[action.label] = action.concepts
-                barred = forbid.get(action.label, ())
-                forbid[action.label] = [key for key in barred if key not in action.concepts]
+                start = (action.put and rule.get(action.label)) or action.concepts
+                given = [action.put] if action.put else start
+                rule[action.label] = [key for key in (*start, *given) if key != action.replaced]
+                forbid[action.label] = [k for k in forbid.get(action.label, ()) if k not in given]
     own = set(concepts)
     keys = {key: None for key in (*concepts, *added) if key not in dropped}
 

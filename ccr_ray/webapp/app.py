@@ -15,20 +15,20 @@ from ccr_ray.data.decoding import RejectedImage, decode_image
 from ccr_ray.data.limits import MAX_IMAGE_BYTES
 from ccr_ray.inputs.edits import Example
 from ccr_ray.io.formats import plain
+from ccr_ray.method.explanation import UNCONFIRMED
 from ccr_ray.report.templating import TEMPLATES, templates
-from ccr_ray.webapp import concept_views, mistake_views
+from ccr_ray.webapp import concept_views, mistake_views, review_views
 from ccr_ray.webapp.actions import ACTION, Name
+from ccr_ray.webapp.images import ShownImages, drawn
 from ccr_ray.webapp.jobs import failure_of
-from ccr_ray.webapp.pictures import Pictures, drawn
 from ccr_ray.webapp.session import Session
-from ccr_ray.webapp.state import state_of
 
 STATIC = Path(__file__).with_name("static")
 _LARGEST_SIDE = 1200
 
 
 class _Drawn(BaseModel):
-    """A box on a picture, as shares of its width and height."""
+    """A box on an image, as shares of its width and height."""
 
     position: int
     box: tuple[float, float, float, float]
@@ -54,42 +54,46 @@ class _Asked(BaseModel, allow_inf_nan=False):
 def create_app(session: Session, token: str) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_IMAGE_BYTES
-    pictures = Pictures(session.problem)
+    images = session.images
 
     def examples(asked: _Asked) -> tuple[Example, ...]:
-        return tuple(_example(pictures, one) for one in asked.boxes)
+        return tuple(_example(images, one) for one in asked.boxes)
 
     def act(asked: _Asked) -> object:
         action = dict(asked.action)
         if "image" in action or "examples" in action:
-            raise InputError("A picture is given by its position.")
+            raise InputError("An image is given by its position.")
         if action.get("do") == "answer":
-            action["image"] = pictures.name(asked.position)
+            action["image"] = images.name(asked.position)
         if action.get("do") == "add":
-            action["examples"] = [(one.picture, one.box) for one in examples(asked)]
-        session.take(ACTION.validate_python(action))
-        return state_of(session, asked.watch)
+            action["examples"] = [(one.image, one.box) for one in examples(asked)]
+        place = session.take(ACTION.validate_python(action))
+        taken = place, session.journal.actions[place]
+        return review_views.state(session, asked.watch) | {"taken": taken}
 
     def retrain(asked: _Asked) -> object:
         session.retrain(save=asked.flag)
-        return state_of(session, asked.watch)
+        return review_views.state(session, asked.watch)
 
-    given = (session, pictures)
     calls = {
-        "state": lambda a: state_of(session, a.watch),
+        "state": lambda a: review_views.state(session, a.watch),
         "act": act,
         "retrain": retrain,
-        "rules": lambda a: concept_views.rules(*given, a.query, a.page, only_doubtful=a.flag),
+        "answers": lambda a: review_views.answers(session, a.page),
+        "result": lambda a: review_views.result(session, a.page),
+        "changed": lambda a: review_views.changed(session, a.page),
+        "rules": lambda a: concept_views.rules(session, a.query, a.page, only_doubtful=a.flag),
         "concepts": lambda a: concept_views.concepts(session),
-        "concept": lambda a: concept_views.concept(*given, a.concept),
-        "borderline": lambda a: concept_views.borderline(*given, a.concept, a.cut),
-        "try": lambda a: concept_views.trial(*given, a.phrase, examples(a)),
-        "questions": lambda a: concept_views.questions(*given, a.concept, check=a.flag),
-        "browse": lambda a: concept_views.browse(*given, a.label, a.page),
-        "mistakes": lambda a: mistake_views.confusions(session),
-        "cases": lambda a: mistake_views.cases(*given, a.label, a.prediction, a.page),
-        "case": lambda a: mistake_views.case(*given, a.position),
-        "result": lambda a: mistake_views.result(session, a.page),
+        "concept": lambda a: concept_views.concept(session, a.concept),
+        "borderline": lambda a: concept_views.borderline(session, a.concept, a.cut),
+        "try": lambda a: concept_views.trial(session, a.phrase, examples(a)),
+        "questions": lambda a: concept_views.questions(session, a.concept, check=a.flag),
+        "browse": lambda a: concept_views.browse(session, a.label, a.page),
+        "mistakes": lambda a: mistake_views.confusions(session, learnt=a.flag),
+        "cases": lambda a: mistake_views.cases(
+            session, a.label, a.prediction, a.page, learnt=a.flag
+        ),
+        "case": lambda a: mistake_views.case(session, a.position),
     }
 
     @app.get("/")
@@ -99,8 +103,9 @@ def create_app(session: Session, token: str) -> Flask:
             "classes": original.classes,
             "ruleSize": original.params.rule_size,
             "regions": original.takes_regions,
-            "pictures": pictures.exist,
-            "shape": min(max(pictures.shape, 0.75), 2),
+            "images": images.exist,
+            "shape": min(max(images.shape, 0.75), 2),
+            "unconfirmed": UNCONFIRMED,
             "out": str(session.journal.file.parent),
         }
         template = templates(STATIC).get_template("review.html")
@@ -117,17 +122,17 @@ def create_app(session: Session, token: str) -> Flask:
         shared = name in ("shared.css", "widgets.js", "highlights.js")
         return send_from_directory(TEMPLATES if shared else STATIC, name)
 
-    @app.get("/picture/<int:position>")
-    def picture(position: int) -> Response:
+    @app.get("/image/<int:position>")
+    def image(position: int) -> Response:
         try:
-            found = pictures.open(position)
+            found = images.open(position)
         except InputError:
             found = None
         if found is None:
-            abort(404, "There is no such picture.")
+            abort(404, "There is no such image.")
         side = min(max(request.args.get("side", 448, int), 16), _LARGEST_SIDE)
-        outline, crop = request.args.getlist("outline", int), request.args.get("crop", type=int)
-        content = drawn(found, side, session.editor.original.grid, outline, crop)
+        best, crop = request.args.getlist("region", int), "crop" in request.args
+        content = drawn(found, side, session.editor.original.grid, best, crop)
         return Response(content, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
 
     @app.post("/api/explain")
@@ -156,15 +161,15 @@ def create_app(session: Session, token: str) -> Flask:
     return app
 
 
-def _example(pictures: Pictures, drawn: _Drawn) -> Example:
-    picture = pictures.open(drawn.position)
-    if picture is None or pictures.is_kept_aside(drawn.position):
-        raise InputError("An example must be a training picture that can be read.")
-    sides = zip(drawn.box, 2 * picture.size, strict=True)
+def _example(images: ShownImages, drawn: _Drawn) -> Example:
+    image = images.open(drawn.position)
+    if image is None or images.is_kept_aside(drawn.position):
+        raise InputError("An example must be a training image that can be read.")
+    sides = zip(drawn.box, 2 * image.size, strict=True)
     left, top, right, bottom = (round(min(max(share, 0), 1) * side) for share, side in sides)
     if left >= right or top >= bottom:
         raise InputError("That box is empty. Draw a larger one.")
-    return Example(pictures.name(drawn.position), (left, top, right, bottom))
+    return Example(images.name(drawn.position), (left, top, right, bottom))
 
 
 def _json(value: object, status: int = 200) -> Response:

@@ -3,73 +3,61 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.wording import wording_warnings
-from ccr_ray.evaluation.doubts import restated_classes
+from ccr_ray.evaluation.doubts import Doubt, doubts
 from ccr_ray.evaluation.pool import Pool
-from ccr_ray.evaluation.questions import most_useful
+from ccr_ray.evaluation.questions import ROUND, most_useful, to_set_cut
 from ccr_ray.evaluation.spot_check import unasked
 from ccr_ray.inputs.edits import Example
-from ccr_ray.webapp.pictures import Pictures, Tile
-from ccr_ray.webapp.session import Session
+from ccr_ray.method.explanation import NAMES_DOUBTFUL, index_of
+from ccr_ray.method.model import Model
+from ccr_ray.webapp.images import Tile
+from ccr_ray.webapp.review_views import View, page_of
+from ccr_ray.webapp.session import Session, rules_of
 
-View = dict[str, Any]
-
-ROUND = 8  # questions
 _CLASSES_A_PAGE, _CONCEPTS_A_CLASS, _CROPS, _BROWSED = 10, 8, 4, 24
-_FEWEST_ANSWERS, _TRUSTED = 3, 0.7  # The second is a share of answers, or a mean presence.
+_UNNAMED = Doubt("unnamed", "It was discovered in the images. Give it a name if you recognise it.")
 
 
-def rules(
-    session: Session, pictures: Pictures, query: str, page: int, *, only_doubtful: bool
-) -> View:
-    pool, work = session.trained.pool, session.work
-    model, query = pool.model, query.casefold()
-    weights = model.weights.numpy()
-    heaviest = np.argsort(-weights, axis=0, kind="stable")
-    most = model.params.rule_size or _CONCEPTS_A_CLASS
-    found = []
-    for label, name in enumerate(model.classes):
-        rule = [int(at) for at in heaviest[:most, label] if weights[at, label] > 0]
-        words = [name, *(work.name(model.concepts[at]) for at in rule)]
-        if any(query in text.casefold() for text in words) and not (
-            only_doubtful and not any(_doubts(session, pool, at) for at in rule)
-        ):
-            found.append((label, rule))
-    cards = []
-    for label, rule in found[page * _CLASSES_A_PAGE :][:_CLASSES_A_PAGE]:
-        name, own = model.classes[label], np.flatnonzero(pool.rows.y == label)
-        lines = []
-        for at in rule:
-            key, scores = model.concepts[at], pool.scores[own, at]
-            listed = own[np.argsort(-scores)][: (scores > pool.cuts[at]).sum()]
-            # From the clearest to the faintest, as the clearest alone would flatter it.
-            crops = listed[
-                np.unique(np.linspace(0, len(listed), _CROPS, False).astype(int))[: len(listed)]
-            ]
-            lines.append(
-                _summary(session, pool, at)
-                | {
-                    "weight": weights[at, label],
-                    "share": len(listed) / max(len(own), 1),
-                    "leaving": key not in work.keys or key in work.by_key.forbid.get(name, ()),
-                    "tiles": _tiles(pictures, pool, key, crops),
-                }
-            )
-        keys = [line["key"] for line in lines]
-        joining = [key for key in work.by_key.rule.get(name, ()) if key not in keys]
-        cards.append({"label": name, "concepts": lines, "joining": joining})
-    return {
-        "cards": cards,
-        "total": len(found),
-        "size": _CLASSES_A_PAGE,
-        "warnings": model.warnings,
-    }
+def rules(session: Session, query: str, page: int, *, only_doubtful: bool) -> View:
+    pool, work, marks = session.trained.pool, session.work, _doubts(session)
+    model, query, matching = pool.model, query.casefold(), []
+    for name, rule in rules_of(model).items():
+        keys = list(rule)[: None if model.has_rules else _CONCEPTS_A_CLASS]
+        matches = any(query in text.casefold() for text in (name, *map(work.name, keys)))
+        if matches and (any(marks[key] for key in keys) or not only_doubtful):
+            matching.append((name, keys))
+
+    def line(name: str, key: str) -> View:
+        own = np.flatnonzero(pool.rows.y == model.classes.index(name))
+        falling = own[np.argsort(-pool.scores[own, model.concepts.index(key)])]
+        listed = falling[: pool.found(key)[own].sum()]
+        # From the clearest to the faintest, as the clearest alone would flatter it.
+        crops = [part[0] for part in np.array_split(listed, _CROPS) if len(part)]
+        return _about(model, key) | {
+            "doubts": marks[key],
+            "weight": rules_of(model)[name][key],
+            "found": [len(listed), len(own)],
+            "leaving": key not in work.by_key.rule.get(name, work.keys)
+            or key in work.by_key.forbid.get(name, ()),
+            "tiles": _tiles(session, pool, key, np.array(crops, int)),
+        }
+
+    found = page_of(matching, page, _CLASSES_A_PAGE)
+    cards = [
+        {
+            "label": name,
+            "concepts": [line(name, key) for key in keys],
+            "joining": [key for key in work.by_key.rule.get(name, ()) if key not in keys],
+        }
+        for name, keys in found["items"]
+    ]
+    notice = NAMES_DOUBTFUL if model.names_doubtful else None
+    return found | {"items": cards, "warnings": model.warnings, "notice": notice}
 
 
 def concepts(session: Session) -> list[View]:
@@ -87,139 +75,113 @@ def concepts(session: Session) -> list[View]:
     ]
 
 
-def concept(session: Session, pictures: Pictures, key: str) -> View:
-    pool = _pool_with(session, key)
-    model, work = pool.model, session.work
-    at = model.concepts.index(key)
-    cut = work.by_key.cuts.get(key)
-    ladder = np.sort(pool.scores[:, at])[::-1]
-    listed = int((ladder > (pool.cuts[at] if cut is None else cut)).sum())
-    rules = {name: [k for k, weight in rule if weight > 0] for name, rule in _rules(pool).items()}
-    rules |= {name: list(keys) for name, keys in work.by_key.rule.items()}
-    remaining, barred = set(work.keys), work.by_key.forbid
-    return _finds(session, pictures, pool, key) | {
-        "listed": listed,
+def concept(session: Session, key: str) -> View:
+    pool, work = session.pool_with(key), session.work
+    model, cut = pool.model, work.by_key.cuts.get(key)
+    found = _finds(session, pool, key, cut)
+    if key in session.waiting:
+        asked = [question.position for question in to_set_cut(pool, session.answers, key)]
+        found["tiles"] = session.images.tiles(model, key, asked)
+    ladder = np.sort(pool.scores[:, model.concepts.index(key)])[::-1]
+    return found | {
+        "doubts": _doubts(session).get(key, []),
+        "waiting": key in session.waiting,
         # Far enough down to find what the cut misses, and not so far that the slider is coarse.
-        "ladder": ladder[: max(3 * listed, 5 * ROUND)] if model.has_presence else [],
+        "ladder": ladder[: max(3 * found["listed"], 5 * ROUND)] if model.has_presence else [],
         "moved": work.by_key.cuts.get(key, model.constraints.cuts.get(key)) is not None,
         "rules": [
-            [name, [k for k in keys if k in remaining and k not in barred.get(name, ())]]
-            for name, keys in rules.items()
+            [name, work.by_key.rule.get(name) or session.trained_rule(name)]
+            for name in model.classes
+            if model.has_rules
         ],
     }
 
 
-def trial(session: Session, pictures: Pictures, phrase: str, examples: tuple[Example, ...]) -> View:
+def trial(session: Session, phrase: str, examples: tuple[Example, ...]) -> View:
     """What a phrase or some examples would find."""
     if not (phrase or examples):
         raise InputError("Type a phrase, or draw a box.")
     key = "your examples" if examples else phrase
-    return _finds(session, pictures, session.pool_with(key, examples), key) | {
-        "warnings": wording_warnings([phrase]) if phrase else []
-    }
+    warnings = wording_warnings([phrase]) if phrase else []
+    return _finds(session, session.pool_with(key, examples), key) | {"warnings": warnings}
 
 
-def borderline(session: Session, pictures: Pictures, key: str, cut: float) -> View:
-    pool = _pool_with(session, key)
+def borderline(session: Session, key: str, cut: float) -> View:
+    pool = session.pool_with(key)
     scores = pool.scores[:, pool.model.concepts.index(key)]
     order, listed = np.argsort(-scores), int((scores > cut).sum())
     return {
-        "above": _tiles(pictures, pool, key, order[:listed][-_CROPS:]),
-        "below": _tiles(pictures, pool, key, order[listed:][:_CROPS]),
+        "above": _tiles(session, pool, key, order[:listed][-_CROPS:]),
+        "below": _tiles(session, pool, key, order[listed:][:_CROPS]),
     }
 
 
-def questions(session: Session, pictures: Pictures, key: str, *, check: bool) -> View:
+def questions(session: Session, key: str, *, check: bool) -> View:
     """A round about `key`, or about the concept that needs it most, or a spot check."""
     trained, answers, remaining = session.trained, session.answers, set(session.work.keys)
-    pool = _pool_with(session, key) if key else trained.pool
-    if not (check or key) and pool.model.params.rule_size:
-        key = next((q.concept for q in most_useful(pool, answers) if q.concept in remaining), "")
-    if check or not (key and pool.model.params.rule_size):
-        asked = [q for q in unasked(trained.reasons, answers) if q.concept in remaining][:ROUND]
-        tiles = [pictures.tiles(trained.pool.model, q.concept, [q.position])[0] for q in asked]
-        patterns = {
-            t.concept: _summary(session, pool, pool.model.concepts.index(t.concept)) for t in tiles
-        }
-        return {"concept": None, "tiles": tiles, "about": list(patterns.values())}
-    positions = [q.position for q in itertools.islice(most_useful(pool, answers, key), ROUND)]
-    about = _summary(session, pool, pool.model.concepts.index(key))
-    return {"concept": key, "tiles": pictures.tiles(pool.model, key, positions), "about": [about]}
-
-
-def browse(session: Session, pictures: Pictures, label: str, page: int) -> View:
-    """A class's training pictures, on which to draw examples."""
-    train, model = session.problem.train, session.trained.pool.model
-    if label not in model.classes:
-        raise InputError(f"The model has no class {label!r}.")
-    own = train.positions[train.y == model.classes.index(label)]
-    shown = own[page * _BROWSED :][:_BROWSED].tolist()
-    return {"tiles": pictures.tiles(model, "", shown), "total": len(own), "size": _BROWSED}
-
-
-def _pool_with(session: Session, key: str) -> Pool:
-    if key not in session.work.keys:
-        raise InputError(f"{key!r} was taken out. To have it back, undo that under Changes.")
-    return session.pool_with(key)
-
-
-def _rules(pool: Pool) -> dict[str, list[tuple[str, float]]]:
-    return pool.model.rules() if pool.model.params.rule_size else {}
-
-
-def _finds(session: Session, pictures: Pictures, pool: Pool, key: str) -> View:
-    at = pool.model.concepts.index(key)
-    listed = pool.scores[:, at] > pool.cuts[at]
-    counts, sizes = (
-        np.bincount(y, minlength=len(pool.model.classes))
-        for y in (pool.rows.y[listed], pool.rows.y)
-    )
-    shares = counts / sizes.clip(1)
-    return _summary(session, pool, at) | {
-        "tiles": _tiles(pictures, pool, key, np.argsort(-pool.scores[:, at])[:ROUND]),
-        "listed": listed.sum(),
-        "pictures": len(listed),
-        "classes": [
-            [pool.model.classes[c], shares[c]] for c in np.argsort(-shares)[:5] if shares[c]
-        ],
+    if trained.pool.model.has_rules and not check:
+        useful = (q.concept for q in most_useful(trained.pool, answers) if q.concept in remaining)
+        if key := key or next(itertools.chain(session.waiting, useful), ""):
+            pool = session.pool_with(key)
+            asked = (to_set_cut if key in session.waiting else most_useful)(pool, answers, key)
+            positions = [question.position for question in itertools.islice(asked, ROUND)]
+            tiles = session.images.tiles(pool.model, key, positions)
+            return {"concept": key, "tiles": tiles, "about": [_about(pool.model, key)]}
+    # The original's reasons too, or "before" would be measured on those that survived.
+    asked = unasked(answers, trained.reasons, session.original_reasons)
+    asked = [q for q in asked if q.concept in remaining or q in session.original_reasons][:ROUND]
+    models = [
+        trained.pool.model if q in trained.reasons else session.editor.original for q in asked
+    ]
+    pairs = list(zip(models, asked, strict=True))
+    return {
+        "concept": None,
+        "tiles": [session.images.tiles(model, q.concept, [q.position])[0] for model, q in pairs],
+        "about": [_about(model, q.concept) for model, q in pairs],
     }
 
 
-def _summary(session: Session, pool: Pool, at: int) -> View:
-    key = pool.model.concepts[at]
-    pattern = pool.model.patterns.get(key)
+def browse(session: Session, label: str, page: int) -> View:
+    """A class's training images, on which to draw examples."""
+    train, model = session.problem.train, session.trained.pool.model
+    own = train.positions[train.y == index_of(label, model.classes, "class")]
+    found = page_of(own.tolist(), page, _BROWSED)
+    return found | {"items": session.images.tiles(model, "", found["items"])}
+
+
+def _finds(session: Session, pool: Pool, key: str, cut: float | None = None) -> View:
+    scores, classes = pool.scores[:, pool.model.concepts.index(key)], pool.model.classes
+    listed = pool.found(key) if cut is None else scores > cut
+    counts, sizes = (np.bincount(y, None, len(classes)) for y in (pool.rows.y[listed], pool.rows.y))
+    commonest = np.argsort(-counts / sizes.clip(1), kind="stable")[:5]
+    return _about(pool.model, key) | {
+        "tiles": _tiles(session, pool, key, np.argsort(-scores)[:ROUND]),
+        "listed": listed.sum(),
+        "images": len(listed),
+        "classes": [[classes[c], counts[c], sizes[c]] for c in commonest if counts[c]],
+    }
+
+
+def _about(model: Model, key: str) -> View:
+    pattern = model.patterns.get(key)
     return {
         "key": key,
-        "source": pool.model.source(key),
-        "doubts": _doubts(session, pool, at),
+        "source": model.source(key),
         "crops": [crop.jpeg for crop in pattern.crops if crop.jpeg] if pattern else [],
         "similar": pattern.similar_phrases if pattern else [],
     }
 
 
-def _doubts(session: Session, pool: Pool, at: int) -> list[tuple[str, str]]:
-    """Why a person should look at this concept: a short mark and a sentence for each cause."""
-    model, original, doubts = pool.model, session.editor.original, []
-    key = model.concepts[at]
-    listed = np.flatnonzero(pool.scores[:, at] > pool.cuts[at])
-    given = session.answers.get(key, {})
-    said = [a for row in listed if (a := given.get(pool.names[row])) is not None] if given else []
-    if len(said) >= _FEWEST_ANSWERS:
-        if np.mean(said) < _TRUSTED:
-            wrong = f"{said.count(False)} of the {len(said)} pictures"
-            doubts.append(("often wrong", f"Where it is found, you answered no for {wrong}."))
-    elif not len(listed):
-        doubts.append(("never found", "No picture here scores above its cut."))
-    elif model.has_presence and expit(pool.odds[listed, at]).mean() < _TRUSTED:
-        doubts.append(("faint", "Most pictures in which it is found are close to its cut."))
-    if name := restated_classes(session.trained.pool.model).get(key):
-        doubts.append(("class name", f"It only restates the class {name}, so it explains nothing."))
-    if not original.is_named(key) and key not in session.work.names:
-        doubts.append(("unnamed", "It was discovered in the pictures, and nobody has named it."))
-    if key in model.patterns and model.patterns[key].everywhere:
-        doubts.append(("everywhere", "It fills its pictures, as a texture or the lighting does."))
-    return doubts
+def _doubts(session: Session) -> dict[str, list[Doubt]]:
+    """The report's test for suspect concepts, with the answers so far, and what needs a name."""
+    trained, answers = session.trained, session.answers
+    model, seen = trained.pool.model, trained.pool.sightings(answers)
+    found = doubts(model, seen + trained.checked.sightings(answers))
+    return {
+        key: own if model.is_named(key) or key in session.work.names else [*own, _UNNAMED]
+        for key, own in zip(model.concepts, found, strict=True)
+    }
 
 
-def _tiles(pictures: Pictures, pool: Pool, key: str, rows: np.ndarray) -> list[Tile]:
-    return pictures.tiles(pool.model, key, pool.rows.positions[rows].tolist())
+def _tiles(session: Session, pool: Pool, key: str, rows: np.ndarray) -> list[Tile]:
+    return session.images.tiles(pool.model, key, pool.rows.positions[rows].tolist())

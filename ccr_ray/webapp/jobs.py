@@ -54,9 +54,7 @@ class Jobs:
 def failure_of(error: Exception) -> str:
     """In words for the page."""
     if isinstance(error, OSError):
-        return (
-            f"Writing to the disk failed: {error.strerror or error}. Put that right, and try again."
-        )
+        return f"Writing to the disk failed: {error.strerror or error}. Fix that, and try again."
     if not isinstance(error, CCRError):
         log.error("The review page met an error: %r", error, exc_info=error)
         return f"An unexpected error: {error!r}."

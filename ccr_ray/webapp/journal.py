@@ -12,7 +12,7 @@ from ccr_ray.method.model import Model
 from ccr_ray.webapp.actions import ACTION, Action
 
 JOURNAL = "review.jsonl"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2  # Version 1 has no `put` in a rule.
 
 
 class Journal:
@@ -44,7 +44,7 @@ class Journal:
         if other:
             raise InputError(
                 f"{folder} holds the review of another model, {found.get('model')}. Review that "
-                "one to go on with it, or choose another --out."
+                "model to continue, or choose another --out."
             )
 
     def append(self, action: Action) -> None:

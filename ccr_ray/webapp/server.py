@@ -6,9 +6,10 @@ import contextlib
 import hmac
 import ipaddress
 import logging
+import re
 import secrets
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import urlsplit
 
 from flask import Flask, Response, abort, request
@@ -20,6 +21,7 @@ from ccr_ray.webapp.session import Session
 
 log = logging.getLogger(__name__)
 
+_ALLOW = "To open the page under this name or behind a proxy, give `ccr review --allow-host NAME`."
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -47,17 +49,21 @@ def listening(host: str, port: int) -> Iterator[socket.socket]:
 
 
 def serve(
-    session: Session, listener: socket.socket, host: str, on_ready: Callable[[str], None]
+    session: Session,
+    listener: socket.socket,
+    host: str,
+    allowed: Sequence[str],
+    on_ready: Callable[[str], None],
 ) -> None:
     """Until interrupted."""
     bound, port = listener.getsockname()[:2]
     address, token = ipaddress.ip_address(bound), secrets.token_urlsafe(24)
     app = create_app(session, token)
-    guard(app, token, host, loopback=address.is_loopback)
+    guard(app, token, host, allowed, loopback=address.is_loopback)
     if not address.is_loopback:
         log.warning(
-            "The page is open to the network, without encryption: whoever sees its address can "
-            "see the pictures. An SSH tunnel to the default host is safer."
+            "The page is open to the network, without encryption: anyone with its address can "
+            "see the images. An SSH tunnel to the default host is safer."
         )
     server = make_server(
         bound, port, app, threaded=True, request_handler=_Unlogged, fd=listener.fileno()
@@ -71,10 +77,21 @@ def serve(
         session.jobs.stop()
 
 
-def guard(app: Flask, token: str, host: str, *, loopback: bool) -> None:
+def host_names(given: Sequence[str]) -> list[str]:
+    """The values of --allow-host, each a name that may come with a scheme or a port."""
+    names = []
+    for text in [given] if isinstance(given, str) else given:
+        if not (found := re.fullmatch(r"(?:https?://)?([\w.-]+)(?::\d+)?(?:/\S*)?", text.strip())):
+            raise InputError(f"--allow-host {text!r} must be a name, such as review.example.org.")
+        names.append(found[1].lower())
+    return names
+
+
+def guard(app: Flask, token: str, host: str, allowed: Sequence[str], *, loopback: bool) -> None:
     # Any port will do, as a tunnel changes it. Another site's name may be pointed at this machine,
-    # so of names only its own pass.
-    names = {"localhost", host.lower(), *(() if loopback else [socket.gethostname().lower()])}
+    # so the only names that pass are its own and those that the user allows.
+    names = {"localhost", host.lower(), *allowed}
+    names |= set() if loopback else {socket.gethostname().lower()}
 
     def is_ours(name: str | None) -> bool:
         try:
@@ -85,9 +102,11 @@ def guard(app: Flask, token: str, host: str, *, loopback: bool) -> None:
     @app.before_request
     def admit() -> None:
         if not is_ours(urlsplit(f"//{request.host}").hostname):
-            abort(403, "This server does not answer under that name. Use the address it printed.")
-        if request.origin not in (None, f"{request.scheme}://{request.host}"):
-            abort(403, "This request came from another site.")
+            abort(403, f"This host name is not allowed. {_ALLOW}")
+        # A proxy may change the scheme, the port and the Host, but the Origin is the browser's.
+        own = request.origin in (None, f"{request.scheme}://{request.host}")
+        if not own and urlsplit(request.origin).hostname not in allowed:
+            abort(403, f"This request came from another site. {_ALLOW}")
         if not hmac.compare_digest(request.args.get("token", "").encode(), token.encode()):
             abort(403, "Open the whole address that `ccr review` printed. It is new at each start.")
 

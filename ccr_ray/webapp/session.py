@@ -11,26 +11,33 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.evaluation.editor import Edited, Editor
 from ccr_ray.evaluation.pool import Pool
 from ccr_ray.evaluation.spot_check import Question, reasons_in_order
+from ccr_ray.evaluation.validation import Validated
 from ccr_ray.inputs.edits import Answers, Edits, Example, renamed, revise
-from ccr_ray.method.assessment import HeldOut
-from ccr_ray.method.metrics import Outcome
+from ccr_ray.method.model import Model
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.webapp.actions import Action, Milestone, Work, check_action, work_of
+from ccr_ray.webapp.actions import Action, Milestone, Rule, Work, check_action, work_of
+from ccr_ray.webapp.images import ShownImages
 from ccr_ray.webapp.jobs import Jobs
 from ccr_ray.webapp.journal import Journal
 
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    """What the page shows until the next retraining. Its models call concepts by their keys."""
+    """What the page shows until the next retraining. Its model calls concepts by their keys."""
 
     number: int  # of the models that this server has shown
     work: Work  # that it was trained with
-    pool: Pool
+    pool: Pool  # of training images
+    checked: Pool  # of validation images
     reasons: list[Question]  # to check, in their random order
     edited: Edited | None = None
-    held_out: HeldOut = ()  # empty until the folds are trained
-    outcome: Outcome | None = None
+    held_out: Validated | None = None  # None until the original is measured
+
+
+@functools.lru_cache(maxsize=2)
+def rules_of(model: Model) -> dict[str, dict[str, float]]:
+    """Each class's concepts of positive weight, the heaviest first."""
+    return {name: {k: w for k, w in rule if w > 0} for name, rule in model.rules().items()}
 
 
 class Session:
@@ -38,21 +45,16 @@ class Session:
 
     def __init__(self, editor: Editor, journal: Journal, save: Callable[[Edited], str]) -> None:
         self.editor, self.problem, self.journal = editor, editor.problem, journal
-        self._save = save
-        self._writing = threading.Lock()
-        self.work, self.answers = self._checked(journal.actions)
-        original = editor.original
-        self.trained = Trained(
-            0,
-            work_of([], original.concepts),
-            Pool.of(original, self.problem.train, self.problem.images),
-            reasons_in_order(original, self.problem.val, self.problem.images),
-        )
+        self.images, self.jobs = ShownImages(self.problem), Jobs()
+        self._save, self._writing = save, threading.Lock()
+        self.work, self.answers, self.waiting = self._checked(journal.actions)
+        self.original_reasons = reasons_in_order(editor.checked)
+        nothing = work_of([], editor.original.concepts)
+        self.trained = Trained(0, nothing, editor.pool, editor.checked, self.original_reasons)
         # A new concept is tried on the pool alone, so that it takes no longer with more data.
         self._trial_data = editor.data
-        if len(pool := self.trained.pool.rows) < len(self.problem.train):
-            self._trial_data = TrainingSet.of(replace(self.problem, train=pool))
-        self.jobs = Jobs()
+        if len(editor.pool.rows) < len(self.problem.train):
+            self._trial_data = TrainingSet.of(replace(self.problem, train=editor.pool.rows))
         self.command: str | None = None  # that rebuilds what this server last saved
         self._saved = self._work_at("saved")
         self._preview = functools.lru_cache(maxsize=8)(self._with_concept)
@@ -66,20 +68,37 @@ class Session:
         """The actions that were taken or undone since the last retraining."""
         return len(self.work.actions.keys() ^ self.trained.work.actions.keys())
 
-    def take(self, action: Action) -> None:
-        """Check it, write it down, and only then count it."""
+    def take(self, action: Action) -> int:
+        """Check it, write it down, and only then count it. This gives its place in the journal."""
         with self._writing:
             check_action(action, self.work, self.editor.original)
+            if isinstance(action, Rule) and action.put:
+                if action.put in self.waiting:
+                    raise InputError("Answer this concept's questions first, to set its cut.")
+                action = action.model_copy(update={"concepts": self.trained_rule(action.label)})
             checked = self._checked([*self.journal.actions, action])
             self.journal.append(action)
-            self.work, self.answers = checked
+            self.work, self.answers, self.waiting = checked
             if not self.untrained:  # Whatever could not be learnt has been undone.
                 self.jobs.failure = None
+            return len(self.journal.actions) - 1
+
+    def trained_rule(self, label: str) -> list[str]:
+        """What remains of the rule that training chose. A pin may have been undone since."""
+        trained, barred = self.trained, self.work.by_key.forbid.get(label, ())
+        model = self.editor.original if label in trained.work.by_key.rule else trained.pool.model
+        return [
+            key for key in rules_of(model)[label] if key in self.work.keys and key not in barred
+        ]
 
     def pool_with(self, key: str, examples: tuple[Example, ...] | None = None) -> Pool:
         """The pool, with a concept that may be too new for the model, or only being tried out."""
         trained = self.trained
         if examples is None:
+            if key not in self.work.keys:
+                raise InputError(
+                    f"{key!r} was taken out. To have it back, undo that under Changes."
+                )
             examples = tuple(self.work.by_key.examples.get(key, ()))
         as_trained = examples == tuple(trained.work.by_key.examples.get(key, ()))
         if as_trained and key in trained.pool.model.concepts:
@@ -118,30 +137,18 @@ class Session:
             self.jobs.start("save" if save else "retrain", run)
 
     def _measure(self) -> None:
-        baseline = self.editor.baseline(self.jobs.advance)
-        folds = [(model.to("cpu"), rows) for model, rows in baseline.held_out[1:]]
-        held_out = [(self.editor.original, self.problem.val), *folds]
-        self.trained = replace(self.trained, held_out=held_out, outcome=baseline.outcome)
+        held_out = self.editor.baseline(self.jobs.advance)
+        self.trained = replace(self.trained, held_out=held_out)
 
     def _retrain(self, work: Work) -> None:
         if self.trained.edited is not None and self.trained.work.edits == work.edits:
             self.trained = replace(self.trained, work=work)
             return
         edited = self.editor.apply(work.edits, self.jobs.advance)
-        # Renaming alone refits nothing, so the folds' models still go by the keys.
-        keys = {name: key for key, name in work.names.items()}
-        folds_keys = {} if edited.edits.only_renames else keys
-        model = renamed(edited.model, keys)
-        folds = [(renamed(m.to("cpu"), folds_keys), r) for m, r in edited.validated.held_out[1:]]
-        self.trained = Trained(
-            self.trained.number + 1,
-            work,
-            Pool.of(model, self.problem.train, self.problem.images),
-            reasons_in_order(model, self.problem.val, self.problem.images),
-            edited,
-            [(model, self.problem.val), *folds],
-            edited.validated.outcome,
-        )
+        model = renamed(edited.model, {name: key for key, name in work.names.items()})
+        pool, checked = (replace(own, model=model) for own in (edited.pool, edited.checked))
+        reasons, number = reasons_in_order(checked), self.trained.number + 1
+        self.trained = Trained(number, work, pool, checked, reasons, edited, edited.validated)
 
     def _with_concept(self, pool: Pool, key: str, examples: tuple[Example, ...]) -> Pool:
         if examples:
@@ -151,12 +158,13 @@ class Session:
         model = renamed(pool.model, {key: ""})  # An earlier concept may have had this key.
         return replace(pool, model=model).with_concept(self._trial_data, key, vector, pattern)
 
-    def _checked(self, journal: list[Action]) -> tuple[Work, Answers]:
+    def _checked(self, journal: list[Action]) -> tuple[Work, Answers, list[str]]:
         original, skipped = self.editor.original, self.editor.skipped
         work = work_of(journal, original.concepts)
         if work.names:
             revise(original, work.edits, skipped)
-        return work, revise(original, work.by_key, skipped).answers
+        revision = revise(original, work.by_key, skipped)
+        return work, revision.answers, self.editor.waiting(work.by_key, revision)
 
     def _work_at(self, milestone: str) -> Work | None:
         actions = self.journal.actions

@@ -11,14 +11,14 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import progress
 from ccr_ray.data.wording import wording_warnings
-from ccr_ray.evaluation.answer_tables import answers_in
+from ccr_ray.evaluation.answer_tables import answers_in, write_answers
 from ccr_ray.evaluation.audited_model import log_warnings, new_model_folder, save_with_audit
-from ccr_ray.evaluation.changes import Change, ClassChange
+from ccr_ray.evaluation.changes import Change, ClassChange, ConceptChange
 from ccr_ray.evaluation.concept_labels import read_label_table
 from ccr_ray.evaluation.editor import Edited, Editor
-from ccr_ray.evaluation.spot_check import TrueReasons
+from ccr_ray.evaluation.spot_check import TrueReasons, TruthChange
 from ccr_ray.inputs.edit_arguments import Pairs, known_names, read_edits
-from ccr_ray.inputs.edits import revise
+from ccr_ray.inputs.edits import revise, rows_of
 from ccr_ray.inputs.for_model import problem_for_refit
 from ccr_ray.inputs.skipped import read_skipped, write_skipped
 from ccr_ray.io.formats import write_json
@@ -50,6 +50,10 @@ class EditResult:
     true_reasons_before: TrueReasons | None  # by the answers that were kept aside
     true_reasons_after: TrueReasons | None
     report: str
+    concepts: list[ConceptChange]
+    new_classes: list[str]
+    true_reasons: list[str]  # the two figures and the verdict, in words
+    spot_check: str | None  # a table whose first rows must be answered before there is a verdict
 
 
 def edit(
@@ -72,39 +76,35 @@ def edit(
     overwrite: bool = False,
     options: DataOptions | None = None,
 ) -> EditResult:
-    """Refit with the model's own parameters, seed and splits, so that only the edits differ.
+    """Retrain with the model's own parameters, seed and splits, so that only the edits differ.
 
     `reword` and `rename` map old names to new, `rule` and `forbid` a class to concepts, `cut` a
-    concept to a score, and `example` a new name to pictures, each "FILE" or "FILE@X0,Y0,X1,Y1".
+    concept to a score, and `example` a new name to images, each "FILE" or "FILE@X0,Y0,X1,Y1".
     Each may instead list its entries as on the command line. `add_from` is a concept file.
+    `data` may have classes that the model lacks, which are then added.
     """
+    given = dict(locals())
     options, source = options or DataOptions(), model_folder(model)
-    given: dict[str, Any] = {
-        **{"remove": remove, "add": add, "add_from": add_from, "reword": reword, "erase": erase},
-        **{"rename": rename, "example": example, "rule": rule, "forbid": forbid, "cut": cut},
-    }
-    if not (any(given.values()) or concept_labels or settings):
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
-        raise InputError(f"Nothing to edit. Give {flags}, --concept-labels or --set.")
     refuse_original(model, out)
     original, skipped = load_model(source), read_skipped(source)
-    edits = read_edits(original, options, settings=settings or {}, **given)
-    revise(original, edits, skipped)  # A bad edit is refused before any picture is embedded.
+    edits = read_edits(original, given, options)
+    revise(original, edits, skipped)  # A bad edit is refused before any image is embedded.
     for warning in wording_warnings([*edits.reword.values(), *edits.add]):
         log.warning("%s", warning)
-    names = known_names(original, edits)
-    table = None
+    names, table = known_names(original, edits), None
     if concept_labels is not None:
-        table = read_label_table(
-            concept_labels, list(dict.fromkeys([*names, *original.concepts])), options
-        )
+        known = list(dict.fromkeys([*names, *original.concepts]))
+        table = read_label_table(concept_labels, known, options)
 
     with claimed_folder(out) as folder:
         new_model_folder(folder, overwrite=overwrite)
-        problem = problem_for_refit(original, data, options)
+        problem = problem_for_refit(original, data, options, new_classes=True)
+        edits = read_edits(original, given, options, problem.classes)
         if table is not None:
             edits = replace(edits, answers=answers_in(table, problem, names))
         editor = Editor(original, problem, options, skipped)
+        if edits.only_renames and not (edits.rename or editor.new_classes):
+            raise InputError("Nothing to edit. `ccr edit --help` lists the changes you can make.")
         with progress("Retraining, in percent", 100) as advance:
             reached = [0]
 
@@ -126,17 +126,18 @@ def refuse_original(model: Where, out: Where) -> None:
 
 
 def save_edited(editor: Editor, edited: Edited, source: Location, folder: Location) -> EditResult:
-    model, edits = edited.model, edited.edits
+    model, edits, problem, truth = (
+        edited.model,
+        edited.edits,
+        edited.problem,
+        editor.true_reasons(edited),
+    )
     before, after, classes = editor.on_validation(edited)
     kept = edits.kept(editor.original)
     log_warnings(model, after)
-    audits = save_with_audit(
-        model, edited.problem.val, folder, edited.problem.references.labels, edited.problem.train
-    )
+    audits = save_with_audit(model, problem.val, folder, problem.references.labels, problem.train)
     write_skipped(folder, edited.answers)
-    report = report_model(
-        folder, model, edited.problem, audits=audits, spot_check=edited.true_after
-    )
+    report = report_model(folder, model, problem, audits=audits or (), spot_check=truth.after)
     result = EditResult(
         model=str(folder),
         original=str(source),
@@ -151,9 +152,22 @@ def save_edited(editor: Editor, edited: Edited, source: Location, folder: Locati
         renamed=dict(edits.rename),
         answers=sum(map(len, model.taught.values())),
         change=edited.change,
-        true_reasons_before=edited.true_before,
-        true_reasons_after=edited.true_after,
+        true_reasons_before=truth.before,
+        true_reasons_after=truth.after,
         report=str(report),
+        concepts=edited.concepts,
+        new_classes=list(editor.new_classes),
+        true_reasons=truth.words if truth.before or truth.after else [],
+        spot_check=_write_spot_check(folder / "spot-check.csv", truth, edited),
     )
     write_json(folder / "edit.json", result)
     return result
+
+
+def _write_spot_check(file: Location, truth: TruthChange, edited: Edited) -> str | None:
+    """With this edit's answers too, so that the same command with this table compares the two."""
+    if not truth.pending:
+        return None
+    pending = ((question.image, question.concept, None) for question in truth.pending)
+    write_answers(file, [*pending, *rows_of(edited.edits.answers)])
+    return str(file)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
@@ -12,6 +13,7 @@ from ccr_ray.evaluation.answer_tables import write_answers
 from ccr_ray.evaluation.audited_model import new_model_folder
 from ccr_ray.evaluation.editor import Edited, Editor
 from ccr_ray.inputs.edit_arguments import arguments_of
+from ccr_ray.inputs.edits import rows_of
 from ccr_ray.inputs.for_model import problem_for_refit
 from ccr_ray.inputs.skipped import read_skipped
 from ccr_ray.io.lock import claimed_folder
@@ -19,14 +21,14 @@ from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import replacing
 from ccr_ray.method.saved import load_model, model_folder
 from ccr_ray.webapp.journal import JOURNAL, Journal
-from ccr_ray.webapp.server import listening, serve
+from ccr_ray.webapp.server import host_names, listening, serve
 from ccr_ray.webapp.session import Session
 from ccr_ray.workflows.edit import refuse_original, save_edited
 
 # The options that decide how DATA is read. The model has the rest.
 _REPEATED = (
     *("encoder", "precision", "max_rejected", "path_column", "label_column", "split_column"),
-    *("group_column", "encoding", "relevance_key"),
+    *("group_column", "folder_labels", "encoding", "relevance_key"),
 )
 
 
@@ -44,19 +46,21 @@ def review(
     out: Where,
     host: str = "127.0.0.1",
     port: int = 0,
+    allow_host: Sequence[str] = (),
     overwrite: bool = False,
     on_ready: Callable[[str], None] = print,
     options: DataOptions | None = None,
 ) -> Reviewed:
     """Serve the page until interrupted. `on_ready` is given its address. Port 0 is any free one.
 
-    The work is kept in `out`, so the same call goes on where an earlier one stopped.
+    The work is kept in `out`, so the same call continues where an earlier one stopped.
+    `allow_host` lists the names under which a proxy or a Kubernetes Service offers the page.
     """
     options, source = options or DataOptions(), model_folder(model)
     refuse_original(model, out)
     if not Location.of(out).local:
         raise InputError("--out must be a local folder, as each answer is written there at once.")
-    original = load_model(source)
+    original, allowed = load_model(source), host_names(allow_host)
     with listening(host, port) as listener, claimed_folder(out) as folder:
         if not (folder / JOURNAL).exists():
             new_model_folder(folder, overwrite=overwrite)
@@ -65,14 +69,16 @@ def review(
         editor = Editor(original, problem, options, read_skipped(source))
 
         def save(edited: Edited) -> str:
-            command = _rebuilding(edited, source, Location.of(data), folder, options)
             with replacing(folder) as new:
+                command = _rebuilding(edited, source, Location.of(data), new, options)
                 save_edited(editor, edited, source, new)
-                (new / "rebuild.sh").write_bytes(f"{command}\n".encode(errors="surrogateescape"))
+                script = f"#!/bin/sh\n{command}\n".encode(errors="surrogateescape")
+                (new / "rebuild.sh").write_bytes(script)
+            Path((folder / "rebuild.sh").path).chmod(0o755)
             return command
 
         session = Session(editor, journal, save)
-        serve(session, listener, host, on_ready)
+        serve(session, listener, host, allowed, on_ready)
         return Reviewed(str(folder), session.work.answered, session.is_saved)
 
 
@@ -80,12 +86,13 @@ def _rebuilding(
     edited: Edited, source: Location, data: Location, folder: Location, options: DataOptions
 ) -> str:
     """The `ccr edit` that gives the same model, once this has written the answers that it reads."""
-    arguments = [("--data", str(data)), ("--out", f"{folder}-rebuilt"), *arguments_of(edited.edits)]
-    if answers := edited.edits.answers:
-        rows = ((image, c, said) for c in answers for image, said in answers[c].items())
-        write_answers(folder / "answers.csv", rows)
+    arguments: list[tuple[str, ...]] = [("--data", str(data))]
+    arguments += [("--out", f"{folder}-rebuilt", "--overwrite"), *arguments_of(edited.edits)]
+    if edited.edits.answers:
+        write_answers(folder / "answers.csv", rows_of(edited.edits.answers))
         arguments.append(("--concept-labels", str(folder / "answers.csv")))
     for name in _REPEATED:
         if (value := getattr(options, name)) != getattr(DataOptions, name):
-            arguments.append((f"--{name.replace('_', '-')}", str(value)))
+            flag = f"--{name.replace('_', '-')}"
+            arguments.append((flag,) if value is True else (flag, str(value)))
     return " \\\n  ".join(map(shlex.join, [("ccr", "edit", str(source)), *arguments]))

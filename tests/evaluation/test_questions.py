@@ -37,8 +37,9 @@ def test_questions_are_near_the_cuts_of_concepts_that_weigh_and_spread_over_them
     counts = Counter(question.concept for question in questions)
     assert set(counts) == set(planted.PARTS[:6])
     assert max(counts.values()) <= 20
-    distances = [abs(pool.odds[q.position, model.concepts.index(q.concept)]) for q in questions]
-    assert np.mean(distances) < 0.6 * abs(pool.odds[:, :6]).mean()
+    odds = (pool.scores - pool.cuts) / model.widths.numpy()
+    distances = [abs(odds[q.position, model.concepts.index(q.concept)]) for q in questions]
+    assert np.mean(distances) < 0.6 * abs(odds[:, :6]).mean()
 
 
 def test_a_concept_that_was_asked_about_gives_way_to_the_others(pool):

@@ -31,6 +31,7 @@ ACTIONS = st.one_of(
     action("cut", concept=NAMES, cut=st.none() | st.floats(-1, 1)),
     action("forbid", concept=NAMES, label=LABELS),
     action("rule", label=LABELS, concepts=st.lists(NAMES, min_size=1, max_size=2)),
+    action("rule", label=LABELS, concepts=st.just(OWN[:2]), put=NAMES, replaced=st.none() | NAMES),
     action("undo", action=st.integers(0, 5)),
 )
 
@@ -52,7 +53,7 @@ def test_the_arguments_give_back_the_edits(actions):
     arguments = {flag: [] for flag in flags}
     for flag, value in arguments_of(edits):
         arguments[flag.removeprefix("--")].append(value)
-    assert read_edits(MODEL, DataOptions(), add_from=None, settings={}, **arguments) == edits
+    assert read_edits(MODEL, arguments, DataOptions(), MODEL.classes) == edits
 
 
 def test_undoing_an_action_leaves_what_came_after_it():

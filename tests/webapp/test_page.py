@@ -5,15 +5,17 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
 import ccr_ray
-from ccr_ray.evaluation.shares import Share
+from ccr_ray.io.storage import Location
+from ccr_ray.method.saved import save_model
 from tests.browser import chromium_page
-from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, wardrobe
+from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, QUICK, wardrobe
 from tests.webapp.pages import Client, serving
 
 pytestmark = pytest.mark.slow
@@ -113,7 +115,9 @@ def test_no_answer_is_lost_to_a_reload_a_full_disk_or_a_kill(base, new_page, tmp
         limits = server.rlimit(psutil.RLIMIT_FSIZE)
         server.rlimit(psutil.RLIMIT_FSIZE, (len(journal) + 20, limits[1]))
         page.keyboard.type("y")
-        expect(page.get_by_role("alert")).to_contain_text("Not taken. Writing to the disk failed")
+        expect(page.get_by_role("alert")).to_contain_text(
+            "not recorded. Writing to the disk failed"
+        )
         answers(page, "")
         assert (out / "review.jsonl").read_bytes() == journal
         server.rlimit(psutil.RLIMIT_FSIZE, (len(journal) + 200, limits[1]))
@@ -135,7 +139,9 @@ def test_no_answer_is_lost_to_a_reload_a_full_disk_or_a_kill(base, new_page, tmp
         process.kill()
         process.wait()
         page.keyboard.type("n")
-        expect(page.get_by_role("alert")).to_contain_text("Not taken. The server does not answer")
+        expect(page.get_by_role("alert")).to_contain_text(
+            "not recorded. The server does not respond"
+        )
         answers(page, "skip", "")
 
         process, address = start()
@@ -163,7 +169,7 @@ def test_what_is_half_typed_outlasts_the_end_of_measuring(client, new_page):
     page.locator(".concept").first.click()
     page.get_by_label("Its name").fill("half a na")
     page.unroute_all(behavior="wait")
-    expect(page.locator("#accuracy")).to_contain_text("held out")
+    expect(page.locator("#accuracy")).to_contain_text("held-out")
     expect(page.locator(".later[aria-busy]")).to_have_count(0)
     expect(page.get_by_label("Its name")).to_have_value("half a na")
 
@@ -177,11 +183,58 @@ def test_two_tabs_share_one_review(client, new_page):
     second.locator(".question .no").first.click()
     answers(first, "no", "yes")
     given(first, 2)
+    for status in ("Undone: No", "Nothing here to undo"):  # The rest are the other tab's answers.
+        second.keyboard.type("u")
+        expect(second.locator("#status")).to_contain_text(status)
+    answers(first, "yes", "yes")
     second.locator("#view h2 .link").click()
     press(second, "Remove")
     expect(second.locator("#status")).to_contain_text("Removed")
     first.keyboard.type("y")
     expect(first.get_by_role("alert")).to_contain_text("no longer one of the concepts")
+
+
+def test_keys_and_undo_reach_only_the_answer_in_view(client, new_page):
+    page = new_page(client.address)
+    start_answering(page)
+    page.keyboard.press("Enter")
+    for key, answer in (("y", "yes"), ("n", "no")):
+        page.keyboard.type(key)
+        expect(page.locator(".large .question")).to_have_attribute("data-answer", answer)
+    page.keyboard.press("Escape")
+    page.keyboard.type("y")
+    answers(page, "no", "yes", "")
+    press(page, "Next round")
+    answers(page, "", "")
+    page.keyboard.type("u")
+    expect(page.locator("#status")).to_contain_text("Nothing here to undo")
+    given(page, 2)
+    press(page, "Changes")
+    expect(page.locator("#given li")).to_contain_text(["Yes for", "No for", "Yes for"])
+    page.locator("#given li .link").first.click()
+    given(page, 1)
+
+
+def test_a_full_rule_names_what_it_drops_and_unconfirmed_names_are_marked(base, new_page, tmp_path):
+    given = {"concepts": base / "concepts.txt", "settings": QUICK | {"rule_size": 1}}
+    ccr_ray.train(base / "store", out=tmp_path / "model", recipe="grounded", **given)
+    model = ccr_ray.load_model(tmp_path / "model")
+    doubted = replace(model, names_doubtful=True, unconfirmed=model.concepts)
+    save_model(doubted, Location.of(tmp_path / "doubted"))
+    with serving(tmp_path / "doubted", base / "store", tmp_path / "out") as client:
+        page = new_page(client.address)
+        expect(page.locator("#view")).to_contain_text("names cannot be trusted")
+        expect(page.locator(".concept").first).to_contain_text("unconfirmed")
+        page.locator(".concept").first.click()
+        page.get_by_label("A class", exact=True).select_option("trouser")
+        dropped = model.rules()["trouser"][-1][0]
+        expect(page.get_by_label("The concept to replace")).to_have_value(dropped)
+        press(page, "Put it in this rule")
+        expect(page.locator("#status")).to_contain_text(f"in place of “{dropped}”")
+        press(page, "Close")
+        press(page, "Mistakes")
+        page.locator(".matrix td button").last.click()
+        expect(page.locator("dialog .tile", has_text="unconfirmed").first).to_be_visible()
 
 
 def test_concepts_are_added_changed_and_retrained(client, new_page, base, tmp_path):
@@ -192,7 +245,7 @@ def test_concepts_are_added_changed_and_retrained(client, new_page, base, tmp_pa
     expect(page.locator(".finds .tile").first).to_have_text("trouser")
     page.keyboard.press("Enter")
     expect(page.locator("dialog h2")).to_contain_text("long trousers")
-    page.get_by_label("Pictures above the cut").fill("10")
+    page.get_by_label("Images above the cut").fill("10")
     expect(page.locator(".borderline img")).to_have_count(8)
     press(page, "Use this cut")
     expect(page.locator("dialog")).to_contain_text("Found in 10 of 50 training")
@@ -209,7 +262,13 @@ def test_concepts_are_added_changed_and_retrained(client, new_page, base, tmp_pa
     page.get_by_label("The new concept's name").fill("<i>a sole</i>")
     page.keyboard.press("Enter")
     expect(page.locator("dialog h2")).to_contain_text("<i>a sole</i>")
-    page.get_by_label("A class").select_option("sneaker")
+    page.get_by_label("A class", exact=True).select_option("sneaker")
+    press(page, "Put it in this rule")
+    expect(page.get_by_role("alert")).to_contain_text("Answer this concept's questions first")
+    for node in page.locator("dialog .question").all():
+        shown = "sneaker" in node.locator("img").get_attribute("alt")
+        node.locator(".yes" if shown else ".no").click()
+    given(page, 8)
     press(page, "Put it in this rule")
     expect(page.locator(".chip")).to_contain_text("sneaker")
     press(page, "Close")
@@ -219,7 +278,9 @@ def test_concepts_are_added_changed_and_retrained(client, new_page, base, tmp_pa
     press(page, "Rename")
     expect(page.locator("dialog h2")).to_contain_text(f"{HOSTILE_PHRASE}!")
     press(page, "Save")
-    expect(page.locator("#verdict")).to_contain_text("on the same 72 held-out pictures")
+    expect(page.locator("#verdict")).to_contain_text("of 22 held-out images")
+    expect(page.locator("#verdict")).to_contain_text("a rule that you set was chosen with")
+    expect(page.locator(".changed-concept", has_text="a sole")).to_contain_text("your 8 answers")
     expect(page.locator("#saved pre")).to_contain_text("@28,56,84,84")
     model = ccr_ray.load_model(tmp_path / "out")
     assert "<i>a sole</i>" in dict(model.rules()["sneaker"])
@@ -229,6 +290,9 @@ def test_concepts_are_added_changed_and_retrained(client, new_page, base, tmp_pa
     page.locator(".matrix td button").last.click()
     page.locator("dialog .tile").first.click()
     expect(page.locator(".explained .answer")).to_contain_text("trouser")
+    page.get_by_label("Another concept").select_option("shoelaces")
+    page.locator(".explained .no").click()
+    expect(page.locator("#status")).to_have_text("Recorded: No for “shoelaces”")
     press(page, "Close")
     dropped = page.evaluate_handle(
         """(content) => { const transfer = new DataTransfer();
@@ -262,9 +326,7 @@ def test_it_works_by_touch_at_a_phones_width(client, new_page):
         button = page.locator(".question .no" if at < 2 else ".question .yes").nth(at)
         assert min(button.bounding_box()["width"], button.bounding_box()["height"]) >= 44
         button.tap()
-    share = Share.of(1 - 2 / count, count)  # The report's own Wilson interval.
-    shown = (f"{value:.0%}" for value in (share.value, share.low, share.high))
-    expect(page.locator("#true-share")).to_have_text("{}of reasons true ({} to {})".format(*shown))
+    expect(page.locator("#true-share")).to_contain_text(f"{count - 2} of {count}checked reasons")
     page.get_by_role("button", name="Rules", exact=True).tap()
     page.locator(".concept").first.tap()
     expect(page.locator(".borderline")).to_be_visible()

@@ -1,8 +1,8 @@
 """The review server, over real HTTP: its guards, its journal, and what it saves."""
 
 import io
-import shlex
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 import ccr_ray
 from ccr_ray import InputError
 from ccr_ray.cli import app
-from ccr_ray.webapp.server import guard
+from ccr_ray.webapp.server import guard, host_names
 from tests import planted
-from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, wardrobe
+from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, PHRASES, wardrobe
 from tests.webapp.pages import serving
 
 
@@ -38,7 +38,7 @@ def client(base, out):
 
 def test_every_address_needs_the_token(client):
     assert client.root.startswith("http://127.0.0.1:")
-    for path in ("", "static/start.js", "static/shared.css", "picture/0", "api/state", "missing"):
+    for path in ("", "static/start.js", "static/shared.css", "image/0", "api/state", "missing"):
         for query in ("", "token=", "token=é", client.token[:-1], f"{client.token}x"):
             for send in (client.http.get, client.http.post):
                 assert send(f"{client.root}/{path}?{query}").status_code == 403
@@ -62,30 +62,40 @@ def test_host_and_origin_are_checked(headers, status, client):
     assert client.post("state", json={}, headers=headers).status_code == status
 
 
-def test_on_a_network_addresses_pass_but_strange_names_do_not():
+@pytest.mark.parametrize(
+    ("host", "origin", "status"),
+    [
+        ("192.0.2.1:80", None, 200),
+        (socket.gethostname(), None, 200),
+        ("x.example", None, 403),
+        ("review.ml.svc:8765", "http://review.ml.svc:8765", 200),  # a Kubernetes Service
+        ("review.example.org", "https://review.example.org", 200),  # a proxy that ends HTTPS
+        ("127.0.0.1:8765", "https://review.example.org", 200),  # one that changes the Host too
+        ("review.example.org", "https://x.example", 403),
+    ],
+)
+def test_on_a_network_only_addresses_and_allowed_names_pass(host, origin, status):
     guarded = Flask(__name__)
     guarded.get("/")(lambda: "in")
-    guard(guarded, "secret", "0.0.0.0", loopback=False)
-    for host, status in (("192.0.2.1:80", 200), (socket.gethostname(), 200), ("x.example", 403)):
-        assert (
-            guarded.test_client().get("/?token=secret", headers={"Host": host}).status_code
-            == status
-        )
+    allowed = host_names(["https://Review.example.org/ccr/", "review.ml.svc:8765"])
+    guard(guarded, "secret", "0.0.0.0", allowed, loopback=False)
+    headers = {"Host": host} | ({"Origin": origin} if origin else {})
+    response = guarded.test_client().get("/?token=secret", headers=headers)
+    assert response.status_code == status
+    assert status == 200 or "--allow-host" in response.text
 
 
-def test_only_training_and_validation_pictures_are_served(client):
-    served = [n for n in range(120) if client.get(f"picture/{n}", "side=16").status_code == 200]
+def test_only_training_and_validation_images_are_served(client):
+    served = [n for n in range(120) if client.get(f"image/{n}", "side=16").status_code == 200]
     names = [client.call("case", position=n)["tile"]["image"] for n in served[:: len(served) - 1]]
     assert len(served) == 72
     assert all(name.startswith("train/") for name in names)
-    huge = client.get(f"picture/{served[0]}", "side=99999&outline=-5&outline=x")
+    huge = client.get(f"image/{served[0]}", "side=99999&region=-5&region=x")
     assert Image.open(io.BytesIO(huge.content)).size == (1200, 1200)
-    for path in ("static/..%2Fapp.py", "static/%2Fetc%2Fhostname", "picture/..%2F0", "picture/-1"):
+    for path in ("static/..%2Fapp.py", "static/%2Fetc%2Fhostname", "image/..%2F0", "image/-1"):
         assert client.get(path).status_code == 404
-    test_picture = next(n for n in range(81) if n not in served)
-    assert "no training" in client.refusal(
-        "answer", test_picture, concept="shoelaces", present=True
-    )
+    test_image = next(n for n in range(81) if n not in served)
+    assert "no training" in client.refusal("answer", test_image, concept="shoelaces", present=True)
 
 
 @pytest.mark.parametrize(
@@ -106,26 +116,27 @@ def test_only_training_and_validation_pictures_are_served(client):
 )
 def test_a_bad_action_is_refused_and_leaves_no_trace(do, action, message, client, out):
     assert message in client.refusal(do, **action)
-    assert client.call("state")["last"] is None
+    assert client.call("state")["actions"] == 0
     assert (out / "review.jsonl").read_text().count("\n") == 1
 
 
-def test_the_matrix_adds_up_and_opens_onto_its_pictures(client):
+def test_the_matrix_adds_up_and_opens_onto_its_images(client):
     found, state = client.call("mistakes"), client.call("state")
     right = sum(row[at] for at, row in enumerate(found["matrix"]))
     assert sum(map(sum, found["matrix"])) == found["images"] == 72
-    assert right / 72 == pytest.approx(state["accuracy"]["value"])
+    assert state["accuracy"] == {"right": right, "images": 72}
     for label, row in zip(found["classes"], found["matrix"], strict=True):
         for prediction, count in zip(found["classes"], row, strict=True):
             cell = client.call("cases", label=label, prediction=prediction)
             assert cell["total"] == count
-            for case in cell["cases"][:2]:
+            for case in cell["items"][:2]:
                 why = client.call("case", position=case["tile"]["position"])
-                assert (why["tile"]["label"], why["prediction"]) == (label, prediction)
-                assert why["byFold"] != why["tile"]["kept_aside"]
+                assert (why["tile"]["label"], why["heldOut"]) == (label, prediction)
+                assert why["prediction"] == case["prediction"]
+                assert why["prediction"] == prediction or not why["tile"]["kept_aside"]
 
 
-def test_a_dropped_picture_is_explained_as_by_the_command(client, base):
+def test_a_dropped_image_is_explained_as_by_the_command(client, base):
     file = base / "images/test/sneaker/01.png"
     (expected,) = ccr_ray.explain(base / "model", [file]).images
     why = client.post("explain", data=file.read_bytes()).json()
@@ -138,16 +149,64 @@ def test_doubtful_concepts_are_marked(base, tmp_path):
     with serving(base / "model", base / "store", tmp_path) as client:
 
         def marks(key):
-            return [mark for mark, _ in client.call("concept", concept=key)["doubts"]]
+            return [doubt["mark"] for doubt in client.call("concept", concept=key)["doubts"]]
 
-        assert "class name" in marks("a sneaker")
+        assert "restates the class" in marks("a sneaker")
         key = client.call("questions")["concept"]
         assert "often wrong" not in marks(key)
         for tile in client.call("concept", concept=key)["tiles"][:3]:
             client.act("answer", tile["position"], concept=key, present=False)
         assert "often wrong" in marks(key)
-        cards = client.call("rules", flag=True)["cards"]
+        cards = client.call("rules", flag=True)["items"]
         assert key in [concept["key"] for card in cards for concept in card["concepts"]]
+
+
+def test_a_cut_changes_the_count_and_the_counts_by_class_alike(base, tmp_path):
+    with serving(base / "model", base / "store", tmp_path) as client:
+        ladder = client.call("concept", concept="shoelaces")["ladder"]
+        for above in (3, 30):
+            client.act("cut", concept="shoelaces", cut=(ladder[above - 1] + ladder[above]) / 2)
+            found = client.call("concept", concept="shoelaces")
+            assert found["listed"] == sum(count for _, count, _ in found["classes"]) == above
+
+
+def test_an_undone_rule_change_does_not_return_with_the_next(base, tmp_path):
+    with serving(base / "model", base / "store", tmp_path) as client:
+
+        def rule():
+            return dict(client.call("concept", concept="shoelaces")["rules"])["trouser"]
+
+        def put(key):
+            given = {"label": "trouser", "concepts": [], "put": key, "replaced": chosen[0]}
+            return client.act("rule", **given)["taken"][0]
+
+        chosen = rule()
+        first, second, *_ = (phrase for phrase in PHRASES if phrase not in chosen)
+        place = put(first)
+        client.call("retrain")
+        client.settled()
+        client.act("undo", action=place)
+        put(second)
+        assert rule() == [*chosen[1:], second]
+
+
+def test_a_spot_check_covers_both_models_and_then_says_that_it_is_done(base, tmp_path):
+    """Every reason is true but those of one concept, which is then removed."""
+    with serving(base / "model", base / "store", tmp_path) as client:
+        original = ccr_ray.explain(base / "model", data=base / "store", split="val", rows=range(22))
+        reasons = [part.name for why in original.images for part in why.reasons]
+        false = max(sorted(reasons), key=reasons.count)
+        client.act("remove", concept=false)
+        client.call("retrain")
+        client.settled()
+        while tiles := client.call("questions", flag=True)["tiles"]:
+            for tile in tiles:
+                key = tile["concept"]
+                client.act("answer", tile["position"], concept=key, present=key != false)
+        before, after, verdict = client.call("result")["truth"]
+        assert f"{len(reasons) - reasons.count(false)} of {len(reasons)} checked" in before
+        assert "(100%;" in after
+        assert "helped" in verdict
 
 
 def test_the_saved_command_rebuilds_the_saved_model(base, tmp_path, monkeypatch):
@@ -160,7 +219,7 @@ def test_the_saved_command_rebuilds_the_saved_model(base, tmp_path, monkeypatch)
             ):
                 present = None if said is None else bool(said)
                 client.act("answer", tile["position"], concept=tile["concept"], present=present)
-        tiles = client.call("browse", label="trouser")["tiles"]
+        tiles = client.call("browse", label="trouser")["items"]
         boxes = [{"position": t["position"], "box": [0.3, 0, 0.7, 0.4]} for t in tiles[:2]]
         assert client.call("try", boxes=boxes)["tiles"][0]["label"] == "trouser"
         client.act("add", boxes=boxes, concept="-the top, of it")
@@ -174,18 +233,22 @@ def test_the_saved_command_rebuilds_the_saved_model(base, tmp_path, monkeypatch)
         client.act("cut", concept="a zip", cut=client.call("concept", concept="a zip")["ladder"][9])
         client.act("rule", label=HOSTILE_CLASS, concepts=["a flap, with a clasp", HOSTILE_PHRASE])
         client.act("forbid", label="sneaker", concept="a sneaker")
-        undone = client.act("remove", concept="two long legs")["last"][0]
+        undone = client.act("remove", concept="two long legs")["taken"][0]
         client.act("undo", action=undone)
         client.call("retrain", flag=True)
         state = client.settled()
         assert (state["failure"], state["saved"]) == (None, True)
-        assert client.call("rules")["cards"]
+        assert client.call("rules")["items"]
     assert before == {file: file.read_bytes() for file in (base / "model").iterdir()}
 
-    words = [word for word in shlex.split((out / "rebuild.sh").read_text()) if word != "\n"]
+    # The shell runs the script. Its `ccr` prints the arguments, which are then run in this process.
+    (tmp_path / "ccr").write_text('#!/bin/sh\nprintf "%s\\0" "$@"')
+    (tmp_path / "ccr").chmod(0o755)
+    printed = subprocess.check_output([out / "rebuild.sh"], env={"PATH": tmp_path}, text=True)
     monkeypatch.chdir("/")
-    ran = CliRunner().invoke(app, words[1:], catch_exceptions=False)
-    assert "95% interval" in ran.stdout
+    for _ in range(2):
+        ran = CliRunner().invoke(app, printed.split("\0")[:-1], catch_exceptions=False)
+        assert "held-out images are now predicted correctly" in ran.stdout
     rebuilt = Path(f"{out}-rebuilt")
     for name in ("weights.safetensors", "config.json"):
         assert (rebuilt / name).read_bytes() == (out / name).read_bytes()
@@ -226,17 +289,17 @@ def test_a_restart_goes_on_from_the_journal(base, tmp_path):
 @pytest.mark.parametrize(
     "model", ["da6bba0/model", pytest.param("da6bba0/rules", marks=pytest.mark.slow), "new rules"]
 )
-def test_released_models_and_data_without_pictures_work_with_less(model, tmp_path):
+def test_released_models_and_data_without_images_work_with_less(model, tmp_path):
     folder = Path(__file__).parents[1] / "releases" / model
     data = folder.with_name("data.npz")
     if model == "new rules":
         (data, concepts), folder = planted.write(tmp_path), tmp_path / "model"
         ccr_ray.train(data, concepts=concepts, out=folder, recipe="rules", settings={"epochs": 2})
     with serving(folder, data, tmp_path / "out") as client:
-        key = client.call("rules")["cards"][0]["concepts"][0]["key"]
+        key = client.call("rules")["items"][0]["concepts"][0]["key"]
         assert client.call("concept", concept=key)["listed"] > 0
         tile = client.call("questions")["tiles"][0]
-        assert client.get(f"picture/{tile['position']}").status_code == 404
+        assert client.get(f"image/{tile['position']}").status_code == 404
         assert "--encoder" in client.post("try", json={"phrase": "a tail"}).json()["error"]
         client.act("answer", tile["position"], concept=tile["concept"], present=True)
         client.act("remove", concept=key)
@@ -252,7 +315,7 @@ def test_pooled_models_try_phrases_and_examples(recipe, base, tmp_path):
     model = ccr_ray.train(base / "store", out=tmp_path / "model", **given).model
     with serving(model, base / "store", tmp_path / "out") as client:
         assert client.call("try", phrase="trousers")["tiles"][0]["label"] == "trouser"
-        tiles = client.call("browse", label="sneaker")["tiles"]
+        tiles = client.call("browse", label="sneaker")["items"]
         boxes = [{"position": tile["position"], "box": [0, 0, 1, 1]} for tile in tiles[:3]]
         client.act("add", boxes=boxes, concept="a shoe")
         assert client.call("concept", concept="a shoe")["tiles"][0]["label"] == "sneaker"

@@ -18,6 +18,7 @@ from tests.sweeps import rows
 from tests.wardrobe import wardrobe
 
 NAMES = planted.PARTS + planted.NEVER_SHOWN
+QUICK = {"epochs": 3, "min_batches": 8}
 SIZES = {"train": 150, "val": 60, "test": 30}
 
 
@@ -25,8 +26,7 @@ SIZES = {"train": 150, "val": 60, "test": 30}
 def base(tmp_path_factory):
     folder = tmp_path_factory.mktemp("edits")
     data, concepts = planted.write(folder, sizes=SIZES.values(), noise=0.2)
-    quick = {"epochs": 3, "min_batches": 8}
-    ccr_ray.train(data, concepts=concepts, out=folder / "model", recipe="rules", settings=quick)
+    ccr_ray.train(data, concepts=concepts, out=folder / "model", recipe="rules", settings=QUICK)
     return folder
 
 
@@ -70,7 +70,7 @@ def test_a_cut_holds_through_renaming_until_it_is_released(base, tmp_path):
 
 
 def test_a_harmful_edit_is_told_from_noise_on_the_same_folds(base, tmp_path):
-    result = edit(base, tmp_path / "a", rule=["fish: a sail", "bird: a roof"])
+    result = edit(base, tmp_path / "a", remove=["fins", "scales, shiny", "a beak", "wings"])
     change = result.change
     assert (change.images, change.folds) == (SIZES["train"] + SIZES["val"], 4)
     assert change.low < change.after - change.before < change.high < 0
@@ -124,7 +124,7 @@ def test_only_training_pictures_teach(base, tmp_path):
     # Answers about one concept are no sample of the reasons, so they give no headline.
     assert "<dt>true reasons" not in (tmp_path / "val/report.html").read_text()
     assert "labelled reasons are true" in (tmp_path / "val/report.html").read_text()
-    with pytest.raises(InputError, match="only test pictures"):
+    with pytest.raises(InputError, match="only test"):
         taught_by("test")
 
 
@@ -143,6 +143,66 @@ def test_patterns_are_discovered_only_when_asked_for_and_then_kept(base, tmp_pat
     assert set(kept) == set(found) - {name} | {"fishy"}
     assert torch.equal(kept["fishy"], found[name])
     assert (model.source("fishy"), model.is_named("fishy")) == ("discovered", True)
+
+
+@pytest.mark.parametrize("splits", [("train",), ("train", "val", "test")])
+def test_a_new_class_is_added_and_the_answers_names_rules_and_splits_stay(splits, tmp_path, caplog):
+    full, concepts = planted.write(tmp_path)
+    arrays = {k: v for k, v in np.load(full).items() if k.startswith((*splits, "classes"))}
+    for split in splits:  # The birds come last, so that the other images keep their names.
+        order = np.argsort(arrays[f"{split}_y"] == 1, kind="stable")
+        arrays |= {f"{split}_{part}": arrays[f"{split}_{part}"][order] for part in "xy"}
+    np.savez(full, **arrays)
+    fewer = {"classes": np.array(["cat", "fish"])}
+    for split in splits:
+        x, y = (arrays[f"{split}_{part}"][arrays[f"{split}_y"] != 1] for part in "xy")
+        fewer |= {f"{split}_x": x, f"{split}_y": y // 2}
+    np.savez(two := tmp_path / "two.npz", **fewer)
+    ccr_ray.train(two, concepts=concepts, out=tmp_path / "model", recipe="rules", settings=QUICK)
+    labels = write_rows(tmp_path / "a.csv", [(f"train[{n}]", "fins", n % 2) for n in range(12)])
+    given = {"rename": ["fins=flippers"], "concept_labels": labels}
+    first = ccr_ray.edit(tmp_path / "model", data=two, out=tmp_path / "a", **given)
+
+    result = edit(tmp_path, tmp_path / "b", first.model)
+    old, new = map(ccr_ray.load_model, (first.model, result.model))
+    assert (result.new_classes, new.classes) == (["bird"], ["cat", "fish", "bird"])
+    assert (new.taught, new.concepts) == (old.taught, old.concepts)
+    assert all({*dict(new.rules()[c])} == {*dict(rule)} for c, rule in old.rules().items())
+    assert new.rules()["bird"][0][0] in ("a beak", "wings")
+    assert result.before.accuracy == first.after.accuracy
+    assert {change.name: change.after for change in result.classes}["bird"] > 0.9
+    again = ccr_ray.evaluate(result.model, full, split="val")
+    assert again.accuracy == result.after.accuracy
+    assert "is not what the model" not in caplog.text
+    mixed, _ = planted.write(tmp_path / "mixed")
+    with pytest.raises(InputError, match="Put the rows of bird last"):
+        ccr_ray.edit(first.model, data=mixed, out=tmp_path / "c")
+    with pytest.raises(InputError, match="lacks classes of the model: bird"):
+        ccr_ray.edit(result.model, data=two, out=tmp_path / "c", remove=["a sail"])
+
+
+def test_a_concept_from_examples_enters_a_rule_only_once_its_questions_are_answered(base, tmp_path):
+    given = {"example": ["fishy=train[2]", "fishy=train[5]"], "remove": ["fins", "scales, shiny"]}
+    first = edit(base, tmp_path / "a", **given)
+    assert [concept.name for concept in first.concepts if concept.waiting] == ["fishy"]
+    assert "fishy" not in dict(ccr_ray.load_model(first.model).rules()["fish"])
+    asked = ccr_ray.ask(first.model, data=base / "data.npz", out=tmp_path / "q.csv", count=8)
+    table = [(r["image"], "fishy", int(is_shown(r["image"], "fins"))) for r in rows(asked.out)]
+    assert (asked.concepts, {said for *_, said in table}) == (["fishy"], {0, 1})
+    labels = write_rows(tmp_path / "q.csv", table)
+    (fishy, *_) = edit(base, tmp_path / "b", first.model, concept_labels=labels).concepts
+    assert (fishy.name, fishy.waiting, fishy.answers) == ("fishy", False, 8)
+    assert "fish" in fishy.joined
+
+
+def test_the_answers_that_the_model_does_not_follow_are_listed(base, tmp_path):
+    """The cut is set so high that the concept is found nowhere."""
+    labels = write_rows(tmp_path / "a.csv", [(f"train[{n}]", "fins", n // 2) for n in range(3)])
+    result = edit(base, tmp_path / "a", cut=["fins=99"], concept_labels=labels)
+    fins = result.concepts[0]
+    assert [(answer.image, answer.present) for answer in fins.not_followed] == [("train[2]", True)]
+    assert (fins.name, fins.found_after, fins.answers) == ("fins", 0, 3)
+    assert "follows 2 of your 3 answers" in fins.words
 
 
 def test_an_output_folder_has_one_writer(base, tmp_path):
@@ -166,7 +226,7 @@ def test_an_output_folder_has_one_writer(base, tmp_path):
         ({"cut": ["fins=1", "fins=2"]}, "given twice"),
         ({"example": ["spots=a.png@9,9,1,1"]}, "left, top, right and bottom"),
         ({"example": ["spots=a.png@1,2,3"]}, "left, top, right and bottom"),
-        ({"example": ["spots=test[0]"]}, "neither a file nor the name of a training picture"),
+        ({"example": ["spots=test[0]"]}, "neither a file nor the name of a training image"),
         ({"example": ["fins=train[0]"]}, "twice"),
         ({"settings": {"regions": True}}, "regions"),
         ({"settings": {"epoch": 3}}, "Did you mean 'epochs'"),

@@ -1,6 +1,7 @@
 // Rounds of questions: each about one concept, and every so often a spot check of the reasons.
 const ROUNDS_TO_A_CHECK = 5;
 const ANSWERS_TO_A_RETRAINING = 100;
+const NEEDS_ANSWERS = "Answer these questions before this concept can enter a rule. They set its cut: the score above which it counts as found.";
 let rounds = 0;
 let wanted = ""; // the concept of the next round; empty: the one that needs it most
 let check = false; // whether the next round is a spot check
@@ -11,14 +12,15 @@ function startAnswering(key = "", spotCheck = false) {
 }
 
 tabs.answer = () => {
-  const next = (key = "", spotCheck = !key && ++rounds % ROUNDS_TO_A_CHECK === 0) => {
+  const next = (key = "", spotCheck = false) => {
     [wanted, check] = [key, spotCheck];
     round.again();
   };
   const round = later(async () => {
     await turn; // The server must know the last answers, or it would ask them again.
-    let found = await call("questions", { concept: wanted, flag: check });
-    if (check && !found.tiles.length) found = await call("questions");
+    const due = !wanted && !check && ++rounds % ROUNDS_TO_A_CHECK === 0;
+    let found = await call("questions", { concept: wanted, flag: check || due });
+    if (due && !found.tiles.length) found = await call("questions");
     [wanted, check] = ["", false];
     return drawRound(found, next);
   });
@@ -34,21 +36,21 @@ tabs.answer = () => {
 
 function drawRound({ concept, tiles, about }, next) {
   const of = (key) => about.find((one) => one.key === key);
-  const outline = facts.regions && facts.pictures ? " The outline is where the model looked, but anywhere in the picture counts." : "";
+  const outline = facts.regions && facts.images ? " The outline is where the model looked, but anywhere in the image counts." : "";
   const heading = concept === null
-    ? [make("h2", {}, "Spot check: is each reason in its picture?"),
-      quiet("These are drawn at random from the reasons that the model gives. Your answers are kept aside: they never teach it, and so they tell how true its reasons are.")]
-    : [make("h2", {}, "Does the picture show ", link(`${nameOf(concept)}?`, () => openConcept(concept))),
+    ? [make("h2", {}, "Spot check: is each reason in its image?"),
+      quiet(REASON, " These are drawn at random from the reasons of the original and the retrained model. Your answers here measure the models, and do not teach them.")]
+    : [make("h2", {}, "Does the image show ", link(`${nameOf(concept)}?`, () => openConcept(concept))),
       of(concept).crops.length > 0 && make("div", { class: "row" }, "It looks like this:", typical(of(concept))),
-      quiet("The model would learn most from these.", outline)];
+      quiet(state.waiting.includes(concept) ? NEEDS_ANSWERS : "The model would learn most from these images.", outline)];
   return [
     heading,
     tiles.length ? questionGrid(tiles, (tile) => concept === null && make("strong", { class: "asked" }, nameOf(tile.concept), typical(of(tile.concept))))
-      : make("p", { class: "callout" }, "There is nothing left to ask here."),
+      : make("p", { class: "callout" }, concept === null ? "Every reason has been checked. Changes shows the result." : "You have answered for every image."),
     make("div", { class: "row" },
       button("Next round", () => next(), "primary"),
       concept !== null && button("More of this concept", () => next(concept)),
-      concept !== null && button("Spot check", () => next("", true)),
+      tiles.length > 0 && button(concept === null ? "Check more reasons" : "Spot check", () => next("", true)),
       make("span", { class: "keys quiet" }, [["Y", "yes"], ["N", "no"], ["S", "skip"], ["U", "undo"], ["← →", "move"], ["Enter", "enlarge"]]
         .map(([key, meaning]) => make("span", {}, make("kbd", {}, key), meaning)))),
     facts.ruleSize && state.untrained >= ANSWERS_TO_A_RETRAINING ? make("p", { class: "callout" }, "Retrain now, and the next questions will build on your answers.") : null,

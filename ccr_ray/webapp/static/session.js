@@ -2,15 +2,20 @@
 const facts = JSON.parse(byId("facts").textContent);
 const token = `token=${encodeURIComponent(new URLSearchParams(location.search).get("token"))}`;
 const tabs = {}; // name -> a function that gives the tab's content
-let state = { names: [], changes: [] };
+let state = { names: [], changes: [], unconfirmed: [] };
 let names = new Map();
 let turn = Promise.resolve();
+let undoable = []; // what this tab did last: one edit, or a run of answers
 
 const nameOf = (key) => names.get(key) ?? key;
 const quoted = (key) => `“${nameOf(key)}”`;
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const put = (node, ...children) => node.replaceChildren(...present(children));
 const warning = (...words) => make("p", { class: "callout warn" }, words);
+const badges = (doubts) => doubts.map(({ mark, why }) => make("span", { class: "badge warn", title: why }, mark));
+// A concept's name wherever it stands as a reason.
+const marked = (key) => [nameOf(key), state.unconfirmed.includes(key) && [" ", badges([{ mark: "unconfirmed", why: facts.unconfirmed }])]];
+const REASON = "A reason is one of the three concepts that add most to a prediction.";
 
 async function call(name, body = {}) {
   const [type, content] = body instanceof Blob ? ["application/octet-stream", body] : ["application/json", JSON.stringify(body)];
@@ -18,7 +23,7 @@ async function call(name, body = {}) {
   try {
     response = await fetch(`api/${name}?${token}`, { method: "POST", headers: { "Content-Type": type }, body: content });
   } catch {
-    throw new Error("The server does not answer. All that was shown as taken is on disk: run the same ccr review command again, and open its new address.");
+    throw new Error("The server does not respond. Your earlier work is on disk. Run the same ccr review command again, and open its new address.");
   }
   const reply = await response.json();
   if (!response.ok) throw new Error(reply.error);
@@ -33,20 +38,22 @@ function sync(name, body = () => ({})) {
     const previous = state;
     [state, names] = [next, new Map(next.names)];
     watched.forEach((node, at) => node.showAnswer(next.answers[at]));
+    if (next.taken?.[1].do === "undo") undoable = undoable.filter(([place]) => place !== next.taken[1].action);
+    else if (next.taken) undoable = [...undoable.filter(([, one]) => one.do === "answer" && next.taken[1].do === "answer"), next.taken];
     dispatchEvent(new CustomEvent("state", { detail: previous }));
   });
   turn = done.catch(() => {});
   return done;
 }
 
-// Whether the server took it. `action` may be a function, which is called when its turn comes.
+// Whether the server recorded it.
 async function act(action, more = {}) {
   try {
-    await sync("act", () => ({ action: typeof action === "function" ? action() : action, ...more }));
+    await sync("act", () => ({ action, ...more }));
     complain(null);
     return true;
   } catch (error) {
-    complain(`Not taken. ${error.message}`);
+    complain(`That was not recorded. ${error.message}`);
     return false;
   }
 }

@@ -1,6 +1,6 @@
 // The header, the tabs and the bar, which follow the server's state.
 const TASKS = { measure: "Measuring the model", retrain: "Retraining", save: "Retraining and saving" };
-const ALSO_SHOWN = { mistakes: ["accuracy"], changes: ["last", "untrained", "saved", "busy"] };
+const ALSO_SHOWN = { mistakes: ["accuracy"], changes: ["actions", "trueReasons", "untrained", "saved", "busy"] };
 let tab = null;
 let lost = false; // whether the last poll failed
 
@@ -16,27 +16,38 @@ function showTab(name) {
 function drawFigures() {
   const { accuracy, trueReasons, answered } = state;
   const figure = (id, value, words) => make("div", { id }, make("dd", {}, value), make("dt", {}, words));
+  const checked = trueReasons && !trueReasons.unanswered;
   fill("figures",
-    figure("accuracy", accuracy ? percent(accuracy.value) : "…", accuracy ? `right, of ${count(accuracy.images)} held out` : "being measured"),
-    figure("true-share", trueReasons ? whole(trueReasons.share) : "?", trueReasons ? `of reasons true (${between(trueReasons)})` : "of reasons true: not checked"),
+    figure("accuracy", accuracy ? `${count(accuracy.right)} of ${count(accuracy.images)}` : "…", accuracy ? `held-out predictions are right (${whole(accuracy.right / accuracy.images)})` : "accuracy is being measured"),
+    figure("true-share", checked ? `${count(trueReasons.true)} of ${count(trueReasons.answers)}` : "?", checked ? `checked reasons are true (${whole(trueReasons.share)})` : "true reasons: do a spot check"),
     figure("answered", count(answered), answered === 1 ? "answer given" : "answers given"));
 }
 
+// The bar's Undo takes back this tab's last action, but never an answer that is out of view.
+function toUndo() {
+  const [place, action] = undoable.at(-1) ?? [];
+  const node = questionsInView().findLast(({ tile }) => tile.concept === action?.concept && tile.image === action?.image);
+  return action && (node || action.do !== "answer") ? { place, action, node } : null;
+}
+
 function drawBar(changed) {
-  const { job, busy, last, untrained, saved } = state;
+  const { job, busy, actions, untrained, saved, taken } = state;
+  const say = (words) => { byId("status").textContent = words; };
   Object.assign(byId("progress"), { hidden: !job, value: job?.done ?? 0 });
-  if (busy || changed) byId("status").textContent = busy ? `${TASKS[job.task]}: ${whole(job.done)}` : saved ? "Saved." : last ? `Taken: ${inWords(last[1])}` : "";
-  byId("undo").disabled = !last;
+  if (busy) say(`${TASKS[job.task]}: ${whole(job.done)}`);
+  else if (taken) say(taken[1].do === "undo" ? "Undone." : `Recorded: ${inWords(taken[1])}`);
+  else if (changed) say(saved ? "Saved." : "");
+  byId("undo").disabled = !toUndo();
   byId("retrain").disabled = busy || !untrained;
-  byId("save").disabled = busy || !last;
+  byId("save").disabled = busy || !actions;
   byId("retrain").classList.toggle("primary", untrained > 0);
-  byId("save").classList.toggle("primary", !untrained && !saved && !!last);
+  byId("save").classList.toggle("primary", !untrained && !saved && actions > 0);
 }
 
 addEventListener("state", ({ detail: previous }) => {
   const differs = (...keys) => keys.some((key) => JSON.stringify(state[key]) !== JSON.stringify(previous[key]));
   if (differs("accuracy", "trueReasons", "answered")) drawFigures();
-  drawBar(differs("last", "saved", "busy"));
+  drawBar(differs("saved", "busy"));
   if (differs("failure")) complain(null);
   // Drawing again loses the focus and what is half typed, so it is kept to what has changed.
   const stale = differs("model", "changes") ? [byId("view"), ...pageStack.slice(0, pageDepth)]
@@ -48,6 +59,7 @@ async function retrain(save) {
   complain(null);
   try {
     await sync("retrain", () => ({ flag: save }));
+    undoable = [];
     showTab("changes");
   } catch (error) {
     complain(error.message);
@@ -55,14 +67,13 @@ async function retrain(save) {
 }
 
 async function undo() {
-  let undone;
-  const taken = await act(() => {
-    undone = state.last?.[1];
-    return { do: "undo", action: state.last?.[0] ?? -1 };
-  });
-  if (!taken) return;
-  byId("status").textContent = `Undone: ${inWords(undone)}`;
-  [...document.querySelectorAll(".question")].findLast(({ tile }) => tile.concept === undone.concept && tile.image === undone.image)?.focus();
+  await turn; // An answer may be on its way.
+  const last = toUndo();
+  if (!last) return void (byId("status").textContent = "Nothing here to undo. Earlier work is listed under Changes.");
+  undoable.pop();
+  if (!(await act({ do: "undo", action: last.place }))) return;
+  byId("status").textContent = `Undone: ${inWords(last.action)}`;
+  last.node?.focus();
 }
 
 async function poll() {

@@ -1,10 +1,10 @@
-// New concepts, from a phrase or from boxes drawn on pictures, and the list of all of them.
+// New concepts, from a phrase or from boxes drawn on images, and the list of all of them.
 const finds = (found) => [foundIn(found), make("div", { class: "strip finds" }, found.tiles.map((tile) =>
-  make("div", { class: "tile" }, picture(tile), tile.label)))];
+  make("div", { class: "tile" }, thumbnail(tile), tile.label)))];
 
 async function addConcept(name, boxes = []) {
   const taken = await act({ do: "add", concept: name }, { boxes });
-  if (taken) openConcept(state.last[1].concept);
+  if (taken) openConcept(undoable.at(-1)[1].concept);
   return taken;
 }
 
@@ -22,10 +22,10 @@ function byPhrase() {
     found);
 }
 
-// A picture on which a box is dragged. Enter takes the whole picture, for those without a pointer.
+// An image on which a box is dragged. Enter takes the whole image, for those without a pointer.
 function drawable(tile, done) {
-  const [image, outline] = [make("img", { src: pictureUrl(tile, { side: 900 }), alt: tile.image, draggable: false }), make("span", { class: "box", hidden: "" })];
-  const node = make("div", { class: "drawable", tabindex: 0, role: "button", "aria-label": "Drag a box, or press Enter for the whole picture" }, image, outline);
+  const [image, outline] = [make("img", { src: imageUrl(tile, { side: 900 }), alt: tile.image, draggable: false }), make("span", { class: "box", hidden: "" })];
+  const node = make("div", { class: "drawable", tabindex: 0, role: "button", "aria-label": "Drag a box, or press Enter for the whole image" }, image, outline);
   const point = (event) => {
     const { left, top, width, height } = image.getBoundingClientRect();
     return [(event.clientX - left) / width, (event.clientY - top) / height].map((share) => Math.min(Math.max(share, 0), 1));
@@ -60,8 +60,8 @@ function byExample() {
   })]);
   const label = make("select", { "aria-label": "The class to look through", change: () => gallery.restart() },
     facts.classes.map((name) => make("option", {}, name)));
-  const gallery = paged((page) => call("browse", { label: facts.classes[label.selectedIndex], page }), ({ tiles }) =>
-    make("div", { class: "tiles gallery" }, tiles.map((tile) => make("button", { class: "tile", click: () => draw(tile) }, picture(tile, { side: 240 })))));
+  const gallery = paged((page) => call("browse", { label: facts.classes[label.selectedIndex], page }), ({ items }) =>
+    make("div", { class: "tiles gallery" }, items.map((tile) => make("button", { class: "tile", click: () => draw(tile) }, thumbnail(tile, { side: 240 })))));
   const name = make("input", { type: "text", maxlength: 300, placeholder: "What is it called?", "aria-label": "The new concept's name" });
   const add = async (event) => {
     event.preventDefault();
@@ -71,19 +71,19 @@ function byExample() {
   };
   const drawn = later(() => boxes.length > 0 && [
     make("div", { class: "row" }, boxes.map((one, at) => make("div", { class: "example" },
-      make("span", { class: "drawn" }, make("img", { src: pictureUrl(one, { side: 240 }), alt: "An example" }), placeBox(make("span", { class: "box" }), one.box)),
+      make("span", { class: "drawn" }, make("img", { src: imageUrl(one, { side: 240 }), alt: "An example" }), placeBox(make("span", { class: "box" }), one.box)),
       link("Discard", () => { boxes.splice(at, 1); drawn.again(); })))),
     make("form", { class: "row wide", submit: add }, name, make("button", { class: "button primary" }, "Add this concept")),
     later(async () => finds(await call("try", { boxes }))),
   ]);
   return make("div", { class: "card", id: "by-example" }, make("h3", {}, "From examples"),
-    quiet("Where words fail, open a picture and drag a box around the thing. Give several, from different pictures."),
-    drawn, make("div", { class: "row" }, "Pictures of", label), gallery);
+    quiet("If no phrase finds it, open an image and drag a box around the thing. Give several, from different images."),
+    drawn, make("div", { class: "row" }, "Images of", label), gallery);
 }
 
 tabs.concepts = () => [
   make("h2", {}, "Add a concept"),
-  make("div", { class: "stack" }, byPhrase(), facts.pictures && byExample()),
+  make("div", { class: "stack" }, byPhrase(), facts.images && byExample()),
   make("h2", {}, "All concepts"),
   live(async () => table(await call("concepts"), [
     ["Concept", ({ key }) => nameOf(key)], ["Source", ({ source }) => SOURCES[source]],

@@ -1,17 +1,11 @@
-// Pictures, and the question that can be asked of each: does it show the concept?
+// Images, and the question that can be asked of each: does it show the concept?
 const ANSWERS = [[true, "yes", "Yes"], [false, "no", "No"], [null, "skip", "Skip"]];
 
-function pictureUrl({ position, regions = [] }, { side = 448, crop = false, plain = false } = {}) {
-  const marks = plain ? [] : crop ? regions.slice(0, 1).map((r) => `crop=${r}`) : regions.map((r) => `outline=${r}`);
-  return [`picture/${position}?${token}`, `side=${side}`, ...marks].join("&");
+function imageUrl({ position, regions = [] }, { side = 448, crop = false } = {}) {
+  return [`image/${position}?${token}`, `side=${side}`, ...regions.map((region) => `region=${region}`), ...(crop ? ["crop"] : [])].join("&");
 }
 
-function picture(tile, options = {}) {
-  if (!facts.pictures) return frame(null, tile.image);
-  return make("span", { class: "frame" }, make("img", { src: pictureUrl(tile, options), alt: tile.image, draggable: false }));
-}
-
-const badges = (doubts) => doubts.map(([mark, why]) => make("span", { class: "badge warn", title: why }, mark));
+const thumbnail = (tile, options) => frame(facts.images && imageUrl(tile, options), tile.image);
 const typical = ({ crops }) => crops.length > 0 && make("span", { class: "typical" },
   crops.slice(0, 6).map((jpeg) => make("img", { src: `data:image/jpeg;base64,${jpeg}`, alt: "A typical part" })));
 
@@ -38,20 +32,37 @@ function question(tile, ...above) {
 
 const isOpen = (node) => !node.dataset.answer && !node.hasAttribute("aria-busy");
 
+const questionsInView = () => [...(byId("page").open ? byId("page") : byId("view")).querySelectorAll(".question")];
+
 // The class is not shown, so that it cannot lead the answer.
 function questionGrid(tiles, heading = () => null) {
-  const enlarge = (tile) => openPage([make("h2", {}, nameOf(tile.concept)), make("div", { class: "large" }, question(tile, picture(tile, { side: 1100 }))), quiet(tile.image)]);
-  const nodes = tiles.map((tile) => question(tile, heading(tile),
-    make("button", { class: "enlarge", tabindex: -1, title: "Enlarge", click: () => enlarge(tile) }, picture(tile))));
-  const grid = make("div", { class: "questions" }, nodes);
-  grid.addEventListener("answering", ({ target }) => {
+  const nodes = tiles.map((tile, at) => question(tile, heading(tile),
+    make("button", { class: "enlarge", tabindex: -1, title: "Enlarge", click: () => enlarge(nodes[at]) }, thumbnail(tile))));
+  if (tiles.length) setTimeout(() => sync("state").catch(() => {})); // for the answers that they have
+  return make("div", { class: "questions", tabindex: -1, answering: ({ target }) => {
     const at = nodes.indexOf(target);
-    const next = [...nodes.slice(at + 1), ...nodes.slice(0, at)].find(isOpen) ?? target;
+    // With none left, the focus leaves the questions, so that a stray key changes no answer.
+    const next = [...nodes.slice(at + 1), ...nodes.slice(0, at)].find(isOpen) ?? target.parentNode;
     next.focus({ preventScroll: true });
     next.scrollIntoView({ block: "nearest" });
-  });
-  if (tiles.length) setTimeout(() => sync("state").catch(() => {})); // for the answers that they have
-  return grid;
+  } }, nodes);
+}
+
+// Keys answer the enlarged image until it is closed. If they did, the grid then moves on.
+function enlarge(small) {
+  const large = question(small.tile, thumbnail(small.tile, { side: 1100 }));
+  const show = large.showAnswer;
+  large.showAnswer = (answer) => [show, small.showAnswer].forEach((each) => each(answer));
+  sync("state").catch(() => {});
+  let answered = false;
+  openPage([make("h2", {}, nameOf(small.tile.concept)), make("div", { class: "large", answering: () => { answered = true; } }, large), quiet(small.tile.image)]);
+  large.focus();
+  new MutationObserver((_, observer) => {
+    if (questionsInView().includes(large)) return;
+    observer.disconnect();
+    if (answered) small.dispatchEvent(new Event("answering", { bubbles: true }));
+    else small.focus();
+  }).observe(byId("page"), { attributes: true, childList: true });
 }
 
 const KEYS = { y: true, 1: true, n: false, 0: false, 2: false, s: null, 3: null };
@@ -60,13 +71,11 @@ addEventListener("keydown", (event) => {
   if (event.target.closest("input, select, textarea") || event.altKey) return;
   const key = event.key.toLowerCase();
   const commanded = event.ctrlKey || event.metaKey;
-  // The button is disabled until the first answer is confirmed, and a quick hand is there before.
-  const undoable = !byId("undo").disabled || document.querySelector(".question[aria-busy]");
-  if (commanded ? key === "z" : key === "u") return event.repeat || (undoable && undo());
+  if (commanded ? key === "z" : key === "u") return event.repeat || undo();
   if (commanded) return;
-  const all = [...(byId("page").open ? byId("page") : byId("view")).querySelectorAll(".question")];
+  const all = questionsInView();
   const current = event.target.closest(".question");
-  if (Object.hasOwn(KEYS, key) && !event.repeat) (current ?? all.find(isOpen))?.answer(KEYS[key]);
+  if (Object.hasOwn(KEYS, key) && !event.repeat) (current ?? all.find((node) => isOpen(node) || node.closest(".large, .explained")))?.answer(KEYS[key]);
   if (!current) return;
   const across = all.filter((node) => node.offsetTop === current.offsetTop).length;
   const step = { arrowleft: -1, arrowright: 1, arrowup: -across, arrowdown: across }[key];

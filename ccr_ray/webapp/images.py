@@ -1,13 +1,14 @@
-"""DATA's training and validation pictures, as the page shows them. No test picture is shown."""
+"""DATA's training and validation images, as the page shows them. No test image is shown."""
 
 from __future__ import annotations
 
+import functools
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Problem, Rows
@@ -15,23 +16,22 @@ from ccr_ray.core.regions import Grid
 from ccr_ray.inputs.for_model import Part, joined
 from ccr_ray.method.model import Model
 from ccr_ray.method.scoring import BEST_REGIONS
-
-_OUTLINE = (255, 176, 0)  # as in the report
+from ccr_ray.report.highlights import cropped, highlighted
 
 
 @dataclass(frozen=True)
 class Tile:
-    """One picture, and where a concept scores highest in it."""
+    """One image, and where a concept scores highest in it."""
 
     position: int
     image: str
     label: str
     concept: str
     regions: list[int]
-    kept_aside: bool  # a validation picture, whose answers never teach
+    kept_aside: bool  # a validation image, whose answers never teach
 
 
-class Pictures:
+class ShownImages:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         splits = (problem.train, problem.val)
@@ -47,7 +47,7 @@ class Pictures:
         parts = []
         for position in positions:
             if not 0 <= position < len(self._places) or self._places[position, 0] < 0:
-                raise InputError(f"There is no training or validation picture {position}.")
+                raise InputError(f"There is no training or validation image {position}.")
             split, row = self._places[position]
             rows = self._problem.val if split else self._problem.train
             parts.append(Part("", rows.take(slice(row, row + 1))))
@@ -56,6 +56,14 @@ class Pictures:
     def name(self, position: int) -> str:
         self.rows([position])
         return self._problem.images.name(position)
+
+    def position_of(self, name: str) -> int | None:
+        return self._positions.get(name)
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        shown = np.flatnonzero(self._places[:, 0] >= 0).tolist()
+        return {self._problem.images.name(position): position for position in shown}
 
     def is_kept_aside(self, position: int) -> bool:
         return bool(self._places[position, 0])
@@ -82,23 +90,15 @@ class Pictures:
         ]
 
 
-def drawn(
-    picture: Image.Image, side: int, grid: Grid | None, outline: Sequence[int], crop: int | None
-) -> bytes:
-    """A JPEG whose longer side is `side`: with some regions outlined, or the part around one."""
-    if grid and crop is not None:
-        picture = picture.crop(grid.box(crop % len(grid), picture.size, margin=1))
-    zoom = side / max(picture.size)
-    size = (max(1, round(picture.width * zoom)), max(1, round(picture.height * zoom)))
-    picture = picture.convert("RGB").resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
-    if grid and crop is None:
-        draw = ImageDraw.Draw(picture)
-        for colour, width in (("black", 7), (_OUTLINE, 5)):
-            for region in outline:
-                left, top, right, bottom = grid.box(region % len(grid), size)
-                reach = width // 2
-                box = (left - reach, top - reach, right + reach, bottom + reach)
-                draw.rounded_rectangle(box, radius=5, outline=colour, width=width)
+def drawn(image: Image.Image, side: int, grid: Grid | None, best: list[int], crop: bool) -> bytes:
+    """A JPEG whose longer side is `side`: with the `best` regions outlined, or cropped to them."""
+    marks = np.isin(range(len(grid)), best).astype(float) if grid else np.zeros(0)
+    if grid and crop and marks.any():
+        image = cropped(image, marks, grid)
+    size = [max(1, round(length * side / max(image.size))) for length in image.size]
+    image = image.convert("RGB").resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+    if grid and not crop and marks.any():  # Not dimmed, since a question is about the whole image.
+        image = highlighted(image, marks, grid, darkest=0)
     content = io.BytesIO()
-    picture.save(content, "JPEG", quality=88)
+    image.save(content, "JPEG", quality=88)
     return content.getvalue()
