@@ -70,6 +70,7 @@ def _describe_audit(result: AuditResult) -> str:
     s, suspects = result.summary, [c for c in result.concepts if c.in_use and c.doubts]
     lines = [f"{s.suspect:,} of the {s.in_use:,} concepts that the model uses are suspect."]
     lines += [f"  {c.concept}: {' '.join(d.why for d in c.doubts)}" for c in suspects[:20]]
+    lines += [f"  and {len(suspects) - 20:,} more"] * (len(suspects) > 20)
     if s.scored:
         lines.append(
             f"Training took the mean AUROC from {s.auroc_before:.3f} to {s.auroc_after:.3f} (1 is "

@@ -30,7 +30,10 @@ def in_words(result: Explanations) -> str:
     notes += [UNCONFIRMED] * any(part.unconfirmed for part in parts)
     noted = ["\n  ".join(["About these concepts:", *notes])] if notes else []
     evidence = "score" if all(part.presence is None for part in parts) else "evidence"
-    key = f"A contribution is {evidence} x weight. The class with the highest total (logit) wins."
+    key = (
+        f"A contribution is {evidence} x weight, and the reasons are the three largest. The class "
+        "with the highest total (its logit) is the prediction."
+    )
     plotted = [f"Plot: {result.plot}"] if result.plot else []
     return "\n\n".join([*map(_explanation, result.images), key, *noted, *plotted])
 

@@ -103,7 +103,7 @@ class Explanations(Sequence[Explanation]):
             return panel
         regions = self._rows.regions or FreshRegions(self._encoder(), self._pictures)
         numbers = [self._model.concepts.index(part.name) for part in shown]
-        maps = concept_maps(self._model, regions.read(position)[0], numbers) if shown else []
+        maps = concept_maps(self._model, regions.read(position)[0], numbers)
         small = ImageOps.contain(image, (_PIXELS, _PIXELS))
         drawn = [data_uri(highlighted(small, scores, regions.grid)) for scores in maps]
         return panel | {"whole": data_uri(small), "maps": drawn}

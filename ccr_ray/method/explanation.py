@@ -28,8 +28,8 @@ Role = Literal["reason", "support", "against", "absent", "unused"]
 UNCONFIRMED = "An unconfirmed concept may not detect what its name says."
 NAMES_DOUBTFUL = (
     "The concept names cannot be trusted: the encoder does not seem to know the words for these "
-    "images. Next, label about 20 images for each concept that is marked unconfirmed, in "
-    "`ccr review` or with `ccr ask`, and retrain with those labels."
+    "images. Next, label about 20 images for each unconfirmed concept (`ccr ask` picks them), and "
+    "train `grounded` or `rules` with --concept-labels."
 )
 CAUTIONS = {
     "unfamiliar": "Unfamiliar: this is unlike the training images, so do not trust the prediction.",

@@ -28,6 +28,7 @@ _MOST_BARS = 10
 _MOST_CROPS = 4
 _PIXELS = 320
 _INK, _GREY = "#1b1f24", "#6b737c"
+_POOLED = "This model scores the whole image. Outlines only mark what is most like each concept."
 # In inches.
 _MARGIN, _IMAGE, _BARS, _GAP, _CROP, _MAP = 0.25, 2.3, 3.5, 0.2, 0.42, 1.1
 
@@ -136,6 +137,8 @@ def _card(subject: _Subject, why: Explanation, bars_at: float, width: float) -> 
         card.show(0, top, _IMAGE, image)
         if not beside:
             _maps(card, 0, width, drawn)
+        if drawn and not subject.model.takes_regions:
+            card.write(0, card.height + _GAP / 2, _POOLED, width, 8, color=_GREY)
     if any(part.unconfirmed for part in why.concepts):
         card.write(0, card.height + _GAP / 2, UNCONFIRMED, width, 8, color=style.VERMILION)
     return card

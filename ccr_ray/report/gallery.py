@@ -170,8 +170,9 @@ class Gallery:
 
     def _above_cut(self, scores: Tensor) -> list[tuple[int, float]]:
         model = self._model
+        assert model.cuts is not None
         margins = scores - model.cuts
-        if model.has_presence:
+        if model.has_presence and model.widths is not None:
             margins = torch.where(self._in_use, margins / model.widths, 0)
         top = margins.topk(min(int(model.coder.cut) + 1, len(scores)))
         above = top.indices[top.values > 0]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ccr_ray.core.problem import Problem
 from ccr_ray.data.inspection import embedding_warnings
-from ccr_ray.evaluation.audit import ConceptAudit
+from ccr_ray.evaluation.audit import ConceptAudit, audit_concepts
 from ccr_ray.evaluation.shares import Share
 from ccr_ray.evaluation.spot_check import TrueReasons
 from ccr_ray.io.formats import plain
@@ -56,7 +56,7 @@ def report_model(
     model: Model,
     problem: Problem,
     *,
-    audits: Sequence[ConceptAudit],
+    audits: Sequence[ConceptAudit] | None = None,
     test: Metrics | None = None,
     confusions: Confusions | None = None,
     spot_check: TrueReasons | None = None,
@@ -73,6 +73,7 @@ def report_model(
     samples = [chosen_on or Sample("validation", len(val), metrics)]
     if test and problem.test:
         samples.append(Sample("test", len(problem.test), test))
+    audits = audits or audit_concepts(model, val, labels, problem.train)
     # A single training is too quick to wait for its encoder.
     overview = overview_of(model, problem, outcome, audits, may_embed=sweep is not None)
     confusions = confusions or outcome.confusions

@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 from scipy.special import softmax
 
 from ccr_ray.core.problem import EncoderId, Problem, Rows
-from ccr_ray.evaluation.audit import audit_concepts
 from ccr_ray.evaluation.control import judge
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
@@ -68,8 +67,7 @@ def write(folder, info, records, chosen, model, problem):
 
 
 def of_model(folder, model, problem, **given):
-    audits = audit_concepts(model, problem.val, problem.references.labels, problem.train)
-    return report_model(Location.of(folder), model, problem, audits=audits, **given).local
+    return report_model(Location.of(folder), model, problem, **given).local
 
 
 def close(page):
