@@ -161,7 +161,7 @@ def test_the_header_has_one_sample_and_truth_stands_beside_the_class_alone(teste
     true = round(tested.true_reasons * reasons)
     assert re.search(
         rf"On test images, {true} of {reasons} labelled reasons are true "
-        rf"\({tested.true_reasons:.1%}.* would give {tested.true_reasons_by_class:.1%}",
+        rf"\({tested.true_reasons:.1%}\).\s.* would give {tested.true_reasons_by_class:.1%}",
         opened.inner_text("#truth"),
     )
     assert f"{tested.true_concepts_by_class:.1%}" in opened.inner_text("#metrics")

@@ -1,4 +1,6 @@
 import csv
+import json
+import re
 
 import numpy as np
 import pytest
@@ -65,3 +67,15 @@ def test_it_audits_the_models_own_split_whatever_the_seed(tmp_path):
     train(data, concepts=concepts, out=tmp_path / "model", **given)
     assert audit(tmp_path / "model", data, out=tmp_path, options=DataOptions(seed=1)).images == 60
     assert (tmp_path / "audit.csv").read_text() == (tmp_path / "model/audit.csv").read_text()
+
+
+def test_a_small_training_reports_the_confusions_of_cross_validation(tmp_path):
+    data, concepts = synthetic.write(tmp_path, sizes=(200, 20, 20), **SHAPE)
+    train(data, concepts=concepts, out=tmp_path / "model", settings={"epochs": 1})
+    html = (tmp_path / "model/report.html").read_text()
+    wrong = int(re.search(r"(\d+) of 220 predictions in cross-validation are wrong", html)[1])
+    cells = json.loads(re.search(r'id="data">(.*?)</script>', html)[1])["confusions"]
+    counts = [times for _, _, times, _ in cells]
+    assert counts == sorted(counts, reverse=True)
+    assert 20 < sum(counts) <= wrong  # more than validation has images
+    assert {images for *_, images in cells} == {44}
