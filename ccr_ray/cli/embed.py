@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from ccr_ray.cli import flags
 from ccr_ray.cli.commands import command
+from ccr_ray.cli.output import is_verbose
 
 if TYPE_CHECKING:
     from ccr_ray.workflows.embed import EmbedResult
@@ -21,7 +22,7 @@ def _describe_store(result: EmbedResult) -> str:
     ]
     if result.regions:
         lines.append(f"Each image has {result.regions} regions.")
-    if result.images_per_second is not None:
+    if result.images_per_second is not None and is_verbose():
         took = result.seconds
         lines += [
             f"{result.images_per_second:,.1f} images/s after {took.startup:.1f} s of start-up.",

@@ -137,7 +137,10 @@ def save_edited(editor: Editor, edited: Edited, source: Location, folder: Locati
     log_warnings(model, after)
     audits = save_with_audit(model, problem.val, folder, problem.references.labels, problem.train)
     write_skipped(folder, edited.answers)
-    report = report_model(folder, model, problem, audits=audits or (), spot_check=truth.after)
+    confusions = edited.validated.outcome.confusions
+    report = report_model(
+        folder, model, problem, audits=audits, confusions=confusions, spot_check=truth.after
+    )
     result = EditResult(
         model=str(folder),
         original=str(source),
