@@ -11,12 +11,14 @@ from typer import Option
 
 import ccr_ray
 from ccr_ray.cli import describe, flags
+from ccr_ray.cli.commands import command
 from ccr_ray.cli.models import Model
-from ccr_ray.cli.output import present, table
+from ccr_ray.cli.output import table
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import announce
 
 if TYPE_CHECKING:
+    from ccr_ray.workflows.ask import Asked
     from ccr_ray.workflows.edit import EditResult
 
 OwnData = Annotated[
@@ -54,19 +56,79 @@ _CHANGES = {
 }
 
 
-def _with_changes(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `command` a flag for each of `_CHANGES`. All but the files may be repeated."""
-    *own, _ = inspect.signature(command, eval_str=True).parameters.values()
+def _with_changes(edit: Callable[..., None]) -> Callable[..., None]:
+    """Give `edit` a flag for each of `_CHANGES`. All but the files may be repeated."""
+    *own, _ = inspect.signature(edit, eval_str=True).parameters.values()
     for name, (metavar, text) in _CHANGES.items():
         flag = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
         kind = str if metavar == "FILE" else list[str]
         own.append(
             own[-1].replace(name=name, default=None, annotation=Annotated[kind | None, flag])
         )
-    return flags.with_parameters(command, own)
+    return flags.with_parameters(edit, own)
 
 
-@flags.with_data_flags(*flags.JUDGING)
+def _edit_in_words(result: EditResult) -> str:
+    before, after, parts = result.before, result.after, ["\n".join(result.change.words)]
+    parts += [
+        f"New class {c.name}: {round(c.after * c.images):,} of its {c.images:,} validation images "
+        "are predicted correctly."
+        for c in result.classes
+        if c.name in result.new_classes
+    ]
+    if result.true_reasons:
+        parts.append("\n".join(["True reasons, in the spot check:", *result.true_reasons]))
+        # One figure for one thing. The metric has no interval, and overlooks unanswered reasons.
+        before, after = (
+            dataclasses.replace(metrics, true_reasons=None, true_reasons_by_class=None)
+            for metrics in (before, after)
+        )
+    if result.spot_check:
+        parts[-1] += (
+            f"\nThey are the first rows of {result.spot_check}. Fill them in, and run this command "
+            "again with that file as --concept-labels, and --overwrite."
+        )
+    if result.concepts:
+        lines = [f"{concept.name}: {concept.words}" for concept in result.concepts[:_MOST_LINES]]
+        parts.append("\n".join([_heading("Concepts that changed", len(result.concepts)), *lines]))
+    unfollowed = [
+        (concept.name, answer.image, "yes" if answer.present else "no")
+        for concept in result.concepts
+        for answer in concept.not_followed
+    ]
+    changed = [
+        (p.image, p.label, p.before, p.after) for p in result.change.pictures if not p.by_fold
+    ]
+    for title, columns, rows in (
+        ("Answers that the model does not follow", ("concept", "image", "answer"), unfollowed),
+        ("Validation images with a new prediction", ("image", "class", "before", "after"), changed),
+    ):
+        if rows:
+            parts.append(f"{_heading(title, len(rows))}\n{table(columns, rows[:_MOST_LINES])}")
+    parts.append("On validation:\n" + describe.metrics({"before": before, "after": after}))
+    if waiting := [concept.name for concept in result.concepts if concept.waiting]:
+        parts.append(
+            f"To set the cut of {waiting[0]!r}, run `ccr ask` on the new model, and give your "
+            "answers to `ccr edit --concept-labels`. Or set the cut yourself with --cut."
+        )
+    return "\n\n".join([*parts, f"Model: {result.model}\nReport: {result.report}"])
+
+
+def _heading(title: str, count: int) -> str:
+    return f"{title} ({count:,}{'; edit.json lists them all' if count > _MOST_LINES else ''}):"
+
+
+def _questions_in_words(result: Asked) -> str:
+    return (
+        f"Wrote {result.questions:,} questions about {len(result.concepts):,} concepts to "
+        f"{result.out}\n"
+        f"{result.kept_aside:,} of them will not teach, but measure how true the reasons are.\n"
+        "Under `present`, write 1 if the image shows the concept anywhere, and 0 if not. "
+        "Then give the file to `ccr edit --concept-labels`."
+    )
+
+
+@command(_edit_in_words, *flags.JUDGING)
 @_with_changes
 def edit(
     model: Model,
@@ -80,44 +142,26 @@ def edit(
         Option("--set", metavar="NAME=VALUE", help="Change a parameter, such as rule_size=3."),
     ] = None,
     overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-    **given: Any,
+    **changes: Any,
 ) -> None:
     """Correct a model, and train it again into a new folder.
 
     Give each option that changes something as many times as you need.
     """
-    given |= {"data": data, "out": out, "settings": flags.pairs(settings), "overwrite": overwrite}
-    present(lambda: ccr_ray.edit(model, **given), _edit_in_words, as_json)
 
 
-@flags.with_data_flags(*flags.EMBEDDING)
+@command(_questions_in_words, *flags.EMBEDDING)
 def ask(
     model: Model,
     data: OwnData,
     out: Annotated[str, Option("--out", metavar="FILE", help="The .csv file for the questions.")],
     count: Annotated[int, Option("--count", metavar="N", help="How many to ask.")] = 100,
     overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-    *,
-    options: DataOptions,
 ) -> None:
     """Write the questions whose answers would teach a model most.
 
     Each asks whether an image shows a concept. `ccr edit --concept-labels` takes the answers.
     """
-    present(
-        lambda: ccr_ray.ask(
-            model, data=data, out=out, count=count, overwrite=overwrite, options=options
-        ),
-        lambda r: (
-            f"Wrote {r.questions:,} questions about {len(r.concepts):,} concepts to {r.out}\n"
-            f"{r.kept_aside:,} of them will not teach, but measure how true the reasons are.\n"
-            "Under `present`, write 1 if the image shows the concept anywhere, and 0 if not. "
-            "Then give the file to `ccr edit --concept-labels`."
-        ),
-        as_json,
-    )
 
 
 @flags.with_data_flags(*flags.JUDGING)
@@ -171,53 +215,3 @@ def review(
         announce(
             f"Your work is kept in {result.out}. Run the same command to continue and save it."
         )
-
-
-def _edit_in_words(result: EditResult) -> str:
-    before, after, parts = result.before, result.after, ["\n".join(result.change.words)]
-    parts += [
-        f"New class {c.name}: {round(c.after * c.images):,} of its {c.images:,} validation images "
-        "are predicted correctly."
-        for c in result.classes
-        if c.name in result.new_classes
-    ]
-    if result.true_reasons:
-        parts.append("\n".join(["True reasons, in the spot check:", *result.true_reasons]))
-        # One figure for one thing. The metric has no interval, and overlooks unanswered reasons.
-        before, after = (
-            dataclasses.replace(metrics, true_reasons=None, true_reasons_by_class=None)
-            for metrics in (before, after)
-        )
-    if result.spot_check:
-        parts[-1] += (
-            f"\nThey are the first rows of {result.spot_check}. Fill them in, and run this command "
-            "again with that file as --concept-labels, and --overwrite."
-        )
-    if result.concepts:
-        lines = [f"{concept.name}: {concept.words}" for concept in result.concepts[:_MOST_LINES]]
-        parts.append("\n".join([_heading("Concepts that changed", len(result.concepts)), *lines]))
-    unfollowed = [
-        (concept.name, answer.image, "yes" if answer.present else "no")
-        for concept in result.concepts
-        for answer in concept.not_followed
-    ]
-    changed = [
-        (p.image, p.label, p.before, p.after) for p in result.change.pictures if not p.by_fold
-    ]
-    for title, columns, rows in (
-        ("Answers that the model does not follow", ("concept", "image", "answer"), unfollowed),
-        ("Validation images with a new prediction", ("image", "class", "before", "after"), changed),
-    ):
-        if rows:
-            parts.append(f"{_heading(title, len(rows))}\n{table(columns, rows[:_MOST_LINES])}")
-    parts.append("On validation:\n" + describe.metrics({"before": before, "after": after}))
-    if waiting := [concept.name for concept in result.concepts if concept.waiting]:
-        parts.append(
-            f"To set the cut of {waiting[0]!r}, run `ccr ask` on the new model, and give your "
-            "answers to `ccr edit --concept-labels`. Or set the cut yourself with --cut."
-        )
-    return "\n\n".join([*parts, f"Model: {result.model}\nReport: {result.report}"])
-
-
-def _heading(title: str, count: int) -> str:
-    return f"{title} ({count:,}{'; edit.json lists them all' if count > _MOST_LINES else ''}):"

@@ -10,7 +10,6 @@ from typing import Annotated, Any, get_type_hints
 
 from typer import Argument, Option
 
-from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions, SweepOptions
 
 
@@ -106,12 +105,3 @@ def keyword(name: str, annotation: Any, default: object) -> inspect.Parameter:
 def of_field(options: type, name: str) -> inspect.Parameter:
     kind = str | None if name == "time_budget" else get_type_hints(options)[name]  # such as 30m
     return keyword(name, Annotated[kind, option(options, name)], getattr(options, name))
-
-
-def pairs(settings: list[str] | None) -> dict[str, str]:
-    """The names and values of --set."""
-    for setting in settings or ():
-        if "=" not in setting:
-            raise InputError(f"--set {setting!r} must be written as NAME=VALUE.")
-    halves = (setting.partition("=") for setting in settings or ())
-    return {name.strip(): value for name, _, value in halves}

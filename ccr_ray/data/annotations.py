@@ -14,7 +14,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data import listing
 from ccr_ray.data.archives import DAMAGE
-from ccr_ray.data.delimited import names_picture
+from ccr_ray.data.delimited import names_image
 from ccr_ray.data.layouts.table_columns import USUAL_HEADERS, ImageTable, read_image_tables
 from ccr_ray.data.layouts.table_paths import ImageFiles, stems_of
 from ccr_ray.data.limits import MB
@@ -39,6 +39,7 @@ _ROW_NUMBER = r"^(0|[1-9]\d{0,4})$"
 @dataclass
 class Annotations:
     tables: list[ImageTable] = field(default_factory=list)
+    notes: list[ImageTable] = field(default_factory=list)  # such as credits.csv
     unread: list[str] = field(default_factory=list)  # for each file that is no table, why not
     sidecars: list[Location] = field(default_factory=list)  # a few of those named after an image
     others: list[Location] = field(default_factory=list)  # They name no image, yet may hold labels.
@@ -85,11 +86,11 @@ def _look_into(
         return
     elif listing_images := [table for table in tables if _lists(table, images)]:
         many = min(_FEW, len(images.all) / 2)
-        found.tables += [
-            table
-            for table in listing_images
-            if table.is_used or not (is_prose or len(table.sheet.lines) < many)
-        ]
+        for table in listing_images:
+            if table.is_used or not (is_prose or len(table.sheet.lines) < many):
+                found.tables.append(table)
+            elif file.suffix in TABLE_SUFFIXES:
+                found.notes.append(table)
     elif not is_prose:
         is_named = LABEL_WORDS.search(file.name) or split_within(file.name)
         if error and file.suffix not in (".txt", ".json"):
@@ -119,7 +120,7 @@ def _lists(table: ImageTable, images: ImageFiles) -> bool:
         is_of_split = table.split and (not table.notes or "label" in table.found)
         return bool(named and is_of_split) or 2 * min(named, len(cells)) > len(images.all)
     # The images may lie elsewhere, with only a preview in this folder.
-    lists_others = "label" in table.found or names_picture(cells[0].as_py())
+    lists_others = "label" in table.found or names_image(cells[0].as_py())
     return bool(named or (lists_others and len(images.all) < min(len(cells), _FEW)))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import posixpath
 import re
 import tarfile
@@ -9,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from typing import BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import (
@@ -20,7 +22,6 @@ from ccr_ray.data.limits import (
     too_large,
 )
 from ccr_ray.data.listing import escaped, in_junk
-from ccr_ray.data.streams import open_stream
 from ccr_ray.data.text import NAME_THE_ENCODING, codec_name
 from ccr_ray.io.storage import Location
 
@@ -41,6 +42,28 @@ _NAME_THE_CODE_PAGE = (
     "Give --encoding with the DOS code page of the Windows that made it, such as cp437 (US), "
     "cp850 (Western), cp852 (Central European), cp866 (Cyrillic), gbk, big5, cp932 or cp949"
 )
+_READ_AHEAD = 4 * 1024**2  # Each read of an object store is a request.
+_BUFFER = 16 * 1024
+
+
+def open_stream(file: Location, closing: ExitStack, *, random_access: bool = False) -> BinaryIO:
+    """A seekable stream of `file`, unzipped if it is gzip, which `closing` will close.
+
+    Plain gzip starts from the top for each step back. `random_access` keeps an index instead.
+    """
+    stream: Any = closing.enter_context(file.open())
+    if not file.local:
+        stream = closing.enter_context(io.BufferedReader(stream, _READ_AHEAD))
+    if not stream.peek(2).startswith(b"\x1f\x8b"):
+        return cast(BinaryIO, stream)
+    if not random_access:
+        return cast(BinaryIO, closing.enter_context(gzip.GzipFile(fileobj=stream)))
+    from indexed_gzip import IndexedGzipFile
+
+    # The index holds 32 KB a point, and so at most 300 MB.
+    spacing = max(256 * 1024, file.size() // 10_000)
+    indexed = IndexedGzipFile(fileobj=stream, spacing=spacing, buffer_size=_BUFFER)
+    return cast(BinaryIO, closing.enter_context(indexed))
 
 
 class Member(NamedTuple):
@@ -128,12 +151,12 @@ def _list(file: Location, encoding: str, errors: str, warnings: list[str]) -> di
             f"{file} is not a whole {kind} file ({error}). Download it again."
         ) from None
     for names, reason in (
-        (outside, "links or paths that lead outside it"),
-        (repeated, "replaced by a later file of the same name"),
+        (outside, "they are links, or paths that lead outside it"),
+        (repeated, "a later file has the same name"),
     ):
         if names:
             warnings.append(
-                f"Left out of {file.name}, being {reason}: {len(names):,}, such as {names[0]!r}."
+                f"Left out {len(names):,} of {file.name}'s files, such as {names[0]!r}: {reason}."
             )
     return members
 

@@ -26,8 +26,8 @@ from ccr_ray.data.limits import (
 )
 from ccr_ray.io.storage import Location
 
-SAVE_AS_PICTURES = (
-    "Save each picture as a PNG file in a folder for its class, or pass the pixels to "
+SAVE_AS_IMAGES = (
+    "Save each image as a PNG file in a folder for its class, or pass the pixels to "
     "`ccr_ray.ConceptClassifier` in Python."
 )
 
@@ -79,13 +79,13 @@ def shape_of(array: StoredArray) -> tuple[int, ...]:
 
 
 def refuse_pixels(array: StoredArray) -> None:
-    """Flattened, as the advice for embeddings would have it, pictures train a useless model."""
+    """Flattened, as the advice for embeddings would have it, images train a useless model."""
     with _reading(array) as (header, _):
         shape, whole = header.shape, header.dtype.kind in "iu"
     if len(shape) > 3 or (len(shape) == 3 and (whole or shape[1] == shape[2])):
         raise InputError(
             f"{array.place} has the shape {shape}, so it holds pixels and not embeddings. "
-            + SAVE_AS_PICTURES
+            + SAVE_AS_IMAGES
         )
 
 

@@ -72,7 +72,7 @@ def read_concepts(where: Where, options: DataOptions | None = None) -> ConceptLi
     if not skipped:
         return concepts
     lines = some((repr(line[:60]) for line in skipped), 3)
-    warning = f"Left out of {file.name}, being prose around the list: {lines}."
+    warning = f"Left out lines of {file.name} that look like prose: {lines}."
     return replace(concepts, warnings=(*concepts.warnings, warning))
 
 

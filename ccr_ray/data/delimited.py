@@ -46,13 +46,13 @@ def find_header(text: str, known: Known) -> HeaderLine:
 def _candidates(
     lines: dict[int, str], delimiter: str, known: Known
 ) -> Iterator[tuple[tuple[int, ...], HeaderLine]]:
-    """Each line with its merit, down to the first that names a picture: that one is data."""
+    """Each line with its merit, down to the first that names an image: that one is data."""
     rows = {number: _cells(line, delimiter) for number, line in lines.items()}
     widths = Counter(_width(cells) for cells in rows.values() if any(cells))
     usual = max(widths, key=lambda width: (widths[width], width), default=0)
     uses = Counter(cell for cells in set(map(tuple, rows.values())) for cell in set(cells))
     for at, (number, cells) in enumerate(rows.items()):
-        is_data = len(cells) >= usual and any(map(names_picture, cells))
+        is_data = len(cells) >= usual and any(map(names_image, cells))
         fits = is_data or _width(cells) >= usual
         # A class may be called "photo", but then it recurs. A bare list may have the entry "text".
         may_head = _width(cells) > 1 or cells[0].lower().startswith(("concept", "path"))
@@ -65,8 +65,8 @@ def _candidates(
             return
 
 
-def names_picture(cell: str) -> bool:
-    """Whether it ends as a picture's name does, or does so before a last word."""
+def names_image(cell: str) -> bool:
+    """Whether it ends as an image's name does, or does so before a last word."""
     return _PICTURE.search(cell) is not None
 
 

@@ -25,7 +25,7 @@ from ccr_ray.data.archives import (
     list_members,
     within_folder,
 )
-from ccr_ray.data.arrays import SAVE_AS_PICTURES
+from ccr_ray.data.arrays import SAVE_AS_IMAGES
 from ccr_ray.data.image_folder import read_image_folder
 from ccr_ray.data.layouts.cifar import read_cifar
 from ccr_ray.data.layouts.cub import read_cub
@@ -44,7 +44,7 @@ _MOST_SIBLINGS = 4  # A folder with more subfolders than this is not such a wrap
 _MOST_ENTRIES = 25_000  # ImageNet-21k has the most. Past it, asking each layout only costs time.
 _RESULT_MARKS = r"/(index-[0-9a-f]{32}\.parquet|trials\.csv|weights\.safetensors)$"
 _UNREAD_ARCHIVES = (".7z", ".rar", ".bz2", ".xz", ".zst")
-# Extensions of what holds pictures but is not read -> what it is, and what to do.
+# Extensions of what holds images but is not read -> what it is, and what to do.
 _UNREAD = {
     (*_UNREAD_ARCHIVES, *ARCHIVE_SUFFIXES): ("archives", "Unpack, and give the folder."),
     (".arrow",): (
@@ -54,11 +54,11 @@ _UNREAD = {
     ),
     (".npy", ".npz"): (
         "NumPy arrays",
-        f"Embeddings go to a command that reads them, as one file. For pixels: {SAVE_AS_PICTURES}",
+        f"Embeddings go to a command that reads them, as one file. For pixels: {SAVE_AS_IMAGES}",
     ),
     (".h5", ".hdf5", ".mat", ".mdb", ".tfrecord", ".tfrecords", ".nii", ".nii.gz"): (
         "arrays or records of another program",
-        SAVE_AS_PICTURES,
+        SAVE_AS_IMAGES,
     ),
 }
 
@@ -129,7 +129,7 @@ def _read_file(file: Location, options: DataOptions) -> Manifest:
         return make_manifest(root, "files", (), [rows])
     for suffixes, (_, advice) in _UNREAD.items():
         if name.lower().endswith(suffixes):
-            raise InputError(f"{file} is not read in place. {advice}")
+            raise InputError(f"{file} cannot be read as it is. {advice}")
     return read_table_file(file, options)
 
 
@@ -155,15 +155,15 @@ def _read_folder(root: Location, options: DataOptions) -> Manifest:
         raise _nothing_found(root, files)
     if unread := _not_unpacked(files, images):
         warning = (
-            f"Left out, being archives within an archive or among loose pictures: {some(unread)}. "
-            "If they hold other pictures, unpack them."
+            f"Archives inside an archive or among loose images are not read: {some(unread)}. "
+            "If they hold other images, unpack them."
         )
         return replace(manifest, warnings=(*manifest.warnings, warning))
     return manifest
 
 
 def _not_unpacked(files: pa.Table, images: pa.Table) -> list[str]:
-    """The archives beside which no folder of their name holds pictures."""
+    """The archives beside which no folder of their name holds images."""
     archives = listing.with_suffix(files, *ARCHIVE_SUFFIXES, ".7z", ".rar")["path"].to_pylist()
     folders = _folders_of(images) if archives else []
     held = {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}

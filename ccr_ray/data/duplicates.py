@@ -1,6 +1,6 @@
-"""Which rows are copies of one picture, going by their vectors.
+"""Which rows are copies of one image, going by their vectors.
 
-No fixed distance tells a copy from a similar picture under every encoder. So a near duplicate is a
+No fixed distance tells a copy from a similar image under every encoder. So a near duplicate is a
 row that lies far nearer than the other neighbours of its class do: nearer than chance would bring
 it, given how quickly that class's neighbours thin out with distance (its intrinsic dimension).
 """
@@ -17,7 +17,7 @@ Indices = NDArray[np.int64]
 Pairs = NDArray[np.int64]  # pairs x 2, of row numbers
 
 MIN_COSINE = 0.9
-_NEIGHBOUR = 8  # the first to count as an ordinary one; a picture may have fewer near copies
+_NEIGHBOUR = 8  # the first to count as an ordinary one; an image may have fewer near copies
 _RATIOS = (0.03, 0.4)  # the bounds of a near duplicate's distance, as a share of that neighbour's
 _CHANCE = 1e-4  # that an unrelated neighbour comes as near
 _BLOCK = 2048  # the most rows that are compared each with each

@@ -106,8 +106,10 @@ def _by_annotations(
     if not (named or options.folder_labels) and (question := find_labels(tables)):
         raise InputError(question)
     used, unused = ([t for t in tables if t.is_used == wanted] for wanted in (True, False))
-    for table in [] if options.folder_labels else unused:
-        if table.label_columns() or len(table.sheet.lines) < len(images.all):
+    is_settled = options.folder_labels or (options.label_column and options.split_column)
+    is_guess = not named and any("label" in table.found for table in used)
+    for table in [] if is_settled else unused:
+        if is_guess or table.label_columns() or len(table.sheet.lines) < len(images.all):
             raise InputError(
                 f"{table} lists these images, and it is not clear what it says about them. If it "
                 "holds labels or splits, name the column with --label-column or --split-column."
@@ -115,14 +117,15 @@ def _by_annotations(
             )
     warnings = [
         *found.unread,
-        *(f"{table} lists these images, but is not used." for table in unused),
+        *(f"{table} lists these images, but is not used." for table in unused + found.notes),
     ]
     warnings += [f"Annotation files such as {file} are not read." for file in found.sidecars[:1]]
     if not used:
         return folders and replace(folders, warnings=(*folders.warnings, *warnings))
 
     rows = rows_of_tables(images, used, options, warnings)
-    if folders and (_are_classes(folders.classes) or rows["label"].null_count == len(rows)):
+    is_unlabelled = rows["label"].null_count == len(rows)
+    if folders and folders.classes and (is_unlabelled or _are_classes(folders.classes)):
         rows = _beside_folders(rows, used, folders, bool(named), options, warnings)
     manifest = manifest_of_rows(images.root, rows, used, warnings)
     if len(left := _not_in(images.all, rows)):
@@ -147,7 +150,7 @@ def _beside_folders(
     theirs = names.take(pc.index_in(rows["path"], files["path"]))
     both = pa.table({"table": rows["label"], "folder": theirs}).drop_null()
     if not len(both):
-        warnings.append(f"The folder names are labels, and {some(tables)} gives the rest.")
+        warnings.append(f"Labels come from the folder names, and the rest from {some(tables)}.")
         own = new_rows(len(files), path=files["path"], stamp=files["stamp"], label=names)
         return pa.concat_tables([rows, own])
 

@@ -1,4 +1,4 @@
-"""From a manifest's row to its picture."""
+"""From a manifest's row to its image."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class ImageReader:
         self.close()
 
     def read(self, row: Mapping[str, Any]) -> Image.Image:
-        """The row's picture in RGB. Raises `RejectedImage` with the reason if there is none."""
+        """The row's image in RGB. Raises `RejectedImage` with the reason if there is none."""
         stored = self.stored(row)
         if isinstance(stored, bytes):
             return decode_image(stored)

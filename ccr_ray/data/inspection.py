@@ -35,12 +35,12 @@ _ImageDigest = tuple[bytes, str, str]  # An image's digest, its split and its na
 def label_warnings(classes: Sequence[str], labels: Mapping[str, NDArray[Any]]) -> list[str]:
     """Of classes that are empty, tiny, unseen in train or nearly namesakes. `labels` by split."""
     if not classes:
-        return ["No image has a label, so the data can be predicted but not learnt from."]
+        return ["No image has a label. You can predict these images, but not train on them."]
     counts = {s: np.bincount(y[y != UNLABELLED], minlength=len(classes)) for s, y in labels.items()}
     total = np.sum(list(counts.values()), axis=0)
     train = counts.get("train", np.zeros_like(total))
     warnings = [
-        f"No label in {split}: {counted(count, 'image')}, which training and scoring leave out."
+        f"No label in {split}: {counted(count, 'image')}. Training and scoring leave them out."
         for split, y in labels.items()
         if (count := int((y == UNLABELLED).sum()))
     ]
@@ -60,7 +60,7 @@ def label_warnings(classes: Sequence[str], labels: Mapping[str, NDArray[Any]]) -
     for split, held in counts.items():
         if (unseen := (held > 0) & (train == 0)).any():
             warnings.append(
-                f"Labels in {split} that are unseen in train, and cannot be learnt: "
+                f"Classes in {split} that train lacks, so the model cannot learn them: "
                 f"{named(unseen)}."
             )
     if tiny := np.flatnonzero((train > 0) & (train < TINY_CLASS)).tolist():
@@ -70,7 +70,7 @@ def label_warnings(classes: Sequence[str], labels: Mapping[str, NDArray[Any]]) -
     for name in classes:
         spellings[tuple(words_of(name)) or name].append(repr(name))
     if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        warnings.append(f"Separate classes that differ only in case or punctuation: {some(alike)}.")
+        warnings.append(f"Classes that differ only in case or punctuation: {some(alike)}.")
     return warnings
 
 
@@ -94,9 +94,9 @@ def group_warnings(table: pa.Table) -> list[str]:
     grouped = table.select(["group", "split"]).drop_null()
     spread = grouped.group_by("group").aggregate([("split", "count_distinct")])
     divided = spread["group"].filter(pc.greater(spread["split_count_distinct"], 1)).to_pylist()
-    if not divided:
+    if not (names := some(map(repr, sorted(divided)))):
         return []
-    return [f"Groups in two splits, which flatters the scores: {some(map(repr, sorted(divided)))}."]
+    return [f"Groups in two splits, which makes the scores too high: {names}."]
 
 
 def image_warnings(manifest: Manifest) -> list[str]:
@@ -163,10 +163,10 @@ def embedding_warnings(
 
 
 def _thumbnail(image: Image.Image) -> NDArray[np.float32]:
-    """A unit vector that resizing, recompressing or brightening the picture hardly moves."""
+    """A unit vector that resizing, recompressing or brightening the image hardly moves."""
     small = np.asarray(image.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX), np.float32)
     colour = small.mean(axis=(0, 1))
-    # The mean colour, with a small weight, tells plain pictures apart.
+    # The mean colour, with a small weight, tells plain images apart.
     vector = np.concatenate([(small - colour).ravel(), colour - 127.25])
     return np.asarray(vector / np.linalg.norm(vector), np.float32)
 
@@ -222,7 +222,7 @@ def _across_splits(
         if first_split != split:
             shared[first_split, split].setdefault(name, f"{first_name} = {name}")
     return [
-        f"{kind} images in {one} and {other}, which flatters the scores: "
+        f"{kind} images in {one} and {other}, which makes the scores too high: "
         f"{counted(len(found), 'duplicate')}, {some(found.values(), 3)}."
         for (one, other), found in shared.items()
     ]

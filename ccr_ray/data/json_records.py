@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ccr_ray.data.delimited import lines_of, names_picture
+from ccr_ray.data.delimited import lines_of, names_image
 from ccr_ray.data.names import split_named
 from ccr_ray.data.text import parse_json
 from ccr_ray.io.storage import Location
@@ -74,7 +74,7 @@ def _items(value: Any) -> list[Any]:
         if all(map(split_named, records)):
             return [{"split": key, "item": item} for key, held in records.items() for item in held]
         return max(records.values(), key=len)
-    if lists and len(lists) == len(value) and not any(map(names_picture, value)):
+    if lists and len(lists) == len(value) and not any(map(names_image, value)):
         # {"cat": ["1.jpg"]}, or {"train": ["1.jpg"]}
         return [{"image": image, "key": key} for key, held in value.items() for image in held]
     if all("." in key for key in value):  # {"1.jpg": "cat"}

@@ -1,7 +1,7 @@
-"""Masks and thumbnails, which lie among a data set's pictures but are not examples of a class.
+"""Masks and thumbnails, which lie among a data set's images but are not examples of a class.
 
-A file counts as one when it is named like one, or after another picture, and unlike the other
-pictures looks like one. The name alone would lose the class "with_mask", and the look alone every
+A file counts as one when it is named like one, or after another image, and unlike the other
+images looks like one. The name alone would lose the class "with_mask", and the look alone every
 line drawing.
 """
 
@@ -27,15 +27,15 @@ _MASK_WORDS = (
     r"ground[ _-]?truths?|label(?:s|ids|maps?)?|ann(?:o|otation)?s?"
 )
 _THUMBNAIL_WORDS = r"thumb(?:s|nails?)?|previews?"
-_AFFIXES = (  # what a file's name may add to its picture's, at the end or at the start
+_AFFIXES = (  # what a file's name may add to its image's, at the end or at the start
     re.compile(r"(?P<before>.*[^/])(?P<affix>[-_. ][^-_. /]+)(?P<after>)"),
     re.compile(r"(?P<before>(?:.*/)?)(?P<affix>[^-_. /]+[-_. ])(?P<after>[^/]+)"),
 )
 _NAMES = 400  # among which an affix is looked for. A twentieth of them must have it.
-_SAMPLE = 8  # pictures decoded of each kind
+_SAMPLE = 8  # images decoded of each kind
 _FLAT = 0.9  # In a mask, at least this share of the pixels equal their neighbour.
-_SMALLER = 3  # A picture has at least this many times its thumbnail's area.
-_MOST_A_PICTURE = 5  # Files that outnumber the pictures by more than this are the data itself.
+_SMALLER = 3  # An image has at least this many times its thumbnail's area.
+_MOST_AN_IMAGE = 5  # Files that outnumber the images by more than this are the data itself.
 
 
 def sort_images(root: Location, images: pa.Table) -> tuple[pa.Table, dict[str, pa.Table]]:
@@ -116,7 +116,7 @@ def _apart(count: int, rows: NDArray[np.intp], kinds: pa.ChunkedArray) -> list[N
 
 
 def _are_extras(rows: NDArray[np.bool_]) -> bool:
-    return bool(0 < rows.sum() <= _MOST_A_PICTURE * (~rows).sum())
+    return bool(0 < rows.sum() <= _MOST_AN_IMAGE * (~rows).sum())
 
 
 def _most(votes: list[bool]) -> bool:

@@ -105,21 +105,21 @@ def why_untrainable(
 ) -> str | None:
     """What keeps a classifier from being trained and validated on these labels, and the fix."""
     held = {name: set(np.unique(r.y).tolist()) - {UNLABELLED} for name, r in splits.items()}
-    if not (learnt := held.get("train")):
+    if not (learned := held.get("train")):
         return _NO_LABELS
-    if len(learnt) == 1:
+    if len(learned) == 1:
         others = some(
-            repr(classes[label]) for label in sorted(set().union(*held.values()) - learnt)
+            repr(classes[label]) for label in sorted(set().union(*held.values()) - learned)
         )
         advice = "Put each class in a folder of its own, or give a table with a label column."
         if others:
             advice = f"Move some images of {others} from test or val into train."
         return (
-            f"Train has only the class {classes[min(learnt)]!r}, and a classifier needs two or "
+            f"Train has only the class {classes[min(learned)]!r}, and a classifier needs two or "
             f"more classes. {advice}"
         )
     for name, labels in held.items():
-        if labels and not labels & learnt:
+        if labels and not labels & learned:
             return (
                 f"No class in {name} is also in train: {name} has "
                 f"{some(repr(classes[label]) for label in sorted(labels))}. Use the same class "

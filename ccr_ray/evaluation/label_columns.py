@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
-from ccr_ray.data.delimited import names_picture
+from ccr_ray.data.delimited import names_image
 from ccr_ray.data.names import split_named, words_of
 from ccr_ray.data.tables import Sheet, Table, match_headers
 from ccr_ray.evaluation.label_exports import ANNOTATION
@@ -77,7 +77,7 @@ def read_columns(
     if others:
         titles = some(repr(sheet.title) for sheet, _ in found)
         raise InputError(f"{sheet.file} has several sheets that name images: {titles}. Keep one.")
-    if names_picture(sheet.header[image]):
+    if names_image(sheet.header[image]):
         raise InputError(f"{sheet.file} has no header. Add a first line that names the columns.")
     wanted, keys = set(map(key, names)), set(map(key, sheet.header))
     long = match_headers(sheet.header, HEADERS) | {"image": image}
@@ -107,7 +107,7 @@ def image_column(sheet: Sheet, named: str | None) -> int | None:
     if named and (given := match_headers(sheet.header, {"image": [named]})):
         return given["image"]
     starts = ([cell for cell in cells[:20].to_pylist() if cell] for cells in sheet.cells)
-    files = [at for at, start in enumerate(starts) if start and all(map(names_picture, start))]
+    files = [at for at, start in enumerate(starts) if start and all(map(names_image, start))]
     places = files or range(len(sheet.header))
     usual = match_headers([sheet.header[at] for at in places], HEADERS).get("image")
     if usual is None and len(files) > 1:
@@ -195,9 +195,7 @@ def _wide(
 
 def _holds_no_concept(values: Sequence[str], classes: set[str]) -> bool:
     """Whether these are the names of images, splits or classes."""
-    named = (
-        key(value) in classes or split_named(value) or names_picture(value) for value in values
-    )
+    named = (key(value) in classes or split_named(value) or names_image(value) for value in values)
     return 2 * sum(map(bool, named)) > len(values)
 
 

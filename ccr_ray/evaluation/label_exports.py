@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.data.delimited import names_picture
+from ccr_ray.data.delimited import names_image
 from ccr_ray.data.tables import Sheet
 from ccr_ray.data.text import parse_json, read_text
 from ccr_ray.io.storage import Location
@@ -83,7 +83,7 @@ def _celeba(file: Location, text: str) -> Sheet | None:
         return None
     lines = {n: line.split() for n, line in enumerate(text.split("\n"), 1) if line.strip()}
     numbers = list(lines)[2:]
-    if not numbers or not names_picture(lines[numbers[0]][0]):
+    if not numbers or not names_image(lines[numbers[0]][0]):
         return None
     header = ["image", *lines[list(lines)[1]]]
     for number in numbers:
@@ -113,7 +113,7 @@ def _annotations(task: Any) -> Iterator[dict[str, Any]]:
     if "annotations" not in task:
         yield dict(task)
         return
-    images = {key: value for key, value in task["data"].items() if names_picture(str(value))}
+    images = {key: value for key, value in task["data"].items() if names_image(str(value))}
     done = [each for each in task["annotations"] if not each.get("was_cancelled")]
     if not done:
         yield (images or task["data"]) | {ANNOTATION: ""}

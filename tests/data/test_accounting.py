@@ -142,6 +142,8 @@ READ = {
     ),
     "long names of splits": ("Pets_{s}ing_Input/{y}/i{n}.png", {}, BY_NAME),
     "unlike names of splits": ("{s}Set {p}x/{y}/i{n}.png", {}, BY_NAME),
+    "joined names of splits": ("my{s}photos/{y}/i{n}.png", {}, BY_NAME),
+    "long names of splits within classes": ("{y}/{s}_images_v2/i{n}.png", {}, BY_NAME),
     "notes of every kind": (
         "{y}/{n}.png",
         {
@@ -198,6 +200,7 @@ ASKED = {
         FLAT,
         {
             "list_attr.txt": lines("i{n}.png  {k} -{d} {d}", "12\nSmiling Young Bald"),
+            "list_bbox.txt": lines("i{n}.png {d} 7", "12\nimage_id x_1 y_1"),
             "list_eval_partition.txt": lines("i{n}.png {p}"),
         },
         r"list_attr\.txt has 'Smiling'.*--label-column",
@@ -286,6 +289,11 @@ REFUSED = {
         DAYS,
         {"_classes.csv": lines("i{n}.png,{k},{d},1", "filename,a,b,c")},
         r"_classes\.csv.*--label-column",
+    ),
+    "a list of numbers beside another table": (
+        FLAT,
+        {"attr.csv": lines("i{n}.png,1,1", "image,a,b"), "eval.txt": lines("i{n}.png {p}")},
+        r"attr\.csv",
     ),
     "rival splits": (
         FOLDERS,

@@ -56,7 +56,8 @@ def test_paths_that_leave_the_archive_are_left_out(tmp_path):
     members = {"a\\1.png": PNG, "b/1.png": PNG, "../c/1.png": PNG, "/d/1.png": PNG}
     manifest = read_manifest(write_zip(tmp_path / "set.zip", members))
     assert manifest.classes == ("a", "b")
-    assert "lead outside it: 2, such as '../c/1.png'" in manifest.warnings[0]
+    assert "files, such as '../c/1.png': they are links" in manifest.warnings[0]
+    assert manifest.warnings[0].startswith("Left out 2 of")
 
 
 def test_an_archive_past_a_limit_is_refused(tmp_path, monkeypatch):
@@ -116,7 +117,7 @@ def test_a_class_that_is_still_packed_is_named(tmp_path, name):
         write(tmp_path / "set" / path, content)
     for data in (tmp_path / "set", write_zip(tmp_path / "set.zip", members)):
         (warning,) = read_manifest(data).warnings
-        assert f"pictures: {name}. " in warning
+        assert f"not read: {name}. " in warning
 
 
 def test_of_members_with_one_name_the_last_is_read_and_the_rest_reported(tmp_path):
@@ -124,7 +125,7 @@ def test_of_members_with_one_name_the_last_is_read_and_the_rest_reported(tmp_pat
     members = {"a/1.png": PNG, "b/1.png": PNG, "a\\1.png": encoded(last)}
     manifest = read_manifest(write_zip(tmp_path / "set.zip", members))
     assert contents(manifest)[0] == ("train", "a", last.tobytes())
-    assert "same name: 1, such as 'a/1.png'" in manifest.warnings[0]
+    assert "1 of set.zip's files, such as 'a/1.png': a later file" in manifest.warnings[0]
 
 
 def test_a_zip_of_too_many_members_is_refused_before_they_are_loaded(tmp_path, monkeypatch):

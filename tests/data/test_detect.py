@@ -189,7 +189,7 @@ def test_named_files_keep_their_order_and_names(tmp_path, bucket, monkeypatch):
         ("notes.txt", "absent", "absent does not exist"),
         ("notes.txt", "", "holds no images"),
         ("photos.7z", "", "photos.7z. Unpack"),
-        ("photos.rar", "photos.rar", "not read in place. Unpack"),
+        ("photos.rar", "photos.rar", "cannot be read as it is. Unpack"),
         ("photos.zip", "photos.zip", "photos.zip is not a whole zip file"),
         ("labels.ods", "labels.ods", "Save the sheet as CSV"),
         ("labels.xlsx", "labels.xlsx", "not a whole Excel workbook"),

@@ -221,7 +221,7 @@ def test_without_concepts_it_keeps_what_it_chose_and_no_class_name(classifier, p
         assert name not in concept.split()
 
 
-def test_a_table_names_pictures_by_any_clear_end_of_their_paths(classifier, pictures, tmp_path):
+def test_a_table_names_images_by_any_clear_end_of_their_paths(classifier, pictures, tmp_path):
     files, labels = pictures
     table = tmp_path / "labels" / "table.csv"
     table.parent.mkdir()

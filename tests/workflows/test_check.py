@@ -59,7 +59,7 @@ def test_a_clean_data_set_has_no_warnings(pets, tmp_path):
     [
         ({"train/owl/.keep": ""}, "Empty class folders, left out: owl"),
         ({"train/owl/1.png": picture(5, 0)}, "fewer than 5 train images: 'owl' (1)"),
-        ({"test/owl/1.png": picture(5, 0)}, "in test that are unseen in train"),
+        ({"test/owl/1.png": picture(5, 0)}, "in test that train lacks"),
         ({"train/cat/bad.png": "text"}, "1 of 25 images. train/cat/bad.png (not an image"),
         ({"test/cat/c.bmp": encoded(picture(0, 3), "BMP")}, "train/cat/00003.png = test/cat/c.bmp"),
         ({f"train/Cat/{n}.png": picture(5, n) for n in range(5)}, "'Cat' and 'cat'"),
@@ -93,7 +93,7 @@ def test_a_large_set_is_compared_as_stored(tmp_path, monkeypatch, build):
     # The last image, which is in test, becomes the second, which is in train.
     monkeypatch.setattr(layouts, "picture", lambda *key: picture(*{(2, 23): (1, 1)}.get(key, key)))
     monkeypatch.setattr(inspection, "MOST_DECODED", 3)
-    assert "in train and test, which flatters the scores: 1 dup" in only_warning(build(tmp_path))
+    assert "and test, which makes the scores too high: 1 dup" in only_warning(build(tmp_path))
     monkeypatch.setattr(inspection, "MOST_COMPARED", 1)
     assert "covered only 1 of 24" in only_warning(tmp_path)
 
@@ -101,7 +101,7 @@ def test_a_large_set_is_compared_as_stored(tmp_path, monkeypatch, build):
 def test_a_group_in_two_splits(tmp_path):
     table = layouts.label_table(tmp_path)
     table.write_text(table.read_text().replace("test-9", "train-0"))
-    assert "Groups in two splits, which flatters the scores: 'train-0'" in only_warning(table)
+    assert "Groups in two splits, which makes the scores too high: 'train-0'" in only_warning(table)
 
 
 def test_unlabelled_images(tmp_path):

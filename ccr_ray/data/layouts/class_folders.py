@@ -16,7 +16,7 @@ from ccr_ray.data.layouts.path_splits import (
 )
 from ccr_ray.data.listing import IMAGE_SUFFIXES, entries, escaped, list_files, locate, with_suffix
 from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
-from ccr_ray.data.names import class_name, counted, split_named, split_within, splits_within
+from ccr_ray.data.names import class_name, split_named, split_within, splits_within
 from ccr_ray.io.storage import Location
 
 # Alone in its parent, a folder of such a name holds images rather than being a class.
@@ -54,8 +54,8 @@ def read_folders(root: Location, images: pa.Table, as_named: bool = False) -> Ma
             if "" in tops:
                 loose = held["path"].filter(pc.equal(labels, ""))
                 warnings.append(
-                    f"Outside every class folder, and so without a label: "
-                    f"{counted(len(loose), 'image')}, such as {loose[0].as_py()}."
+                    f"Images outside the class folders have no label: {len(loose):,}, "
+                    f"such as {loose[0].as_py()}."
                 )
         parts.append(
             manifest_rows(
@@ -140,7 +140,7 @@ def _split_folders(
     if others:
         warnings.append(f"Left out folders that are not train, val or test: {some(others)}.")
     if "" in tops:
-        warnings.append(f"Left out: the images that lie beside {some(splits)}, in no split.")
+        warnings.append(f"Left out the images beside {some(splits)}, as they are in no split.")
     return {f"{base}{top}/": split for top, split in splits.items()}
 
 

@@ -15,12 +15,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, some
+from ccr_ray.data.archives import open_stream
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.limits import MAX_EMBEDDING_ROWS, MAX_PIXELS
 from ccr_ray.data.listing import entries, find, stamp_of
 from ccr_ray.data.manifest import Manifest, container_rows, named_manifest
 from ccr_ray.data.names import split_within
-from ccr_ray.data.streams import open_stream
 from ccr_ray.io.storage import Location
 
 IDX_IMAGES = re.compile(r"(?P<part>.*)images(?P<joint>[-._])idx[34][-._]ubyte(\.gz)?", re.I)

@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.problem import UNLABELLED
+from ccr_ray.data.archives import open_stream
 from ccr_ray.data.layouts.lists import NUMBER, TEXT, read_pairs
 from ccr_ray.data.listing import entries, find, images_among, list_files, relative
 from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import distinct_classes, split_within
-from ccr_ray.data.streams import open_stream
 from ccr_ray.data.tables import read_table
 from ccr_ray.data.text import read_text
 from ccr_ray.io.storage import Location

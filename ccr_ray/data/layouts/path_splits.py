@@ -1,4 +1,4 @@
-"""Split names in paths. Each one is used or reported, so that no test image is learnt unnoticed."""
+"""Split names in paths. Each one is used or reported, so that no test image slips into train."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ccr_ray.core.errors import some
 from ccr_ray.data.names import SPLIT_WORDS, counted, split_named, splits_within
 
 _HELD_OUT = "|".join(word for word, split in SPLIT_WORDS.items() if split != "train")
+_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 
 
 def splits_of_siblings(folders: Sequence[str]) -> dict[str, str]:
@@ -22,11 +23,12 @@ def splits_of_siblings(folders: Sequence[str]) -> dict[str, str]:
     """
     named = {folder: split for folder in folders if (split := split_named(folder))}
     mentions = {folder: held[0] for folder in folders if len(held := splits_within(folder)) == 1}
-    words = "|".join(sorted(SPLIT_WORDS, key=len, reverse=True))
-    rests = {re.sub(words, "", folder.casefold()) for folder in mentions}
-    splits = set(mentions.values())
-    one_each = len(splits) == len(mentions) == len(list(filter(None, folders)))
-    return mentions | named if len(splits) > 1 and (len(rests) == 1 or one_each) else named
+    joined = {f: found for f in folders if (found := _SPLIT_WORD.search(f.casefold()))}
+    if len({_SPLIT_WORD.sub("", folder.casefold()) for folder in mentions or joined}) == 1:
+        mentions = mentions or {folder: SPLIT_WORDS[found[0]] for folder, found in joined.items()}
+    elif not len(set(mentions.values())) == len(mentions) == len(list(filter(None, folders))):
+        return named
+    return mentions | named if len(set(mentions.values())) > 1 else named
 
 
 def splits_below_classes(
@@ -36,7 +38,8 @@ def splits_below_classes(
     folders = _folders(paths)
     distinct = pc.unique(folders)
     parts = [folder[len(base) :].split("/") for folder in distinct.to_pylist()]
-    splits = [_first_split(part[1:]) for part in parts]
+    named = splits_of_siblings(list({part[1] for part in parts if len(part) > 1}))
+    splits = [named.get("".join(part[1:2])) or _first_split(part[1:]) for part in parts]
     tops = {part[0] for part in parts}
     split_tops = splits_of_siblings(list(tops))
     # One folder named train may be a class of vehicles, but then its neighbours have splits too.
@@ -45,7 +48,9 @@ def splits_below_classes(
         return None
     if None in splits:
         loose = (f or "." for f, s in zip(distinct.to_pylist(), splits, strict=True) if not s)
-        warnings.append(f"In no split's folder, unlike the rest, and so in train: {some(loose)}.")
+        warnings.append(
+            f"These folders name no split, so they are used for training: {some(loose)}."
+        )
     inner = {part[2] for part in parts if len(part) > 2 and split_named(part[1])}
     if len(inner) > 1:
         warnings.append(

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
-from ccr_ray.data.delimited import IMAGE_SUFFIX, names_picture
+from ccr_ray.data.delimited import IMAGE_SUFFIX, names_image
 from ccr_ray.data.layouts.table_paths import ImageFiles
 from ccr_ray.data.listing import relative
 from ccr_ray.data.names import SPLITS, split_named, splits_within, words_of
@@ -204,7 +204,7 @@ def _cut_at_spaces(sheet: Sheet, images: ImageFiles) -> Sheet:
             at
             for at, part in enumerate(parts[:20].to_pylist())
             if part and not images.has(above[at])
-            if names_picture(part["path"]) or images.has(part["path"])
+            if names_image(part["path"]) or images.has(part["path"])
         )
         if (start := next(rows, None)) is None or parts[start:].null_count:
             continue
@@ -226,8 +226,8 @@ def _with_header(sheet: Sheet, headers: Headers, images: ImageFiles) -> Sheet:
     """A first row that names an image is data. The columns then go by their numbers."""
     first = sheet.header if sheet.header_line else ()
     second = [cells[0].as_py() for cells in sheet.cells if len(cells)]
-    may_be_ids = "path" not in match_headers(first, headers) and not any(map(names_picture, second))
-    if any(map(names_picture, first)) or (may_be_ids and any(map(images.has, first))):
+    may_be_ids = "path" not in match_headers(first, headers) and not any(map(names_image, second))
+    if any(map(names_image, first)) or (may_be_ids and any(map(images.has, first))):
         return sheet.header_as_row(_numbered(len(first)))
     return sheet
 
@@ -243,7 +243,7 @@ def _find_paths(table: ImageTable, images: ImageFiles) -> None:
     def naming(columns: Sequence[int]) -> list[int]:
         samples = {at: set(sheet.cells[at][:_SAMPLE].to_pylist()) - {""} for at in columns}
         half = min(len(sheet.lines), _SAMPLE) / 2
-        ending = [at for at, s in samples.items() if 2 * sum(map(names_picture, s)) > len(s)]
+        ending = [at for at, s in samples.items() if 2 * sum(map(names_image, s)) > len(s)]
         return ending or [at for at, s in samples.items() if sum(map(images.has, s)) > half]
 
     free = [at for at in range(len(sheet.header)) if at == named or at not in table.found.values()]

@@ -16,14 +16,13 @@ import pyarrow as pa
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.progress import progress
-from ccr_ray.data.archives import DAMAGE, SHARD_NAME, whole_tar
+from ccr_ray.data.archives import DAMAGE, SHARD_NAME, open_stream, whole_tar
 from ccr_ray.data.layouts.lists import name_labels, read_class_names
 from ccr_ray.data.layouts.table_columns import USUAL_HEADERS
 from ccr_ray.data.limits import MB
 from ccr_ray.data.listing import IMAGE_SUFFIXES, escaped, in_junk, locate, stamp_of
 from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
 from ccr_ray.data.names import split_within
-from ccr_ray.data.streams import open_stream
 from ccr_ray.data.tables import match_headers
 from ccr_ray.io.storage import Location
 

@@ -17,8 +17,8 @@ def unpack_sample(folder: Location) -> None:
     """Write `images/` as class folders, and `concepts.txt`. No file is overwritten."""
     with np.load(FOLDER / "fashion-mnist.npz") as sample:
         for split in ("train", "test"):
-            for name, pictures in zip(sample["classes"], sample[split], strict=True):
-                for number, pixels in enumerate(pictures):
+            for name, images in zip(sample["classes"], sample[split], strict=True):
+                for number, pixels in enumerate(images):
                     if not (file := folder / f"images/{split}/{name}/{number:03}.png").exists():
                         content = io.BytesIO()
                         Image.fromarray(pixels).save(content, "PNG")
