@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -31,7 +32,8 @@ _NEVER = r"(?i)\.(md|rst|html?|pdf|py|ipynb|sh|log|xmp|aae|md5|sha\d*|zip|tar|ta
 _PROSE = re.compile(
     r"(?i)(?<![a-z])(readme|licen[cs]e|notes?\b|credits|attribution|changelog|checksum|md5|sha\d)"
 )
-_MOST_FILES = 2_000  # that are opened, the shallowest first
+# Of each extension, this many files are opened, the shallowest first.
+_MOST_TABLES, _MOST_OTHERS = 1_000, 10
 _FEW = 3  # A file that names fewer images, and gives no labels or splits, is a note.
 _ROW_NUMBER = r"^(0|[1-9]\d{0,4})$"
 
@@ -60,8 +62,12 @@ def find_annotations(
     if len(sidecars := paths.filter(is_sidecar)) >= _FEW:
         found.sidecars = [listing.locate(root, path) for path in sidecars[:2].to_pylist()]
         paths = paths.filter(pc.invert(is_sidecar))
-    for path in sorted(paths.to_pylist(), key=lambda path: path.count("/"))[:_MOST_FILES]:
-        if "submission" not in posixpath.basename(path).lower():  # Kaggle's has made-up rows.
+    opened = Counter[str]()
+    for path in sorted(paths.to_pylist(), key=lambda path: path.count("/")):
+        name, suffix = posixpath.splitext(posixpath.basename(path).lower())
+        opened[suffix] += 1
+        is_within = opened[suffix] <= (_MOST_TABLES if suffix in _TABLES else _MOST_OTHERS)
+        if is_within and "submission" not in name:  # Kaggle's sample has made-up labels.
             _look_into(listing.locate(root, path), images, options, found)
     # trainval.txt only repeats train.txt and val.txt, where those exist.
     both = [table for table in found.tables if re.search("(?i)train.?val", table.sheet.file.name)]
