@@ -105,6 +105,7 @@ def change_between(before: Validated, after: Validated, problem: Problem, note: 
     )
     low, high = paired_interval(fixed, broken, count)
     verdict = "a real gain" if low > 0 else "a real loss" if high < 0 else "within noise"
+    part = f"{count:,} of the {len(problem.val):,} " if count < len(problem.val) else ""
     words = [
         f"{right[1]:,} of {count:,} held-out images are now predicted correctly "
         f"({right[1] / count:.1%}). Before, {right[0]:,} were ({right[0] / count:.1%}).",
@@ -117,7 +118,7 @@ def change_between(before: Validated, after: Validated, problem: Problem, note: 
         f"{in_val.sum():,} of the images are validation images. The others are training images, "
         f"predicted by {after.folds}-fold cross-validation."
         if after.folds
-        else f"These are validation images. {note}".strip(),
+        else f"These are {part}validation images. {note}".strip(),
     ]
     shares = right[0] / count, right[1] / count
     return Change(count, after.folds, *shares, low, high, low <= 0 <= high, changed, words)

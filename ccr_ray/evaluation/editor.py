@@ -49,6 +49,7 @@ from ccr_ray.method.training_set import TrainingSet
 OnProgress = Callable[[float], None]  # is given the share of the work that is done
 _New = tuple[dict[str, NDArray[np.float32]], dict[str, Pattern]]  # by wording
 
+_MOST_JUDGED = 3000  # They give a change in accuracy to about a point.
 _FOR_A_NEW_CLASS = 12  # concepts, where no rule limits them
 
 
@@ -101,7 +102,7 @@ class Editor:
             if folds and original.origin != "model":
                 with contextlib.suppress(InputError):  # The vocabulary needs the encoder.
                     concepts = self._candidates(original.origin == "vocabulary")
-            problem = replace(self._before, concepts=concepts)
+            problem = replace(self._before, val=self._sampled(self._before.val), concepts=concepts)
             problem, fits = self._labelled(problem, original.taught), _Fits(folds, on_progress)
             original = original.to(self.data.device)
             self._baseline = validate(original, self.data, problem, folds, fits)
@@ -129,7 +130,8 @@ class Editor:
             concepts = _without(problem.concepts, waiting, problem.classes)
             model = fit(self.data, concepts, revision.config, seed=original.seed, on_epoch=fits)
             folds = folds_for_size(problem) if by_fold else 0
-            validated = validate(model, self.data, problem, folds, fits, by_fold=by_fold)
+            judged = replace(problem, val=self._sampled(problem.val))
+            validated = validate(model, self.data, judged, folds, fits, by_fold=by_fold)
             model = with_crops(validated.model.to("cpu"), images)
             # What held for this training alone is not kept for the next.
             kept = replace(
@@ -182,6 +184,11 @@ class Editor:
         before, was = assess(self.original, self._before.val, references)
         after, now = assess(edited.model, self.problem.val, edited.problem.references)
         return before, after, changes.class_changes(edited.model.classes, was, now)
+
+    def _sampled(self, val: Rows) -> Rows:
+        """The same random validation images for every model, so that the work is bounded."""
+        drawn = np.random.default_rng(0).permutation(self.problem.val.positions)[:_MOST_JUDGED]
+        return val.take(np.flatnonzero(np.isin(val.positions, drawn)))
 
     def _new_names(self, edits: Edits) -> dict[str, str]:
         """Where each original concept's answers are. A removed one may have lost its name."""

@@ -140,9 +140,7 @@ def check_action(action: Action, work: Work, original: Model) -> None:
                 )
     else:
         about = [*action.concepts, action.put] if isinstance(action, Rule) else [action.concept]
-        # A spot check also asks about the original's reasons, whose concepts may be gone.
-        known = {None, *work.keys, *(original.concepts if isinstance(action, Answer) else ())}
-        if gone := [key for key in about if key not in known]:
+        if gone := [key for key in about if key not in (None, *work.keys)]:
             raise InputError(f"{gone[0]!r} is no longer one of the concepts.")
         if action.do == "erase" and about[0] in [*work.by_key.examples]:
             raise InputError("A concept from examples can be erased once its model is saved.")

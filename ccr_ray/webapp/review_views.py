@@ -24,12 +24,13 @@ def state(session: Session, watched: Sequence[tuple[str, str]]) -> View:
     jobs = session.jobs.waiting[:]
     work, answers, trained = session.work, session.answers, session.trained
     correct = trained.held_out and trained.held_out.outcome.correct.tolist()
+    before = trained.edited and trained.edited.change.before
     return {
         "model": trained.number,
         "job": jobs[0] if jobs else None,
         "busy": any(job.task != "measure" for job in jobs),
         "failure": session.jobs.failure,
-        "accuracy": correct and {"right": sum(correct), "images": len(correct)},
+        "accuracy": correct and {"right": sum(correct), "images": len(correct), "before": before},
         "trueReasons": true_reasons(trained.reasons, answers),
         "unconfirmed": trained.pool.model.unconfirmed,
         "waiting": session.waiting,

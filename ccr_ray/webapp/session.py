@@ -15,7 +15,7 @@ from ccr_ray.evaluation.validation import Validated
 from ccr_ray.inputs.edits import Answers, Edits, Example, renamed, revise
 from ccr_ray.method.model import Model
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.webapp.actions import Action, Milestone, Rule, Work, check_action, work_of
+from ccr_ray.webapp.actions import Action, Answer, Milestone, Rule, Work, check_action, work_of
 from ccr_ray.webapp.images import ShownImages
 from ccr_ray.webapp.jobs import Jobs
 from ccr_ray.webapp.journal import Journal
@@ -71,7 +71,10 @@ class Session:
     def take(self, action: Action) -> int:
         """Check it, write it down, and only then count it. This gives its place in the journal."""
         with self._writing:
-            check_action(action, self.work, self.editor.original)
+            # A spot check also asks about the original's reasons, whose concepts may be gone.
+            asked = (action.image, action.concept) if isinstance(action, Answer) else None
+            if not any(asked == (r.image, r.concept) for r in self.original_reasons):
+                check_action(action, self.work, self.editor.original)
             if isinstance(action, Rule) and action.put:
                 if action.put in self.waiting:
                     raise InputError("Answer this concept's questions first, to set its cut.")

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import announce
-from ccr_ray.evaluation.answer_tables import write_answers
+from ccr_ray.evaluation.answer_tables import read_skipped, write_answers
 from ccr_ray.evaluation.editor import Editor
 from ccr_ray.evaluation.questions import choose_questions
 from ccr_ray.inputs.edits import Edits, revise
 from ccr_ray.inputs.for_model import problem_for_refit
-from ccr_ray.inputs.skipped import read_skipped
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import writable_folder
 from ccr_ray.method.saved import load_model, model_folder

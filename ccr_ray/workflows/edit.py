@@ -11,7 +11,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import progress
 from ccr_ray.data.wording import wording_warnings
-from ccr_ray.evaluation.answer_tables import answers_in, write_answers
+from ccr_ray.evaluation.answer_tables import answers_in, read_skipped, write_answers, write_skipped
 from ccr_ray.evaluation.audited_model import log_warnings, new_model_folder, save_with_audit
 from ccr_ray.evaluation.changes import Change, ClassChange, ConceptChange
 from ccr_ray.evaluation.concept_labels import read_label_table
@@ -20,7 +20,6 @@ from ccr_ray.evaluation.spot_check import TrueReasons, TruthChange
 from ccr_ray.inputs.edit_arguments import Pairs, known_names, read_edits
 from ccr_ray.inputs.edits import revise, rows_of
 from ccr_ray.inputs.for_model import problem_for_refit
-from ccr_ray.inputs.skipped import read_skipped, write_skipped
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Location, Where

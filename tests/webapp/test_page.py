@@ -279,6 +279,7 @@ def test_concepts_are_added_changed_and_retrained(client, new_page, base, tmp_pa
     expect(page.locator("dialog h2")).to_contain_text(f"{HOSTILE_PHRASE}!")
     press(page, "Save")
     expect(page.locator("#verdict")).to_contain_text("of 22 held-out images")
+    expect(page.locator("#accuracy")).to_contain_text("before:")
     expect(page.locator("#verdict")).to_contain_text("a rule that you set was chosen with")
     expect(page.locator(".changed-concept", has_text="a sole")).to_contain_text("your 8 answers")
     expect(page.locator("#saved pre")).to_contain_text("@28,56,84,84")

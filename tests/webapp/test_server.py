@@ -124,7 +124,7 @@ def test_the_matrix_adds_up_and_opens_onto_its_images(client):
     found, state = client.call("mistakes"), client.call("state")
     right = sum(row[at] for at, row in enumerate(found["matrix"]))
     assert sum(map(sum, found["matrix"])) == found["images"] == 72
-    assert state["accuracy"] == {"right": right, "images": 72}
+    assert state["accuracy"] == {"right": right, "images": 72, "before": None}
     for label, row in zip(found["classes"], found["matrix"], strict=True):
         for prediction, count in zip(found["classes"], row, strict=True):
             cell = client.call("cases", label=label, prediction=prediction)

@@ -26,7 +26,7 @@ function retraining({ change, truth, warnings, items }) {
   return [
     warnings.map((words) => warning(words)),
     make("div", { class: "cards" }, card("verdict", "Accuracy", change.words, 1),
-      card("truth", "True reasons", truth, 2, quiet(REASON), button("Check some reasons", () => startAnswering("", true)))),
+      card("reasons", "True reasons", truth, 2, quiet(REASON), button("Check some reasons", () => startAnswering("", true)))),
     make("h3", {}, items.length ? "Concepts that changed" : "No concept changed much"), items.map(conceptChange),
   ];
 }

@@ -46,7 +46,7 @@ function cutMover({ key, ladder, listed, moved, images }) {
   const above = () => Math.min(Math.max(+slider.value, 1), ladder.length - 1);
   const cut = () => +((ladder[above() - 1] + ladder[above()]) / 2).toPrecision(7);
   const words = make("output");
-  const say = () => { words.textContent = `Found in ${count(above())} of ${count(images)}, at a cut of ${brief(cut())}`; };
+  const say = () => { words.textContent = `A cut of ${brief(cut())} would find it in ${count(above())} of ${count(images)} images.`; };
   const look = soon(() => sides.again(), 120);
   const slider = make("input", { type: "range", min: 1, max: ladder.length - 1, value: listed, "aria-label": "Images above the cut", input: () => { say(); look(); } });
   const sides = later(async () => {

@@ -76,7 +76,7 @@ tabs.mistakes = () => [
     if (!found) return quiet("The model is being measured. Its mistakes will appear here.");
     return [
       quiet(`${count(found.wrong)} of ${count(found.images)} predictions are wrong. `,
-        learnt ? "The model learnt from these images." : found.folds ? `These are for the validation images, and for the training images by ${found.folds}-fold cross-validation.` : "These are for the validation images.",
+        learnt ? "The model learnt from these images." : found.folds ? `These are for the validation images, and for the training images by ${found.folds}-fold cross-validation.` : "These are for validation images.",
         found.classes.length < facts.classes.length && ` The matrix has the ${found.classes.length} classes that are confused most.`, " Open a cell to see its images."),
       make("div", { class: "confusions" }, matrix(found), found.pairs.length > 0 && make("div", { class: "card" },
         table(found.pairs, [["Confusion", ([label, given]) => `${label}, predicted as ${given}`], ["Images", (pair) => pair[2], count]], { open: ([label, given]) => openCell(label, given) }))),

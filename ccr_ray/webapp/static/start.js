@@ -16,9 +16,11 @@ function showTab(name) {
 function drawFigures() {
   const { accuracy, trueReasons, answered } = state;
   const figure = (id, value, words) => make("div", { id }, make("dd", {}, value), make("dt", {}, words));
+  // An edit may change which images are held out, so the original is given on the same ones.
+  const before = Number.isFinite(accuracy?.before) ? `; before: ${whole(accuracy.before)}` : "";
   const checked = trueReasons && !trueReasons.unanswered;
   fill("figures",
-    figure("accuracy", accuracy ? `${count(accuracy.right)} of ${count(accuracy.images)}` : "…", accuracy ? `held-out predictions are right (${whole(accuracy.right / accuracy.images)})` : "accuracy is being measured"),
+    figure("accuracy", accuracy ? `${count(accuracy.right)} of ${count(accuracy.images)}` : "…", accuracy ? `held-out predictions are right (${whole(accuracy.right / accuracy.images)}${before})` : "accuracy is being measured"),
     figure("true-share", checked ? `${count(trueReasons.true)} of ${count(trueReasons.answers)}` : "?", checked ? `checked reasons are true (${whole(trueReasons.share)})` : "true reasons: do a spot check"),
     figure("answered", count(answered), answered === 1 ? "answer given" : "answers given"));
 }
