@@ -75,6 +75,15 @@ def test_a_useless_edit_is_never_a_gain_and_random_labels_give_chance(
     assert is_chance(Editor(edited.model, editor.problem, DataOptions(), {}).baseline())
 
 
+def test_a_large_validation_split_is_sampled_alike_for_both_models(monkeypatch, tmp_path_factory):
+    monkeypatch.setattr("ccr_ray.evaluation.editor._MOST_JUDGED", 7)
+    known = editor_of("list", tmp_path_factory.getbasetemp())
+    editor = Editor(known.original, known.problem, DataOptions(), {})
+    edited = editor.apply(useless_edits(editor)["pin"])
+    assert edited.change.images == len(edited.validated.positions) == 7
+    assert "7 of the 20 validation images" in edited.change.words[2]
+
+
 def test_the_leak_that_these_tests_guard_against_would_show(tmp_path_factory):
     editor = editor_of("list", tmp_path_factory.getbasetemp())
     pinned = editor.apply(useless_edits(editor)["pin"])

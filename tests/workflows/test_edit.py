@@ -11,6 +11,7 @@ from PIL import Image
 
 import ccr_ray
 from ccr_ray import InputError
+from ccr_ray.inputs.for_model import problem_of
 from ccr_ray.inputs.pairing import encoder_for
 from ccr_ray.io.lock import claimed_folder
 from tests import planted
@@ -251,13 +252,14 @@ def test_an_erased_phrase_cannot_come_back_later(tmp_path):
 def test_examples_make_a_concept_and_answers_follow_its_wording(tmp_path_factory, tmp_path):
     folder = wardrobe(tmp_path_factory.getbasetemp())
     outside = shutil.copy(folder / "images/test/sneaker/00.png", tmp_path / "a@b.png")
+    copy = shutil.copy(folder / "images/train/sneaker/03.png", tmp_path)
     asked = ccr_ray.ask(folder / "model", data=folder / "store", out=tmp_path / "q.csv", count=1)
     (question,), (concept,) = rows(asked.out), asked.concepts
     first = ccr_ray.edit(
         folder / "model",
         data=folder / "store",
         out=tmp_path / "a",
-        example=[f"a low shoe={outside}@0,40,112,90", f"A low shoe={outside}"],
+        example=[f"a low shoe={outside}@0,40,112,90", f"A low shoe={copy}"],
         reword={concept: "something else"},
         concept_labels=write_rows(tmp_path / "a.csv", [(question["image"], concept, 1)]),
     )
@@ -267,7 +269,9 @@ def test_examples_make_a_concept_and_answers_follow_its_wording(tmp_path_factory
     model = ccr_ray.load_model(second.model)
     assert model.taught == {"this": {question["image"]: True}}
     assert (first.added, model.source("a shoe")) == (["a low shoe"], "examples")
-    boxed, _ = model.patterns["a shoe"].crops
+    boxed, copied = model.patterns["a shoe"].crops
+    images = problem_of(model, folder / "store", ccr_ray.DataOptions()).images
+    assert images.name(copied.position) == "train/sneaker/03.png"  # So it is never held out.
     assert boxed.jpeg
     assert model.grid.overlaps((0, 40, 112, 90), (112, 112))[boxed.region] > 0
 
