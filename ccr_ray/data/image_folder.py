@@ -152,6 +152,8 @@ def _beside_folders(
     if not len(both):
         warnings.append(f"Labels come from the folder names, and the rest from {some(tables)}.")
         own = new_rows(len(files), path=files["path"], stamp=files["stamp"], label=names)
+        if rows["label"].null_count == rows["split"].null_count == len(rows):  # only groups
+            own = with_column(own, "split", files["split"])
         return pa.concat_tables([rows, own])
 
     labelling = [table for table in tables if "label" in table.found]

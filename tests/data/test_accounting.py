@@ -144,6 +144,11 @@ READ = {
     "unlike names of splits": ("{s}Set {p}x/{y}/i{n}.png", {}, BY_NAME),
     "joined names of splits": ("my{s}photos/{y}/i{n}.png", {}, BY_NAME),
     "long names of splits within classes": ("{y}/{s}_images_v2/i{n}.png", {}, BY_NAME),
+    "groups beside split folders": (
+        "{y}/{s}_images_v2/i{n}.png",
+        {"patients.csv": lines("i{n}.png,p{n}", "file,patient")},
+        BY_NAME,
+    ),
     "notes of every kind": (
         "{y}/{n}.png",
         {

@@ -203,8 +203,8 @@ def _cut_at_spaces(sheet: Sheet, images: ImageFiles) -> Sheet:
         rows = (
             at
             for at, part in enumerate(parts[:20].to_pylist())
-            if part and not images.has(above[at])
-            if names_image(part["path"]) or images.has(part["path"])
+            if part
+            if names_image(part["path"]) or (images.has(part["path"]) and not images.has(above[at]))
         )
         if (start := next(rows, None)) is None or parts[start:].null_count:
             continue
