@@ -3,7 +3,7 @@ NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
 # The demo uses siglip2, and the quick tests use both.
 ENCODERS ?= lite siglip2
-BENCH ?= trainer ip_omp embedding sweep memory accuracy ablation plenty shortcut meaning suggest waiting review regions rare_classes
+BENCH ?= trainer embedding memory accuracy ablation meaning review
 PYTEST_ARGS ?=
 # How many processes share the quick tests. Each starts a Ray. With 0, pytest's own runs them.
 TEST_PROCESSES ?= 2

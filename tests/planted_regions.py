@@ -1,6 +1,6 @@
 """Pictures of known content: a thing is an axis, added to two regions of a picture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -55,3 +55,10 @@ def phrases(index=None, **more):
     return Concepts(THINGS, AXES[: len(THINGS)], background=background, **more).take(
         list(index or range(len(THINGS)))
     )
+
+
+def confused_lamp(**more):
+    """The phrase for the lamp responds to the bed as well, and no phrase names the bed."""
+    vectors = AXES[: len(THINGS)].copy()
+    vectors[0], vectors[1] = AXES[40], 0.74 * AXES[1] + 0.67 * AXES[0]
+    return replace(phrases(**more), vectors=unit(vectors).astype(np.float32))

@@ -1,6 +1,7 @@
 """A small, seeded problem shaped like CLIP's: clustered images and concepts in a narrow cone."""
 
 import numpy as np
+import torch
 
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import Rows
@@ -43,3 +44,9 @@ def task(device="cpu", **shape):
     )
     data = TrainingSet(train, tuple(images["classes"].tolist()), device=device)
     return data, Concepts(tuple(concepts["names"].tolist()), concepts["embeddings"]), val
+
+
+def plain_scores(count, cut=0.0):
+    """The fields of a `Model` that leave its scores as they are."""
+    zeros = torch.zeros(count)
+    return {"offsets": zeros, "contrasts": zeros, "cuts": zeros + cut, "widths": zeros + 1}

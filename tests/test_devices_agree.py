@@ -8,8 +8,10 @@ import torch
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
-from ccr_ray.method.saved import load_model, save_model
+from ccr_ray.method.saved import load_model, pack, save_model
 from ccr_ray.method.training import start_training
+from ccr_ray.method.training_set import TrainingSet
+from tests import planted_regions as planted
 from tests.picture_models import pictures
 from tests.simulated_gpu import simulated_gpu
 from tests.synthetic import task
@@ -19,6 +21,7 @@ CONFIGS = {
     "paper": recipe("paper", length=8, **SHORT),
     "default": recipe("default", length=4, **SHORT),
     "default, plain trainer": recipe("default", length=4, trainer="plain", **SHORT),
+    "rules": recipe("rules", epochs=2, batch_size=50, dropout=0.1, discover=1),
 }
 
 
@@ -71,3 +74,28 @@ def test_training_resuming_and_saving(name, tmp_path):
         save_model(model, tmp_path)
     assert assess(load_model(tmp_path), val)[0].accuracy == pytest.approx(accuracy, abs=0.02)
     assert accuracy > 0.6  # Chance is 0.2.
+
+
+@pytest.mark.parametrize("origin", ["list", "vocabulary"])
+def test_rules_on_regions_with_labels_and_patterns_resume_on_another_device(origin):
+    train, config = (
+        planted.pictures(60, seed=0),
+        recipe("grounded", epochs=2, batch_size=8, discover=1, name_prior=1),
+    )
+    concepts = planted.phrases(range(4), origin=origin, labels=train.labels())
+    sets = {
+        "rows": train.rows,
+        "classes": tuple(planted.CLASSES),
+        "class_vectors": planted.AXES[40:43],
+    }
+    with simulated_gpu() as gpu:
+        first = start_training(TrainingSet(**sets, device=gpu), concepts, config)
+        first.run_epoch()
+        stored = safetensors.torch.save({k: v.cpu() for k, v in first.checkpoint().items()})
+        first.run_epoch()
+        expected = pack(first.model()).unpack()
+    second = start_training(TrainingSet(**sets, device="cpu"), concepts, config)
+    second.restore(safetensors.torch.load(stored), 1)
+    second.run_epoch()
+    assert expected.patterns
+    torch.testing.assert_close(second.model().logits(train.rows), expected.logits(train.rows))

@@ -34,6 +34,8 @@ def metrics(splits: Mapping[str, Metrics | None], *, brief: bool = False) -> str
 def training(result: TrainResult) -> str:
     scores = metrics({"validation": result.val, "test": result.test}, brief=True)
     speed = f"Trained at {result.train_images_per_second:,.0f} images/s.\n" * is_verbose()
+    seen = f"Training images seen: {result.images_seen:,} of {result.train_images:,}.\n"
+    speed += seen * (result.images_seen < result.train_images)
     return f"{scores}\n\n{speed}Model: {result.model}\n{_open_report(result.model)}"
 
 
@@ -64,7 +66,8 @@ def choice(best: Choice, folds: int = 0) -> str:
     lead = "Chosen" if best.within_limits else "No model is within the limits. The nearest"
     held_out = "cross-validation" if folds else "held out"
     scores = metrics({held_out: best.val, "test": best.test}, brief=True)
-    return f"{lead}: trial {best.trial}, saved in {best.model}\n{scores}"
+    seen = f"\nTraining images seen: {best.images_seen:,}." if best.images_seen else ""
+    return f"{lead}: trial {best.trial}, saved in {best.model}\n{scores}{seen}"
 
 
 def sweep(result: TuneResult) -> str:

@@ -105,14 +105,14 @@ def compare(
         ),
     ] = None,
     space: Annotated[
-        str,
+        str | None,
         Option(
             "--space",
             metavar="NAME|FILE",
             help="The settings to search for CCR: default, rules, grounded or a YAML file. The "
-            "paper's are always compared too.",
+            "paper's are always compared too. Default: as for `ccr tune`.",
         ),
-    ] = "default",
+    ] = None,
     seeds: Seeds = SEEDS,
     trials: Annotated[
         int, Option("--trials", help="How many settings each method tries on validation.")

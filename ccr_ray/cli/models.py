@@ -37,10 +37,10 @@ def train(
             "--recipe",
             metavar="NAME",
             help="The kind of model. `grounded`: a few concepts per class, each found in a part "
-            "of the picture. `rules`: the same on pooled embeddings. `default`: every class weighs "
-            "every concept. `paper`: the settings of "
-            "the CCR paper. If left out, it is `default` when you give --concepts, and "
-            "otherwise `rules`.",
+            "of the image. `rules`: the same on pooled embeddings. `default`: every class weighs "
+            "every concept. `paper`: the settings of the CCR paper. If left out, it is `grounded` "
+            "for images and for stores with regions. For pooled embeddings it is `default` with "
+            "--concepts, and otherwise `rules`.",
         ),
     ] = None,
     settings: flags.Settings = None,

@@ -36,8 +36,8 @@ MaxDrift = Annotated[
         "--max-drift",
         metavar="D",
         help="Choose among models whose mean drift is at most D. Drift is the distance "
-        "from a concept's trained unit vector to its phrase's embedding. Default: "
-        "what the search space says, 0.3 in grounded and 0.1 in the other bundled ones.",
+        "from a concept's trained unit vector to that of its phrase or its labels. Default: "
+        "what the search space says, 0.3 in grounded and rules, and 0.1 in the others.",
     ),
 ]
 StudyStorage = Annotated[str | None, flags.option(SweepOptions, "study_storage")]
@@ -67,9 +67,10 @@ def tune(
             "--space",
             metavar="NAME|FILE",
             help="Which settings to search: `grounded` (a few concepts per class, each found in "
-            "the picture), `rules` (the same on pooled embeddings), `default` "
-            "(every class weighs every concept), `paper`, or a YAML file. If left out, it "
-            "is `default` when you give --concepts, and otherwise `rules`.",
+            "the image), `rules` (the same on pooled embeddings), `default` (every class weighs "
+            "every concept), `paper`, or a YAML file. If left out, it is `grounded` for images and "
+            "for stores with regions. For pooled embeddings it is `default` with --concepts, and "
+            "otherwise `rules`.",
         ),
     ] = None,
     trials: Annotated[

@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 from ccr_ray.cluster import capacity, require
 from ccr_ray.cluster.resources import warn_of_unused_gpu
 from ccr_ray.core.errors import CCRError
-from ccr_ray.core.problem import Problem, Rows
+from ccr_ray.core.problem import Problem
 from ccr_ray.core.progress import progress
-from ccr_ray.core.regions import RegionsInMemory
+from ccr_ray.core.regions import Grid, Regions
 from ccr_ray.method.devices import best_device
-from ccr_ray.method.training_set import MOST_WITH_REGIONS, TrainingSet, sample_by_class
+from ccr_ray.method.training_set import TrainingSet
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -72,24 +72,26 @@ class Shared:
     reference: Any
 
     @classmethod
-    def of(cls, problem: Problem, regions: bool = False) -> Shared:
-        """With `regions`, it is the images that a training samples, and their regions."""
-        problem = _with_sampled_regions(problem) if regions else problem
-        return cls(ray.put(dataclasses.replace(problem, images=_NoImages())))
+    def of(cls, problem: Problem) -> Shared:
+        """Regions stay in the embedding store, from which a training reads those that it draws."""
+        regions, splits = problem.train.regions, {}
+        if regions is not None:
+            regions = _Reachable(regions, ray.get_runtime_context().get_node_id())
+        for name in ("train", "val", "test"):
+            rows = getattr(problem, name)
+            splits[name] = rows and dataclasses.replace(rows, regions=regions)
+        return cls(ray.put(dataclasses.replace(problem, images=_NoImages(), **splits)))
 
     def in_place_of(self, problem: Problem) -> Problem:
         """`problem` on the store's train and val, so that the driver can let its own copy go."""
         held = ray.get(self.reference)
         # The splits of an embedding store are views of one array, which test would keep alive.
         test = copy.deepcopy(problem.test)
-        # The driver reads any image's regions from the embedding store, and not only the sample's.
         train, val = (
             dataclasses.replace(rows, regions=problem.train.regions)
             for rows in (held.train, held.val)
         )
-        return dataclasses.replace(
-            problem, train=train, val=val, test=test, train_groups=held.train_groups
-        )
+        return dataclasses.replace(problem, train=train, val=val, test=test)
 
     def open(self, slots: Slots) -> tuple[TrainingSet, Problem]:
         """On a worker: the problem, and its training set on the device that Ray gave."""
@@ -99,25 +101,34 @@ class Shared:
         return data, problem
 
 
-def _with_sampled_regions(problem: Problem) -> Problem:
-    """In memory, so that a worker needs no way to the store. Large classes give way first."""
+@dataclass(frozen=True)
+class _Reachable:
+    """Regions for any worker. Where its node cannot see their store, the driver's node reads."""
 
-    def held(rows: Rows, index: NDArray[np.int64]) -> Rows:
-        assert source is not None
-        rows = rows.take(index)
-        positions = np.sort(rows.positions)
-        regions = RegionsInMemory(source.grid, positions, source.read(positions))
-        return dataclasses.replace(rows, regions=regions)
+    regions: Regions
+    driver_node: str
 
-    source, groups = problem.train.regions, problem.train_groups
-    train = sample_by_class(problem.train.y, MOST_WITH_REGIONS)
-    return dataclasses.replace(
-        problem,
-        train=held(problem.train, train),
-        val=held(problem.val, sample_by_class(problem.val.y, MOST_WITH_REGIONS // 2)),
-        test=problem.test and held(problem.test, np.arange(len(problem.test))),
-        train_groups=None if groups is None else groups[train],
-    )
+    @property
+    def grid(self) -> Grid:
+        return self.regions.grid
+
+    @functools.cached_property
+    def is_visible(self) -> bool:
+        return getattr(self.regions, "is_visible", True)  # Only a store can be out of sight.
+
+    def read(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
+        if self.is_visible:
+            return self.regions.read(positions)
+        there = {"ray.io/node-id": self.driver_node}
+        regions: NDArray[np.float16] = ray.get(
+            _read_regions.options(label_selector=there).remote(self.regions, positions)
+        )
+        return regions
+
+
+@ray.remote(num_cpus=0)
+def _read_regions(regions: Regions, positions: NDArray[np.int64]) -> NDArray[np.float16]:
+    return regions.read(positions)
 
 
 @functools.lru_cache(maxsize=1)

@@ -38,7 +38,7 @@ def run_comparison(
     """The comparison, each method's chosen trial, and its test with each seed."""
     test_from_val, problem = problem.test is None, with_test(problem, saved)
     assert problem.test is not None
-    runner = Runner(problem, start_ray, space.takes_regions)
+    runner = Runner(problem, start_ray)
     limits = Limits.of(max_concepts, max_drift)
     chosen = tune_ccr(runner, space, limits, trials=trials, seed=seeds[0])
     names, skipped = _baselines(problem)
@@ -51,7 +51,7 @@ def run_comparison(
         runs = chosen
         if seed != seeds[0]:
             if not problem.has_own_val:
-                runner = Runner(split_again(problem, seed), start_ray, space.takes_regions)
+                runner = Runner(split_again(problem, seed), start_ray)
             runs = runner.train({n: (chosen[n].method, seed) for n in tested}, f"Seed {seed}")
         for name, run in runs.items():
             if run.error is None:

@@ -31,7 +31,8 @@ from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.divergence import DivergedError
 from ccr_ray.method.metrics import Metrics, Outcome
 from ccr_ray.method.model import Model
-from ccr_ray.method.rules.choosing import shortlist
+from ccr_ray.method.rules.candidates import shortlist
+from ccr_ray.method.sample import Sample
 from ccr_ray.method.training import fit, start_training
 from ccr_ray.method.training_set import TrainingSet
 
@@ -168,7 +169,7 @@ class Rival:
         if self.name == "supervised_cbm":
             return SupervisedCbm(data, concepts)
         if concepts.origin == "vocabulary":
-            concepts = shortlist(data, concepts)
+            concepts = shortlist(Sample.of(data, regions=False), concepts)
         if self.name == "ip_omp":
             return IpOmp(data, concepts, self.k)
         return LabelFreeCbm(data, concepts)
@@ -183,12 +184,11 @@ class Runner:
 
     problem: Problem
     start_ray: Callable[[], object]
-    regions: bool = False
 
     @cached_property
     def _shared(self) -> Shared:
         self.start_ray()
-        return Shared.of(replace(self.problem, test=None), self.regions)
+        return Shared.of(replace(self.problem, test=None))
 
     def perform(
         self, jobs: Sequence[Callable[[TrainingSet, Problem], Result]], task: str = "Training"

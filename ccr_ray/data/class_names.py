@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -28,6 +29,41 @@ _PLURALS = tuple(
 )
 _PARTICIPLE = re.compile(r"(?=.*[aeiouy].*(?:ed|ing)$)(.{3,}?)(?:(?<!e)ed|ing)")
 _SHORT_SYLLABLE = re.compile(r"[^aeiou]*[aeiou][^aeiouwxy]")
+# Words that name no other thing when they follow a class's name.
+_NO_THING = frozenset(
+    [
+        "in",
+        "on",
+        "at",
+        "of",
+        "by",
+        "with",
+        "from",
+        "under",
+        "near",
+        "and",
+        "or",
+        "that",
+        "area",
+        "areas",
+        "scene",
+        "scenes",
+        "view",
+        "interior",
+        "setting",
+        "mark",
+        "marks",
+        "pattern",
+        "patterns",
+        "texture",
+        "surface",
+        "shape",
+        "material",
+        "image",
+        "photo",
+        "picture",
+    ]
+)
 _UNSPACED = re.compile(r"[\u3040-\u9fff]|[^\u3040-\u9fff]+")  # Chinese and Japanese: a word a sign
 
 
@@ -53,13 +89,14 @@ def restates_class(phrase: str, classes: Sequence[str]) -> str | None:
 
 
 def restating(phrases: Iterable[str], classes: Sequence[str]) -> dict[str, list[str]]:
-    """For each class that has any, the phrases that contain or restate its name.
+    """For each class that has any, the phrases that describe the class itself.
 
-    Such a phrase explains nothing of that class, though it may of another. Words count whole, in
-    any number, spaced or joined, and with or without -ed or -ing.
+    Such a phrase explains nothing of that class, though it may of another. A thing that is only
+    named after the class is not one. Words count whole, in any number, spaced or joined, and with
+    or without -ed or -ing.
 
-    >>> restating(["scratch marks", "cardboard box", "a card"], ["cardboard", "scratches"])
-    {'scratches': ['scratch marks'], 'cardboard': ['cardboard box']}
+    >>> restating(["scratch marks", "heavy traffic", "a traffic light"], ["traffic", "scratches"])
+    {'scratches': ['scratch marks'], 'traffic': ['heavy traffic']}
     """
     named: dict[str, dict[str, None]] = {}
     for name in classes:
@@ -139,12 +176,13 @@ def _stems(key: str) -> list[str]:
 
 
 def _runs(phrase: str, longest: int) -> Iterator[str]:
-    """The letters of each run of neighbouring words, up to `longest`. "a" alone is no run."""
+    """The letters of each run of words, up to `longest`, that does not just qualify the next."""
     words = [part for word in words_of(phrase) for part in _UNSPACED.findall(word)]
     for start in range(len(words)):
         run = ""
-        for word in words[start:]:
+        for word, following in itertools.zip_longest(words[start:], words[start + 1 :]):
             if len(run := run + word) > longest:
                 break
-            if run not in ("a", "an", "the") or len(words) == 1:
+            is_subject = not following or following in _NO_THING or _PARTICIPLE.fullmatch(word)
+            if is_subject and (run not in ("a", "an", "the") or len(words) == 1):
                 yield run

@@ -48,6 +48,10 @@ class StoredRegions:
     index: str  # the name of the index, which tells this state of the store from a later one
     contents: Contents = field(repr=False, hash=False)
 
+    @property
+    def is_visible(self) -> bool:
+        return (self.location / self.index).is_file()
+
     def read(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
         """images x regions x dim, unit along the last axis, in the order asked for."""
         from ccr_ray.embedding.encoders.region_codec import RegionCodec  # It imports PyTorch.

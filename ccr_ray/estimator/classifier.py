@@ -143,7 +143,7 @@ epochs, batch_size, class_weights
         spec = arguments.encoder_spec(self.encoder, listed, pictures=pictures is not None)
         taught, table = None, self.concept_labels if concept_labels is None else concept_labels
         if table is not None:
-            of_x = (listed and listed.names, classes, samples.names(), len(given))
+            of_x = (listed.names if listed else None, classes, samples.names(), len(given))
             taught = concept_labels_of(table, *of_x, given_to_fit=concept_labels is not None)
         if listed is None and taught:
             listed = list_of(taught.concepts, None if spec else given.shape[-1])
@@ -251,10 +251,11 @@ epochs, batch_size, class_weights
             if not model.encoder.fingerprint:  # With one, the weights decide when they load.
                 refuse_mixed(model.encoder, "the model", EncoderId(encoder), "`encoder`")
             model = replace(model, encoder=replace(model.encoder, spec=canonical(encoder)))
-        params = vars(model.params)
+        params = {k: v for k, v in vars(model.params).items() if not model.params.unused([k])}
         changes = {
             name: {key: value for key, value in params.items() if value != vars(recipe)[key]}
             for name, recipe in configs.RECIPES.items()
+            if bool(recipe.rule_size) == model.has_rules
         }
         nearest = min(changes, key=lambda name: len(changes[name]))
         estimator = cls(
@@ -293,7 +294,7 @@ epochs, batch_size, class_weights
         changes = {**(self.settings or {}), **{n: v for n, v in changes.items() if v is not None}}
         if not has_phrases:
             changes.setdefault("discover", changes.get("rule_size") or config.rule_size or 0)
-        config = config.updated(changes)
+        config = config.updated(changes).refuse_unused(changes)
         if not has_phrases and not config.discover:
             raise InputError(
                 "There are no concepts. Give `concepts`, or name the `encoder` of these "

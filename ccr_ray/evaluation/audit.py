@@ -79,7 +79,7 @@ def audit_concepts(
         for part in map(labelled.take, chunks(len(labelled))):
             seen += _sightings(model, part, model.scores(part), labels)
     deviations = distances(model.concept_vectors, model.anchors).tolist()
-    drifts = distances(model.directions, model.text_vectors).tolist()
+    drifts = model.drifts.tolist()
     in_use, found = model.in_use.tolist(), doubts(model, seen)
     audits = [
         ConceptAudit(
@@ -200,5 +200,5 @@ def _with_detection(
 
 
 def unrefined(model: Model) -> Model:
-    """`model` with each phrase's own embedding for its direction. Its scores rank as those do."""
-    return dataclasses.replace(model, concept_vectors=model.text_vectors)
+    """`model` with its `meanings` for directions. Its scores rank as those do."""
+    return dataclasses.replace(model, concept_vectors=model.meanings)

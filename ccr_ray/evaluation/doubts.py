@@ -57,7 +57,7 @@ class Likeness:
 
     other_phrase: str | None  # nearer to its direction than its own phrase is
     duplicate_of: str | None
-    restates: str | None  # a class that it counts for, and whose name it contains
+    restates: str | None  # a class that it counts for, and that it describes
 
 
 def doubts(model: Model, seen: Sightings) -> list[list[Doubt]]:
@@ -96,7 +96,7 @@ def doubts(model: Model, seen: Sightings) -> list[list[Doubt]]:
 
 @functools.lru_cache(maxsize=1)  # The review page asks again after each answer.
 def likenesses(model: Model) -> list[Likeness]:
-    names, refined, texts = model.concepts, model.directions, model.text_vectors
+    names, refined, texts = model.concepts, model.directions, model.meanings
     phrase_cosines, phrases = _nearest_other(refined, texts)
     lost = ((refined * texts).sum(dim=1) < phrase_cosines - _TIE).tolist()
     twin_cosines, twins = _nearest_other(refined, refined)
@@ -113,7 +113,7 @@ def likenesses(model: Model) -> list[Likeness]:
 
 @functools.lru_cache(maxsize=1)
 def restated_classes(model: Model) -> dict[str, str]:
-    """For each phrase that counts for a class whose name it contains, that class."""
+    """For each phrase that counts for a class that it describes, that class."""
     rows = {name: row for row, name in enumerate(model.concepts) if name not in model.patterns}
     return {
         phrase: label

@@ -140,7 +140,7 @@ class Editor:
             # It is still a person's list only if a fold would repeat exactly these edits.
             is_list = by_fold and for_fold(edits, original, original) == edits
             is_list = is_list and original.origin == "list" and not _discovered(model)
-            model = replace(model, hints=kept, origin="list" if is_list else "model")
+            model = replace(model, constraints=kept, origin="list" if is_list else "model")
         model = replace(model, taught=_given(revision.answers))
         pool = Pool.to_teach(model, problem.train, images)
         return Edited(

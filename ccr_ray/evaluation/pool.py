@@ -15,9 +15,10 @@ from ccr_ray.evaluation.doubts import Sightings
 from ccr_ray.inputs.edits import Answers
 from ccr_ray.method.additions import with_concept
 from ccr_ray.method.model import Model
+from ccr_ray.method.sample import sample_by_class
 from ccr_ray.method.scoring import best_regions
 from ccr_ray.method.tensors import as_tensor
-from ccr_ray.method.training_set import TrainingSet, sample_by_class
+from ccr_ray.method.training_set import TrainingSet
 
 _IMAGES, _IMAGES_A_CLASS = 2000, 10  # A training pool has the larger of the two.
 _CHECKED_IMAGES = 1000  # Their reasons outnumber what anyone will check.
@@ -55,7 +56,6 @@ class Pool:
     def cuts(self) -> NDArray[np.float32]:
         """Where a model has no `presence`: the scores that pass as many images as it lists."""
         if self.model.has_presence:
-            assert self.model.cuts is not None
             return self.model.cuts.numpy()
         listed = (self.model.codes_of(torch.tensor(self.scores)) != 0).sum(dim=0).numpy()
         falling = -np.sort(-self.scores, axis=0)

@@ -58,9 +58,7 @@ def most_useful(pool: Pool, answers: Answers, only: str | None = None) -> Iterat
         model.in_use.nonzero()[:, 0].tolist() if only is None else [model.concepts.index(only)]
     )
     scores = pool.scores[:, columns]
-    widths = (
-        scores.std(axis=0).clip(1e-6) if model.widths is None else model.widths.numpy()[columns]
-    )
+    widths = model.widths.numpy()[columns] if model.has_presence else scores.std(axis=0).clip(1e-6)
     odds = ((scores - pool.cuts[columns]) / widths).T  # concepts x images
     weighed = model.weights.numpy()[columns][:, y] > 0  # by the rule of the image's class
     stakes = (expit(odds) * weighed).sum(axis=1) + 1e-3

@@ -33,7 +33,8 @@ def candidates(
 
 
 def needs_background(listed: ConceptList, *, regions: bool) -> bool:
-    return regions or (listed.origin == "vocabulary" and listed.vectors is None)
+    """General phrases are embedded wherever the encoder has to be loaded in any case."""
+    return regions or listed.vectors is None
 
 
 def class_vectors(classes: tuple[str, ...], encoder: Encoder) -> NDArray[np.float32]:

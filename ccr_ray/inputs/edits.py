@@ -85,7 +85,7 @@ class Revision:
 
 def revise(model: Model, edits: Edits, skipped: Skipped) -> Revision:
     """Refuses edits that contradict each other or the model. `skipped` is the model's own."""
-    config = model.params.updated(edits.settings)
+    config = model.params.updated(edits.settings).refuse_unused(edits.settings)
     if config.regions != model.params.regions:
         raise InputError("An edit cannot change `regions`. Train a new model with that recipe.")
     if (edits.rule or edits.forbid or edits.cuts) and not config.rule_size:
@@ -108,7 +108,7 @@ def renamed(model: Model, rename: Mapping[str, str]) -> Model:
         model,
         concepts=list(now.values()),
         patterns=_patterns(model, edits, now),
-        hints=_constraints(model, edits, now, 0),
+        constraints=_constraints(model, edits, now, 0),
         taught={now[name]: said for name, said in model.taught.items() if name in now},
         unconfirmed=[now[name] for name in model.unconfirmed],
     )
@@ -220,7 +220,7 @@ def _answers(
         name: {**dict.fromkeys(skipped.get(name, ())), **model.taught.get(name, {})}
         for name in {**model.taught, **skipped}
     }
-    removed = [name for name in earlier if name not in now and model.is_named(name)]
+    removed = [name for name in earlier if name not in now and model.has_name(name)]
     for name, said in (
         *((edits.final(name) if name in edits.add else name, earlier[name]) for name in removed),
         *((now[name], earlier[name]) for name in now if name in earlier),

@@ -162,7 +162,7 @@ def problem_for_refit(
                 f"{some(new)} last in each split, so that the other rows keep their numbers."
             )
     split = dataclasses.replace(split, added_classes=[*split.added_classes, *new])
-    grown = dataclasses.replace(model, classes=[*model.classes, *new], carving=split)
+    grown = dataclasses.replace(model, classes=[*model.classes, *new], split_config=split)
     problem = problem_of(grown, data, options, source)
     if empty := [c for c in new if problem.classes.index(c) not in problem.train.y]:
         raise InputError(f"The new class {empty[0]!r} has no training image. Add some to train.")

@@ -89,6 +89,7 @@ def build_problem(
         sources.data_source(source, data), phrases, options.encoder, default_encoder(options)
     )
     precision = _precision(options, phrases.encoder)
+    log.info("Encoder: %s.", identity.spec or "unknown")
 
     background = background and needs_background(listed, regions=options.regions)
     general = background_for(identity, encoder) if background else None

@@ -10,9 +10,12 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Problem
 from ccr_ray.data.concepts import ConceptList
+from ccr_ray.data.ready import is_ready
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
+from ccr_ray.embedding.store import is_store, open_store
 from ccr_ray.inputs.for_model import as_for, check_encoder, model_source, warn_of_other_val
-from ccr_ray.inputs.loading import build_problem, default_encoder, load_problem
+from ccr_ray.inputs.loading import build_problem, load_problem
+from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.inputs.sources import concept_source
 from ccr_ray.io.storage import Where
 from ccr_ray.method.model import Model
@@ -78,22 +81,16 @@ def vocabulary_problem(
     return build_problem(data, offered, concept_source(offered, name), options, connect=connect)
 
 
-def named_recipe(given: Where | None, concepts: Where | None, flag: str) -> Where:
-    """The recipe or the search space to use, which the log says, with the reason."""
-    name = given or ("default" if concepts else "rules")
-    why = f"as {flag} says"
-    if not given:
-        why = f"as {flag} is not given and --concepts {'is' if concepts else 'is not either'}"
-    log.info("Using the %s `%s`, %s.", flag.removeprefix("--"), name, why)
-    return name
-
-
-def log_encoder(options: DataOptions) -> None:
-    """Said before any slow step, so a store's own encoder is not known yet."""
-    if options.encoder:
-        log.info("Using the encoder %s, as --encoder says.", options.encoder)
+def default_recipe(data: Where, concepts: Where | None, options: DataOptions) -> str:
+    """The recipe or the search space where none is named: `grounded`, if DATA can give regions."""
+    if is_ready(data):
+        has_regions = False
+    elif is_store(data):
+        has_regions = open_store(data).contents.regions is not None
+    elif concepts and is_ready(concepts) and not options.encoder:
+        has_regions = False  # Ready concepts belong to their own encoder, and not to siglip2.
     else:
-        log.info(
-            "Using the encoder that embedded DATA, or for pictures %s, as --encoder is not given.",
-            default_encoder(options),
-        )
+        has_regions = not options.encoder or cpu_encoder(options.encoder).image_tower.has_regions
+    name = "grounded" if has_regions else "default" if concepts else "rules"
+    log.info("Recipe: %s, as none is named.", name)
+    return name

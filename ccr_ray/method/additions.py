@@ -12,14 +12,15 @@ from torch.nn.functional import normalize
 
 from ccr_ray.core.concepts import Concepts, Pattern
 from ccr_ray.core.errors import InputError
-from ccr_ray.method.config import recipe
 from ccr_ray.method.model import Model
-from ccr_ray.method.rules.detectors import CONTRAST, make_detectors
+from ccr_ray.method.names import knows_field
+from ccr_ray.method.rules.detectors import PATTERN_CONTRAST, make_detectors
+from ccr_ray.method.sample import Sample
 from ccr_ray.method.scoring import BEST_REGIONS
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.training_set import TrainingSet
 
-# A picture's regions x dim, and the area of each inside the concept's box, if one is drawn.
+# An image's regions x dim, and the area of each inside the concept's box, if one is drawn.
 Example = tuple[NDArray[Any], NDArray[Any] | None]
 
 _ROUNDS = 3
@@ -38,8 +39,8 @@ def with_concept(
     known = model.as_concepts()
     patterns = {name: pattern} if pattern else {}
     new = Concepts((name,), vector[None], patterns=patterns, background=known.background)
-    config = model.params.updated({"dispersion": 1.0})
-    added = make_detectors(data.as_seen_by(config, known.erasure), new, config).model
+    sample = Sample.of(data, model.takes_regions, known.erasure)
+    added = make_detectors(sample, new, model.params, field_known=knows_field(sample, new)).model
     return model.extended(added.to(model.mean.device))
 
 
@@ -48,18 +49,16 @@ def anchor_from_examples(
 ) -> tuple[NDArray[np.float32], list[int]]:
     """The direction that sets the examples' regions apart from others, and each one's best region.
 
-    Without a box, it starts from the whole picture and narrows to what the examples share.
+    Without a box, it starts from the whole image and narrows to what the examples share.
     """
-    data = data.as_seen_by(recipe("grounded" if len(examples[0][0]) > 1 else "rules"))
-    pictures = [normalize(as_tensor(regions).float()).to(data.device) for regions, _ in examples]
-    # As a pattern is scored: partly against its own picture, and partly against all.
-    apart = [x - data.region_mean.lerp(x.mean(dim=0), CONTRAST * (len(x) > 1)) for x in pictures]
-    boxes = [
-        None if areas is None else as_tensor(areas).to(data.region_mean) for _, areas in examples
-    ]
+    sample = Sample.of(data, len(examples[0][0]) > 1)
+    images = [normalize(as_tensor(regions).float()).to(data.device) for regions, _ in examples]
+    # As a pattern is scored: partly against its own image, and partly against all.
+    apart = [x - sample.mean.lerp(x.mean(dim=0), PATTERN_CONTRAST * (len(x) > 1)) for x in images]
+    boxes = [None if areas is None else as_tensor(areas).to(sample.mean) for _, areas in examples]
     if any(box is not None and not box.any() for box in boxes):
         raise InputError(
-            "An example's box lies outside the part of its picture that the encoder sees."
+            "An example's box lies outside the part of its image that the encoder sees."
         )
     # Regions that lie mostly in a box count for far more than those at its edge.
     shares = [
@@ -68,7 +67,7 @@ def anchor_from_examples(
     ]
     for _ in range(_ROUNDS):
         means = torch.stack([s @ x / s.sum() for s, x in zip(shares, apart, strict=True)])
-        anchor = data.discriminating(means.mean(dim=0, keepdim=True))[0]
+        anchor = normalize(sample.damped(means.mean(dim=0)), dim=0)
         for at, (x, box) in enumerate(zip(apart, boxes, strict=True)):
             if box is None:
                 best = (x @ anchor).topk(min(2 * BEST_REGIONS, len(x))).indices

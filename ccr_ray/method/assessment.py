@@ -44,7 +44,8 @@ def assess_held_out(
         firings = torch.zeros(len(model.concepts), dtype=torch.int64, device=device)
         # The last entry of each is where the −1 after an image's last reason lands.
         renumbered = [*(numbers.setdefault(name, len(numbers)) for name in model.concepts), -1]
-        is_named = torch.tensor([*map(model.is_named, model.concepts), False], device=device)
+        trusted = (model.has_name(n) and n not in model.unconfirmed for n in model.concepts)
+        is_named = torch.tensor([*trusted, False], device=device)
         for part in chunks(len(rows)):
             scores = model.scores(rows.take(part))
             codes = model.codes_of(scores)
@@ -62,7 +63,7 @@ def assess_held_out(
             if tally:
                 tally.add(model.concepts, rows.take(part), scores, active, reasons)
         fired.append(int(firings.sum()))
-        drifts.append(weighted_drift(model.directions, model.text_vectors, firings))
+        drifts.append(weighted_drift(model.drifts, firings))
     outcome = Outcome.joined(parts)
     assert outcome.reasons is not None
     given = int((outcome.reasons >= 0).sum())

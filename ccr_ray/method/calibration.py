@@ -11,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy, normalize
 from ccr_ray.method.assessment import HeldOut
 from ccr_ray.method.model import Model
 from ccr_ray.method.novelty import damped, novelty
+from ccr_ray.method.sample import Sample
 from ccr_ray.method.sketches import sketches
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.training_set import TrainingSet
@@ -22,7 +23,7 @@ _UNFAMILIAR_SPREADS = 2.0  # above the mean novelty of held-out images
 def with_class_statistics(model: Model, data: TrainingSet) -> Model:
     """`model`, able to give a `novelty` against `data`, which it was trained on."""
     model = dataclasses.replace(model, training_sketches=sketches(data.rows.x))
-    data = data.as_seen_by(model.params, model.erasure)
+    data = Sample.of(data, model.takes_regions, model.erasure).pooled
     directions = normalize(damped(data.class_offsets[data.counts > 0], data.damped_axes))
     return dataclasses.replace(
         model, training_mean=data.mean, class_directions=directions, damped_axes=data.damped_axes

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from ccr_ray.method.config import Code
 
@@ -14,24 +16,52 @@ NEARNESS_FLOOR = 1e-6  # for an image with no score near its cut
 
 
 @dataclass(frozen=True)
+class Activation:
+    """How scores become a code. An image keeps at most `length` concepts, if that is given."""
+
+    kind: Code | Literal["presence"]
+    length: int | None = None
+
+    def __call__(self, scores: Tensor, cuts: Tensor | float, widths: Tensor | float = 1) -> Tensor:
+        if self.kind == "presence":
+            return presence_code((scores - cuts) / widths, self.length or scores.shape[1])
+        margins = (scores.abs() if self.kind == "abs_threshold" else scores) - cuts
+        codes = scores if self.kind == "topk" else scores * (margins > 0)
+        if self.length is None:
+            return codes
+        kept = margins.topk(self.length, dim=1, sorted=False).indices
+        return torch.zeros_like(scores).scatter(1, kept, codes.gather(1, kept))
+
+
+@dataclass(frozen=True)
 class Coder:
-    """A code with its sparsity settled: `cut` is k for `topk`, and λ otherwise."""
+    """The sparsity of a dense training: `cut` is k for `topk`, and λ otherwise."""
 
     code: Code
     cut: float
 
-    def __call__(self, scores: Tensor, cuts: Tensor | None = None) -> Tensor:
-        """With `cuts`, as rules of the model format 2 have, the k scores farthest above theirs."""
-        if cuts is not None:
-            margins, kept = (scores - cuts).topk(int(self.cut), dim=1, sorted=False)
-            values = torch.where(margins > 0, scores.gather(1, kept), 0)
-            return torch.zeros_like(scores).scatter(1, kept, values)
-        if self.code == "threshold":
-            return scores * (scores > self.cut)
-        if self.code == "abs_threshold":
-            return scores * (scores.abs() > self.cut)
-        values, kept = scores.topk(int(self.cut), dim=1, sorted=False)
-        return torch.zeros_like(scores).scatter(1, kept, values)
+    @property
+    def activation(self) -> Activation:
+        return Activation(self.code, int(self.cut) if self.code == "topk" else None)
+
+    @property
+    def threshold(self) -> float:
+        return 0.0 if self.code == "topk" else self.cut
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        return self.activation(scores, self.threshold)
+
+
+def presence_code(odds: Tensor, length: int, softness: float = 0.0) -> Tensor:
+    """The log odds of the concepts that are more likely present than not, and zero elsewhere.
+
+    Where more than `length` are, the first one left out raises the cut for the rest. So the code is
+    continuous in the scores, and nothing jumps when a concept enters or leaves an explanation.
+    Training rounds the corner by `softness`, so that a concept just under its cut has a gradient.
+    """
+    if odds.shape[1] > length:
+        odds = odds - odds.topk(length + 1, dim=1).values[:, -1:].clamp_min(0)
+    return softplus(odds, 1 / softness) if softness else torch.relu(odds)
 
 
 def soft_topk(scores: Tensor, k: int, width: float) -> Tensor:

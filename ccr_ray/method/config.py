@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
@@ -15,6 +15,10 @@ from ccr_ray.core.errors import InputError, suggest
 Code = Literal["threshold", "abs_threshold", "topk"]
 Auto = Literal["auto"]
 DISCOVER = 2  # `discover: auto` without a concept list
+_RULES_ONLY = ("false_alarms", "fidelity", "min_gain", "name_prior")
+_DENSE_ONLY = (
+    *("optimizer", "schedule", "precision", "head_start", "scale_scores", "lr_scales", "trainer"),
+)
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Rate = Annotated[Number, Field(ge=0)]
 Count = Annotated[
@@ -30,7 +34,8 @@ class TrainConfig:
     threshold: Number | None = None  # λ; give this or `length`
     length: Count | None = 30  # target concepts per image: k itself, or the quantile that sets λ
     radius: Annotated[Rate, Field(le=2)] | None = 0.1  # ρ; None turns the projection off
-    dispersion: Annotated[Number, Field(ge=1)] | Auto = "auto"  # r
+    # r. With `rule_size` it is s, the share of the mean general phrase taken off each phrase.
+    dispersion: Rate | Auto = "auto"
     lr_concepts: Rate = 1e-4  # η_D; 0 leaves the concepts unrefined
     lr_head: Rate = 1.0  # η_L
     center: bool = False  # subtract the training mean from every image
@@ -56,10 +61,11 @@ class TrainConfig:
     regions: bool = False  # score a concept by a picture's best regions, not its pooled embedding
     # The most discovered concepts in a rule. auto: 0 with a concept list, and otherwise 2.
     discover: Annotated[int, Field(ge=0, le=100)] | Auto = 0
-    # The rest are for `rule_size`. A phrase's cut is the score that this share of general phrases
-    # pass, where there are any: see `Concepts.background`.
+    # λ for rules: a phrase's cut is the score that this share of general phrases pass.
     false_alarms: Annotated[Number, Field(gt=0, le=0.5)] = 0.01
-    min_gain: Annotated[Rate, Field(lt=1)] = 0.12  # of a rule's concept, as a share of the first's
+    fidelity: Rate = 1.0  # the weight of each concept's agreement with its phrase or its labels
+    # A rule drops a concept that contributes less than this share of what its first does.
+    min_gain: Annotated[Rate, Field(lt=1)] = 0.12
     name_prior: Annotated[Rate, Field(le=5)] = 0.8  # for phrases that are like the class's name
 
     def __post_init__(self) -> None:
@@ -77,8 +83,8 @@ class TrainConfig:
                 "`rule_size` sets each concept's cut on centred scores, and keeps at most `length` "
                 "concepts an image. It needs code=topk and center=true, as the recipe `rules` has."
             )
-        if self.regions and self.synthetic != 0:
-            raise InputError("Synthetic images have no regions. Leave `synthetic` at 0.")
+        if not self.rule_size and self.dispersion != "auto" and self.dispersion < 1:
+            raise InputError(f"`dispersion` must be 1 or more, or 'auto', not {self.dispersion:g}.")
         if self.regions and not self.rule_size:
             raise InputError("`regions` needs a `rule_size`, as the recipe `grounded` has.")
         if self.discover not in (0, "auto") and not self.rule_size:
@@ -91,6 +97,18 @@ class TrainConfig:
             if values.get(given) is not None:
                 values.setdefault(other, None)
         return dataclasses.replace(self, **values)
+
+    def refuse_unused(self, names: Iterable[str]) -> Self:
+        """For the parameters that a user has just set."""
+        if unused := self.unused(names):
+            recipes = "`default` and `paper`" if self.rule_size else "`grounded` and `rules`"
+            raise InputError(
+                f"This recipe does not use `{unused[0]}`, which is for {recipes}. Leave it out."
+            )
+        return self
+
+    def unused(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in (_DENSE_ONLY if self.rule_size else _RULES_ONLY)]
 
 
 PARAMETERS = tuple(field.name for field in dataclasses.fields(TrainConfig))
@@ -151,12 +169,17 @@ RECIPES["rules"] = RECIPES["default"].updated(
     {
         "rule_size": 5,
         "class_weights": "balanced",
-        "lr_concepts": 1e-3,
-        "lr_head": 0.03,
-        "weight_decay": 0.2,
+        "radius": 0.3,
+        "lr_concepts": 4e-3,
+        "lr_head": 0.05,
+        "weight_decay": 0,
         "lr_scales": 0,
-        "min_batches": 30,
-        "epochs": 8,
+        "min_batches": 1,
+        "epochs": 5,
+        "synthetic": 1,
+        "false_alarms": 0.02,
+        "min_gain": 0.1,
+        "name_prior": 1.5,
     }
 )
 RECIPES["grounded"] = RECIPES["rules"].updated(
@@ -164,16 +187,10 @@ RECIPES["grounded"] = RECIPES["rules"].updated(
         "regions": True,
         "rule_size": 12,
         "discover": "auto",
-        "synthetic": 0,
-        "batch_size": 64,
-        "min_batches": 12,
-        "epochs": 5,
+        "synthetic": 0.5,
         "false_alarms": 0.011,
         "min_gain": 0.02,
         "name_prior": 0,
-        "radius": 0.3,
-        "lr_concepts": 2.5e-3,
-        "lr_head": 0.15,
     }
 )
 
@@ -186,4 +203,4 @@ def recipe(name: str = "default", /, **changes: Any) -> TrainConfig:
     """
     if name not in RECIPES:
         raise InputError(f"There is no recipe {name!r}. {suggest(name, RECIPES)}")
-    return RECIPES[name].updated(changes)
+    return RECIPES[name].updated(changes).refuse_unused(changes)

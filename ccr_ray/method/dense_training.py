@@ -14,7 +14,9 @@ from ccr_ray.method.dispersion import disperse
 from ccr_ray.method.divergence import check_finite
 from ccr_ray.method.initialization import first_parameters, resolve_auto
 from ccr_ray.method.model import Model, erasure_fields
+from ccr_ray.method.names import judged_dense
 from ccr_ray.method.projection import project
+from ccr_ray.method.sample import Sample
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.trainers.graph import GraphTrainer
 from ccr_ray.method.trainers.plain import PlainTrainer
@@ -31,6 +33,8 @@ class DenseTraining:
     def __init__(
         self, data: TrainingSet, concepts: Concepts, config: TrainConfig, *, seed: int = 0
     ) -> None:
+        self._sample, self._concepts = Sample.of(data, False, concepts.erasure), concepts
+        data = self._sample.pooled
         self._data, self._names, self._seed = data, concepts.names, seed
         self._texts = as_tensor(concepts.vectors).to(data.device, torch.float32).contiguous()
         self.config = config = resolve_auto(config, data, self._texts)
@@ -86,7 +90,8 @@ class DenseTraining:
         """A copy of the model as it stands, on the training device."""
         concepts, weights, bias, log_scales = self.state.parameters
         anchors, refined = self.setup.anchors, self.setup.rates[0] > 0
-        return Model(
+        coder, zeros = self.setup.coder, torch.zeros_like(log_scales)
+        model = Model(
             classes=list(self._data.classes),
             concepts=list(self._names),
             # Whatever a trainer's arithmetic, a model's bound rests on the plain projection.
@@ -97,14 +102,19 @@ class DenseTraining:
             scales=log_scales.exp(),
             weights=weights.clone(),
             bias=bias.clone(),
-            coder=self.setup.coder,
+            offsets=zeros,
+            contrasts=zeros,
+            cuts=zeros + coder.threshold,
+            widths=zeros + 1,
+            activation=coder.activation,
             params=self.config,
             seed=self._seed,
             encoder=self._data.encoder,
-            carving=self._data.split_config,
-            hints=self._constraints,
+            split_config=self._data.split_config,
+            constraints=self._constraints,
             **erasure_fields(self._erasure, self._data.device),
         )
+        return judged_dense(model, self._sample, self._concepts) if self.finished else model
 
     def checkpoint(self) -> dict[str, Tensor]:
         return self.state.tensors()

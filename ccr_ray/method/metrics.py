@@ -76,7 +76,7 @@ class Metrics:
         default=None, kw_only=True, metadata=_goal("concept F1", 0.001, maximise=True)
     )
     reasons_per_image: float | None = field(default=None, kw_only=True)
-    # The share of reasons with a name that can be trusted: see `Model.is_named`.
+    # The share of reasons that have a name, and are not in `Model.unconfirmed`.
     named_share: float | None = field(
         default=None, kw_only=True, metadata=_goal("share of named reasons", 0.001, maximise=True)
     )
@@ -158,9 +158,8 @@ def reasons_of(contributions: Tensor) -> Tensor:
     return torch.where(top.values > 0, top.indices, -1)
 
 
-def weighted_drift(concepts: Tensor, texts: Tensor, firings: Tensor) -> float:
-    """Mean ‖d_i − t_i‖ weighted by `firings`, and unweighted where no concept ever fires."""
-    drifts = distances(concepts, texts)
+def weighted_drift(drifts: Tensor, firings: Tensor) -> float:
+    """Their mean weighted by `firings`, and unweighted where no concept ever fires."""
     weights = firings.double() if firings.any() else torch.ones_like(drifts)
     return (drifts @ weights / weights.sum()).item()
 

@@ -15,10 +15,9 @@ from ccr_ray.core.concepts import Concepts, Constraints, Erasure, Origin, Patter
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId, Rows, SplitConfig
 from ccr_ray.core.regions import Grid
-from ccr_ray.method.codes import Coder
+from ccr_ray.method.codes import Activation
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.presence import log_odds, presence_code
-from ccr_ray.method.scoring import against_picture, best_regions
+from ccr_ray.method.scoring import against_image, best_regions
 from ccr_ray.method.tensors import REGION_CHUNK, as_tensor, chunks
 
 Embeddings = ArrayLike | Tensor | Rows  # images x dim, or images x regions x dim
@@ -30,41 +29,42 @@ _BY_CONCEPT = (
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Model:
-    """For a unit embedding x, concept i scores scales[i]·⟨concept_vectors[i], x − mean⟩.
+    """A direction, a cut and a width for each concept, an activation, and a linear head.
 
-    A model that takes regions scores each, and a concept's score comes from its best ones: see
-    `method.scoring`.
+    For a region's unit embedding x, concept i scores scales[i]·⟨concept_vectors[i], x − mean⟩ +
+    offsets[i]. `method.scoring` makes an image's score from those of its regions.
     """
 
     classes: list[str]
     concepts: list[str]
     concept_vectors: Tensor  # concepts x dim: the refined unit directions d_i
     anchors: Tensor  # concepts x dim: a_i, where refinement started
-    text_vectors: Tensor  # concepts x dim: t_i, the phrases' own embeddings
+    text_vectors: Tensor  # concepts x dim: t_i, the embeddings of the phrases or the examples
     mean: Tensor  # dim; zero without `center`
-    scales: Tensor  # concepts; one without `scale_scores`
+    scales: Tensor  # concepts, as are the next five
+    offsets: Tensor
+    contrasts: Tensor  # the share of the image's mean score that is taken off each region's
+    cuts: Tensor  # the score above which a concept is present
+    widths: Tensor  # the rise in score that makes its presence e times as likely
+    typical_scores: Tensor | None = None  # its mean code where it is present
+    activation: Activation
     weights: Tensor  # concepts x classes
     bias: Tensor  # classes
-    coder: Coder
     params: TrainConfig  # with every `auto` settled
     seed: int
     encoder: EncoderId
-    carving: SplitConfig = dataclasses.field(default_factory=SplitConfig)  # how DATA was split
-    cuts: Tensor | None = None  # concepts: the score above which each is present, with `rule_size`
-    widths: Tensor | None = None  # concepts: of the model of presence; see `method.presence`
-    typical_scores: Tensor | None = None  # concepts: its code where present, with `rule_size`
-    background: Tensor | None = None  # general phrases x dim: see `baselines`
-    contrasts: Tensor | None = None  # concepts: how much of a picture's mean score is taken off
-    offsets: Tensor | None = None  # concepts: keeps a score comparable with its cut when refined
+    split_config: SplitConfig = dataclasses.field(default_factory=SplitConfig)
+    background: Tensor | None = None  # general phrases x dim, kept to train again
     grid: Grid | None = None  # of the regions that it takes
     patterns: Mapping[str, Pattern] = dataclasses.field(default_factory=dict)  # not from phrases
     taught: Taught = dataclasses.field(default_factory=dict)  # the concept labels it learnt from
     warnings: list[str] = dataclasses.field(default_factory=list)  # of its training
-    names_doubtful: bool = False  # The encoder does not know this field's words.
+    images_seen: int | None = None  # the training images that a training of rules read
+    names_doubtful: bool = False  # Most of its names are no evidence: see `method.names`.
     unconfirmed: list[str] = dataclasses.field(default_factory=list)  # names that are no evidence
     origin: Origin = "model"  # of its candidates, which folds can choose from again unless "model"
     class_vectors: Tensor | None = None  # classes x dim: the class names, which rules draw on
-    hints: Constraints = dataclasses.field(default_factory=Constraints)
+    constraints: Constraints = dataclasses.field(default_factory=Constraints)
     temperature: float = 1.0  # divides the logits for probabilities; fitted on held-out images
     # For `novelty`, in models that were calibrated: see `method.novelty`.
     training_mean: Tensor | None = None  # dim, with or without `center`
@@ -79,17 +79,7 @@ class Model:
     erased_patterns: Tensor | None = None
 
     def __repr__(self) -> str:
-        return f"Model({len(self.concepts)} concepts, {len(self.classes)} classes, {self.coder})"
-
-    @property
-    def split_config(self) -> SplitConfig:
-        """How DATA was split. `carving` is its released name."""
-        return self.carving
-
-    @property
-    def constraints(self) -> Constraints:
-        """What people have said of the rules. `hints` is its released name."""
-        return self.hints
+        return f"Model({len(self.concepts)} concepts, {len(self.classes)} classes)"
 
     @property
     def dim(self) -> int:
@@ -106,13 +96,13 @@ class Model:
 
     @property
     def has_presence(self) -> bool:
-        """Not without `rule_size`, nor for rules of the model format 2."""
-        return self.widths is not None
+        """Whether `presence` gives the probability that an image shows a concept."""
+        return self.activation.kind == "presence"
 
     def source(self, concept: str) -> Source:
         return self.patterns[concept].source if concept in self.patterns else "phrase"
 
-    def is_named(self, concept: str) -> bool:
+    def has_name(self, concept: str) -> bool:
         """Whether its name is a phrase or came from a person."""
         return self.source(concept) != "discovered" or self.patterns[concept].named
 
@@ -186,28 +176,26 @@ class Model:
         lost = self.concept_vectors @ self.erased_patterns.T @ self.erased_readers
         return torch.nn.functional.normalize(self.concept_vectors - lost)
 
+    @property
+    def meanings(self) -> Tensor:
+        """What each direction should detect: its phrase, or for a concept in a rule its anchor.
+
+        That anchor is the phrase as it differs from other phrases, or what concept labels define.
+        """
+        return self.anchors if self.has_presence else self.text_vectors
+
+    @property
+    def drifts(self) -> Tensor:
+        return (self.directions - self.meanings).norm(dim=1).double()
+
     def unit_region_scores(self, x: Tensor, concepts: Sequence[int] | None = None) -> Tensor:
         """`region_scores` of unit embeddings, unchecked."""
         some = slice(None) if concepts is None else list(concepts)
         centred = self.after_erasure((x if x.ndim == 3 else x[:, None]) - self.mean)
-        if self.contrasts is None or self.offsets is None:
-            return centred @ self.concept_vectors[some].T * self.scales[some]
-        directions = (self.concept_vectors - self.baselines) * self.scales[:, None]
-        scores = centred @ directions[some].T
-        if self.patterns:
-            scores = against_picture(scores, self.contrasts[some])
-        return scores + self.offsets[some]
-
-    @property
-    def baselines(self) -> Tensor:
-        """Concepts x dim: what comes off each direction before scoring.
-
-        For a phrase it is the mean of the background, which is what all phrases have in common.
-        """
-        if self.background is None:
-            return torch.zeros_like(self.anchors)
-        phrases = self.mean.new_tensor([name not in self.patterns for name in self.concepts])
-        return phrases.outer(self.background.to(phrases).mean(dim=0))
+        scores = centred @ self.concept_vectors[some].T
+        if self.takes_regions:
+            scores = against_image(scores, self.contrasts[some])
+        return torch.addcmul(self.offsets[some], scores, self.scales[some])
 
     def unit_scores(self, x: Tensor) -> Tensor:
         """`scores` of unit embeddings, unchecked."""
@@ -228,19 +216,22 @@ class Model:
         return self.presence_of(self.scores(embeddings))
 
     def presence_of(self, scores: Tensor) -> Tensor:
-        if self.cuts is None or self.widths is None:
+        if not self.has_presence:
             raise InputError("This model has no `presence`. Train with `rules` or `grounded`.")
-        return log_odds(scores, self.cuts, self.widths).sigmoid()
+        return self.log_odds(scores).sigmoid()
+
+    def log_odds(self, scores: Tensor) -> Tensor:
+        """How many widths each score is above its cut."""
+        return (scores - self.cuts) / self.widths
 
     def codes(self, embeddings: Embeddings) -> Tensor:
         """What the head is given: a value for each listed concept, and zero elsewhere."""
         return self.codes_of(self.scores(embeddings))
 
     def codes_of(self, scores: Tensor) -> Tensor:
-        if self.cuts is None or self.widths is None:
-            return self.coder(scores, self.cuts)
-        odds = log_odds(scores, self.cuts, self.widths) * self.in_use
-        return presence_code(odds, int(self.coder.cut))
+        if self.has_presence:  # A concept in no rule is not listed, and takes no other's place.
+            scores = scores.where(self.in_use, self.cuts)
+        return self.activation(scores, self.cuts, self.widths)
 
     def logits(self, embeddings: Embeddings) -> Tensor:
         """Images x classes."""
@@ -279,8 +270,9 @@ class Model:
             for name, value in self.tensors().items()
             if name in _BY_CONCEPT
         }
-        patterns = {name: self.patterns[name] for name in names if name in self.patterns}
-        return dataclasses.replace(self, concepts=names, patterns=patterns, **rows)
+        rows["patterns"] = {name: self.patterns[name] for name in names if name in self.patterns}
+        rows["unconfirmed"] = [name for name in self.unconfirmed if name in names]
+        return dataclasses.replace(self, concepts=names, **rows)
 
     def extended(self, other: Model) -> Model:
         """With the concepts of `other` after its own."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
+import torch
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
@@ -18,17 +19,16 @@ from ccr_ray.core.regions import Grid
 from ccr_ray.io.formats import read_versioned, to_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import finish_replacing, replacing
-from ccr_ray.method.codes import Coder
+from ccr_ray.method.codes import Activation, Coder
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
 
-# Version 2 has no presence, regions or patterns, and version 1 no cuts, calibration or erasure.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
 _PLAIN = (
     *("temperature", "novelty_limit", "erased", "warnings", "taught", "origin"),
-    *("names_doubtful", "unconfirmed"),
+    *("names_doubtful", "unconfirmed", "images_seen"),
 )
 
 
@@ -60,19 +60,20 @@ def pack(model: Model) -> Packed:
         "whole_strips": model.encoder.whole_strips,
         "notice": model.encoder.notice,
         "dim": model.dim,
-        "coder": model.coder,
+        "activation": model.activation,
         "params": model.params,
         "seed": model.seed,
-        "carving": model.split_config,
+        "split_config": model.split_config,
         "temperature": model.temperature,
         "novelty_limit": model.novelty_limit,
         "erased": model.erased,
-        "hints": model.constraints,
+        "constraints": model.constraints,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
         "classes": model.classes,
         "concepts": model.concepts,
         "grid": model.grid,
         "warnings": model.warnings,
+        "images_seen": model.images_seen,
         "names_doubtful": model.names_doubtful,
         "unconfirmed": model.unconfirmed,
         "patterns": model.patterns,
@@ -117,13 +118,15 @@ def model_folder(path: Where) -> Location:
 def _build(config: dict[str, Any], weights: bytes) -> Model:
     stored: dict[str, Any] = {k: config[k] for k in _PLAIN if k in config}
     stored |= safetensors.torch.load(weights)
+    if config["format_version"] < FORMAT_VERSION:
+        config, stored = _converted(config, stored)
     model = Model(
         classes=list(config["classes"]),
         concepts=list(config["concepts"]),
-        coder=Coder(**config["coder"]),
+        activation=Activation(**config["activation"]),
         params=TrainConfig(**config["params"]),
         seed=config["seed"],
-        carving=SplitConfig(**config["carving"]),
+        split_config=SplitConfig(**config["split_config"]),
         encoder=EncoderId(
             config["encoder"],
             config["encoder_fingerprint"],
@@ -132,9 +135,31 @@ def _build(config: dict[str, Any], weights: bytes) -> Model:
         ),
         grid=Grid(**config["grid"]) if config.get("grid") else None,
         patterns=TypeAdapter(dict[str, Pattern]).validate_python(config.get("patterns", {})),
-        hints=Constraints(**config.get("hints", {})),
+        constraints=Constraints(**config["constraints"]),
         **stored,
     )
     if model.weights.shape != (len(model.concepts), len(model.classes)):
         raise ValueError("the lists of concepts and classes do not match the weights")
     return model
+
+
+def _converted(
+    config: dict[str, Any], stored: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Formats 1 to 3 in today's terms, with the same scores and predictions."""
+    coder, zeros = Coder(**config["coder"]), torch.zeros_like(stored["scales"])
+    activation = coder.activation
+    if "cuts" in stored:  # Rules. Those of format 2 have no widths, and their code is the score.
+        activation = Activation("presence" if "widths" in stored else "threshold", int(coder.cut))
+    if "background" in stored:  # Format 3 took the mean general phrase off a phrase as it scored.
+        phrases = zeros.new_tensor([name not in config["patterns"] for name in config["concepts"]])
+        baselines = phrases.outer(stored["background"].float().mean(dim=0))
+        stored["scales"] = stored["scales"] * (stored["concept_vectors"] - baselines).norm(dim=1)
+        for name in ("concept_vectors", "anchors"):
+            stored[name] = torch.nn.functional.normalize(stored[name] - baselines)
+    neutral = {"offsets": 0, "contrasts": 0, "cuts": coder.threshold, "widths": 1}
+    renamed = {"split_config": config["carving"], "constraints": config.get("hints", {})}
+    return (
+        config | renamed | {"activation": vars(activation)},
+        {name: zeros + value for name, value in neutral.items()} | stored,
+    )

@@ -18,8 +18,9 @@ from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.dense_training import DenseTraining
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.model import Model
-from ccr_ray.method.rules.choosing import choose_rules, shortlist
+from ccr_ray.method.rules.candidates import shortlist
 from ccr_ray.method.rules.training import RuleTraining
+from ccr_ray.method.sample import Sample
 from ccr_ray.method.training_set import TrainingSet
 
 
@@ -86,11 +87,11 @@ def start_training(
             f"The concepts have {concepts.vectors.shape[1]} dimensions and the images have "
             f"{data.x.shape[1]}. Embed both with one encoder."
         )
-    data = data.as_seen_by(config, concepts.erasure)
+    sample = Sample.of(data, config.regions, concepts.erasure)
     if config.rule_size:
-        return RuleTraining(data, choose_rules(data, concepts, config), seed)
+        return RuleTraining(sample, concepts, config, seed)
     if concepts.origin == "vocabulary":
-        concepts = shortlist(data, concepts)
+        concepts = shortlist(sample, concepts)
     return DenseTraining(data, concepts, config, seed=seed)
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,22 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from ccr_ray.core.concepts import Erasure
-from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId, Problem, Rows, SplitConfig
-from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.devices import best_device
-from ccr_ray.method.novelty import damping_axes, whole_picture
-from ccr_ray.method.tensors import REGION_CHUNK, as_tensor, chunks
+from ccr_ray.method.novelty import damping_axes
+from ccr_ray.method.tensors import as_tensor, chunks
 
 _SCORE_SAMPLE = 2048  # images from which λ and the scales are estimated
 _COVARIANCE_SAMPLE = 20_000
-MOST_WITH_REGIONS = 12_000  # images, which take 0.9 GB with 49 regions of 768 dimensions
-_REMEMBERED = 6  # earlier results
-_DAMPING = 30.0  # times the mean variance, from which an axis is damped. Less blurs the maps.
-_AXES = 192  # of the regions' variation
 _NOISE_BANK = 16_384
 _WIDE = 1024  # dimensions, up to which a covariance matrix is cheap however few the rows
 _SHRINKAGE = 0.3  # of the covariance towards a sphere, before it is inverted
@@ -66,13 +57,10 @@ class TrainingSet:
         self.y = as_tensor(rows.y).to(self.device)
         self.class_vectors = class_vectors  # the class names, embedded
         self.rows = rows
-        # Images x regions x dim, in a set that `as_seen_by` has made for `regions`.
-        self.regions: Tensor | None = None
-        self._memo: dict[Any, Tensor] = {}  # what many trainings of these images share
         # The number of folds and the seed, with the rest and the held-out rows of each fold.
         self.folded: tuple[tuple[int, int], list[tuple[TrainingSet, Rows]]] | None = None
-        self._seen: dict[bool, tuple[Erasure | None, TrainingSet]] = {}
-        self._whole: tuple[TrainingSet, NDArray[np.int64]] | None = None
+        self.whole: tuple[TrainingSet, NDArray[np.int64]] | None = None  # that it is a part of
+        self.samples: dict[bool, Any] = {}  # the latest of `method.sample`, by its `regions`
         self.counts = torch.bincount(self.y, minlength=len(classes))
 
     @classmethod
@@ -91,70 +79,11 @@ class TrainingSet:
 
     def part(self, index: NDArray[np.int64]) -> TrainingSet:
         """Some of its images, as for a fold. What is known of each image is computed only once."""
-        part = self._with(self.rows.take(index))
-        part._whole = self, index
+        part = self.with_rows(self.rows.take(index))
+        part.whole = self, index
         return part
 
-    def as_seen_by(self, config: TrainConfig, erasure: Erasure | None = None) -> TrainingSet:
-        """The images as a training takes them: less `erasure`, and with regions where it asks.
-
-        Regions are large, so they are those of `sample_by_class`.
-        """
-        if erasure is None and not config.regions:
-            return self
-        known = self._seen.get(config.regions)
-        if known is None or _erased(known[0]) != _erased(erasure):
-            known = self._seen[config.regions] = erasure, self._prepared(config, erasure)
-        return known[1]
-
-    def for_each_image(self, key: Any, compute: Callable[[TrainingSet], Tensor]) -> Tensor:
-        """`compute`, which gives a row for each image from that image alone, remembered."""
-        if self._whole:
-            whole, index = self._whole
-            return whole.for_each_image(key, compute)[as_tensor(index).to(self.device)]
-        return self.remembered(key, lambda: compute(self))
-
-    def remembered(self, key: Any, compute: Callable[[], Tensor]) -> Tensor:
-        """`compute`, once for this set and its parts. The least lately used is forgotten first."""
-        if self._whole:
-            return self._whole[0].remembered(key, compute)
-        value = self._memo.pop(key) if key in self._memo else compute()
-        self._memo = dict(list(self._memo.items())[-_REMEMBERED:]) | {key: value}
-        return value
-
-    @property
-    def inputs(self) -> Tensor:
-        """What concepts are scored on: images x regions x dim."""
-        return self.x[:, None] if self.regions is None else self.regions
-
-    def _prepared(self, config: TrainConfig, erasure: Erasure | None) -> TrainingSet:
-        if self._whole:
-            whole = self._whole[0].as_seen_by(config, erasure)
-            index = np.flatnonzero(np.isin(whole.rows.positions, self.rows.positions))
-            seen = whole.part(index)
-            seen.regions = None if whole.regions is None else whole.regions[as_tensor(index)]
-            return seen
-        if not config.regions:
-            x = np.concatenate([_less(self.rows.x[part], erasure) for part in chunks(len(self))])
-            return self._with(replace(self.rows, x=x))
-        if self.rows.regions is None:
-            raise InputError(
-                "The recipe `grounded` needs each picture's regions, and these embeddings are "
-                "pooled. Give the pictures, or a store from `ccr embed --regions`, or use `rules`."
-            )
-        rows = self.rows.take(sample_by_class(self.rows.y, MOST_WITH_REGIONS))
-        regions = self.rows.regions.read(rows.positions)
-        x = np.empty((len(rows), regions.shape[2]), np.float16)
-        for part in chunks(len(rows), REGION_CHUNK):
-            x[part] = _less(whole_picture(as_tensor(regions[part]).float()).numpy(), erasure)
-        if erasure is not None:
-            parts = chunks(len(rows), REGION_CHUNK)
-            regions = np.concatenate([_less(regions[part], erasure) for part in parts])
-        seen = self._with(replace(rows, x=x))
-        seen.regions = as_tensor(regions).to(self.device)
-        return seen
-
-    def _with(self, rows: Rows) -> TrainingSet:
+    def with_rows(self, rows: Rows) -> TrainingSet:
         return TrainingSet(
             rows,
             self.classes,
@@ -167,59 +96,6 @@ class TrainingSet:
     @cached_property
     def mean(self) -> Tensor:
         return (self._class_sums.sum(dim=0) / len(self)).float()
-
-    @cached_property
-    def labels(self) -> list[int]:
-        """The classes that have images."""
-        return self.counts.nonzero()[:, 0].tolist()
-
-    @cached_property
-    def balanced_shares(self) -> Tensor:
-        """Each image's weight, such that every class weighs the same and all sum to one."""
-        return 1 / (self.counts[self.y] * (self.counts > 0).sum())
-
-    def balanced_mean(self, values: Tensor) -> Tensor:
-        return self.balanced_shares @ values
-
-    def class_means(self, values: Tensor) -> Tensor:
-        """Classes x columns, from images x columns. Zero for a class with no images."""
-        sums = values.new_zeros(len(self.classes), values.shape[1]).index_add_(0, self.y, values)
-        return sums / self.counts.clamp_min(1)[:, None]
-
-    @cached_property
-    def region_mean(self) -> Tensor:
-        return self.region_sample[0].mean(dim=0)
-
-    @cached_property
-    def region_sample(self) -> tuple[Tensor, Tensor]:
-        """The same few regions each time, spread over the images, with the class of each."""
-        count = self.inputs.shape[1]
-        drawn = torch.randperm(len(self) * count, generator=torch.Generator().manual_seed(0))
-        drawn = drawn[: 2 * _SCORE_SAMPLE].to(self.device)
-        return self.inputs[drawn // count, drawn % count].float(), self.y[drawn // count]
-
-    @cached_property
-    def within_class_axes(self) -> Tensor:
-        """Dim x axes: where regions of one class differ most, each as long as its spread."""
-        x, y = self.region_sample
-        sums = x.new_zeros(len(self.classes), x.shape[1]).index_add_(0, y, x)
-        residuals = x - (sums / torch.bincount(y, minlength=len(sums)).clamp_min(1)[:, None])[y]
-        with torch.random.fork_rng(devices=[x.device] * x.is_cuda):
-            torch.manual_seed(0)
-            _, spreads, axes = torch.svd_lowrank(residuals, min(_AXES, *x.shape), niter=1)
-        scaled: Tensor = axes * spreads / len(x) ** 0.5
-        return scaled
-
-    def damped(self, vectors: Tensor) -> Tensor:
-        """Rows x dim. As in a linear discriminant, the ways in which regions vary anyway shrink."""
-        variances = self.within_class_axes.square().sum(dim=0)
-        floor = _DAMPING * variances.sum() / vectors.shape[1] + 1e-12
-        along = vectors @ self.within_class_axes / (variances + floor)
-        return vectors - along @ self.within_class_axes.T
-
-    def discriminating(self, differences: Tensor) -> Tensor:
-        """Unit directions that detect these differences between regions."""
-        return normalize(self.damped(differences))
 
     @cached_property
     def class_offsets(self) -> Tensor:
@@ -270,26 +146,6 @@ class TrainingSet:
     def _some(self, most: int) -> Tensor:
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
         return order[:most].to(self.device)
-
-
-def sample_by_class(y: NDArray[np.int64], most: int) -> NDArray[np.int64]:
-    """Up to `most` rows, in order. Large classes give way first, and the same rows each time."""
-    if len(y) <= most:
-        return np.arange(len(y))
-    shuffled = np.random.default_rng(0).permutation(len(y))
-    by_class = shuffled[np.argsort(y[shuffled], kind="stable")]
-    places = np.arange(len(y)) - np.searchsorted(y[by_class], y[by_class])
-    return np.sort(by_class[np.argsort(places, kind="stable")[:most]])
-
-
-def _erased(erasure: Erasure | None) -> bytes:
-    return b"" if erasure is None else erasure.readers.tobytes()
-
-
-def _less(x: NDArray[Any], erasure: Erasure | None) -> NDArray[np.float16]:
-    if erasure is not None:
-        x = x - x.astype(np.float32) @ erasure.readers.T @ erasure.patterns
-    return x.astype(np.float16)
 
 
 def _through_covariance(rows: Tensor, floor: float, offsets: Tensor) -> tuple[Tensor, Tensor]:

@@ -170,11 +170,10 @@ class Gallery:
 
     def _above_cut(self, scores: Tensor) -> list[tuple[int, float]]:
         model = self._model
-        assert model.cuts is not None
-        margins = scores - model.cuts
-        if model.has_presence and model.widths is not None:
-            margins = torch.where(self._in_use, margins / model.widths, 0)
-        top = margins.topk(min(int(model.coder.cut) + 1, len(scores)))
+        margins = model.log_odds(scores)
+        if model.has_presence:
+            margins = margins * self._in_use
+        top = margins.topk(min((model.activation.length or 0) + 1, len(scores)))
         above = top.indices[top.values > 0]
         return list(zip(above.tolist(), scores[above].tolist(), strict=True))
 

@@ -92,7 +92,7 @@ def overview_of(
         bias=model.bias.tolist(),
         temperature=model.temperature,
         cuts=cuts,
-        widths={at: model.widths[at].item() for at in cuts} if model.widths is not None else {},
+        widths={at: model.widths[at].item() for at in cuts} if model.has_presence else {},
     )
 
 
@@ -114,9 +114,9 @@ def _hard_cases(model: Model, gallery: Gallery) -> tuple[list[int], list[int]]:
 
 def _cuts(model: Model) -> dict[int, float]:
     """Of the concepts that can enter a code. Without presence, one that no class weighs can too."""
-    if model.coder.code == "topk" and not model.has_rules:
+    if model.activation.kind == "topk":
         return {}
-    cuts = torch.full_like(model.scales, model.coder.cut) if model.cuts is None else model.cuts
+    cuts = model.cuts
     listable = cuts.isfinite() & (model.in_use | (model.has_rules and not model.has_presence))
     return {at: cuts[at].item() for at in listable.nonzero()[:, 0].tolist()}
 

@@ -44,12 +44,13 @@ class Choice:
     within_limits: bool  # False: no model is, and this is the nearest
     notice: str | None
     names_doubtful: bool
+    images_seen: int | None  # by a training of rules, which has a budget of steps
 
     @classmethod
     def of(
         cls, folder: Location, model: Model, trial: TrialRecord, test: Metrics | None, within: bool
     ) -> Choice:
-        about = model.encoder.notice, model.names_doubtful
+        about = model.encoder.notice, model.names_doubtful, model.images_seen
         return cls(str(folder), trial.number, trial.params, trial.val, test, within, *about)
 
 
@@ -65,7 +66,8 @@ def pick(
     if not front:
         raise CCRError(
             f"None of the {len(records)} finished trials made a model with an active concept, so "
-            "there is no front. Search `length`, or give phrases that the images show."
+            "there is no front. Search `length` or `false_alarms`, or give phrases that the "
+            "images show."
         )
     trial = choose(front, objectives, limits)
     if excess(trial.val, objectives, limits) == 0:

@@ -53,7 +53,7 @@ def share(
     # A sampler learns only from finished trials, so by default they run in four waves or more.
     most = sweep.concurrency or max(2, search.trials // 4)
     slots = plan_slots(min(most, search.trials - len(search.study.records)), sweep.gpus_per_trial)
-    shared = Shared.of(dataclasses.replace(problem, test=None), search.space.original.takes_regions)
+    shared = Shared.of(dataclasses.replace(problem, test=None))
     return Cluster(shared, slots), shared.in_place_of(problem)
 
 

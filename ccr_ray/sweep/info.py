@@ -19,7 +19,7 @@ from ccr_ray.method.config import TrainConfig
 from ccr_ray.sweep.objectives import Objectives, named
 from ccr_ray.sweep.space import Limits, Space
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 HEADER = "sweep.json"
 _UNGROUPED = {"group_duplicates": False, "group_folders": False}  # as older sweeps were split
 

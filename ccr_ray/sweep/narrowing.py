@@ -26,6 +26,8 @@ from ccr_ray.sweep.space import SHARE, Limits, Range, Space
 # Dispersion and refinement move a concept at nearly a right angle, so their squares add. The
 # concepts that fire most are not average ones, and this leaves room for that.
 _DRIFT_ROOM = 1.2
+# What sets the length of explanations, and where on its logarithmic range the first trials lie.
+_ALONG_THE_FRONT = {"length": (0.25, 0.0, 0.5, 1.0, 0.125), "false_alarms": (0.0, 1.0, 0.3, 0.8)}
 
 
 class NarrowedSpace:
@@ -39,7 +41,10 @@ class NarrowedSpace:
         self.original, self.limits = space, limits or Limits()
         self._base, self._texts = base or space.base, as_tensor(concepts.vectors)
         self._auto, self._folding = auto_factor(self._texts), folding_factor(self._texts)
-        self._bounds_drift = bounded_by("max_drift", named(space.objectives)).name == "text_drift"
+        self._has_rules = bool(space.first.rule_size)
+        bounded = bounded_by("max_drift", named(space.objectives)).name
+        # Whether dispersion counts towards the drift that is limited. A rule's starts after it.
+        self._bounds_drift = bounded == "text_drift" and not self._has_rules
         self._drift_limit = self.limits.max_drift if self._bounds_drift else None
         ceilings = {
             "length": min(self.limits.max_concepts or math.inf, len(self._texts)),
@@ -70,8 +75,13 @@ class NarrowedSpace:
     def config(self, point: Mapping[str, Any]) -> TrainConfig:
         values = self.original.fixed | dict(point)
         if SHARE in values:
-            values["dispersion"] = factor_of_share(values.pop(SHARE), self._auto)
+            share = values.pop(SHARE)
+            values["dispersion"] = share if self._has_rules else factor_of_share(share, self._auto)
         config = self._base.updated(values)
+        if self._has_rules and (most := self.limits.max_concepts) and "length" not in values:
+            config = config.updated(
+                {"length": max(math.floor(min(most, config.length or most)), 1)}
+            )
         radii = self.distributions.get("radius")
         if self._drift_limit is not None and isinstance(radii, FloatDistribution):
             # The radius gets only what dispersion leaves of the limit.
@@ -87,11 +97,11 @@ class NarrowedSpace:
         first = {name: self._nearest(name, self._recipe_value(name)) for name in self.distributions}
         first |= self.at_limits()
         points = [first]
-        lengths = self.distributions.get("length")
-        if isinstance(lengths, IntDistribution):
-            ratio = lengths.high / lengths.low
-            for share in (0.25, 0.0, 0.5, 1.0, 0.125):
-                points.append(first | {"length": round(lengths.low * ratio**share)})
+        for name, shares in _ALONG_THE_FRONT.items():
+            d = self.distributions.get(name)
+            if isinstance(d, IntDistribution | FloatDistribution):
+                values = (d.low * (d.high / d.low) ** share for share in shares)
+                points += [first | {name: self._nearest(name, value)} for value in values]
         if "discover" in first:  # What accuracy costs in words.
             points.append(first | {"discover": self._nearest("discover", 0)})
         if "radius" in first:
@@ -120,6 +130,8 @@ class NarrowedSpace:
 
     def _recipe_value(self, name: str) -> Any:
         factor = self._auto if self._base.dispersion == "auto" else self._base.dispersion
+        if name == SHARE and self._has_rules:
+            return self._base.dispersion
         if name == SHARE:
             return (factor - 1) / (self._auto - 1) if self._auto > 1 else 0.0
         if name == "discover" and self._base.discover == "auto":

@@ -7,7 +7,8 @@ import logging
 import math
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from ccr_ray.concepts.chosen_list import LIST
 from ccr_ray.concepts.list_file import reasons_file
@@ -43,7 +44,8 @@ _MEASURED_WITH = {
     "relevance": ("key", "--relevance-key FILE"),
     "readability": ("reader_phrases", "`ccr fetch-encoder lite`"),
     **dict.fromkeys(
-        ("true_reasons", "true_concepts", "within_class_auroc"), ("labels", "--concept-labels FILE")
+        ("true_reasons", "true_concepts", "within_class_auroc", "concept_f1"),
+        ("labels", "--concept-labels FILE"),
     ),
 }
 
@@ -73,6 +75,17 @@ class SweepRequest:
                     f"--{limit.replace('_', '-')} limits `{bounded.name}`, which is not among the "
                     "space's objectives. Add it to them."
                 )
+
+
+def resumed_space(
+    folder: Location, given: Where | None, settings: Mapping[str, Any] | None
+) -> Space | None:
+    """A sweep keeps its space where none is given, and where the bundled one has changed since."""
+    if not (folder / HEADER).is_file():
+        return None
+    space = SweepInfo.read(folder).space
+    keeps = given is None or (given == space.recipe and space.base.rule_size)
+    return space.with_fixed(dict(settings or {})) if keeps else None
 
 
 def options_for(request: SweepRequest, earlier: SweepInfo | None) -> DataOptions:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,8 @@ from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.config import PARAMETERS, TrainConfig, is_whole, parse, recipe
 from ccr_ray.sweep.objectives import FEWEST, MOST, OBJECTIVES, in_order
 from ccr_ray.sweep.yaml_file import read_yaml
+
+log = logging.getLogger(__name__)
 
 SHARE = "dispersion_share"
 _MOST_SHARE = 2.0  # Up to here, r = 1 + s·(auto − 1) cannot fold any concept set over.
@@ -134,6 +137,12 @@ class Space(_Section, frozen=True):
         return recipe(self.recipe)
 
     @property
+    def first(self) -> TrainConfig:
+        """One of its trainings, which shows what kind they are."""
+        firsts = {name: (r.choices or [r.low])[0] for name, r in self.search.items()}
+        return self.base.updated({n: v for n, v in (self.fixed | firsts).items() if n != SHARE})
+
+    @property
     def takes_regions(self) -> bool:
         return bool(self.fixed.get("regions", self.base.regions))
 
@@ -180,12 +189,29 @@ def load_space(space: Where, options: DataOptions | None = None) -> Space:
 
 
 def space_for(
-    space: Where, concepts: Where | None, settings: Mapping[str, Any] | None, options: DataOptions
+    space: Where,
+    concepts: Where | None,
+    settings: Mapping[str, Any] | None,
+    options: DataOptions,
+    *,
+    labelled: bool = False,
 ) -> Space:
-    """`space` with `settings` fixed. A bundled one adds no patterns to a user's own list."""
-    loaded = load_space(space, options)
-    unasked = concepts and space in bundled_spaces() and "discover" in loaded.search
-    return loaded.with_fixed(({"discover": 0} if unasked else {}) | dict(settings or {}))
+    """`space` with `settings` fixed.
+
+    A bundled space adds no patterns to a user's own list. If it trains rules and there are concept
+    labels, it also optimises `true_reasons`.
+    """
+    loaded, settings = load_space(space, options), dict(settings or {})
+    if unused := loaded.first.unused([*loaded.fixed, *loaded.search]):
+        log.warning("%s names `%s`, which its recipe does not use. Remove it.", space, unused[0])
+    if space in bundled_spaces() and concepts and "discover" in loaded.search:
+        loaded = loaded.with_fixed({"discover": 0})
+    if space in bundled_spaces() and labelled and loaded.base.rule_size:
+        objectives = tuple(in_order([*loaded.objectives, "true_reasons"]))
+        loaded = loaded.model_copy(update={"objectives": objectives})
+    fixed = loaded.with_fixed(settings)
+    fixed.first.refuse_unused(settings)
+    return fixed
 
 
 def _validate(content: dict[str, Any], source: str) -> Space:

@@ -26,6 +26,8 @@ from ccr_ray.sweep.objectives import Objectives
 from ccr_ray.sweep.pruning import should_prune
 from ccr_ray.sweep.trial_record import EndState, TrialRecord, curve_of
 
+_MOST_WATCHED = 2_000  # validation images with regions, for the curve. The result uses them all.
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrialRequest:
@@ -97,6 +99,8 @@ class Trial:
 
     def _train(self, until: float) -> EndState | None:
         request, val = self._request, self._problem.val
+        if request.config.regions:  # Scoring them all after each epoch could outlast the training.
+            val = val.take(slice(None, None, -(-len(val) // _MOST_WATCHED)))
         if self._training is None:
             concepts = self._problem.concepts
             self._training = start_training(self._data, concepts, request.config, seed=request.seed)
@@ -127,6 +131,9 @@ class Trial:
     def _restore(self, training: Training, checkpoint: bytes) -> None:
         line, _, tensors = checkpoint.partition(b"\n")
         header: dict[str, Any] = json.loads(line)
+        state = safetensors.torch.load(tensors)
+        if state.keys() != training.checkpoint().keys():
+            return  # An earlier version trained rules another way, so the trial starts again.
         self._curve, self._seconds = list(curve_of(header["curve"])), header["seconds"]
         self._resumed_at = len(self._curve)
-        training.restore(safetensors.torch.load(tensors), self._resumed_at)
+        training.restore(state, self._resumed_at)

@@ -178,7 +178,7 @@ def _doubts(session: Session) -> dict[str, list[Doubt]]:
     model, seen = trained.pool.model, trained.pool.sightings(answers)
     found = doubts(model, seen + trained.checked.sightings(answers))
     return {
-        key: own if model.is_named(key) or key in session.work.names else [*own, _UNNAMED]
+        key: own if model.has_name(key) or key in session.work.names else [*own, _UNNAMED]
         for key, own in zip(model.concepts, found, strict=True)
     }
 

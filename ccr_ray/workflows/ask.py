@@ -65,7 +65,7 @@ def ask(
     elif len(rows) < count:
         log.warning("Only %d questions are left to ask.", len(rows))
     concepts = list(dict.fromkeys(concept for concept, _ in rows))
-    if unnamed := [concept for concept in concepts if not loaded.is_named(concept)]:
+    if unnamed := [concept for concept in concepts if not loaded.has_name(concept)]:
         announce(f"The model's report.html shows what {unnamed[0]!r} and other patterns look like.")
     write_answers(file, ((image, concept, None) for concept, image in rows))
     return Asked(str(file), len(rows), len(aside), concepts, loaded.encoder.notice)

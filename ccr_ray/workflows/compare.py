@@ -12,7 +12,7 @@ from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.labelled_problem import labelled_problem, with_label_file
-from ccr_ray.inputs.problems import log_encoder, named_recipe, problem_beside
+from ccr_ray.inputs.problems import default_recipe, problem_beside
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import replacing, writable_folder
@@ -28,7 +28,7 @@ def compare(
     out: Where,
     max_concepts: float,
     max_drift: float | None = None,
-    space: Where = "default",
+    space: Where | None = None,
     seeds: int = SEEDS,
     trials: int = TRIALS,
     options: DataOptions | None = None,
@@ -45,14 +45,16 @@ def compare(
     if max_concepts < 1:
         raise InputError(f"--max-concepts must be 1 or more, not {max_concepts:g}.")
     concepts = concepts or (None if model else concept_labels)
-    searched = space_for(named_recipe(space, concepts, "--space"), concepts or model, None, options)
-    if max_drift is None:
-        max_drift = searched.base.radius or MAX_DRIFT if searched.takes_regions else MAX_DRIFT
     saved = None if model is None else load_model(model)
+    if space is None and saved:
+        space = "grounded" if saved.takes_regions else "default"
+    space = space or default_recipe(data, concepts, options)
+    searched = space_for(space, concepts or model, None, options)
+    if max_drift is None:
+        max_drift = (searched.base.rule_size and searched.base.radius) or MAX_DRIFT
     options = replace(
         options, regions=searched.takes_regions or bool(saved and saved.takes_regions)
     )
-    log_encoder(options)
     check_count("seeds", seeds)
     check_count("trials", trials)
     resolve(tracking_uri)

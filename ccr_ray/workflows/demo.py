@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Any
+from dataclasses import replace
 
-from ccr_ray.core.options import REGIONS_ENCODER, DataOptions, SweepOptions
+from ccr_ray.core.options import DataOptions, SweepOptions
 from ccr_ray.data.sample import unpack_sample
 from ccr_ray.embedding.encoders.specs import LITE
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.sweep.info import HEADER, SweepInfo
 from ccr_ray.sweep.summary import TuneResult
 from ccr_ray.workflows.tune import tune
-
-# A looser cut than the recipe's. In 28 grey pixels, few of a garment's parts are clearly seen.
-_FALSE_ALARMS = 0.05
 
 
 def demo(
@@ -25,16 +21,11 @@ def demo(
     sweep: SweepOptions | None = None,
 ) -> TuneResult:
     """Unpack the sample into `out`, as class folders and a concept list, and sweep there."""
-    options, folder = options or DataOptions(), Location.of(out)
-    encoder, space = REGIONS_ENCODER, "grounded"
-    if options.encoder == LITE:  # Its regions are too weak to find a phrase in.
-        space = "rules"
-    settings: dict[str, Any] = {"false_alarms": _FALSE_ALARMS} if space == "grounded" else {}
+    options, folder, space = options or DataOptions(), Location.of(out), None
     if (folder / HEADER).is_file():  # A demo that is under way keeps its own images and settings.
-        earlier = SweepInfo.read(folder)
-        encoder, space = earlier.encoder.spec or encoder, earlier.space.recipe
-        settings = earlier.space.fixed
+        options = replace(options, encoder=options.encoder or SweepInfo.read(folder).encoder.spec)
     else:
+        space = "rules" if options.encoder == LITE else None  # Its regions are too weak to use.
         unpack_sample(folder)
     return tune(
         folder / "images",
@@ -42,7 +33,6 @@ def demo(
         out=folder,
         space=space,
         trials=trials,
-        settings=settings,
-        options=dataclasses.replace(options, encoder=options.encoder or encoder),
+        options=options,
         sweep=sweep,
     )

@@ -11,14 +11,11 @@ from ccr_ray.concepts.language_model import LanguageModel
 from ccr_ray.concepts.list_file import new_list_file, reasons_file, write_list
 from ccr_ray.concepts.suggestions import suggest_phrases
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.options import REGIONS_ENCODER, DataOptions
+from ccr_ray.core.options import DataOptions
 from ccr_ray.data.ready import is_ready
-from ccr_ray.embedding.encoders.specs import canonical
-from ccr_ray.embedding.store import is_store, open_store
-from ccr_ray.inputs.problems import log_encoder
+from ccr_ray.inputs.problems import default_recipe
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method import config as configs
-from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
 from ccr_ray.method.training_set import TrainingSet
 
@@ -68,13 +65,12 @@ def suggest(
     trained = None if model is None else load_model(model)
     file = new_list_file(out, overwrite=overwrite)
 
-    name, why = (recipe, "--recipe says") if recipe else _recipe_for(data, trained, options)
-    config = configs.recipe(name)
+    if recipe is None and trained is not None:
+        recipe = "grounded" if trained.takes_regions and not is_ready(data) else "rules"
+    config = configs.recipe(recipe or default_recipe(data, None, options))
     if not config.rule_size:
         raise InputError(f"--recipe must be `grounded` or `rules` here, not {recipe!r}.")
     options = replace(options, regions=config.regions or bool(trained and trained.takes_regions))
-    log.info("Scoring phrases by the recipe `%s`, as %s.", name, why)
-    log_encoder(options)
     problem = load_candidates(
         data, options, vocabulary=vocabulary, language_model=language_model, model=trained
     )
@@ -96,17 +92,3 @@ def suggest(
         encoder=problem.encoder.spec,
         notice=problem.encoder.notice,
     )
-
-
-def _recipe_for(data: Where, model: Model | None, options: DataOptions) -> tuple[str, str]:
-    """`grounded` wherever the model, the store or the encoder is one for regions, and why."""
-    if is_ready(data):
-        return "rules", "DATA has no regions"
-    if model is not None:
-        regions, fact = model.takes_regions, "--model {} take regions"
-    elif is_store(data):
-        regions, fact = open_store(data).contents.regions is not None, "DATA {} hold regions"
-    else:
-        regions = canonical(options.encoder or "lite") == canonical(REGIONS_ENCODER)
-        fact = f"--encoder {{}} name {REGIONS_ENCODER}"
-    return ("grounded", fact.format("does")) if regions else ("rules", fact.format("does not"))

@@ -11,7 +11,7 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.audited_model import log_warnings, new_model_folder, save_with_audit
 from ccr_ray.evaluation.labelled_problem import labelled_problem
 from ccr_ray.evaluation.validation import validate_one
-from ccr_ray.inputs.problems import log_encoder, named_recipe
+from ccr_ray.inputs.problems import default_recipe
 from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Where
 from ccr_ray.io.writing import replacing
@@ -31,6 +31,8 @@ class TrainResult:
     val: Metrics
     test: Metrics | None  # None where DATA has no test images
     names_doubtful: bool
+    train_images: int
+    images_seen: int  # of those. On a large data set, rules train for a budget of steps.
     train_images_per_second: float
     encoder: str | None
     notice: str | None
@@ -49,12 +51,12 @@ def train(
 ) -> TrainResult:
     """Train `recipe`, with `settings` changed, and save the model in `out`.
 
-    Without `concepts` it finds some, and the recipe is then `rules` and not `default`.
+    Without `concepts` it finds some. The recipe defaults to `grounded` where DATA can give regions.
     """
     concepts = concepts or concept_labels  # Its columns are then the concepts.
-    config = configs.recipe(str(named_recipe(recipe, concepts, "--recipe"))).updated(settings or {})
-    options = replace(options or DataOptions(), regions=config.regions)
-    log_encoder(options)
+    options = options or DataOptions()
+    config = configs.recipe(recipe or default_recipe(data, concepts, options), **(settings or {}))
+    options = replace(options, regions=config.regions)
     with claimed_folder(out) as claimed:
         folder = new_model_folder(claimed, overwrite=overwrite)
         problem = labelled_problem(data, concepts, concept_labels, options)
@@ -78,6 +80,8 @@ def train(
         val=validated.metrics,
         test=test,
         names_doubtful=model.names_doubtful,
+        train_images=len(images),
+        images_seen=model.images_seen or len(images),
         train_images_per_second=training.images_per_second,
         encoder=problem.encoder.spec,
         notice=problem.encoder.notice,

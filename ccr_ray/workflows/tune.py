@@ -9,7 +9,7 @@ from typing import Any
 from ccr_ray.cluster import ray_on_demand
 from ccr_ray.core.options import DataOptions, SweepOptions
 from ccr_ray.evaluation.labelled_problem import labelled_problem
-from ccr_ray.inputs.problems import log_encoder, named_recipe
+from ccr_ray.inputs.problems import default_recipe
 from ccr_ray.io.lock import sweep_lock
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import replacing
@@ -23,6 +23,7 @@ from ccr_ray.sweep.resuming import (
     concepts_for,
     earlier_sweep,
     options_for,
+    resumed_space,
 )
 from ccr_ray.sweep.space import Limits, space_for
 from ccr_ray.sweep.summary import TuneResult, summarise_sweep
@@ -50,12 +51,18 @@ def tune(
 
     Without `trials` that is 40, or fewer where a small sweep's front has stopped improving.
     `settings` fixes parameters over the space. `register` names the chosen model in MLflow.
-    Without `concepts` it finds some, and the space is then `rules` and not `default`.
+    Without `concepts` it finds some. The space defaults to `grounded` where DATA can give regions.
     """
     options, sweep, folder = options or DataOptions(), sweep or SweepOptions(), Location.of(out)
     check_model_name(register)
     concepts = concepts or concept_labels  # Its columns are then the concepts.
-    searched = space_for(named_recipe(space, concepts, "--space"), concepts, settings, options)
+    searched = resumed_space(folder, space, settings) or space_for(
+        space or default_recipe(data, concepts, options),
+        concepts,
+        settings,
+        options,
+        labelled=concept_labels is not None,
+    )
     request = SweepRequest(
         folder=folder,
         data=data,
@@ -67,7 +74,6 @@ def tune(
         tracking_uri=uri.resolve(sweep.tracking_uri),
         concept_labels=concept_labels,
     )
-    log_encoder(request.options)
     with sweep_lock(folder) as check_lock, ray_on_demand(options.address) as start_ray:
         earlier = earlier_sweep(request)
         check_gpus(sweep, start_ray)

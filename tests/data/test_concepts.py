@@ -231,21 +231,22 @@ def test_what_only_restates_a_class(phrase, expected):
 @pytest.mark.parametrize(
     ("name", "same", "other"),
     [
-        ("cardboard", ["cardboard box", "torn card board"], ["a card", "a board"]),
+        ("cardboard", ["cardboard texture", "torn card board"], ["a card", "cardboard box"]),
+        ("traffic", ["heavy traffic", "traffic on a road"], ["a traffic light"]),
         ("scratches", ["scratch marks", "scratched metal", "a scratch"], ["a scrape"]),
         ("rolled-in_scale", ["dark rolled in scales"], ["fish scales", "rolled steel"]),
         ("crazing", ["a crazed glaze"], ["crazy paving"]),
         ("pit", ["pitted surface", "pitting"], ["a pitcher", "spit"]),
-        ("car", ["parked cars", "a car's wheel"], ["a carpet", "caring hands", "a scar"]),
-        ("017.Blue_Jay", ["a bluejay's crest"], ["blue wings", "017"]),
-        ("c/church/outdoor", ["church tower"], ["outdoor seats"]),
-        ("tench, Tinca tinca", ["a tench's fin", "tinca tinca"], ["a trench"]),
+        ("car", ["parked cars"], ["a car's wheel", "a carpet", "caring hands", "a scar"]),
+        ("017.Blue_Jay", ["a perched bluejay"], ["a bluejay's crest", "blue wings", "017"]),
+        ("c/church/outdoor", ["a stone church"], ["church tower", "outdoor seats"]),
+        ("tench, Tinca tinca", ["a large tench", "tinca tinca"], ["a trench"]),
         ("wolf", ["a pack of wolves"], ["wool"]),
         ("A", ["a"], ["a straight line"]),
-        ("猫", ["猫的胡须"], ["胡须"]),
+        ("猫", ["黑猫"], ["猫的胡须", "胡须"]),
     ],
 )
-def test_phrases_that_contain_their_class(name, same, other):
+def test_phrases_that_describe_their_class(name, same, other):
     assert restating([*other, *same], [name, "zebra"]) == {name: same}
 
 

@@ -231,7 +231,7 @@ def test_a_table_names_images_by_any_clear_end_of_their_paths(classifier, pictur
     taught = classifier.fit(files, labels, table).model_.taught
     assert taught == {"lime": {str(files[0]): True, str(files[1]): False, str(files[2]): True}}
     table.write_text("image,lime\n0.png,1\n")
-    with pytest.raises(InputError, match=r"'0\.png' may be .*red/0\.png or .*green/0\.png"):
+    with pytest.raises(InputError, match=r"'0\.png' could be more than one image"):
         classifier.fit(files, labels, table)
 
 

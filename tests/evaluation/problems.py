@@ -7,7 +7,7 @@ import torch
 
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import EncoderId, Problem, Rows
-from ccr_ray.method.codes import Coder
+from ccr_ray.method.codes import Activation
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import Model
 from tests import synthetic
@@ -57,7 +57,8 @@ def model(names, texts, refined, *, classes=("cat", "dog"), k=1):
         scales=torch.ones(len(texts)),
         weights=torch.zeros(len(texts), len(classes)),
         bias=torch.zeros(len(classes)),
-        coder=Coder("topk", k),
+        activation=Activation("topk", k),
+        **synthetic.plain_scores(len(texts)),
         params=recipe(),
         seed=0,
         encoder=EncoderId(),

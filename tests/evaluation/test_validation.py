@@ -54,7 +54,9 @@ def test_folds_choose_their_own_phrases_so_random_labels_score_as_chance(name):
     for seed in range(3):
         problem = noise(seed, origin="vocabulary")
         judged = trained_and_judged(problem, quick(name))
-        chosen, data = [judged.model.as_concepts()] * 4, TrainingSet.of(problem)
+        data, listed = TrainingSet.of(problem), dataclasses.replace(problem.concepts, origin="list")
+        rules = fit(data, listed, quick("rules"))
+        chosen = [rules.as_concepts().take(rules.in_use.nonzero()[:, 0].tolist())] * 4
         honest.append(judged.metrics.accuracy)
         leaked.append(validate(judged.model, data, problem, 4, by_fold=chosen).metrics.accuracy)
     assert np.mean(honest) < 0.55 < np.mean(leaked)  # two standard errors over chance

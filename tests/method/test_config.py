@@ -36,7 +36,7 @@ def test_threshold_and_length_replace_each_other():
         ({"length": 2.5}, "`length` must be a valid integer"),
         ({"epochs": True}, "`epochs` must be"),
         ({"dropout": 1}, "less than 1"),
-        ({"dispersion": 0.5}, "greater than or equal to 1, or 'auto'"),
+        ({"dispersion": 0.5}, "1 or more, or 'auto'"),
         ({"code": "top"}, "'threshold', 'abs_threshold' or 'topk'"),
         ({"rule_size": 3, "center": False}, "as the recipe `rules` has"),
         ({"threshold": 0.2}, "`topk` keeps `length`"),

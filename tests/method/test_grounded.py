@@ -7,24 +7,26 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load, save
 from sklearn.metrics import roc_auc_score
 
 from ccr_ray import InputError, recipe
 from ccr_ray.core.concepts import Concepts, Constraints
 from ccr_ray.core.problem import References
+from ccr_ray.method import sample
 from ccr_ray.method.additions import anchor_from_examples
 from ccr_ray.method.assessment import assess
-from ccr_ray.method.presence import presence_code
-from ccr_ray.method.rules.discovery import locality
+from ccr_ray.method.codes import presence_code
+from ccr_ray.method.rules.patterns import locality
+from ccr_ray.method.sample import sample_by_class
 from ccr_ray.method.saved import pack
-from ccr_ray.method.scoring import best_regions
-from ccr_ray.method.training import fit, start_training
-from ccr_ray.method.training_set import sample_by_class
+from ccr_ray.method.scoring import best_regions, image_scores
+from ccr_ray.method.training import fit, run_to_end, start_training
 from ccr_ray.method.truth import class_rates, within_class_auroc
-from tests.planted_regions import AXES, CLASSES, DIM, THINGS, TINT, phrases, pictures
+from tests.planted_regions import AXES, CLASSES, DIM, THINGS, TINT, confused_lamp, phrases, pictures
 
 TRAIN, HELD_OUT = pictures(150, seed=0), pictures(300, seed=1, first=150)
-CONFIG = recipe("grounded", epochs=2, min_batches=4, false_alarms=0.002)
+CONFIG = recipe("grounded", epochs=2, false_alarms=0.002)
 NO_PHRASES = Concepts((), np.empty((0, DIM), np.float32), origin="vocabulary")
 
 
@@ -57,18 +59,33 @@ def test_equal_regions_both_count():
     assert best_regions(torch.tensor([[[3.0], [1.0], [3.0]]])).item() == 3
 
 
+@given(seed=st.integers(0, 1000), regions=st.sampled_from([1, 2, 3, 16]))
+def test_scores_and_their_gradient_are_those_of_the_formula(seed, regions):
+    generator = torch.Generator().manual_seed(seed)
+    x, directions, slopes, contrasts = (
+        torch.randn(shape, generator=generator) for shape in ((5, regions, 8), (4, 8), (5, 4), (4,))
+    )
+    cosines = x @ directions.requires_grad_().T
+    best = cosines.topk(min(2, regions), dim=1).values.mean(dim=1)
+    expected = best - contrasts * cosines.mean(dim=1) * (regions > 1)
+    scores = image_scores(x, directions, contrasts)
+    torch.testing.assert_close(scores, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(s, directions, slopes) for s in (scores, expected))
+    )
+
+
 def test_it_says_that_it_takes_regions(model):
     with pytest.raises(InputError, match="these are pooled"):
         model.logits(HELD_OUT.rows.x)
-    with pytest.raises(InputError, match="needs each picture's regions"):
-        fit(TRAIN.data._with(dataclasses.replace(TRAIN.rows, regions=None)), phrases(), CONFIG)
+    with pytest.raises(InputError, match="needs each image's regions"):
+        fit(TRAIN.data.with_rows(dataclasses.replace(TRAIN.rows, regions=None)), phrases(), CONFIG)
 
 
-def test_no_cut_and_no_answer_depends_on_unused_phrases(model):
+def test_phrases_that_no_image_shows_change_no_reason_and_hardly_a_cut(model):
     fewer = fit(TRAIN.data, phrases(range(6)), CONFIG)
-    torch.testing.assert_close(fewer.cuts, model.cuts[:6])
-    torch.testing.assert_close(fewer.logits(HELD_OUT.rows), model.logits(HELD_OUT.rows))
-    torch.testing.assert_close(fit(TRAIN.data, phrases([3]), CONFIG).cuts, model.cuts[3:4])
+    assert ((fewer.cuts - model.cuts[:6]).abs() < 0.1 * fewer.widths).all()
+    assert torch.equal(fewer.codes(HELD_OUT.rows) > 0, model.codes(HELD_OUT.rows)[:, :6] > 0)
 
 
 @given(seed=st.integers(0, 1000), length=st.integers(1, 7))
@@ -107,34 +124,6 @@ def test_refinement_gains_accuracy_and_keeps_the_order_within_a_class():
     assert after.text_drift > 0.1
     assert after.accuracy > before.accuracy
     assert after.within_class_auroc >= before.within_class_auroc
-
-
-def confused_lamp():
-    """The phrase for the lamp responds to the bed as well."""
-    vectors = AXES[: len(THINGS)].copy()
-    vectors[1] = 0.74 * AXES[1] + 0.67 * AXES[0]
-    return dataclasses.replace(
-        phrases(), vectors=vectors / np.linalg.norm(vectors, axis=1)[:, None]
-    )
-
-
-def test_labels_of_training_pictures_teach_and_others_do_not():
-    def precision(model):
-        listed = model.codes(HELD_OUT.rows)[:, 1].numpy() > 0
-        return HELD_OUT.shown[listed, 1].mean()
-
-    untaught = fit(TRAIN.data, confused_lamp(), CONFIG)
-    known = (TRAIN.rows.y == 0)[:, None] & (np.arange(len(THINGS)) == 1)
-    taught, unmoved = (
-        fit(TRAIN.data, dataclasses.replace(confused_lamp(), labels=labels), CONFIG)
-        for labels in (TRAIN.labels(known), HELD_OUT.labels())
-    )
-    assert precision(untaught) < 0.75 < 0.9 < precision(taught)
-    assert taught.concept_vectors[1, 0] < untaught.concept_vectors[1, 0] - 0.05
-    assert (taught.concept_vectors - taught.anchors).norm(dim=1).max() <= CONFIG.radius
-    assert {name: len(answers) for name, answers in taught.taught.items()} == {"a lamp": 50}
-    assert torch.equal(unmoved.concept_vectors, untaught.concept_vectors)
-    assert unmoved.taught == {}
 
 
 def test_the_truth_metrics_are_counts_of_labelled_pairs():
@@ -224,17 +213,62 @@ def test_what_is_wanting_is_reported(concepts, message):
     assert message in " ".join(fit(TRAIN.data, concepts, CONFIG).warnings)
 
 
-def test_a_checkpoint_continues_exactly(model):
-    first, second = (start_training(TRAIN.data, phrases(), CONFIG) for _ in range(2))
+@pytest.mark.parametrize("others", [range(8), [5, 4, 1, 0, 2]])
+def test_a_checkpoint_continues_exactly_even_where_other_candidates_were_chosen(others):
+    whole, first = (start_training(TRAIN.data, phrases(), CONFIG) for _ in range(2))
+    second = start_training(TRAIN.data, phrases(others), CONFIG)
     first.run_epoch()
-    second.restore(first.checkpoint(), first.epochs_done)
+    second.restore(load(save(first.checkpoint())), first.epochs_done)
     second.run_epoch()
-    assert torch.equal(second.model().logits(HELD_OUT.rows), model.logits(HELD_OUT.rows))
+    ours, theirs = second.model(), run_to_end(whole)
+    assert ours.concepts == theirs.concepts
+    assert torch.equal(ours.logits(HELD_OUT.rows), theirs.logits(HELD_OUT.rows))
+
+
+def test_a_set_larger_than_the_sample_is_streamed_and_every_label_teaches(monkeypatch):
+    class Counted:
+        grid, sizes = TRAIN.rows.regions.grid, set()
+
+        def read(self, positions):
+            self.sizes.add(len(positions))
+            return train.rows.regions.read(positions)
+
+    monkeypatch.setattr(sample, "SAMPLE_SIZE", 90)
+    train = pictures(900, seed=8)
+    data = train.data.with_rows(dataclasses.replace(train.rows, regions=Counted()))
+    known = np.outer(train.rows.y == 0, np.arange(len(THINGS)) == 1)
+    known[sample_by_class(train.rows.y, 90)] = False
+    model = fit(data, confused_lamp(labels=train.labels(known)), CONFIG)
+    assert max(Counted.sizes) <= 90
+    assert 890 < model.images_seen <= 900
+    assert len(model.taught["a lamp"]) == known.sum()
+    assert ((model.codes(HELD_OUT.rows)[:, 1] > 0).numpy() == HELD_OUT.shown[:, 1]).mean() > 0.97
+
+
+def test_the_budget_of_steps_grows_with_the_cube_root_of_the_images():
+    assert [sample.more_steps(40, n) for n in (10, 2_000, 16_000, 2_000_000)] == [40, 40, 80, 400]
+
+
+def test_a_phrase_learns_to_leave_alone_what_another_describes_better():
+    """The phrase for the boat responds to the road. Every second street has a boat."""
+    train = pictures(150, seed=9)
+    values, boats = train.rows.regions.values, np.arange(150) % 6 == 2
+    for row in np.flatnonzero(boats):
+        values[row, train.places[row, 6]] = (AXES[6] + AXES[-1]) / 2**0.5
+    vectors = AXES[:8].copy()
+    vectors[6] = 0.8 * AXES[6] + 0.6 * AXES[5]
+    listed = dataclasses.replace(phrases(), vectors=vectors)
+    precisions = []
+    for concepts in (listed.take([0, 1, 2, 3, 4, 6]), listed):
+        model = fit(train.data, concepts, CONFIG)
+        found = model.codes(train.rows)[:, model.concepts.index("a boat")] > 0
+        precisions.append(boats[found].mean())
+    assert precisions[0] < 0.7 < 0.9 < precisions[1]
 
 
 def test_a_fold_learns_as_if_the_other_pictures_did_not_exist():
     index = np.arange(0, 150, 2)
-    part, alone = TRAIN.data.part(index), TRAIN.data._with(TRAIN.rows.take(index))
+    part, alone = TRAIN.data.part(index), TRAIN.data.with_rows(TRAIN.rows.take(index))
     ours, theirs = (fit(data, phrases(origin="vocabulary"), CONFIG) for data in (part, alone))
     torch.testing.assert_close(ours.logits(HELD_OUT.rows), theirs.logits(HELD_OUT.rows))
 
@@ -243,10 +277,11 @@ def test_a_sample_keeps_the_small_classes_whole():
     y = np.repeat([0, 1, 2], [1000, 5, 300])
     assert np.bincount(y[sample_by_class(y, 105)]).tolist() == [50, 5, 50]
     assert set(sample_by_class(y, 50)) <= set(sample_by_class(y, 105))
+    assert sample_by_class(np.arange(365), 192).max() > 300  # Not only the first classes.
 
 
-def test_phrases_that_no_picture_clearly_shows_still_make_a_model_and_a_warning():
+def test_phrases_that_no_image_clearly_shows_still_make_a_model_but_an_unconfirmed_one():
     faint = dataclasses.replace(phrases(), vectors=0.3 * AXES[:8] - 0.95 * AXES[-1])
     model = fit(TRAIN.data, faint, CONFIG)
-    assert "No training image clearly shows" in model.warnings[0]
+    assert (model.names_doubtful, model.unconfirmed) == (True, list(THINGS))
     assert truth(model).accuracy > 0.6

@@ -13,14 +13,14 @@ import ccr_ray
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId, Rows
 from ccr_ray.method.assessment import assess
-from ccr_ray.method.codes import Coder
+from ccr_ray.method.codes import Activation
 from ccr_ray.method.config import recipe
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import save_model
 from ccr_ray.method.training import fit
 from tests.processes import output_of
-from tests.synthetic import task
+from tests.synthetic import plain_scores, task
 
 MODEL = Model(
     classes=["cat", "dog"],
@@ -32,7 +32,8 @@ MODEL = Model(
     scales=torch.tensor([1.0, 2.0]),
     weights=torch.tensor([[3.0, -1], [0, 2]]),
     bias=torch.tensor([0.0, 0.5]),
-    coder=Coder("threshold", 0.5),
+    activation=Activation("threshold"),
+    **plain_scores(2, cut=0.5),
     params=recipe("paper"),
     seed=0,
     encoder=EncoderId("lite", "abc"),
@@ -118,7 +119,7 @@ def test_it_loads_and_trains_with_the_services_absent(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 4}, "Upgrade ccr-ray"),
+        ({"format_version": 5}, "Upgrade ccr-ray"),
         ({"weights_sha256": "0"}, "cut short"),
         ({"classes": ["cat"]}, "do not match"),
     ],

@@ -20,7 +20,7 @@ from ccr_ray.method.training_set import TrainingSet
 from tests import planted
 from tests.synthetic import task, unit
 
-QUICK = {"epochs": 2, "min_batches": 3}
+QUICK = {"epochs": 1}
 
 
 @settings(max_examples=15)
@@ -42,7 +42,7 @@ def test_rules_are_short_and_positive_and_scores_never_negative(
     assert (model.weights > 0).sum(dim=0).max() <= size
     assert (codes > 0).sum(dim=1).max() <= length
     assert not codes[:, ~model.in_use].any()
-    assert (model.concept_vectors - model.anchors).norm(dim=1).max() <= 0.1
+    assert (model.concept_vectors - model.anchors).norm(dim=1).max() <= config.radius
 
 
 def test_a_rare_class_is_found_as_surely_as_a_common_one():

@@ -13,14 +13,14 @@ from PIL import Image
 from ccr_ray.core.concepts import Concepts, Crop, Pattern
 from ccr_ray.core.problem import EncoderId, Problem, Rows
 from ccr_ray.core.regions import Grid, RegionsInMemory
-from ccr_ray.method.codes import Coder
+from ccr_ray.method.codes import Activation
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import Model
 from tests.synthetic import unit
 
 GRID, SIZE, DIM = Grid(4, 4), (96, 64), 12
 CLASSES = ["cat", "boat", "steel"]
-CONCEPTS = ["whiskers", "a cat's face", "a sail", "water", "pattern 1", "pattern 2", "a mast"]
+CONCEPTS = ["whiskers", "a tabby cat", "a sail", "water", "pattern 1", "pattern 2", "a mast"]
 WEIGHTS = [
     *([1.21, 0, 0], [0.62, 0, 0], [0.001, 0.93, 0], [0, 0.54, 0]),
     *([0, 0, 1.15], [0, 0.31, 0.46], [0, 0.002, 0]),
@@ -49,7 +49,9 @@ def model():
         bias=torch.tensor([-0.001, 0.12, 0]),
         cuts=torch.linspace(0.35, 0.45, len(CONCEPTS)),
         widths=torch.linspace(0.15, 0.1, len(CONCEPTS)),
-        coder=Coder("topk", 2),
+        offsets=torch.zeros(len(CONCEPTS)),
+        contrasts=torch.zeros(len(CONCEPTS)),
+        activation=Activation("presence", 2),
         params=recipe("grounded"),
         seed=0,
         encoder=EncoderId(),

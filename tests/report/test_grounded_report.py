@@ -13,7 +13,7 @@ from ccr_ray.evaluation.audit import audit_concepts
 from ccr_ray.inputs.references import with_labels
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.method.assessment import assess
-from ccr_ray.method.codes import Coder
+from ccr_ray.method.codes import Activation
 from ccr_ray.method.config import recipe
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.interventions import intervention_curve
@@ -123,7 +123,7 @@ def test_patterns_have_crops_and_a_restated_class_is_marked(opened):
 
     marks = {name: line(name).locator(".badge").all_inner_texts() for name in CONCEPTS[:6]}
     assert {name: badges for name, badges in marks.items() if badges} == {
-        "a cat's face": ["restates the class"],
+        "a tabby cat": ["restates the class"],
         "pattern 1": ["discovered"],
         "pattern 2": ["from examples", "everywhere"],
     }
@@ -212,7 +212,9 @@ def test_the_page_gives_each_image_its_explanation(dense, problem, page, tmp_pat
     if dense:  # Some scores are below zero, and some weights too.
         signed = MODEL.weights - torch.linspace(0, 0.6, 21).reshape(7, 3)
         pooled = {"cuts": None, "widths": None, "grid": None, "params": recipe("default")}
-        model = dataclasses.replace(MODEL, **pooled, weights=signed, coder=Coder("topk", 7))
+        model = dataclasses.replace(
+            MODEL, **pooled, weights=signed, activation=Activation("topk", 7)
+        )
     page.goto(reports.of_model(tmp_path, model, problem).as_uri())
     shown = page.evaluate(
         """cases.map((image) => [parseInt(image.name), explain(image)]).map(([row, why]) => [

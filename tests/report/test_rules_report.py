@@ -7,12 +7,14 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from playwright.sync_api import expect
 from scipy.stats import binomtest
 
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.core.regions import Grid, RegionsInMemory
 from ccr_ray.inputs.sources import NoImages
+from ccr_ray.method.codes import Activation
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.report import gallery, style, sweep_report
 from tests.browser import history_settled
@@ -93,7 +95,7 @@ def test_a_concept_page_has_its_highest_pictures_and_those_at_its_cut(rules, ope
     concept = model.concepts.index(name := opened.inner_text("dialog h2"))
     scores = model.scores(x)[:, concept].numpy()
     present = [row for row in scores.argsort() if model.codes(x)[row, concept]]
-    phrase = (model.centred(x) @ model.text_vectors[concept]).numpy()
+    phrase = (model.centred(x) @ model.anchors[concept]).numpy()
     names = opened.locator("dialog img").evaluate_all("(all) => all.map((image) => image.alt)")
     expected = [*(-scores).argsort()[:4], *present[:4], *(-phrase).argsort()[:4]]
     assert list(map(position, names[:12])) == expected
@@ -114,7 +116,7 @@ def test_a_map_is_of_its_own_picture_and_direction(rules, refined):
     case = next(case for case in reversed(overview["cases"]) if case[key])
     concept, drawn = [*case[key].items()][-1]
     picture = rules.problem.images.open(position(case["name"]))
-    vectors = rules.model.concept_vectors if refined else rules.model.text_vectors
+    vectors = rules.model.concept_vectors if refined else rules.model.anchors
     regions = rules.encoder.encode_regions([picture])[1][0].astype(float)
     expected = regions @ vectors[int(concept)].numpy()
     cells = np.frombuffer(base64.b64decode(drawn["heat"]), np.uint8)
@@ -153,8 +155,8 @@ def test_stored_regions_give_a_pooled_model_every_map_with_no_encoder(rules, tmp
 
 
 def test_an_older_model_of_rules_is_worked_out_from_the_page(rules, page, tmp_path):
-    short = dataclasses.replace(rules.model.coder, cut=1)
-    model = dataclasses.replace(rules.model, widths=None, coder=short)
+    ones = torch.ones_like(rules.model.widths)
+    model = dataclasses.replace(rules.model, widths=ones, activation=Activation("threshold", 1))
     page.goto(reports.of_model(tmp_path, model, rules.problem).as_uri())
     weights, biases, length, temperature = reports.stated_model(page)
     dropped = 0

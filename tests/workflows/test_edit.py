@@ -143,7 +143,7 @@ def test_patterns_are_discovered_only_when_asked_for_and_then_kept(base, tmp_pat
     kept, model = patterns(later), ccr_ray.load_model(later.model)
     assert set(kept) == set(found) - {name} | {"fishy"}
     assert torch.equal(kept["fishy"], found[name])
-    assert (model.source("fishy"), model.is_named("fishy")) == ("discovered", True)
+    assert (model.source("fishy"), model.has_name("fishy")) == ("discovered", True)
 
 
 @pytest.mark.parametrize("splits", [("train",), ("train", "val", "test")])

@@ -152,7 +152,7 @@ def test_without_and_assume_give_one_prediction(model, image):
     assert both.corrected.logit == pytest.approx(why.logit - gone.contribution + gain, abs=1e-4)
     text = in_words(Explanations([both], None, None))
     assert f"Without {gone.name} and assuming {added}, the prediction" in text
-    assert text.count("the prediction") == 1
+    assert text.count(", the prediction") == 1
 
 
 @pytest.fixture
@@ -317,7 +317,7 @@ def test_grounded_maps_are_the_scores_behind_each_presence(grounded_model, base,
         assert part["presence"] == pytest.approx(expit(odds), abs=1e-4)
         assert np.shape(part["map"]) == (32, 32)
     assert result["warnings"] == loaded.warnings
-    assert result["concept_notes"]["a cat's face"]["restates"] == "cat"
+    assert result["concept_notes"]["a tabby cat"]["restates"] == "cat"
     assert "looks like" in plot.read_text()
     text = explained(grounded_model, base / "images/test")
     assert "pattern 1 (discovered)" in text

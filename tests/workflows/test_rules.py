@@ -17,14 +17,14 @@ from ccr_ray.data.sample import unpack_sample
 from ccr_ray.io.storage import Location
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.rules.detectors import make_detectors
-from ccr_ray.method.rules.selection import select
+from ccr_ray.method.sample import Sample
 from ccr_ray.method.training_set import TrainingSet
 from tests import planted
 from tests.layouts import write
 from tests.sweeps import rows
 from tests.synthetic import unit
 
-QUICK = {"epochs": 4, "min_batches": 10}
+QUICK = {"epochs": 2}
 
 
 def train(inputs, out, recipe="rules", **more):
@@ -125,7 +125,10 @@ def test_a_bad_correction_is_refused(given, message, inputs, trained, tmp_path):
 def test_erasing_a_shortcut_makes_the_model_blind_to_it(tmp_path):
     marked = ((0.9, 0.05, 0.05), (0, 1, 1), (0, 1, 1))
     inputs = planted.write(tmp_path, sizes=(300, 300, 300), marked=marked, noise=0.3, mark=3)
-    fooled = train(inputs, tmp_path / "fooled", "default")
+    settings = {"epochs": 4, "min_batches": 10}
+    fooled = ccr_ray.train(
+        inputs[0], concepts=inputs[1], out=tmp_path / "fooled", settings=settings
+    )
     edit = ccr_ray.edit(fooled.model, data=inputs[0], out=tmp_path / "e", erase="A watermark")
     assert edit.before.accuracy < 0.9 < 0.95 < edit.after.accuracy
     model = ccr_ray.load_model(edit.model)
@@ -159,24 +162,15 @@ def test_blank_frames_and_noise_are_unfamiliar_and_training_pictures_are_not(tmp
     assert sum(row["unfamiliar"] == "True" for row in rows(tmp_path / "known.csv")) < 8
 
 
-def test_a_concept_that_one_rival_always_shows_loses_to_one_that_many_seldom_show():
-    """Class 0 always shows both, and the other ten show the second slightly more often in all."""
-    rng, y = np.random.default_rng(0), np.arange(2200) % 11
-    shown = np.stack([y < 2, (y == 0) | (np.arange(2200) // 11 < 22)], axis=1)
-    x = unit(np.hstack([shown, 3 + 0 * y[:, None]]) + 0.02 * rng.normal(size=(2200, 3)))
-    data = TrainingSet(Rows(x.astype(np.float16), y, np.arange(2200)), tuple("abcdefghijk"))
-    listed = Concepts(("shared", "scattered"), np.eye(2, 3, dtype=np.float32))
-    merits = select(make_detectors(data, listed, ccr_ray.recipe("rules")), data, 1)
-    assert merits[:, 0].tolist() == [0, 1]
-
-
 def test_with_two_classes_most_images_of_each_pass_a_cut():
     """A phrase that suits one of two classes is in half of the images, and not in a hundredth."""
     rng, y = np.random.default_rng(0), np.arange(2000) % 2
     x = unit(np.eye(200)[y] * 3 + rng.normal(size=(2000, 200)))
     data = TrainingSet(Rows(x.astype(np.float16), y, np.arange(2000)), ("a", "b"))
     listed = Concepts(tuple(map(str, range(100))), np.eye(100, 200, dtype=np.float32))
-    cuts = make_detectors(data, listed, ccr_ray.recipe("rules")).model.cuts.numpy()
+    cuts = make_detectors(
+        Sample.of(data, False), listed, ccr_ray.recipe("rules")
+    ).model.cuts.numpy()
     shown = x[:, :2] > cuts[:2]
     assert shown[np.arange(2000), y].mean() > 0.65
     assert shown[np.arange(2000), 1 - y].mean() < 0.02

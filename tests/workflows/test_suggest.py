@@ -48,7 +48,7 @@ def test_no_class_name_becomes_a_phrase(tmp_path, name):
 def test_the_first_line_says_which_recipe_and_why(inputs, tmp_path, caplog):
     with caplog.at_level("INFO", "ccr_ray"):
         suggest(inputs[0], out=tmp_path / "list.txt", vocabulary=inputs[1])
-    assert caplog.messages[0] == "Scoring phrases by the recipe `rules`, as DATA has no regions."
+    assert caplog.messages[0] == "Recipe: rules, as none is named."
 
 
 @pytest.mark.parametrize("taken", ["list.txt", "list-reasons.csv"])

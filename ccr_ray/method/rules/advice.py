@@ -1,87 +1,80 @@
-"""What choosing found wanting, in words that say what to do."""
+"""Warnings about a model's rules, each with what to do about it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import compress
 
+import torch
 from torch import Tensor
 
 from ccr_ray.core.errors import some
-from ccr_ray.method.rules.detectors import Detectors
-from ccr_ray.method.rules.selection import class_mask
-from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.method.model import Model
+from ccr_ray.method.rules.candidates import class_mask
+from ccr_ray.method.sample import Sample
+from ccr_ray.method.scoring import image_scores
 
-_SILENT = 0.2  # the share of images without a reason from which a looser cut is worth trying
+_SILENT = 0.2  # the share of images without a reason from which a lower cut is worth trying
 _NAMED = 6  # classes or phrases in one message
 
 
-def advice(
-    chosen: Detectors,
-    merits: Tensor,
-    wanting: Tensor,
-    lowered: Tensor,
-    data: TrainingSet,
-    *,
-    offered: bool,
-) -> list[str]:
-    """`wanting` marks the classes that phrases leave unexplained, and `lowered` some cuts."""
-    model, classes, ruled = chosen.model, data.classes, merits > 0
-    said = []
-    if offered and wanting.any():
-        patterned = any(model.source(name) == "discovered" for name in model.concepts)
+def advice_on_vocabulary(model: Model, wanting: Tensor) -> list[str]:
+    """`wanting` marks the classes that the phrases leave unexplained."""
+    if not wanting.any():
+        return []
+    step = (
+        "The model looked for patterns in the images instead. Name them with `ccr edit --rename`, "
+        "or give phrases of your field as --concepts."
+        if model.params.discover
+        else "Give phrases of your field as --concepts, or use the recipe `grounded` with "
+        "`discover` above 0, which finds patterns in the images."
+    )
+    return [f"The vocabulary does not cover {_marked(model.classes, wanting)}. {step}"]
+
+
+def advice_on_rules(model: Model, sample: Sample) -> list[str]:
+    said, present, ruled = [], sample.counts > 0, model.weights > 0
+    if model.origin != "vocabulary" and len(model.concepts) < int(present.sum()) - 1:
         said.append(
-            f"The vocabulary does not cover {_marked(classes, wanting)}. "
-            + (
-                "Patterns found in the pictures stand in: name them with `ccr edit --rename`, or "
-                "give phrases of your field as --concepts."
-                if patterned
-                else "Give phrases of your field as --concepts, or use the recipe `grounded` with "
-                "`discover` above 0, which finds patterns in the pictures."
-            )
-        )
-    if not offered and len(model.concepts) < int((data.counts > 0).sum()) - 1:
-        said.append(
-            f"The list has {len(model.concepts)} concepts for {len(classes)} classes, too few for "
-            "each class to have a short rule of its own. Add phrases (`ccr suggest`), or use the "
+            f"The list has {len(model.concepts)} concepts for {len(model.classes)} classes, too "
+            "few for each class to have its own rule. Add phrases (`ccr suggest`), or use the "
             "recipe `default`, in which every class weighs every concept."
         )
-    if lowered.any():
+
+    used = model.take(model.in_use.nonzero()[:, 0].tolist())
+    scores = (image_scores(x, used.concept_vectors, used.contrasts) for x in sample.parts())
+    found = used.log_odds(torch.cat(list(scores)) + used.offsets) > 0
+    if (never := ~found.any(dim=0)).any():
         said.append(
-            f"No training image clearly shows {_marked(map(repr, model.concepts), lowered)}, yet a "
-            "class has nothing better. Their cuts were lowered, so do not trust them as reasons. "
-            "Add phrases for what the images show, or let `grounded` find patterns "
-            "(--set discover=2)."
+            f"{_marked(map(repr, used.concepts), never)} was not detected in any training image. "
+            "Reword it, or label 20 images with `ccr ask`."
         )
-    has_reason = ((chosen.odds > 0).float() @ ruled.float() > 0).float()
-    covered = data.class_means(has_reason).diagonal()
-    unfilled = (covered < 0.5) & (data.counts > 0)
-    if unfilled.any():
+    covered = sample.class_means((found.float() @ used.weights > 0).float()).diagonal()
+    if (unfilled := (covered < 0.5) & present).any():
         said.append(
-            f"Most training images of {_marked(classes, unfilled)} show no concept of their rule. "
-            "Add phrases for what they show (`ccr edit --add`), or let `grounded` find patterns "
-            "(--set discover=2)."
+            f"Most training images of {_marked(model.classes, unfilled)} show no concept of their "
+            "rule. Add phrases for what they show (`ccr edit --add`), or let the model find "
+            "patterns (--set discover=2)."
         )
-    silent = 1 - covered[data.counts > 0].mean().item()
-    if silent > _SILENT and model.background is not None:
+    elif (silent := 1 - covered[present].mean().item()) > _SILENT:
         said.append(
             f"{silent:.0%} of the training images show no concept of their class's rule. Add "
-            "phrases, or accept less certain reasons with a looser cut (--set false_alarms="
+            "phrases, or accept less certain reasons with lower cuts (--set false_alarms="
             f"{min(3 * model.params.false_alarms, 0.5):.2g})."
         )
-    headed = class_mask(model.constraints.written_for, model.concepts, classes).to(data.device)
-    elsewhere = ruled.any(dim=1, keepdim=True) & ~(headed & ruled).any(dim=1, keepdim=True)
-    overruled = headed & ~ruled & (elsewhere | ~(headed & ruled).any(dim=0))
-    overruled &= ~class_mask(model.constraints.forbidden, model.concepts, classes).to(data.device)
-    overruled[:, [bool(model.constraints.fixed.get(name)) for name in classes]] = False
-    if overruled.any():
-        pairs = [
-            f"{model.concepts[c]!r} under {classes[k]}" for c, k in overruled.nonzero().tolist()
-        ]
+
+    constraints = model.constraints
+    listed = class_mask(constraints.written_for, model)
+    used_elsewhere = ruled.any(dim=1, keepdim=True) & ~(listed & ruled).any(dim=1, keepdim=True)
+    overruled = listed & ~ruled & (used_elsewhere | ~(listed & ruled).any(dim=0))
+    overruled &= ~class_mask(constraints.forbidden, model)
+    overruled &= ~class_mask(constraints.fixed, model).any(dim=0)
+    if pairs := overruled.nonzero().tolist():
+        named = (f"{model.concepts[c]!r} under {model.classes[k]}" for c, k in pairs)
         said.append(
-            f"The images overrule {len(pairs)} of the list's headings: {some(pairs, _NAMED)}. "
-            "They show these little there, or more in another class. Reword them, or insist with "
-            "`ccr edit --rule`."
+            f"These phrases are not in the rule of the class that the list puts them under: "
+            f"{some(named, _NAMED)}. Its images seldom show them, or another class's show them "
+            "more. Reword them, or insist with `ccr edit --rule`."
         )
     return said
 

@@ -1,204 +1,179 @@
-"""Concepts before refinement: each with its scores, its cut and its width, and no weight yet."""
+"""Concepts before any class weighs them: each with its anchor, its cut and its width."""
 
 from __future__ import annotations
 
-import hashlib
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import NormalDist
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from ccr_ray.core.concepts import Concepts
-from ccr_ray.method.codes import Coder
+from ccr_ray.method.codes import Activation
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.dispersion import disperse
 from ccr_ray.method.model import Model, erasure_fields
-from ccr_ray.method.presence import log_odds
-from ccr_ray.method.rules.cuts import first_cuts, general_cuts, taught_cuts, widths_of
-from ccr_ray.method.tensors import as_tensor, chunks
-from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.method.sample import Sample
+from ccr_ray.method.scoring import best_with_regions, image_scores
+from ccr_ray.method.tensors import as_tensor
 
-CONTRAST = 0.5  # of a pattern that is in one part of a picture: see `scoring.against_picture`
-_STRICTER = 5  # times fewer false alarms, for a phrase that is one of thousands on offer
-_SHOWN_AT_ONCE = 6  # phrases that one image may show, however short the vocabulary
-_REGIONS_AT_ONCE = 2048
+# The share of its mean over the image that comes off a concept's score. A local pattern is what
+# stands out in its image, while a phrase is more likely present where the scene fits it.
+PATTERN_CONTRAST, PHRASE_CONTRAST = 0.5, -0.4
+# Of a score's standard deviation within classes. On photographs with every object labelled, the
+# odds of presence rose e-fold over this much.
+_WIDTH = 0.75
+# Some phrases score high on all of a data set. This share of that is taken for the phrase's own
+# bias, and the rest for its really being common there.
+_OWN_LEVEL = 0.5
+_A_REGION = 0.01  # of a list's phrases can all be true of one region. Of a vocabulary's, one can.
 
 
 @dataclass(frozen=True)
 class Detectors:
-    """A model with no weights, and what it and people say of the training images."""
+    """A model with no weights yet. The tables are the sampled images x its concepts."""
 
     model: Model
-    scores: Tensor  # images x concepts, as are the next two
-    shown: Tensor
-    known: Tensor
-    responses: Tensor  # a row for each concept: see `response_directions`
-    name_likeness: Tensor  # concepts x classes, standardised; zero without the classes' names
-    strict_cut: float
+    scores: Tensor
+    # How much better other phrases describe a phrase's best regions. A bus scores high as "a
+    # truck", but higher as "a bus".
+    deficits: Tensor
 
     @cached_property
     def odds(self) -> Tensor:
-        assert self.model.cuts is not None
-        assert self.model.widths is not None
-        return log_odds(self.scores, self.model.cuts, self.model.widths)
-
-    @cached_property
-    def presence(self) -> Tensor:
-        """A person's label where there is one."""
-        return torch.where(self.known, self.shown.float(), self.odds.sigmoid())
-
-    @property
-    def clearly_present(self) -> Tensor:
-        return (self.odds > 0) & (self.scores > self.strict_cut)
+        """The log odds that each image shows each concept, given its rivals too."""
+        return self.model.log_odds(self.scores - self.deficits)
 
     @cached_property
     def are_phrases(self) -> Tensor:
-        return self.known.new_tensor([n not in self.model.patterns for n in self.model.concepts])
-
-    @cached_property
-    def are_named(self) -> Tensor:
-        return self.known.new_tensor([*map(self.model.is_named, self.model.concepts)])
+        return (
+            self.scores.new_tensor([n not in self.model.patterns for n in self.model.concepts]) > 0
+        )
 
     def take(self, index: list[int]) -> Detectors:
-        columns = {name: getattr(self, name)[:, index] for name in ("scores", "shown", "known")}
-        rows = {name: getattr(self, name)[index] for name in ("responses", "name_likeness")}
-        return replace(self, model=self.model.take(index), **columns, **rows)
+        return Detectors(self.model.take(index), self.scores[:, index], self.deficits[:, index])
 
     def extended(self, other: Detectors) -> Detectors:
-        axes = {"scores": 1, "shown": 1, "known": 1, "responses": 0, "name_likeness": 0}
-        joined = {n: torch.cat([getattr(self, n), getattr(other, n)], at) for n, at in axes.items()}
-        return Detectors(self.model.extended(other.model), **joined, strict_cut=self.strict_cut)
+        scores = torch.cat([self.scores, other.scores], dim=1)
+        deficits = torch.cat([self.deficits, other.deficits], dim=1)
+        return Detectors(self.model.extended(other.model), scores, deficits)
 
 
-def make_detectors(data: TrainingSet, concepts: Concepts, config: TrainConfig) -> Detectors:
-    """For `data` as `TrainingSet.as_seen_by` gives it."""
-    model = _unfitted(data, concepts, config)
-    scores, cut, strict_cut = _remembered_scores(model, data), None, -math.inf
-    if concepts.background is not None:
-        names = tuple(map(str, range(len(concepts.background))))
-        general = Concepts(names, concepts.background, background=concepts.background)
-        theirs = _remembered_scores(_unfitted(data, general, replace(config, dispersion=1)), data)
-        rate = config.false_alarms
-        cut, strict_cut = general_cuts(theirs, data, [rate, rate / _STRICTER])
-    elif concepts.origin == "vocabulary" and concepts.names:  # It stands in for general phrases.
-        rate = max(config.false_alarms / _STRICTER, min(_SHOWN_AT_ONCE / len(concepts.names), 0.5))
-        (strict_cut,) = general_cuts(scores, data, [rate])
-    widths = widths_of(scores, data)
-    phrases = widths.new_tensor([name not in concepts.patterns for name in concepts.names]).bool()
-    cuts = first_cuts(scores, widths, data, phrases, cut)
-
-    shown = known = torch.zeros_like(scores, dtype=torch.bool)
-    if concepts.labels is not None:
-        marks = concepts.labels.of_rows(data.rows.positions, concepts.names)
-        shown, known = (as_tensor(flags).to(data.device) for flags in marks)
-        cuts = taught_cuts(scores, cuts, widths, shown, known)
-    given = cuts.new_tensor([concepts.constraints.cuts.get(n, math.nan) for n in concepts.names])
-    cuts = torch.where(given.isnan(), cuts, given)
-
-    codes = log_odds(scores, cuts, widths).clamp_min(0)
-    typical = (codes.sum(dim=0) / codes.count_nonzero(dim=0).clamp_min(1)).clamp_min(1)
-    return Detectors(
-        replace(model, cuts=cuts, widths=widths, typical_scores=typical),
-        *(scores, shown, known),
-        responses=response_directions(model.anchors - model.baselines, data),
-        name_likeness=_name_likeness(model, data),
-        strict_cut=strict_cut,
-    )
-
-
-def scores_of(model: Model, data: TrainingSet) -> Tensor:
-    model, inputs = without_erasure(model), data.inputs
-    parts = chunks(len(data), max(_REGIONS_AT_ONCE // inputs.shape[1], 1))
-    return torch.cat([model.unit_scores(inputs[part].float()) for part in parts])
-
-
-def without_erasure(model: Model) -> Model:
-    """For the training images, from which what is erased is already out."""
-    return replace(model, erased=[], erased_readers=None, erased_patterns=None)
-
-
-def response_directions(directions: Tensor, data: TrainingSet) -> Tensor:
-    """A unit row for each direction. Their cosines are the correlations of scores within classes.
-
-    This is the one measure of redundancy: two concepts that rise and fall together over the regions
-    of one class detect the same thing, whatever their words.
-    """
-    return normalize(directions @ data.within_class_axes)
-
-
-def _unfitted(data: TrainingSet, concepts: Concepts, config: TrainConfig) -> Model:
-    """A model that can score, and no more."""
-    texts = as_tensor(concepts.vectors).to(data.device, torch.float32)
-    anchors = texts if config.dispersion == 1 else disperse(texts, float(config.dispersion))
-    count, zeros = len(texts), texts.new_zeros
+def make_detectors(
+    sample: Sample, concepts: Concepts, config: TrainConfig, *, field_known: bool = True
+) -> Detectors:
+    """From the phrases and examples alone. `rules.teaching` then applies any concept labels."""
+    data, vectors = sample.data, as_tensor(concepts.vectors).to(sample.device, torch.float32)
     patterns = [concepts.patterns.get(name) for name in concepts.names]
-    local = [bool(pattern and not pattern.everywhere and config.regions) for pattern in patterns]
-    background, names = concepts.background, data.class_vectors
+    phrases = vectors.new_tensor([pattern is None for pattern in patterns]) > 0
+    local = vectors.new_tensor([bool(pattern and not pattern.everywhere) for pattern in patterns])
+    contrasts = (PHRASE_CONTRAST * phrases + PATTERN_CONTRAST * local) * sample.has_regions
+    general, given = None, concepts.background
+    if given is not None:  # Rounded as a model stores them, so that a refit gives the same cuts.
+        general = vectors.new_tensor(given).half()
+    shared = _shared_part(vectors[phrases] if general is None else general.float())
+    shared *= 1.0 if config.dispersion == "auto" else config.dispersion
+    anchors = normalize(vectors - phrases[:, None] * shared)
+
+    offered = concepts.origin == "vocabulary"
+    if field_known and phrases.any() and (offered or sample.has_regions):
+        room = 1 if offered else math.ceil(_A_REGION * int(phrases.sum()))
+        table = sample.each(_with_deficits, anchors, contrasts, phrases, torch.tensor(room))
+        scores, deficits = table.unbind(dim=1)
+    else:
+        scores = sample.each(image_scores, anchors, contrasts)
+        deficits = torch.zeros_like(scores)
+
+    spreads, absent = _spreads(scores, sample), _absent_levels(scores, sample)
+    cuts = absent + NormalDist().inv_cdf(1 - config.false_alarms) * spreads
+    if field_known and sample.has_regions and general is not None:
+        # Nearly all general phrases are absent from any image, so they show what chance gives.
+        theirs = normalize(general.float() - shared)
+        chance = sample.each(image_scores, theirs, theirs.new_tensor(PHRASE_CONTRAST))
+        chance = chance - _OWN_LEVEL * _absent_levels(chance, sample)
+        cut = _passed_by(chance, config.false_alarms, sample)
+        cuts = torch.where(phrases, absent.maximum(_OWN_LEVEL * absent + cut), cuts)
+
+    zeros, names = torch.zeros_like(cuts), data.class_vectors
     model = Model(
         classes=list(data.classes),
         concepts=list(concepts.names),
         concept_vectors=anchors,
         anchors=anchors,
-        text_vectors=texts,
-        mean=zeros(texts.shape[1]),
-        scales=1 + zeros(count),
-        offsets=zeros(count),
-        contrasts=CONTRAST * texts.new_tensor(local),
-        background=None if background is None else as_tensor(background).to(texts).half(),
-        weights=zeros(count, len(data.classes)),
-        bias=zeros(len(data.classes)),
-        coder=Coder("topk", config.length or count),
+        text_vectors=vectors,
+        mean=vectors.new_zeros(vectors.shape[1]),
+        scales=zeros + 1,
+        offsets=zeros,
+        contrasts=contrasts,
+        cuts=cuts,
+        widths=_WIDTH * spreads,
+        typical_scores=zeros + 1,
+        activation=Activation("presence", config.length),
+        weights=vectors.new_zeros(len(vectors), len(data.classes)),
+        bias=vectors.new_zeros(len(data.classes)),
         params=config,
         seed=0,
         encoder=data.encoder,
-        carving=data.split_config,
-        hints=concepts.constraints,
+        split_config=data.split_config,
+        background=general,
+        constraints=concepts.constraints,
         patterns=dict(concepts.patterns),
-        grid=data.rows.regions.grid if config.regions and data.rows.regions else None,
-        class_vectors=None if names is None else as_tensor(names).to(texts),
-        **erasure_fields(concepts.erasure, data.device),
+        grid=data.rows.regions.grid if sample.has_regions and data.rows.regions else None,
+        origin=concepts.origin,
+        class_vectors=None if names is None else vectors.new_tensor(names),
+        **erasure_fields(concepts.erasure, sample.device),
     )
-    # Every score is then a cosine, so that one cut means the same for every phrase.
-    return replace(model, scales=1 / (anchors - model.baselines).norm(dim=1).clamp_min(1e-3))
+    return with_given_cuts(Detectors(model, scores, deficits))
 
 
-def _name_likeness(model: Model, data: TrainingSet) -> Tensor:
-    """Cosines of phrases to class names, whitened so that what all texts share counts for less."""
-    phrases = [at for at, name in enumerate(model.concepts) if name not in model.patterns]
-    likeness, names = torch.zeros_like(model.weights), model.class_vectors
-    if names is None or not phrases or not model.params.name_prior:
-        return likeness
-    texts = model.text_vectors[phrases]
-
-    def compute() -> Tensor:
-        both = torch.cat([texts, names])
-        centred = both - both.mean(dim=0)
-        _, spreads, axes = torch.linalg.svd(centred, full_matrices=False)
-        floor = 2 * spreads.square().sum() / texts.shape[1] + 1e-12
-        whitening = axes.T * (spreads.square() + floor).rsqrt()
-        ours, theirs = (normalize((v - v.mean(dim=0)) @ whitening) for v in (texts, names))
-        cosines = ours @ theirs.T
-        cosines = cosines - cosines.mean(dim=1, keepdim=True)
-        return cosines / cosines.std(correction=0).clamp_min(1e-6)
-
-    likeness[phrases] = data.remembered(_digest(texts, names), compute)
-    return likeness
+def with_given_cuts(detectors: Detectors) -> Detectors:
+    """A cut that a person has set has the last word, whatever rivals or labels say."""
+    model = detectors.model
+    given = model.cuts.new_tensor([model.constraints.cuts.get(n, math.nan) for n in model.concepts])
+    model = replace(model, cuts=model.cuts.where(given.isnan(), given))
+    return Detectors(model, detectors.scores, detectors.deficits * given.isnan())
 
 
-def _remembered_scores(model: Model, data: TrainingSet) -> Tensor:
-    """Scoring a vocabulary takes longer than a training, and each trial and fold needs it."""
-    assert model.contrasts is not None
-    if len(model.patterns) == len(model.concepts):  # Each training finds its own.
-        return scores_of(model, data)
-    key = _digest(model.concept_vectors - model.baselines, model.contrasts)
-    return data.for_each_image(key, lambda whole: scores_of(model, whole))
+def _with_deficits(
+    x: Tensor, anchors: Tensor, contrasts: Tensor, phrases: Tensor, room: Tensor
+) -> Tensor:
+    """Images x 2 x concepts: the scores, and their lag behind a region's `room` best phrases."""
+    cosines = x @ anchors.T
+    best, regions = best_with_regions(cosines)
+    rivals = (cosines if phrases.all() else cosines[..., phrases]).topk(int(room)).values[..., -1:]
+    deficits = (rivals.expand_as(cosines).gather(1, regions) - best).clamp_min(0) * phrases
+    return torch.stack([best - cosines.mean(dim=1, keepdim=True) * contrasts, deficits], 1).mean(2)
 
 
-def _digest(*tensors: Tensor) -> bytes:
-    digest = hashlib.sha256()
-    for tensor in tensors:
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.digest()
+def _shared_part(phrases: Tensor) -> Tensor:
+    """What unit `phrases` have in common: their mean, less what so few would share by chance."""
+    if len(phrases) < 2:
+        return phrases.new_zeros(phrases.shape[1])
+    mean = phrases.mean(dim=0)
+    mean_cosine = (len(phrases) * mean @ mean - 1) / (len(phrases) - 1)
+    return mean * mean_cosine.clamp_min(0) / (mean @ mean).clamp_min(1e-12)
+
+
+def _spreads(scores: Tensor, sample: Sample) -> Tensor:
+    """Each score's standard deviation within classes."""
+    # One imagined image keeps it positive, even with one image a class.
+    imagined = (scores - scores.mean(dim=0)).square().mean(dim=0) / len(sample)
+    variances = sample.balanced_mean(sample.within_classes(scores).square())
+    return (variances + imagined).sqrt().clamp_min(1e-4)
+
+
+def _absent_levels(scores: Tensor, sample: Sample) -> Tensor:
+    """What each concept scores where it is absent: the lower quartile of its class means."""
+    means = sample.class_means(scores)[sample.counts > 0]
+    return means.sort(dim=0).values[(len(means) - 1) // 4]
+
+
+def _passed_by(scores: Tensor, share: float, sample: Sample) -> Tensor:
+    """The value that this share of `scores` pass, with every class weighing the same."""
+    count = scores.shape[1]
+    # The images of a small class may take up many of the places, so ten times as many are read.
+    top = scores.flatten().topk(max(int(scores.numel() * min(10 * share, 1)), 1))
+    passing = (sample.balanced_shares[top.indices // count] / count).cumsum(dim=0)
+    return top.values[(passing < share).sum().clamp_max(len(passing) - 1)]

@@ -1,71 +1,86 @@
-"""Fitting the weights of rules, and refining their concepts, in plain PyTorch on any device.
+"""Rules from one loss: the class's cross-entropy, plus each concept's agreement with its meaning.
 
-A concept may move so as to lift or lower whole classes, which is what helps to tell them apart. It
-pays for any move that reorders the images within a class, where only the picture can say which show
-it. So refinement cannot buy accuracy with truth. A discovered pattern pays nothing, since nobody
-has said what it means.
+Directions, cuts and weights learn together, and a class's rule is what pruning leaves of its
+candidates. Batches are read from the store as they are drawn, so any training image can be.
 """
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from ccr_ray.method.batches import Batch, Batches
+from ccr_ray.core.concepts import Concepts
+from ccr_ray.method.codes import presence_code
+from ccr_ray.method.config import DISCOVER, TrainConfig
 from ccr_ray.method.divergence import check_finite
 from ccr_ray.method.model import Model
-from ccr_ray.method.presence import log_odds, presence_code
+from ccr_ray.method.names import with_verdict
 from ccr_ray.method.projection import project
-from ccr_ray.method.rules.choosing import Choice
-from ccr_ray.method.rules.cuts import taught_cuts
-from ccr_ray.method.rules.detectors import scores_of, without_erasure
-from ccr_ray.method.rules.grounding import grounded_directions, showing
-from ccr_ray.method.trainers.state import EPSILON, MOMENTUM, SQUARE_DECAY
-from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.method.rules.advice import advice_on_rules
+from ccr_ray.method.rules.candidates import best, class_mask
+from ccr_ray.method.rules.patterns import NEW, numbered
+from ccr_ray.method.rules.start import SURPLUS, Start, make_start
+from ccr_ray.method.sample import Labels, Sample, more_steps
+from ccr_ray.method.scoring import image_scores
+from ccr_ray.method.tensors import as_tensor
 
-_FIRST_TOTAL = 4.0  # of a rule's weights
-_MOST_BIAS = 1.0  # enough to settle a tie, and too little to be sure of a picture with no concept
-_REORDERING = 1.2  # its price, against cross-entropy
-_REACH = 0.01  # a concept's move for each image that shows it, so that it learns none by heart
-_LEARNT = ("directions", "log_gains", "bias")
+_BATCHES = 40  # in an epoch of a small training set
+_FIRST_WEIGHT, _LEAST_WEIGHT = 0.5, 0.01
+_FIDELITY = 10.0  # at `fidelity` 1, where the two terms of the loss pull about equally
+_ANCHOR_LABELS = 10.0  # A labelled concept's other images together count as this many labels.
+_MOMENTS = ("step", "exp_avg", "exp_avg_sq")  # Adam's state
+
+Batch = NDArray[np.int64]
 
 
 class RuleTraining:
-    """Only the concepts that a rule has, or that people have labelled, are trained."""
+    """All chance comes from NumPy, so every device draws the same batches."""
 
-    def __init__(self, data: TrainingSet, choice: Choice, seed: int) -> None:
-        self._data, self._whole = data, replace(choice.detectors.model, seed=seed)
-        self.config = config = self._whole.params
-        wanted = choice.weights.any(dim=1) | choice.detectors.known.any(dim=0)
-        self._trained = wanted.nonzero()[:, 0]
-        self._first = first = choice.detectors.take(self._trained.tolist())
-        self._batches = Batches(data, config, len(self._trained), seed)
-        self._first_weights = _FIRST_TOTAL * choice.weights[wanted]
-        self._reach = _REACH * showing(first).sum(dim=0)
-        sources = map(first.model.source, first.model.concepts)
-        self._prices = _REORDERING * self._reach.new_tensor([s != "discovered" for s in sources])
-        self._refines = config.radius != 0 and config.lr_concepts > 0
-        assert first.model.offsets is not None
-        self._state = state = {
-            "directions": first.model.anchors.clone(),
-            "log_gains": torch.zeros_like(self._first_weights),  # on the first weights
-            "bias": torch.zeros_like(first.model.bias),
-            "scales": first.model.scales.clone(),
-            "offsets": first.model.offsets.clone(),
-        }
-        for name in _LEARNT:
-            state[f"{name}.momentum"], state[f"{name}.square"] = state[name].new_zeros(
-                2, *state[name].shape
-            )
-        if self._refines:
-            self._move(grounded_directions(first, data))
-            self._keep_scale()
-        self._grounded = state["directions"].clone()
+    def __init__(self, sample: Sample, concepts: Concepts, config: TrainConfig, seed: int) -> None:
+        self.config = config = _settled(config, sample, concepts)
+        self._sample, self._given_labels, self._seed = sample, concepts.labels, seed % 2**32
+        self._per_epoch = max(config.min_batches, more_steps(_BATCHES, len(sample.data)))
+        self._begin(make_start(sample, concepts, config, seed))
         self.epochs_done, self._images, self._seconds = 0, 0, 0.0
+
+    def _begin(self, start: Start) -> None:
+        config, self._start = self.config, start
+        self._first = first = start.model.take(start.trained.tolist())
+        self._labels = labels = Labels.of(self._given_labels, self._sample, first.concepts)
+        self._in_rule, self._fixed = start.worth > 0, class_mask(first.constraints.fixed, first)
+        self._unnamed = first.cuts.new_tensor([[not first.has_name(n)] for n in first.concepts]) > 0
+        self._cut_moves = first.cuts.new_tensor(
+            [n not in first.constraints.cuts for n in first.concepts]
+        )
+        self._noise = self._sample.within_classes(start.targets.float())
+
+        # Each concept's labels and its anchor share one vote, of which more labels take more.
+        counts = torch.zeros_like(first.cuts)
+        counts[labels.columns] = counts.new_tensor(labels.known.sum(axis=0))
+        votes = _ANCHOR_LABELS * start.holds
+        self._label_weights = self._cut_moves / (counts + votes)
+        self._anchor_weights = torch.where(counts > 0, votes / (counts + votes), start.holds)
+        self._anchor_weights = self._anchor_weights.where(self._cut_moves > 0, 1)
+
+        self._parameters = {
+            "directions": first.anchors.clone().requires_grad_(),
+            "shifts": torch.zeros_like(first.cuts, requires_grad=True),  # of cuts, in widths
+            "bias": torch.zeros_like(first.bias, requires_grad=True),
+            "head": (_FIRST_WEIGHT * self._in_rule).requires_grad_(),
+        }
+        self._rates = config.lr_concepts, config.lr_head, config.lr_head, config.lr_head
+        groups = [
+            {"params": [parameter], "weight_decay": config.weight_decay * (name == "head")}
+            for name, parameter in self._parameters.items()
+        ]
+        self._optimizer = torch.optim.AdamW(groups, fused=True)
 
     @property
     def finished(self) -> bool:
@@ -73,124 +88,165 @@ class RuleTraining:
 
     @property
     def cut(self) -> float:
-        return self._whole.coder.cut
+        return self.config.length or 0
 
     @property
     def images_per_second(self) -> float:
         return self._images / self._seconds
 
     def run_epoch(self) -> float:
-        started, batches = time.perf_counter(), self._batches
-        draws = enumerate(batches.draws(self.epochs_done), self.epochs_done * batches.per_epoch)
-        loss = torch.stack([self._step(batches.batch(draw), step) for step, draw in draws]).mean()
+        started, steps = time.perf_counter(), self._per_epoch * self.config.epochs
+        batches, rng = self._draw(self.epochs_done)
+        labelled = self._labels.batches(rng, *batches.shape)
+        losses = []
+        for step, rows in enumerate(batches, self.epochs_done * self._per_epoch):
+            for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+                group["lr"] = rate * (1 - step / steps)
+            live = self._in_rule.any(dim=1).nonzero()[:, 0]
+            with torch.enable_grad():
+                loss = self._loss(rows, next(labelled), live, rng)
+            self._optimizer.zero_grad()
+            loss.backward()
+            self._optimizer.step()
+            with torch.no_grad():
+                directions, anchors = self._parameters["directions"], self._first.anchors
+                directions[live] = project(directions[live], anchors[live], self.config.radius)
+                self._parameters["head"].clamp_(min=0)
+                if 2 * step < steps:
+                    self._prune(min(2 * (step + 1) / steps, 1))
+            losses.append(loss.detach())
         self.epochs_done += 1
-        check_finite((loss + self._current().weights.sum()).item(), self.epochs_done, self.config)
-        if self._refines:
-            self._keep_scale()
+        mean_loss = torch.stack(losses).mean().item()
+        sums = sum(parameter.sum().item() for parameter in self._parameters.values())
+        check_finite(mean_loss + sums, self.epochs_done, self.config)
         self._seconds += time.perf_counter() - started
-        self._images += batches.per_epoch * batches.size
-        return loss.item()
+        self._images += batches.size
+        return mean_loss
 
+    def _loss(
+        self,
+        rows: Batch,
+        labelled: tuple[Batch, NDArray[np.float64]],
+        live: Tensor,
+        rng: np.random.Generator,
+    ) -> Tensor:
+        config, sample = self.config, self._sample
+        odds = self._odds(rows, live)
+        # Another image's difference from its class makes this one into a new image of its own.
+        others = rng.integers(len(sample), size=len(rows))
+        noisy = odds + float(config.synthetic) * self._noise[others][:, live]
+        codes = presence_code(noisy, config.length or len(live), config.softness)
+        if config.dropout:
+            codes = codes * odds.new_tensor(rng.random(codes.shape) >= config.dropout)
+            codes = codes / (1 - config.dropout)
+        logits = codes @ self._weights()[live] + self._parameters["bias"].sigmoid()
+        wrong_class = cross_entropy(logits, sample.data.y[as_tensor(rows)])
+
+        if len(sample) < len(sample.data):  # Only the sampled images have targets.
+            rows, odds = others, self._odds(sample.rows[others], live)
+        targets = self._start.targets[rows][:, live].float().sigmoid()
+        weights = self._anchor_weights[live] / len(rows)
+        misfit = binary_cross_entropy_with_logits(odds, targets, weights, reduction="sum")
+
+        misfit = misfit + self._label_misfit(*labelled, live)
+        return wrong_class + config.fidelity * _FIDELITY * misfit / len(live)
+
+    def _label_misfit(
+        self, numbers: Batch, stands_for: NDArray[np.float64], live: Tensor
+    ) -> Tensor:
+        labels = self._labels
+        columns = np.isin(labels.columns, live.cpu().numpy())
+        if not columns.any():
+            return self._label_weights.new_zeros(())
+        taught = live.new_tensor(labels.columns[columns])
+        odds = self._odds(labels.rows[numbers], taught)
+        shown = odds.new_tensor(labels.shown[numbers][:, columns])
+        weights = odds.new_tensor(labels.known[numbers][:, columns] * stands_for[:, None])
+        weights *= self._label_weights[taught]
+        return binary_cross_entropy_with_logits(odds, shown, weights, reduction="sum")
+
+    def _odds(self, rows: Batch, some: Tensor) -> Tensor:
+        """Those of `some` candidates, as `model` would give them."""
+        first, directions = self._first, self._parameters["directions"][some]
+        scores = image_scores(self._sample.read(rows), directions, first.contrasts[some])
+        offsets, cuts = self._offsets_and_cuts(directions, some)
+        return (scores + offsets - cuts) / first.widths[some]
+
+    def _offsets_and_cuts(self, directions: Tensor, some: Tensor) -> tuple[Tensor, Tensor]:
+        """A direction's move leaves its mean score alone, or it would also move the cut."""
+        first, shifts = self._first, self._parameters["shifts"] * self._cut_moves
+        offsets = (
+            (first.anchors[some] - directions) @ self._sample.mean * (1 - first.contrasts[some])
+        )
+        return offsets, (first.cuts + shifts * first.widths)[some]
+
+    def _weights(self) -> Tensor:
+        """A concept that a person has put in a rule keeps some weight, whatever training finds."""
+        return self._parameters["head"] * self._in_rule + _LEAST_WEIGHT * self._fixed
+
+    def _prune(self, done: float) -> None:
+        """Rules shrink evenly to `rule_size`, and keep the concepts that contribute most."""
+        config, room = self.config, SURPLUS - (SURPLUS - 1) * done
+        worth = (self._parameters["head"] + _LEAST_WEIGHT) * self._in_rule * self._start.worth
+        patterns = best(worth * self._unnamed, math.ceil(room * int(config.discover)))
+        worth *= ~self._unnamed | patterns
+        kept = best(worth, math.ceil(room * (config.rule_size or 0)))
+        if done == 1:
+            kept &= worth >= config.min_gain * worth.amax(dim=0)
+        self._in_rule = kept | self._fixed
+
+    def _draw(self, epoch: int) -> tuple[Batch, np.random.Generator]:
+        """The epoch's batches of rows, and the source of the rest of its chance."""
+        rng, y = np.random.default_rng([self._seed, epoch]), self._sample.data.rows.y
+        balanced = self.config.class_weights == "balanced"
+        chances = 1 / np.bincount(y)[y] if balanced else np.ones(len(y))
+        shape = self._per_epoch, int(self.config.batch_size)
+        return rng.choice(len(y), shape, p=chances / chances.sum()), rng
+
+    @torch.no_grad()
     def model(self) -> Model:
-        part, whole = self._current(), self._whole
+        whole, weights = self._start.model, self._weights()
+        used = weights.any(dim=1).nonzero()[:, 0]  # The others go back to where they started.
+        directions, bias = self._parameters["directions"][used], self._parameters["bias"].sigmoid()
+        offsets, cuts = self._offsets_and_cuts(directions, used)
+        learnt = {"concept_vectors": directions, "offsets": offsets, "cuts": cuts}
         changed = {
-            name: getattr(whole, name).index_copy(0, self._trained, getattr(part, name))
-            for name in ("concept_vectors", "scales", "offsets", "weights")
+            name: getattr(whole, name).index_copy(0, self._start.trained[used], values)
+            for name, values in (learnt | {"weights": weights[used]}).items()
         }
-        return replace(whole, bias=part.bias - part.bias.min(), **changed)
+        model = replace(whole, bias=bias - bias.min(), **changed)
+        is_offered = whole.origin == "vocabulary"
+        uses = enumerate(zip(model.concepts, model.in_use.tolist(), strict=True))
+        kept = [at for at, (name, use) in uses if use or not (is_offered or name.startswith(NEW))]
+        model = with_verdict(numbered(model.take(kept or [int(self._start.trained[0])])))
+        if not self.finished:
+            return model
+        drawn = (self._draw(epoch)[0].ravel() for epoch in range(self.epochs_done))
+        seen = len(np.unique(np.concatenate([self._sample.rows, *drawn])))
+        warnings = [*model.warnings, *advice_on_rules(model, self._sample)]
+        return replace(model, images_seen=seen, warnings=warnings)
 
     def checkpoint(self) -> dict[str, Tensor]:
-        return {name: tensor.clone() for name, tensor in self._state.items()}
+        tensors = self._start.tensors() | {"in_rule": self._in_rule}
+        for name, parameter in self._parameters.items():
+            state, empty = self._optimizer.state.get(parameter, {}), parameter.new_zeros(0)
+            tensors |= {name: parameter} | {f"{name}.{m}": state.get(m, empty) for m in _MOMENTS}
+        return {name: tensor.detach().clone() for name, tensor in tensors.items()}
 
     def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:
-        for name, tensor in self._state.items():
-            tensor.copy_(tensors[name])
-        self.epochs_done = epochs_done
-
-    def _current(self, **changed: Tensor) -> Model:
-        """The model of the trained concepts, for images from which any erasure is already out."""
-        state = self._state | changed
-        # A direction's move leaves its mean score alone, or it would act as a move of the cut.
-        moved = state["directions"] - self._first.model.anchors
-        assert self._first.model.contrasts is not None
-        raised = moved @ self._data.region_mean * (1 - self._first.model.contrasts)
-        return replace(
-            without_erasure(self._first.model),
-            concept_vectors=state["directions"],
-            scales=state["scales"],
-            offsets=state["offsets"] - raised * state["scales"],
-            weights=self._first_weights * state["log_gains"].exp(),
-            bias=_MOST_BIAS * state["bias"].sigmoid(),
-        )
-
-    def _loss(self, model: Model, batch: Batch, softness: float) -> Tensor:
-        data, cuts, widths = self._data, model.cuts, model.widths
-        assert cuts is not None
-        assert widths is not None
-        x = batch.x + self._batches.mean if data.regions is None else data.regions[batch.rows]
-        odds = log_odds(model.unit_scores(x.float()), cuts, widths)
-        codes = presence_code(odds, int(model.coder.cut), softness)
-        logits = model.head(codes * self._batches.dropout_masks(batch))
-        # The variance, within a class, of what the move adds to each concept's log odds.
-        moves = (model.concept_vectors - self._grounded) * (model.scales / widths)[:, None]
-        reordering = (moves @ data.within_class_axes).square().sum(dim=1) / len(data.classes)
-        return cross_entropy(logits, batch.targets) + self._prices @ reordering
-
-    def _step(self, batch: Batch, step: int) -> Tensor:
-        """Adam, with rates that fall to zero."""
-        config, state = self.config, self._state
-        left = 1 - step / (self._batches.per_epoch * config.epochs)
-        learnt = {
-            name: state[name].detach().requires_grad_() for name in _LEARNT[not self._refines :]
-        }
-        with torch.enable_grad():
-            loss = self._loss(self._current(**learnt), batch, config.softness * (0.2 + 0.8 * left))
-            gradients = torch.autograd.grad(loss, list(learnt.values()))
-        state["log_gains"] *= 1 - config.lr_head * left * config.weight_decay
-        for name, gradient in zip(learnt, gradients, strict=True):
-            momentum = state[f"{name}.momentum"].lerp_(gradient, 1 - MOMENTUM)
-            square = state[f"{name}.square"].lerp_(gradient.square(), 1 - SQUARE_DECAY)
-            size = (square / (1 - SQUARE_DECAY ** (step + 1))).sqrt() + EPSILON
-            change = left * momentum / (1 - MOMENTUM ** (step + 1)) / size
-            if name == "directions":
-                self._move(state[name] - config.lr_concepts * change)
-            else:
-                state[name] -= config.lr_head * change
-        return loss.detach()
-
-    def _move(self, directions: Tensor) -> None:
-        anchors = self._first.model.anchors
-        moves = normalize(directions) - anchors
-        moves *= (self._reach / moves.norm(dim=1).clamp_min(1e-9)).clamp_max(1)[:, None]
-        self._state["directions"] = project(anchors + moves, anchors, self.config.radius)
-
-    def _keep_scale(self) -> None:
-        """Give each concept's scores their first spread, and its cut its first count of images.
-
-        Refinement may change which images show a concept, but not how many. So it cannot stretch a
-        concept over a whole class, and a cut keeps its meaning.
-        """
-        state, first, now = self._state, self._first, scores_of(self._current(), self._data)
-        before, after = (s.std(dim=0, correction=0).clamp_min(1e-6) for s in (first.scores, now))
-        stretch, counts = before / after, (first.odds > 0).sum(dim=0)
-        state["scales"] *= stretch
-        state["offsets"] *= stretch
-        shift = _at_rank(first.scores, counts) - stretch * _at_rank(now, counts)
-        model, cuts = first.model, first.model.cuts
-        assert cuts is not None
-        assert model.widths is not None
-        # Labels may now tell apart what the anchor could not, and they have the last word.
-        known = first.known & first.known.new_tensor(
-            [n not in model.constraints.cuts for n in model.concepts]
-        )
-        taught = taught_cuts(
-            stretch * now + shift, cuts, model.widths, first.shown, known, again=True
-        )
-        state["offsets"] += shift + cuts - taught
+        self._begin(Start.of(tensors, self._sample.device))
+        self._in_rule, self.epochs_done = tensors["in_rule"].to(self._sample.device), epochs_done
+        for name, parameter in self._parameters.items():
+            parameter.detach().copy_(tensors[name])
+        moments = ({m: tensors[f"{name}.{m}"] for m in _MOMENTS} for name in self._parameters)
+        state = self._optimizer.state_dict() | {"state": dict(enumerate(moments))}
+        self._optimizer.load_state_dict(state)
 
 
-def _at_rank(scores: Tensor, counts: Tensor) -> Tensor:
-    """For each concept, the score that `counts` images are above."""
-    last = len(scores) - 1
-    ranked = scores.T.topk(min(int(counts.max()), last) + 1, dim=1).values
-    return ranked.gather(1, torch.stack([counts - 1, counts], dim=1).clamp(0, last)).mean(dim=1)
+def _settled(config: TrainConfig, sample: Sample, concepts: Concepts) -> TrainConfig:
+    """`config` with a value in the place of each `auto` that rules use."""
+    # A batch should hold most classes. Pooled images cost so little that it may as well be large.
+    size = min(max(2 ** round(math.log2(len(sample.classes))), 64), 256) if config.regions else 256
+    discover = DISCOVER if concepts.origin == "vocabulary" else 0
+    values = {"batch_size": size, "discover": discover, "dispersion": 1.0, "synthetic": 1.0}
+    return config.updated({n: value for n, value in values.items() if getattr(config, n) == "auto"})
