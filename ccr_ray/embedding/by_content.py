@@ -161,12 +161,9 @@ class _Work:
         alike = (shard for shard in list_shards(store) if shard.has_regions == bool(self.codec))
         if small := next((shard for shard in alike if _bytes(shard) < _SMALL_SHARD), None):
             (held,) = small.read("keys")
-            pairs = zip(
-                (held, *self._read(small, np.arange(len(held)))),
-                (keys, vectors, records),
-                strict=True,
-            )
-            keys, vectors, records = map(np.concatenate, pairs)
+            old_vectors, old_records = self._read(small, np.arange(len(held)))
+            keys, vectors = np.concatenate([held, keys]), np.concatenate([old_vectors, vectors])
+            records = np.concatenate([old_records, records])
         write_shard(
             store,
             str(self.identity.fingerprint),

@@ -38,7 +38,7 @@ OUTPUTS = Schema(
         ColSpec("string", "notice", required=False),
     ]
 )
-_KEYS = [name for name in OUTPUTS.input_names() if name != "notice"]
+_KEYS = [str(name) for name in OUTPUTS.input_names() if name != "notice"]
 _FORMS = (
     "Send rows of embeddings, or images as base64, either bare or in a column named `embedding` "
     "or `image`."
