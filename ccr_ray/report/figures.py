@@ -12,7 +12,7 @@ _MAIN = {  # Each has its format and its meaning.
     "ael": (".1f", "concepts found in an image, on average"),
     "empty_rate": (".1%", "there the model can only guess"),
     "true_reasons": (".1%", "of a prediction's top 3 concepts, those labelled present"),
-    "named_share": (".1%", "the rest are discovered patterns with no name"),
+    "named_share": (".1%", "the rest are unconfirmed, or patterns with no name"),
     "text_drift": (".3f", "how far training moved the concepts, from 0 to 2"),
 }
 _FURTHER = {

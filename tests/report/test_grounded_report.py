@@ -211,7 +211,7 @@ def test_the_page_gives_each_image_its_explanation(dense, problem, page, tmp_pat
     model = MODEL
     if dense:  # Some scores are below zero, and some weights too.
         signed = MODEL.weights - torch.linspace(0, 0.6, 21).reshape(7, 3)
-        pooled = {"cuts": None, "widths": None, "grid": None, "params": recipe("default")}
+        pooled = {"cuts": 0 * MODEL.cuts, "grid": None, "params": recipe("default")}
         model = dataclasses.replace(
             MODEL, **pooled, weights=signed, activation=Activation("topk", 7)
         )
