@@ -50,7 +50,7 @@ def rules(tmp_path_factory, tiny_clip):
     arrays, listed = synthetic.arrays(classes=4, dim=encoder.dim, sizes=SIZES, noise=1.8)
     concepts = Concepts(tuple(listed["names"].tolist()), listed["embeddings"])
     problem = reports.problem_of(arrays, concepts, Pictures())
-    config = recipe("rules", trainer="plain", epochs=1, rule_size=3)
+    config = recipe("rules", epochs=1, rule_size=3)
     model = fit(TrainingSet.of(problem), concepts, config, seed=0)
     model = dataclasses.replace(model, encoder=encoder.id, temperature=1.7)
     space = load_space("default").model_copy(update={"objectives": ("accuracy", "relevance")})

@@ -181,7 +181,7 @@ def test_each_claim_has_its_sample(opened):
     assert "4-fold cross-validation on train plus validation: 80" in opened.inner_text("#sample")
     low, high = binomtest(64, 80).proportion_ci(method="wilson")
     expected = (
-        f"64 of 80 cross-validated images are right (80.0%; 95% interval {low:.1%} to {high:.1%})"
+        f"64 of 80 cross-validated images are right\n(80.0%; 95% interval {low:.1%} to {high:.1%})"
     )
     assert expected in opened.inner_text("#accuracy")
     assert "Relevance is overstated" in opened.inner_text("#metrics")
