@@ -10,9 +10,9 @@ import time
 import psutil
 
 
-def peak_bytes(*arguments: object) -> tuple[int, int]:
+def peak_bytes(*arguments: object, module: str = "ccr_ray") -> tuple[int, int]:
     """Of the command's own process, and of all. Shared pages count once (PSS, on Linux)."""
-    command = [sys.executable, "-m", "ccr_ray", *map(str, arguments)]
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     driver = psutil.Popen(command, stdout=subprocess.DEVNULL)
     own = everything = 0
     while driver.poll() is None:
@@ -21,5 +21,5 @@ def peak_bytes(*arguments: object) -> tuple[int, int]:
             own, everything = max(own, sizes[0]), max(everything, sum(sizes))
         time.sleep(0.5)
     if driver.returncode:
-        raise SystemExit(f"ccr {arguments[0]} failed.")
+        raise SystemExit(f"{module} {arguments[0]} failed.")
     return own, everything

@@ -1,9 +1,10 @@
-"""How true the reasons of `grounded` are, against people's labels, and what patterns add.
+"""How accurate `grounded` is, and how true its reasons are against people's labels.
 
     python -m benchmarks.grounded DATA [--concepts FILE] [--concept-labels FILE] [--boxes FILE]
 
-DATA has a test split, which this scores: develop by cross-validation, and run it once. `--boxes` is
-a CSV of image, xmin, ymin, xmax and ymax, and `--boxed` names the classes to count.
+It scores the test split, so run it once. To develop, add --ablate, which cross-validates on the
+training split with one part of the method left out at a time. `--boxes` is a CSV of image, xmin,
+ymin, xmax and ymax, and `--boxed` names the classes to count.
 """
 
 from __future__ import annotations
@@ -20,10 +21,11 @@ import numpy as np
 from ccr_ray import DataOptions, recipe
 from ccr_ray.baselines.classifier import Classifier, classify
 from ccr_ray.comparison.runner import Rival
-from ccr_ray.core.concepts import ConceptLabels, Concepts
+from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.image_names import find_images
 from ccr_ray.evaluation.labelled_problem import with_label_file
+from ccr_ray.evaluation.validation import validate
 from ccr_ray.inputs.problems import problem_for
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
@@ -31,11 +33,9 @@ from ccr_ray.method.model import Model
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 
-COLUMNS = (
-    *("accuracy", "true_reasons", "true_reasons_by_class", "within_class_auroc"),
-    *("reasons_per_image", "empty_rate", "named_share"),
-)
+COLUMNS = ("accuracy", "true_reasons", "true_reasons_by_class", "concept_f1", "named_share")
 LABELS = 20  # a concept
+ABLATIONS = ("radius", "fidelity", "dispersion", "synthetic")  # Each is off at 0.
 
 
 def main() -> None:
@@ -44,63 +44,51 @@ def main() -> None:
     for flag in ("--concepts", "--concept-labels", "--boxes"):
         parser.add_argument(flag)
     parser.add_argument("--boxed", nargs="*")
-    given = parser.parse_args()
-    options = DataOptions(regions=True)
+    parser.add_argument("--ablate", action="store_true")
+    given, options = parser.parse_args(), DataOptions(regions=True)
     problem = problem_for(given.data, given.concepts, options)
     problem = with_label_file(problem, given.concept_labels, options)
-    assert problem.test is not None
     data, untaught = TrainingSet.of(problem), replace(problem.concepts, labels=None)
-    print(f"| Model | {' | '.join(COLUMNS)} | CPU s |\n|{'---|' * (len(COLUMNS) + 2)}")
+    print(f"| Model | {' | '.join(COLUMNS)} | No reason | Doubtful | CPU s |")
+    print(f"|{'---|' * (len(COLUMNS) + 4)}")
 
-    def row(
-        name: str, concepts: Concepts, recipe_name: str = "grounded", **changes: float
-    ) -> Model:
-        assert problem.test is not None
+    def row(name: str, concepts: Concepts, **changes: float) -> Model:
         started = time.process_time()
-        model = fit(data, concepts, recipe(recipe_name, **changes))
+        model = fit(data, concepts, recipe("grounded", **changes))
         seconds = time.process_time() - started
-        metrics = assess(model, problem.test, problem.references)[0]
-        cells = ("" if (v := getattr(metrics, c)) is None else f"{v:.3f}" for c in COLUMNS)
-        print(f"| {name} | {' | '.join(cells)} | {seconds:.1f} |", flush=True)
+        if given.ablate:
+            judged = validate(model, data, replace(problem, concepts=concepts), folds=4)
+            metrics, outcome = judged.metrics, judged.outcome
+        else:
+            assert problem.test is not None
+            metrics, outcome = assess(model, problem.test, problem.references)
+        assert outcome.reasons is not None
+        silent = (outcome.reasons[:, 0] < 0).float().mean().item()
+        values = (*(getattr(metrics, column) for column in COLUMNS), silent)
+        cells = " | ".join("" if value is None else f"{100 * value:.1f}" for value in values)
+        print(f"| {name} | {cells} | {model.names_doubtful} | {seconds:.1f} |", flush=True)
         return model
 
-    unrefined = row("grounded, unrefined", untaught, radius=0)
-    model = row("grounded", untaught)
+    model = row("Phrases", untaught)
+    if given.ablate:
+        for name in ABLATIONS:
+            row(f"{name}=0", untaught, **{name: 0})
+        return
     if labels := problem.concepts.labels:
-        row("rules", replace(untaught, background=None), "rules")
-        for way, known in ways_to_label(labels, unrefined, problem).items():
-            row(
-                f"grounded, {LABELS} labels {way}",
-                replace(untaught, labels=replace(labels, known=known)),
-            )
+        labels = labels.only(problem.train.positions)
+        chance = np.random.default_rng(0).random(labels.known.shape) + ~labels.known
+        few = labels.known & (chance.argsort(axis=0).argsort(axis=0) < LABELS)
+        row(f"{LABELS} labels a concept", replace(untaught, labels=replace(labels, known=few)))
+        row("All labels", problem.concepts)
     probe = Rival("linear_probe", trials=6).train(data, problem, seed=0).model
     assert isinstance(probe, Classifier)
+    assert problem.test is not None
     print(f"\nA linear probe: {classify([probe], problem.test)[0][0].accuracy:.3f}")
     if given.boxes:
         print(f"Peaks inside a box: {inside(model, problem, Path(given.boxes), given.boxed):.3f}")
     for name, rule in model.rules().items():
         print(f"{name}: {'; '.join(f'{concept} ({weight:.1f})' for concept, weight in rule)}")
     print(*model.warnings, sep="\n")
-
-
-def ways_to_label(labels: ConceptLabels, model: Model, problem: Problem) -> dict[str, np.ndarray]:
-    """Which pairs of training picture and concept get a label, for three kinds of labeller."""
-    rows = problem.train.take(np.flatnonzero(np.isin(problem.train.positions, labels.positions)))
-    order = rows.positions.argsort()[labels.positions.argsort().argsort()]
-    columns = [model.concepts.index(name) for name in labels.concepts]
-    listed = model.presence(rows).cpu().numpy()[order][:, columns] > 0.5
-    chance = np.random.default_rng(0).random(labels.known.shape)
-
-    def first(count: int, wanted: np.ndarray, priority: np.ndarray | int = 0) -> np.ndarray:
-        places = (chance - priority - 2 * wanted).argsort(axis=0).argsort(axis=0)
-        return (places < count) & wanted
-
-    yes, no = labels.shown, labels.known & ~labels.shown
-    return {
-        "at random": first(LABELS, labels.known),
-        "where it is listed": first(LABELS, labels.known, listed),
-        "of which half are yes": first(LABELS // 2, yes) | first(LABELS // 2, no),
-    }
 
 
 def inside(model: Model, problem: Problem, file: Path, classes: list[str] | None) -> float:

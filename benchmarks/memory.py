@@ -1,46 +1,91 @@
-"""Memory and time of two concurrent trials, as the images grow to Places365's 1.8 million."""
+"""Peak memory of a whole sweep with two trials at once, as the images grow to Places365's number.
+
+    python -m benchmarks.memory [--space grounded|default] [--sizes N...]
+
+The rows are made up. Their regions are made on demand, since a store of them would take 28 GB.
+Trials are one epoch long, with small batches, which changes their time and not their memory.
+"""
 
 from __future__ import annotations
 
-import csv
-import statistics
+import argparse
 import tempfile
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+from numpy.typing import NDArray
 
 from benchmarks.footprint import peak_bytes
 from benchmarks.shapes import PLACES365, hardware, made_up
+from ccr_ray import SweepOptions, tune
+from ccr_ray.core.problem import EncoderId, Problem
+from ccr_ray.core.regions import Grid
+from ccr_ray.inputs.sources import NoImages
 
-SIZES = (200_000, 600_000, 1_800_000)
+SHAPE, VALIDATION = PLACES365._replace(dim=768), 1000
+
+
+@dataclass(frozen=True)
+class MadeUpRegions:
+    """Each region is one of its class's embeddings, with noise."""
+
+    bank: NDArray[np.float16]  # the first rows, whose classes take turns as all the rows' do
+    grid = Grid(7, 7)
+
+    @cached_property
+    def noise(self) -> NDArray[np.float32]:
+        shape = 97, len(self.grid), SHAPE.dim
+        return np.random.default_rng(0).standard_normal(shape, np.float32) / SHAPE.dim**0.5
+
+    def read(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
+        regions = self.bank[positions % len(self.bank), None] + self.noise[positions % 97]
+        return np.asarray(regions / np.float32(2**0.5), np.float16)
+
+
+def made_up_problem(images: int) -> Problem:
+    rows, classes, concepts = made_up(SHAPE, images + VALIDATION)
+    rows = replace(rows, regions=MadeUpRegions(rows.x[: 8 * SHAPE.classes].copy()))
+    train, val = rows.take(slice(images)), rows.take(slice(images, None))
+    names = NoImages((("row", 0),), len(rows))
+    return Problem(classes, train, val, None, concepts, EncoderId(), names, "made up", "made up")
+
+
+def sweep(space: str, images: int, folder: Path) -> None:
+    settings = {"epochs": 1} | ({"batch_size": 8} if space == "grounded" else {})
+    options = SweepOptions(concurrency=2, tracking_uri=f"sqlite:///{folder}/mlflow.db")
+    with patch("ccr_ray.workflows.tune.labelled_problem", lambda *_, **__: made_up_problem(images)):
+        tune(
+            folder,
+            concepts=folder,
+            out=folder / "sweep",
+            space=space,
+            trials=2,
+            settings=settings,
+            sweep=options,
+        )
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--space", default="grounded")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[180_000, 1_800_000])
+    parser.add_argument("--run-in", type=Path, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.run_in:
+        sweep(given.space, given.sizes[0], given.run_in)
+        return
     print(f"# Memory\n{hardware()}\n")
-    print("| Images | Embeddings, GB | Peak of all processes, GB | A one-epoch trial, s |")
-    print("|---|---|---|---|")
-    for images in SIZES:
-        with tempfile.TemporaryDirectory() as scratch:
-            peak, seconds = measure(Path(scratch), images)
-        size = images * PLACES365.dim * 2
+    print("| Images | Pooled rows, GB | Peak of all processes, GB | Sweep, s |\n|---|---|---|---|")
+    for images in given.sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            started, flags = time.perf_counter(), ("--space", given.space, "--sizes", images)
+            peak = peak_bytes(*flags, "--run-in", folder, module="benchmarks.memory")[1]
+        size, seconds = images * SHAPE.dim * 2, time.perf_counter() - started
         print(f"| {images:,} | {size / 1e9:.2f} | {peak / 1e9:.2f} | {seconds:.0f} |", flush=True)
-
-
-def measure(folder: Path, images: int) -> tuple[int, float]:
-    write_inputs(folder, images)
-    peak = peak_bytes(
-        *("tune", folder / "data.npz", "--concepts", folder / "concepts.npz"),
-        *("--out", folder / "sweep", "--tracking-uri", f"sqlite:///{folder}/mlflow.db"),
-        *("--trials", 2, "--concurrency", 2, "--set", "epochs=1", "--set", "length=10"),
-    )[1]
-    with open(folder / "sweep/trials.csv", newline="") as table:
-        return peak, statistics.mean(float(row["seconds"]) for row in csv.DictReader(table))
-
-
-def write_inputs(folder: Path, images: int) -> None:
-    rows, classes, concepts = made_up(PLACES365, images)
-    np.savez(folder / "data.npz", train_x=rows.x, train_y=rows.y, classes=classes)
-    np.savez(folder / "concepts.npz", embeddings=concepts.vectors, names=concepts.names)
 
 
 if __name__ == "__main__":

@@ -184,6 +184,8 @@ epochs, batch_size, class_weights
             split_config=SplitConfig(val_digest=val.digest()),
         )
         model = fit_calibrated(problem, config, self._seed())
+        if model.names_doubtful:
+            log.warning("Most concept names are unconfirmed. Give `concept_labels` to define them.")
         for warning in model.warnings:
             log.warning("%s", warning)
         return self._hold(model, labels, examples_of(model, rows, pictures) if pictures else {})

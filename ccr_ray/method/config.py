@@ -177,7 +177,7 @@ RECIPES["rules"] = RECIPES["default"].updated(
         "min_batches": 1,
         "epochs": 5,
         "synthetic": 1,
-        "false_alarms": 0.02,
+        "false_alarms": 0.005,
         "min_gain": 0.1,
         "name_prior": 1.5,
     }
@@ -188,7 +188,7 @@ RECIPES["grounded"] = RECIPES["rules"].updated(
         "rule_size": 12,
         "discover": "auto",
         "synthetic": 0.5,
-        "false_alarms": 0.011,
+        "false_alarms": 0.012,
         "min_gain": 0.02,
         "name_prior": 0,
     }

@@ -102,6 +102,7 @@ class NarrowedSpace:
             if isinstance(d, IntDistribution | FloatDistribution):
                 values = (d.low * (d.high / d.low) ** share for share in shares)
                 points += [first | {name: self._nearest(name, value)} for value in values]
+                break
         if "discover" in first:  # What accuracy costs in words.
             points.append(first | {"discover": self._nearest("discover", 0)})
         if "radius" in first:

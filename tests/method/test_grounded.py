@@ -169,6 +169,14 @@ def test_patterns_are_found_only_for_the_class_that_words_miss_and_lie_on_its_th
     assert pack(model).unpack().patterns == model.patterns
 
 
+def test_no_rule_has_what_cannot_be_seen():
+    model = fit(
+        TRAIN.data, dataclasses.replace(phrases(), names=("a loud caw", *THINGS[1:])), CONFIG
+    )
+    assert [name for name, _ in model.rules()["bedroom"]] == ["a lamp"]
+    assert "No image can show 'a loud caw'" in model.warnings[0]
+
+
 def test_a_list_gets_no_pattern_unless_it_is_asked_for():
     assert fit(TRAIN.data, phrases(range(4)), CONFIG).patterns == {}
     asked = fit(TRAIN.data, phrases(range(4)), CONFIG.updated({"discover": 1}))
@@ -243,6 +251,20 @@ def test_a_set_larger_than_the_sample_is_streamed_and_every_label_teaches(monkey
     assert 890 < model.images_seen <= 900
     assert len(model.taught["a lamp"]) == known.sum()
     assert ((model.codes(HELD_OUT.rows)[:, 1] > 0).numpy() == HELD_OUT.shown[:, 1]).mean() > 0.97
+
+
+@pytest.mark.parametrize(
+    ("name", "losses"),
+    [
+        ("grounded", [2.4097, 2.3355, 2.2912]),
+        ("rules", [2.3358, 2.2605, 2.2236]),
+    ],
+)
+def test_the_stored_loss_curve_is_reproduced(name, losses):
+    """A change to these figures is a change to the method."""
+    concepts = confused_lamp(labels=TRAIN.labels(np.arange(len(THINGS)) == 1))
+    training = start_training(TRAIN.data, concepts, recipe(name, epochs=3), seed=3)
+    assert [training.run_epoch() for _ in losses] == pytest.approx(losses, rel=2e-3)
 
 
 def test_the_budget_of_steps_grows_with_the_cube_root_of_the_images():

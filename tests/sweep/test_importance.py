@@ -1,6 +1,7 @@
 """Importances on made-up trials, where what causes each objective is known."""
 
 import numpy as np
+import optuna
 import pytest
 
 from ccr_ray.sweep.importance import importances
@@ -35,6 +36,16 @@ def test_a_best_value_in_the_middle_is_found():
 def test_noise_is_rarely_given_a_cause():
     sweeps = (list(trials(12, seed, lambda radius, rng: rng.random())) for seed in range(50))
     assert sum("accuracy" in importances(SPACE, sweep) for sweep in sweeps) <= 2
+
+
+def test_optunas_own_importance_would_give_noise_a_cause():
+    """That is why the report does not use it."""
+    study, rng = (
+        optuna.create_study(sampler=optuna.samplers.RandomSampler(0)),
+        np.random.default_rng(0),
+    )
+    study.optimize(lambda t: 0 * sum(t.suggest_float(n, 0, 1) for n in "abcd") + rng.random(), 12)
+    assert max(optuna.importance.get_param_importances(study).values()) > 0.25
 
 
 def test_few_trials_support_no_claim():

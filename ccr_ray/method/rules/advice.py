@@ -11,6 +11,7 @@ from torch import Tensor
 from ccr_ray.core.errors import some
 from ccr_ray.method.model import Model
 from ccr_ray.method.rules.candidates import class_mask
+from ccr_ray.method.rules.unseen import cannot_be_seen
 from ccr_ray.method.sample import Sample
 from ccr_ray.method.scoring import image_scores
 
@@ -39,6 +40,13 @@ def advice_on_rules(model: Model, sample: Sample) -> list[str]:
             f"The list has {len(model.concepts)} concepts for {len(model.classes)} classes, too "
             "few for each class to have its own rule. Add phrases (`ccr suggest`), or use the "
             "recipe `default`, in which every class weighs every concept."
+        )
+
+    unused = compress(model.concepts, (~model.in_use).tolist())
+    if unseen := [name for name in unused if cannot_be_seen(name)]:
+        said.append(
+            f"No image can show {some(map(repr, unseen), _NAMED)}, so no rule has them. To use one "
+            "anyway, give it concept labels or put it in a rule with `ccr edit --rule`."
         )
 
     used = model.take(model.in_use.nonzero()[:, 0].tolist())

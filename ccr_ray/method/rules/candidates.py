@@ -13,6 +13,7 @@ from ccr_ray.core.concepts import Concepts
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import Model
 from ccr_ray.method.rules.detectors import PHRASE_CONTRAST, Detectors, make_detectors
+from ccr_ray.method.rules.unseen import cannot_be_seen
 from ccr_ray.method.sample import Sample
 from ccr_ray.method.scoring import image_scores
 
@@ -67,6 +68,8 @@ def fit_to_classes(detectors: Detectors, sample: Sample, among: Sequence[int] = 
             :, None
         ]
         priors *= ~(phrases[:, None] & _synonyms(detectors, sample))
+    unseen = [cannot_be_seen(name) and name not in model.taught for name in model.concepts]
+    priors[phrases & phrases.new_tensor(unseen)] = 0
     priors *= ~class_mask(model.constraints.forbidden, model)
     return Fit(shown, is_shown, presence * lifts.log().clamp_min(0) * rivals, priors)
 
@@ -113,11 +116,15 @@ def responses(scores: Tensor, sample: Sample) -> Tensor:
 
 
 def distinct(worth: Tensor, count: int, detectors: Detectors, sample: Sample) -> Tensor:
-    """`worth` of each class's best `count` concepts, less those that repeat a worthier one."""
+    """`worth` of each class's best `count` concepts, less those that repeat a worthier one.
+
+    Concepts that people have labelled are distinct, however they go together.
+    """
+    taught = worth.new_tensor([name in detectors.model.taught for name in detectors.model.concepts])
     kept, rows = torch.zeros_like(worth), responses(detectors.scores, sample)
     for label, top in enumerate(worth.topk(min(2 * count, len(worth)), dim=0).indices.T):
         repeats = (rows[top] @ rows[top].T >= DUPLICATE).tril(-1).any(dim=1)
-        kept[top, label] = worth[top, label] * ~repeats
+        kept[top, label] = worth[top, label] * (~repeats | (taught[top] > 0))
     return kept * best(kept, count)
 
 

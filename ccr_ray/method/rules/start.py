@@ -89,13 +89,11 @@ def make_start(sample: Sample, concepts: Concepts, config: TrainConfig, seed: in
     trained = chosen.any(dim=1)
     listed = trained.new_tensor([not (offered or n.startswith(NEW)) for n in model.concepts])
     kept = (trained | listed).nonzero()[:, 0].tolist()
-    labels = concepts.labels and concepts.labels.only(sample.data.rows.positions)
     codes = detectors.odds.clamp_min(0)
     model = replace(
         model,
         seed=seed,
         patterns={**model.patterns, **described(detectors, sample, kept)},
-        taught=labels.by_name() if labels else {},
         typical_scores=(codes.sum(dim=0) / codes.count_nonzero(dim=0).clamp_min(1)).clamp_min(1),
         warnings=advice_on_vocabulary(model, wanting) if offered else [],
     )
@@ -120,7 +118,8 @@ def _taught(
     model = with_unconfirmed(
         detectors.model, labels.first(SAMPLE_SIZE), held_out, field_known=known
     )
-    return replace(detectors, model=model)
+    taught = concepts.labels.only(sample.data.rows.positions).by_name() if concepts.labels else {}
+    return replace(detectors, model=replace(model, taught=taught))
 
 
 def _finds_anything(detectors: Detectors, sample: Sample, config: TrainConfig) -> bool:

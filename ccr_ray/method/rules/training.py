@@ -59,7 +59,8 @@ class RuleTraining:
         self._cut_moves = first.cuts.new_tensor(
             [n not in first.constraints.cuts for n in first.concepts]
         )
-        self._noise = self._sample.within_classes(start.targets.float())
+        self._target_differences = self._sample.within_classes(start.targets.float())
+        self._mean_differences = self._sample.within_classes(self._sample.image_means)
 
         # Each concept's labels and its anchor share one vote, of which more labels take more.
         counts = torch.zeros_like(first.cuts)
@@ -134,7 +135,7 @@ class RuleTraining:
         odds = self._odds(rows, live)
         # Another image's difference from its class makes this one into a new image of its own.
         others = rng.integers(len(sample), size=len(rows))
-        noisy = odds + float(config.synthetic) * self._noise[others][:, live]
+        noisy = odds + float(config.synthetic) * self._differences(others, live)
         codes = presence_code(noisy, config.length or len(live), config.softness)
         if config.dropout:
             codes = codes * odds.new_tensor(rng.random(codes.shape) >= config.dropout)
@@ -171,6 +172,15 @@ class RuleTraining:
         scores = image_scores(self._sample.read(rows), directions, first.contrasts[some])
         offsets, cuts = self._offsets_and_cuts(directions, some)
         return (scores + offsets - cuts) / first.widths[some]
+
+    def _differences(self, images: Batch, some: Tensor) -> Tensor:
+        """How these sampled images differ from their classes, in log odds."""
+        first = self._first
+        moves = self._parameters["directions"][some] - first.anchors[some]
+        moved = (
+            self._mean_differences[images] @ moves.T * ((1 - first.contrasts) / first.widths)[some]
+        )
+        return self._target_differences[images][:, some] + moved
 
     def _offsets_and_cuts(self, directions: Tensor, some: Tensor) -> tuple[Tensor, Tensor]:
         """A direction's move leaves its mean score alone, or it would also move the cut."""
