@@ -12,7 +12,6 @@ import argparse
 import tempfile
 import time
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from unittest.mock import patch
 
@@ -34,21 +33,21 @@ class MadeUpRegions:
     """Each region is one of its class's embeddings, with noise."""
 
     bank: NDArray[np.float16]  # the first rows, whose classes take turns as all the rows' do
+    noise: NDArray[np.float32]  # a few images x regions x dim
     grid = Grid(7, 7)
 
-    @cached_property
-    def noise(self) -> NDArray[np.float32]:
-        shape = 97, len(self.grid), SHAPE.dim
-        return np.random.default_rng(0).standard_normal(shape, np.float32) / SHAPE.dim**0.5
-
     def read(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
-        regions = self.bank[positions % len(self.bank), None] + self.noise[positions % 97]
+        regions = (
+            self.bank[positions % len(self.bank), None] + self.noise[positions % len(self.noise)]
+        )
         return np.asarray(regions / np.float32(2**0.5), np.float16)
 
 
 def made_up_problem(images: int) -> Problem:
     rows, classes, concepts = made_up(SHAPE, images + VALIDATION)
-    rows = replace(rows, regions=MadeUpRegions(rows.x[: 8 * SHAPE.classes].copy()))
+    noise = np.random.default_rng(0).standard_normal((97, 49, SHAPE.dim), np.float32)
+    regions = MadeUpRegions(rows.x[: 8 * SHAPE.classes].copy(), noise / SHAPE.dim**0.5)
+    rows = replace(rows, regions=regions)
     train, val = rows.take(slice(images)), rows.take(slice(images, None))
     names = NoImages((("row", 0),), len(rows))
     return Problem(classes, train, val, None, concepts, EncoderId(), names, "made up", "made up")
