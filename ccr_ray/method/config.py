@@ -187,7 +187,7 @@ RECIPES["grounded"] = RECIPES["rules"].updated(
         "regions": True,
         "rule_size": 12,
         "discover": "auto",
-        "synthetic": 0.5,
+        "synthetic": "auto",
         "false_alarms": 0.012,
         "min_gain": 0.02,
         "name_prior": 0,

@@ -256,7 +256,7 @@ def test_a_set_larger_than_the_sample_is_streamed_and_every_label_teaches(monkey
 @pytest.mark.parametrize(
     ("name", "losses"),
     [
-        ("grounded", [2.4097, 2.3355, 2.2912]),
+        ("grounded", [2.4065, 2.3339, 2.2895]),
         ("rules", [2.3358, 2.2605, 2.2236]),
     ],
 )

@@ -35,6 +35,7 @@ _BATCHES = 40  # in an epoch of a small training set
 _FIRST_WEIGHT, _LEAST_WEIGHT = 0.5, 0.01
 _FIDELITY = 10.0  # at `fidelity` 1, where the two terms of the loss pull about equally
 _ANCHOR_LABELS = 10.0  # A labelled concept's other images together count as this many labels.
+_FEW = 20  # images a class, up to which synthetic differences have their full size
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")  # Adam's state
 
 Batch = NDArray[np.int64]
@@ -258,5 +259,6 @@ def _settled(config: TrainConfig, sample: Sample, concepts: Concepts) -> TrainCo
     # A batch should hold most classes. Pooled images cost so little that it may as well be large.
     size = min(max(2 ** round(math.log2(len(sample.classes))), 64), 256) if config.regions else 256
     discover = DISCOVER if concepts.origin == "vocabulary" else 0
-    values = {"batch_size": size, "discover": discover, "dispersion": 1.0, "synthetic": 1.0}
+    synthetic = round(min(_FEW * int((sample.counts > 0).sum()) / len(sample.data), 1), 2)
+    values = {"batch_size": size, "discover": discover, "dispersion": 1.0, "synthetic": synthetic}
     return config.updated({n: value for n, value in values.items() if getattr(config, n) == "auto"})
