@@ -142,7 +142,7 @@ def check_named_columns(tables: Sequence[ImageTable], options: DataOptions) -> N
 
 def find_labels(tables: Sequence[ImageTable]) -> str | None:
     """Use the only column that could hold the labels. If several could, the question to ask."""
-    fitting = {table: names for table in tables if (names := table.label_columns())}
+    fitting = {table: found for table in tables if (found := table.label_columns())}
     names = {name for own in fitting.values() for name in own}
     # A competition's test table has every column of its train table but the label.
     for test in (t for t in tables if t.split == "test" and t.sheet.header_line):
