@@ -40,17 +40,18 @@ def knows_field(sample: Sample, concepts: Concepts) -> bool:
     def centred(vectors: Tensor) -> Tensor:
         return normalize(vectors - vectors.mean(dim=0))
 
-    def accuracy(directions: Tensor) -> Tensor:
-        predictions = ((x - sample.balanced_mean(x)) @ centred(directions).T).argmax(dim=1)
-        return sample.balanced_mean((predictions == sample.y).float())
+    def accuracy(cosines: Tensor) -> Tensor:
+        return sample.balanced_mean((cosines.argmax(dim=1) == sample.y).float())
 
     general = x @ centred(x.new_tensor(concepts.background)).T
     general -= general.mean(dim=1, keepdim=True)
-    by_name, by_mean = map(
-        accuracy, (x.new_tensor(sample.data.class_vectors), sample.class_means(x))
-    )
     varies = general.var(dim=0, correction=0).mean() >= _VARYING * general.square().mean()
-    return bool(varies or by_name >= _NAMES_WORK * by_mean)
+    x = x - sample.balanced_mean(x)
+    means = sample.class_means(x)
+    others = normalize(means[sample.y] * sample.counts[sample.y, None] - x)  # of the image's class
+    by_mean = (x @ normalize(means).T).scatter(1, sample.y[:, None], (x * others).sum(1, True))
+    by_name = x @ centred(x.new_tensor(sample.data.class_vectors)).T
+    return bool(varies or accuracy(by_name) >= _NAMES_WORK * accuracy(by_mean))
 
 
 def with_unconfirmed(
@@ -61,7 +62,7 @@ def with_unconfirmed(
     for column, (auroc, margin) in _aurocs(labels, scores).items():
         if auroc + margin < _USEFUL_AUROC:
             trusted[model.concepts[column]] = False
-        elif auroc - margin > 0.5:
+        elif auroc >= max(0.5 + margin, _USEFUL_AUROC):
             trusted[model.concepts[column]] = True
     doubted = [name for name, trust in trusted.items() if not trust]
     return replace(model, unconfirmed=doubted, names_doubtful=not field_known)

@@ -75,7 +75,9 @@ class Sample:
         if not self.has_regions:
             x = self.data.x[as_tensor(rows), None]
         elif len(self.data) <= SAMPLE_SIZE:
-            x = self._held[as_tensor(rows)]
+            if self.data.held_regions is None:
+                self.data.held_regions = self._stored(np.arange(len(self.data)))
+            x = self.data.held_regions[as_tensor(rows)]
         else:
             x = self._stored(rows)
         return self._less_erased(x.float())
@@ -154,10 +156,6 @@ class Sample:
         x = x[:, :: max(x.shape[1] // 8, 1)].flatten(0, 1)
         _, spreads, axes = torch.linalg.svd(x, full_matrices=False)
         return axes, spreads.square() / len(x)
-
-    @cached_property
-    def _held(self) -> Tensor:
-        return self._stored(np.arange(len(self.data)))
 
     def _stored(self, rows: NDArray[np.int64]) -> Tensor:
         source = self.data.rows

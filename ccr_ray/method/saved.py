@@ -151,6 +151,7 @@ def _converted(
     activation = coder.activation
     if "cuts" in stored:  # Rules. Those of format 2 have no widths, and their code is the score.
         activation = Activation("presence" if "widths" in stored else "threshold", int(coder.cut))
+        config = config | {"params": config["params"] | {"dispersion": 1.0}}  # It was r, not s.
     if "background" in stored:  # Format 3 took the mean general phrase off a phrase as it scored.
         phrases = zeros.new_tensor([name not in config["patterns"] for name in config["concepts"]])
         baselines = phrases.outer(stored["background"].float().mean(dim=0))

@@ -61,6 +61,7 @@ class TrainingSet:
         self.folded: tuple[tuple[int, int], list[tuple[TrainingSet, Rows]]] | None = None
         self.whole: tuple[TrainingSet, NDArray[np.int64]] | None = None  # that it is a part of
         self.samples: dict[bool, Any] = {}  # the latest of `method.sample`, by its `regions`
+        self.held_regions: Tensor | None = None  # which those samples share, if the set is small
         self.counts = torch.bincount(self.y, minlength=len(classes))
 
     @classmethod

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ccr_ray import recipe
-from ccr_ray.core.concepts import ConceptLabels
+from ccr_ray.core.concepts import ConceptLabels, Constraints
 from ccr_ray.core.problem import References
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.saved import pack
@@ -53,6 +53,27 @@ def test_a_few_answers_are_followed():
     model = fit(TRAIN.data, confused_lamp(labels=TRAIN.labels(np.outer(answered, LAMP))), CONFIG)
     found = model.presence(TRAIN.rows)[:, 1].numpy() > 0.5
     assert (found == TRAIN.shown[:, 1])[answered].all()
+
+
+@pytest.mark.parametrize("known_field", [True, False])
+def test_yeses_alone_do_not_make_a_concept_present_everywhere(known_field):
+    labels = TRAIN.labels(TRAIN.shown & LAMP)
+    given = (TRAIN.data, phrases(labels=labels)) if known_field else unknown_field(labels)
+    found = fit(*given, CONFIG).presence(HELD_OUT.rows)[:, 1].numpy() > 0.5
+    assert (found == HELD_OUT.shown[:, 1]).mean() > 0.85  # Everywhere would give 0.2.
+
+
+def test_a_cut_that_a_person_set_keeps_its_meaning_when_labels_move_the_concept():
+    """Half of the lamps pass it. The phrase's scores are far lower than the taught direction's."""
+    vectors = AXES[:8].copy()
+    vectors[1] = 0.5 * AXES[1] + 0.866 * AXES[50]
+    faint = replace(phrases(), vectors=vectors)
+    scores = fit(TRAIN.data, faint, CONFIG.updated({"radius": 0})).scores(TRAIN.rows)[:, 1]
+    cuts = Constraints(cuts={"a lamp": scores[TRAIN.shown[:, 1]].median().item()})
+    taught = fit(TRAIN.data, replace(faint, constraints=cuts, labels=TRAIN.labels(LAMP)), CONFIG)
+    after = taught.scores(TRAIN.rows)[:, 1]
+    assert (after.mean() - scores.mean()).abs() < 0.3 * scores.std()
+    assert TRAIN.shown[taught.presence(TRAIN.rows)[:, 1] > 0.5, 1].all()
 
 
 def test_labels_replace_a_phrase_that_the_encoder_does_not_know_and_rho_bounds_the_rest():

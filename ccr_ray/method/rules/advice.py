@@ -51,11 +51,11 @@ def advice_on_rules(model: Model, sample: Sample) -> list[str]:
 
     used = model.take(model.in_use.nonzero()[:, 0].tolist())
     scores = (image_scores(x, used.concept_vectors, used.contrasts) for x in sample.parts())
-    found = used.log_odds(torch.cat(list(scores)) + used.offsets) > 0
+    found = used.log_odds(torch.cat(list(scores)) * used.scales + used.offsets) > 0
     if (never := ~found.any(dim=0)).any():
         said.append(
-            f"{_marked(map(repr, used.concepts), never)} was not detected in any training image. "
-            "Reword it, or label 20 images with `ccr ask`."
+            f"Not detected in any training image: {_marked(map(repr, used.concepts), never)}. "
+            "Reword each, or label 20 images with `ccr ask`."
         )
     covered = sample.class_means((found.float() @ used.weights > 0).float()).diagonal()
     if (unfilled := (covered < 0.5) & present).any():

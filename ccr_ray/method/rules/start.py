@@ -84,7 +84,10 @@ def make_start(sample: Sample, concepts: Concepts, config: TrainConfig, seed: in
     fixed = class_mask(model.constraints.fixed, model)
     chosen = torch.where(fixed.any(dim=0), fixed, chosen)
     if not chosen.any():
-        raise InputError("Every concept is forbidden for every class. Allow some.")
+        raise InputError(
+            "Every concept is forbidden for every class, or names something that cannot be seen, "
+            "such as a sound. Allow or add some."
+        )
 
     trained = chosen.any(dim=1)
     listed = trained.new_tensor([not (offered or n.startswith(NEW)) for n in model.concepts])
@@ -123,5 +126,9 @@ def _taught(
 
 
 def _finds_anything(detectors: Detectors, sample: Sample, config: TrainConfig) -> bool:
-    """Whether any class shows any concept more often than false alarms would have it."""
-    return bool(sample.class_means((detectors.odds > 0).float()).max() > config.false_alarms)
+    """Whether any class shows any concept more often than false alarms would have it.
+
+    A list of which no image shows anything is as little evidence as one in an unknown field.
+    """
+    shown = sample.class_means((detectors.odds > 0).float())
+    return bool(config.false_alarms < shown.max() or detectors.model.constraints.cuts)

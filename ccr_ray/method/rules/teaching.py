@@ -7,6 +7,7 @@ move the phrase a little, and many replace it. It never sees the classes.
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,6 +38,8 @@ def teach(
     model, count = detectors.model, len(labels.columns)
     if not count:
         return detectors, np.zeros((0, 0), np.float32)
+    checked = np.arange(len(labels.first(SAMPLE_SIZE).rows))
+    labels = _with_assumed_noes(labels, detectors, sample)
     # Each concept is fitted three times at once: to all its labels, and to each half of them.
     noes = labels.known & ~labels.shown
     odd = np.where(labels.shown, labels.shown.cumsum(axis=0), noes.cumsum(axis=0)) % 2 == 1
@@ -81,23 +84,45 @@ def teach(
 
     with torch.no_grad():
         weights, bias = (values[:count] for values in fitted())
-        checked = np.arange(len(labels.first(SAMPLE_SIZE).rows))
         fits = torch.cat([odds(checked[part]) for part in chunks(len(checked), REGION_CHUNK)])
-    at, contrasts = at[:count], contrasts[:count]
-    widths = 1 / weights.norm(dim=1).clamp_min(1e-6)
-    anchors = model.anchors.index_copy(0, at, normalize(weights))
-    cuts = (weights @ sample.mean * (1 - contrasts) - bias) * widths
-    model = replace(
-        model,
-        anchors=anchors,
-        concept_vectors=anchors,
-        cuts=model.cuts.index_copy(0, at, cuts),
-        widths=model.widths.index_copy(0, at, widths),
-    )
-    scores = detectors.scores.index_copy(1, at, sample.each(image_scores, anchors[at], contrasts))
-    taught = Detectors(model, scores, detectors.deficits.index_fill(1, at, 0))
+    taught = _redefined(detectors, sample, at[:count], weights, bias)
     _, by_odd, by_even = np.hsplit(fits.cpu().numpy(), 3)
     return with_given_cuts(taught), np.where(odd[checked], by_even, by_odd)
+
+
+def _redefined(
+    detectors: Detectors, sample: Sample, at: Tensor, weights: Tensor, bias: Tensor
+) -> Detectors:
+    """The concepts `at` get the log odds of this fit, which is to centred regions.
+
+    Their scores keep their mean and spread, so a cut that a person has set keeps its meaning.
+    """
+    model, before = detectors.model, detectors.scores[:, at]
+    anchors, contrasts = normalize(weights), model.contrasts[at]
+    cosines = sample.each(image_scores, anchors, contrasts)
+    spreads = (s.std(dim=0, correction=0).clamp_min(1e-6) for s in (before, cosines))
+    scales = torch.div(*spreads)
+    offsets = before.mean(dim=0) - scales * cosines.mean(dim=0)
+    widths = scales / weights.norm(dim=1).clamp_min(1e-6)
+    cuts = (weights @ sample.mean * (1 - contrasts) - bias) * widths + offsets
+    new = {"scales": scales, "offsets": offsets, "cuts": cuts, "widths": widths}
+    new |= {"anchors": anchors, "concept_vectors": anchors}
+    changed: dict[str, Any] = {n: getattr(model, n).index_copy(0, at, new[n]) for n in new}
+    scores = detectors.scores.index_copy(1, at, scales * cosines + offsets)
+    return Detectors(replace(model, **changed), scores, detectors.deficits.index_fill(1, at, 0))
+
+
+def _with_assumed_noes(labels: Labels, detectors: Detectors, sample: Sample) -> Labels:
+    """With only yeses, a concept would be found everywhere. So images where it is not, say no."""
+    only_yeses = (labels.shown == labels.known).all(axis=0)
+    if not only_yeses.any():
+        return labels
+    drawn = np.random.default_rng(0).permutation(len(sample))[:_BATCH]
+    unfound = (detectors.odds[drawn][:, labels.columns] < 0).cpu().numpy() & only_yeses
+    for at in np.flatnonzero(only_yeses):
+        unfound[np.isin(sample.rows[drawn], labels.rows[labels.shown[:, at]]), at] = False
+    shown, known = np.vstack([labels.shown, unfound & False]), np.vstack([labels.known, unfound])
+    return Labels(np.concatenate([labels.rows, sample.rows[drawn]]), labels.columns, shown, known)
 
 
 def _subject(x: Tensor) -> Tensor:

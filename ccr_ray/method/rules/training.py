@@ -29,7 +29,7 @@ from ccr_ray.method.rules.patterns import NEW, numbered
 from ccr_ray.method.rules.start import SURPLUS, Start, make_start
 from ccr_ray.method.sample import Labels, Sample, more_steps
 from ccr_ray.method.scoring import image_scores
-from ccr_ray.method.tensors import as_tensor
+from ccr_ray.method.tensors import REGION_CHUNK, as_tensor
 
 _BATCHES = 40  # in an epoch of a small training set
 _FIRST_WEIGHT, _LEAST_WEIGHT = 0.5, 0.01
@@ -145,7 +145,8 @@ class RuleTraining:
         wrong_class = cross_entropy(logits, sample.data.y[as_tensor(rows)])
 
         if len(sample) < len(sample.data):  # Only the sampled images have targets.
-            rows, odds = others, self._odds(sample.rows[others], live)
+            rows = others[:REGION_CHUNK]
+            odds = self._odds(sample.rows[rows], live)
         targets = self._start.targets[rows][:, live].float().sigmoid()
         weights = self._anchor_weights[live] / len(rows)
         misfit = binary_cross_entropy_with_logits(odds, targets, weights, reduction="sum")
@@ -172,23 +173,24 @@ class RuleTraining:
         first, directions = self._first, self._parameters["directions"][some]
         scores = image_scores(self._sample.read(rows), directions, first.contrasts[some])
         offsets, cuts = self._offsets_and_cuts(directions, some)
-        return (scores + offsets - cuts) / first.widths[some]
+        return (scores * first.scales[some] + offsets - cuts) / first.widths[some]
 
     def _differences(self, images: Batch, some: Tensor) -> Tensor:
         """How these sampled images differ from their classes, in log odds."""
         first = self._first
         moves = self._parameters["directions"][some] - first.anchors[some]
         moved = (
-            self._mean_differences[images] @ moves.T * ((1 - first.contrasts) / first.widths)[some]
+            self._mean_differences[images]
+            @ moves.T
+            * ((1 - first.contrasts) * first.scales / first.widths)[some]
         )
         return self._target_differences[images][:, some] + moved
 
     def _offsets_and_cuts(self, directions: Tensor, some: Tensor) -> tuple[Tensor, Tensor]:
         """A direction's move leaves its mean score alone, or it would also move the cut."""
         first, shifts = self._first, self._parameters["shifts"] * self._cut_moves
-        offsets = (
-            (first.anchors[some] - directions) @ self._sample.mean * (1 - first.contrasts[some])
-        )
+        raised = (directions - first.anchors[some]) @ self._sample.mean
+        offsets = first.offsets[some] - raised * ((1 - first.contrasts) * first.scales)[some]
         return offsets, (first.cuts + shifts * first.widths)[some]
 
     def _weights(self) -> Tensor:

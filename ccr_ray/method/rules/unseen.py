@@ -14,7 +14,7 @@ _NOUNS = (
     "silence|smell|scent|odou?r|aroma|fragrance|stench|taste|flavou?r|feel|feeling|sense|"
     "atmosphere|ambi[ae]nce|temperature|humidity|climate|lifespan|temperament|personality"
 )
-_ADJECTIVES = "loud|quiet|high-pitched|low-pitched|fragrant|smelly|pungent|tasty|delicious|humid"
+_ADJECTIVES = "loud|high-pitched|low-pitched|fragrant|smelly|pungent|humid"
 _UNSEEN = re.compile(
     rf"\b(?:(?:{_NOUNS})s?(?=$|[,.;]| (?:of|like|that|when|in|from|and|or|is|to|with)\b)"
     rf"|(?:{_ADJECTIVES})\b)",
