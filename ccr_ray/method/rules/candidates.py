@@ -26,7 +26,7 @@ _EVERYWHERE = 0.25  # the prior of a pattern that points at nothing
 # Among a vocabulary's thousands of phrases, some pass their cuts where images only resemble what
 # they name. So one needs this mean code in a class: it is common there, or rare but unmistakable.
 _CLEAR = 0.5
-_EXPLAINED = 0.75  # the F-score from which a class's phrases leave no need for a pattern
+_EXPLAINED = 0.9  # the F-score from which a class's phrases leave no need for a pattern
 
 
 @dataclass(frozen=True)
