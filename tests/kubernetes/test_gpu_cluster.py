@@ -20,7 +20,8 @@ from tests.tiny_clip import write_tiny_clip
 pytestmark = pytest.mark.cluster
 
 IMAGES_A_CLASS, WIDTH, TRIALS = 70, 1024, 8
-EMBEDDING_BYTES = len(PLACES) * IMAGES_A_CLASS * WIDTH * 2
+GENERAL_PHRASES = 535
+EMBEDDING_BYTES = (2 * len(PLACES) * IMAGES_A_CLASS + 4 * GENERAL_PHRASES) * WIDTH
 DATA, STORE, OUT = "s3://ccr/data/gpu", "s3://ccr/embeddings/gpu", "s3://ccr/sweeps/gpu"
 CONCEPTS = "s3://ccr/data/gpu-concepts"
 ENCODER = "/opt/tiny-clip"
@@ -140,7 +141,8 @@ def test_a_model_and_a_store_are_read_from_s3(story, services):
     ],
 )
 def test_a_wrong_password_is_not_repeated(story, services, option, uri, code, words):
-    options = f"--data {STORE} --concepts {CONCEPTS} --out /tmp/refused {option} {uri}"
+    options = f"--data {STORE} --concepts {CONCEPTS} --space default --out /tmp/refused"
+    options += f" {option} {uri}"
     log = story.cluster.submit(script=f"jobs/tune.py {options}").finish(code).log
     assert words in log.partition("Error: ")[2]
     assert "Traceback" not in log
