@@ -35,7 +35,8 @@ def embedded(encoder, model, shown):
 def fitted(encoder, name, count=36, **settings):
     """Its concepts point from the mean picture to twelve others, as a random encoder's phrases
     would mean nothing."""
-    config = recipe(name, epochs=3, min_batches=3, trainer="plain", **settings)
+    dense = {} if recipe(name).rule_size else {"trainer": "plain"}
+    config = recipe(name, epochs=3, min_batches=3, **dense, **settings)
     shown, positions, regions = pictures(count), np.arange(count), None
     if config.regions:
         x, values = encoder.encode_regions(shown)

@@ -40,7 +40,8 @@ def with_concept(
     patterns = {name: pattern} if pattern else {}
     new = Concepts((name,), vector[None], patterns=patterns, background=known.background)
     sample = Sample.of(data, model.takes_regions, known.erasure)
-    added = make_detectors(sample, new, model.params, field_known=knows_field(sample, new)).model
+    trusted = not model.names_doubtful and knows_field(sample, new)
+    added = make_detectors(sample, new, model.params, field_known=trusted).model
     return model.extended(added.to(model.mean.device))
 
 

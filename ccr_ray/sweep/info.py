@@ -70,6 +70,7 @@ class SweepInfo:
                 f.name: content[f.name] for f in dataclasses.fields(cls) if f.name in content
             }
             values["options"] = _UNGROUPED | values["options"]
+            values["options"]["added_classes"] = tuple(values["options"].get("added_classes", ()))
             for name, kind in _NESTED.items():
                 values[name] = kind(**values[name])
             return cls(**values)

@@ -58,7 +58,7 @@ def test_test_regions_are_read_a_few_at_a_time_and_never_shared(ray_instance, mo
         concepts=planted_regions.phrases(),
         **dict(zip(("train", "val", "test"), splits, strict=True)),
     )
-    runner = Runner(problem, lambda: None, regions=True)
+    runner = Runner(problem, lambda: None)
     (run,) = runner.train({"ccr": (Ccr(recipe("grounded", epochs=1)), 0)}).values()
     assert ray.get(runner._shared.reference).test is None
     assert score("ccr", run, problem).scores.accuracy > 0.8

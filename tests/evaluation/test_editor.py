@@ -30,7 +30,9 @@ def editor_of(route, folder):
         np.savez(folder / "noise.npz", train_x=x, train_y=np.arange(80) % 2, classes=["a", "b"])
         options = DataOptions(encoder="lite", val_fraction=0.25)
         problem = problem_for(folder / "noise.npz", None, options)
-    data, config = TrainingSet.of(problem), config.updated({"discover": 3 * (route == "patterns")})
+    # Cuts so low that chance phrases pass them, which is what would let a leak show.
+    config = config.updated({"discover": 3 * (route == "patterns"), "false_alarms": 0.2})
+    data = TrainingSet.of(problem)
     model = validate(fit(data, problem.concepts, config), data, problem).model
     editor = Editor(model, replace(problem, concepts=model.as_concepts()), DataOptions(), {})
     assert bool(model.patterns) == (route == "patterns")

@@ -36,10 +36,12 @@ def drawn(plan, count=100):
 @pytest.mark.parametrize("name", bundled_spaces())
 def test_bundled_spaces_search_their_parameters_and_survive_writing(name, tmp_path):
     space = load_space(name)
-    fifth = "rule_size" if name == "rules" else "dispersion_share"
-    five = {"length", "radius", fifth, "lr_concepts", "lr_head"}
-    grounded = {"radius", "rule_size", "discover", "lr_head"}
-    assert set(space.search) == (grounded if name == "grounded" else five)
+    own = {
+        "grounded": {"false_alarms", "rule_size", "discover"},
+        "rules": {"false_alarms", "rule_size", "length"},
+    }
+    shared = {"radius", "dispersion_share", "lr_concepts", "lr_head"}
+    assert set(space.search) == shared | own.get(name, {"length"})
     assert written(tmp_path, yaml.safe_dump(space.written())) == space
 
 

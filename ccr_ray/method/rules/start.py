@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ccr_ray.core.concepts import Concepts
+from ccr_ray.core.concepts import Concepts, Constraints
 from ccr_ray.core.errors import InputError
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
@@ -62,10 +62,9 @@ def make_start(sample: Sample, concepts: Concepts, config: TrainConfig, seed: in
     """`config` has every `auto` settled."""
     assert config.rule_size
     offered, known = concepts.origin == "vocabulary", knows_field(sample, concepts)
+    if known and concepts.names and not offered:
+        known = _describes_a_class(sample, concepts, config)
     detectors = _taught(sample, concepts, config, known, seed)
-    if known and concepts.names and not offered and not _finds_anything(detectors, sample, config):
-        known = False
-        detectors = _taught(sample, concepts, config, known, seed)
     # In a field that the encoder does not know, the best of a vocabulary's phrases are accidents.
     has_words = known or not (offered and config.discover)
 
@@ -125,10 +124,10 @@ def _taught(
     return replace(detectors, model=replace(model, taught=taught))
 
 
-def _finds_anything(detectors: Detectors, sample: Sample, config: TrainConfig) -> bool:
-    """Whether any class shows any concept more often than false alarms would have it.
+def _describes_a_class(sample: Sample, concepts: Concepts, config: TrainConfig) -> bool:
+    """Whether most images of some class show some concept, before any label or cut is applied.
 
-    A list of which no image shows anything is as little evidence as one in an unknown field.
+    A list that describes no class is as little evidence as one in an unknown field.
     """
-    shown = sample.class_means((detectors.odds > 0).float())
-    return bool(config.false_alarms < shown.max() or detectors.model.constraints.cuts)
+    odds = make_detectors(sample, replace(concepts, constraints=Constraints()), config).odds
+    return bool(sample.class_means((odds > 0).any(dim=1, keepdim=True).float()).max() > 0.5)
