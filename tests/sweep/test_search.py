@@ -168,7 +168,7 @@ def test_a_header_survives_writing_and_a_newer_one_is_refused(tmp_path):
     folder, written = Location.of(tmp_path), header()
     written.write(folder)
     assert type(written).read(folder) == written
-    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 4}))
+    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 5}))
     with pytest.raises(InputError, match="Upgrade ccr-ray"):
         type(written).read(folder)
 
