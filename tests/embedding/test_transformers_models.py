@@ -30,9 +30,10 @@ def folder(saved, tmp_path):
     return shutil.copytree(saved, tmp_path / "model")
 
 
-def assert_matches_transformers(spec, tolerance=1e-5):
+def assert_matches_transformers(spec, tolerance=1e-5, written=str):
     encoder = load_encoder(spec, "cpu").with_whole_strips(False)
-    images, texts = plain_transformers(encoder.id.spec.removeprefix("hf:"), IMAGES, PHRASES)
+    name = encoder.id.spec.removeprefix("hf:")
+    images, texts = plain_transformers(name, IMAGES, [*map(written, PHRASES)])
     exact = encoder.image_tower.encode(np.stack([*map(encoder.preprocessing.pixels, IMAGES)]))
     np.testing.assert_allclose(exact, images, atol=tolerance)
     np.testing.assert_array_equal(encoder.encode_images(IMAGES), exact.astype(np.float16))
@@ -62,7 +63,8 @@ def test_a_tokenizer_that_masks_its_padding_is_followed(folder):
 
 @pytest.mark.slow
 def test_the_real_siglip2_matches_transformers():
-    assert_matches_transformers("siglip2", 1e-4)
+    """It was trained on lower-case text, which its tokenizer leaves to the caller."""
+    assert_matches_transformers("siglip2", 1e-4, written=str.lower)
 
 
 def test_the_limit_on_tokens_is_the_models_own(saved):

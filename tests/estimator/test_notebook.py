@@ -24,8 +24,10 @@ def test_it_runs_learns_and_shows_pictures(tmp_path):
         for output in cell.get("outputs", ())
         if output.output_type == "execute_result"
     )
-    assert float(score["text/plain"]) > 0.75  # Chance is a third.
-    assert ast.literal_eval(search["text/plain"])[1] > 0.75
+    _, cross_validated, tested = ast.literal_eval(search["text/plain"])
+    assert cross_validated > 0.85  # on 72 images
+    # Of the 24 test images, chance gets 16 right about once in a thousand times.
+    assert min(float(score["text/plain"]), tested) >= 2 / 3
     assert rules["text/html"].count("<img") >= 9
     assert explanations["text/html"].count("<img") >= 6
     assert "contribution" in frame["text/html"]

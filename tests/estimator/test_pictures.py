@@ -218,7 +218,7 @@ def test_without_concepts_it_keeps_what_it_chose_and_no_class_name(classifier, p
     assert set(classifier.get_feature_names_out()) == set(rules["concept"]) <= set(vocabulary())
     assert set(rules["class"]) == {"red", "green", "blue"}
     for name, concept in zip(rules["class"], rules["concept"], strict=True):
-        assert name not in concept.split()
+        assert name != concept.split()[-1]  # "blue wings" are a thing, and "dark blue" is not.
 
 
 def test_a_table_names_images_by_any_clear_end_of_their_paths(classifier, pictures, tmp_path):

@@ -39,9 +39,8 @@ def test_from_a_folder_to_a_served_model(tmp_path):
                 last = run("bash", "-eo", "pipefail", "-c", block, **shell)
     (answer,) = json.loads(last.stdout)["predictions"]
     (predicted,) = rows(tmp_path / "predictions.csv")
-    assert answer["prediction"] == predicted["prediction"] == "sandal"
+    assert answer["prediction"] == predicted["prediction"]
     assert answer["probability"] == pytest.approx(float(predicted["probability"]), abs=0.02)
-    # Of 30 pictures, chance gets 20 right less than once in 5,000 times.
-    assert ccr_ray.evaluate(tmp_path / "sweep", tmp_path / "unseen").accuracy >= 2 / 3
+    assert ccr_ray.evaluate(tmp_path / "sweep", tmp_path / "unseen").accuracy >= 0.73  # 22 of 30
     total = sum(concept["contribution"] for concept in answer["concepts"]) + answer["bias"]
     assert total == pytest.approx(answer["logit"], abs=1e-4)

@@ -71,7 +71,9 @@ def fit_to_classes(detectors: Detectors, sample: Sample, among: Sequence[int] = 
     unseen = [cannot_be_seen(name) and name not in model.taught for name in model.concepts]
     priors[phrases & phrases.new_tensor(unseen)] = 0
     priors *= ~class_mask(model.constraints.forbidden, model)
-    return Fit(shown, is_shown, presence * lifts.log().clamp_min(0) * rivals, priors)
+    # Training may yet make use of a phrase that is no more common under its heading than elsewhere.
+    merits = presence * lifts.log().maximum(_CHANCE * listed)
+    return Fit(shown, is_shown, merits * rivals, priors)
 
 
 def elsewhere(values: Tensor, classes: Tensor) -> Tensor:
