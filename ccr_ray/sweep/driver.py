@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ccr_ray.core.errors import CCRError
 from ccr_ray.core.options import SweepOptions
 from ccr_ray.core.problem import Problem
-from ccr_ray.core.progress import progress
+from ccr_ray.core.progress import announce, progress
 from ccr_ray.io.lock import LockLost
 from ccr_ray.sweep.folder import SUMMARY, write_tables
 from ccr_ray.sweep.info import SweepInfo
@@ -109,6 +109,6 @@ def _search(
         search.on_record = on_record
         run_search(search, cluster)
     if len(records) < search.trials and search.has_stalled:
-        log.info("The front stopped improving after %d trials. --trials runs more.", len(records))
+        announce(f"The front stopped improving after {len(records)} trials. --trials runs more.")
     elif len(records) < search.trials:
-        log.info("The time budget ended the search after %d trials.", len(records))
+        announce(f"The time budget ended the search after {len(records)} trials.")
