@@ -30,7 +30,6 @@ _USEFUL_AUROC = 0.7
 
 def knows_field(sample: Sample, concepts: Concepts) -> bool:
     """Whether the encoder's words tell these images apart. With no encoder, only labels can say."""
-    x = sample.data.x[as_tensor(sample.rows)].float()
     if concepts.background is None or sample.data.class_vectors is None:
         labels = Labels.of(concepts.labels, sample, list(concepts.names)).first(SAMPLE_SIZE)
         scores = sample.data.rows.x[labels.rows] @ concepts.vectors[labels.columns].T
@@ -43,6 +42,7 @@ def knows_field(sample: Sample, concepts: Concepts) -> bool:
     def accuracy(cosines: Tensor) -> Tensor:
         return sample.balanced_mean((cosines.argmax(dim=1) == sample.y).float())
 
+    x = sample.data.x[as_tensor(sample.rows)].float()
     general = x @ centred(x.new_tensor(concepts.background)).T
     general -= general.mean(dim=1, keepdim=True)
     varies = general.var(dim=0, correction=0).mean() >= _VARYING * general.square().mean()

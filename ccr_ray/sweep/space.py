@@ -125,11 +125,9 @@ class Space(_Section, frozen=True):
         for first, second in _EXCLUSIVE:
             if first in named and second in named:
                 raise ValueError(f"`{first}` and `{second}` set the same thing. Keep one.")
-        firsts = {name: (r.choices or [r.low])[0] for name, r in self.search.items()}
         coupled = {n: r.choices for n, r in self.search.items() if n in _COUPLED and r.choices}
         for choices in itertools.product(*coupled.values()):
-            values = self.fixed | firsts | dict(zip(coupled, choices, strict=True))
-            recipe(self.recipe).updated({n: v for n, v in values.items() if n != SHARE})
+            self._training(dict(zip(coupled, choices, strict=True)))
         return self
 
     @property
@@ -139,8 +137,13 @@ class Space(_Section, frozen=True):
     @property
     def first(self) -> TrainConfig:
         """One of its trainings, which shows what kind they are."""
+        return self._training({})
+
+    def _training(self, point: dict[str, Any]) -> TrainConfig:
+        """At `point`, with every other searched parameter at the start of its range."""
         firsts = {name: (r.choices or [r.low])[0] for name, r in self.search.items()}
-        return self.base.updated({n: v for n, v in (self.fixed | firsts).items() if n != SHARE})
+        values = self.fixed | firsts | point
+        return self.base.updated({n: v for n, v in values.items() if n != SHARE})
 
     @property
     def takes_regions(self) -> bool:
