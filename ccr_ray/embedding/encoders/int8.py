@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ccr_ray.embedding.encoders.networks import (
-    ACTIVATIONS,
+    QUICK_GELU_GAIN,
     Affine,
     ClipImage,
     FeedForward,
@@ -105,9 +105,13 @@ class _Int8FeedForward(nn.Module):
 
     def __init__(self, mlp: FeedForward, rotation: Rotation) -> None:
         super().__init__()
-        self.activation = mlp.activation
-        self.up = _AfterNorm(mlp.norm, [mlp.up], rotation)
-        self.down = _IntoTokens(mlp.down, rotation, _ACTIVATION_ZERO)
+        # quick_gelu(x) is silu(g·x) / g. With g in the weights it is one pass, in place.
+        is_quick = mlp.activation == "quick_gelu"
+        self.activation, gain = ("silu", QUICK_GELU_GAIN) if is_quick else (mlp.activation, 1.0)
+        up = Affine(mlp.up.weight * gain, cast(Tensor, mlp.up.bias) * gain)
+        down = Affine(mlp.down.weight / gain, mlp.down.bias)
+        self.up = _AfterNorm(mlp.norm, [up], rotation)
+        self.down = _IntoTokens(down, rotation, _ACTIVATION_ZERO)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.up(x)
@@ -115,7 +119,7 @@ class _Int8FeedForward(nn.Module):
             # The exact form is the quicker, and differs from the tanh one by less than a rounding.
             functional.gelu(hidden, out=hidden)  # type: ignore[call-arg]
         else:
-            hidden = ACTIVATIONS[self.activation](hidden)
+            getattr(functional, self.activation)(hidden, inplace=True)
         least = _LOWEST_ACTIVATION.get(self.activation, 0.171) / _ACTIVATION_ZERO
         step = hidden.amax(-1, keepdim=True) / (255 - _ACTIVATION_ZERO)
         self.down(x, hidden, step.clamp_(min=least))

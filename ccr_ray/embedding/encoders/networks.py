@@ -13,9 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+QUICK_GELU_GAIN = 1.702
+
 
 def quick_gelu(x: Tensor) -> Tensor:
-    return x * torch.sigmoid(1.702 * x)
+    return x * torch.sigmoid(QUICK_GELU_GAIN * x)
 
 
 _tanh_gelu = functools.partial(functional.gelu, approximate="tanh")
