@@ -3,8 +3,8 @@
 A few channels and tokens of such a network are far larger than the rest, and one scale for all
 would round the rest away. So the tokens are rotated, which spreads each large channel over all of
 them, and whatever does not come straight from a layer norm gets a scale for each token. No scale
-depends on another image. The first layer stays in float32: rounding it costs SigLIP 2 four times
-the squared error of all the others together.
+depends on another image. Except in CLIP, the first layer stays in float32: rounding it costs
+SigLIP 2 four times the squared error of all the others together, and CLIP only a tenth.
 """
 
 from __future__ import annotations
@@ -166,7 +166,7 @@ def to_int8(network: nn.Module) -> nn.Module:
     path, layers = found
     if not layers:  # A CLIP of one layer has only its last, which is kept apart.
         return network
-    exact = min(1, len(layers) - 1)
+    exact = 0 if isinstance(network, ClipImage) else min(1, len(layers) - 1)
     rotation = Rotation(len(layers[0].norm.weight))
     rounded = _Rotated(rotation, *(_Int8Layer(layer, rotation) for layer in layers[exact:]))
     replaced = {id(network.get_submodule(path)): nn.Sequential(*layers[:exact], rounded)}
