@@ -11,7 +11,7 @@ from pathlib import Path
 import ccr_ray
 from benchmarks.real_data import SETS, clip_folder
 from ccr_ray.baselines.classifier import classify
-from ccr_ray.baselines.linear_probe import LinearProbe
+from ccr_ray.baselines.without_concepts import LinearProbe
 from ccr_ray.cluster import connect
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location

@@ -14,9 +14,8 @@ from ccr_ray.comparison.runner import Run
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.bootstrap import Difference
 from ccr_ray.evaluation.control import Verdict
-from ccr_ray.method.assessment import assess
+from ccr_ray.method.assessment import assess, readability, relevance
 from ccr_ray.method.devices import best_device
-from ccr_ray.method.meaning import readability, relevance
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.truth import ConceptTally, reason_counts

@@ -18,9 +18,8 @@ import torch
 from ccr_ray.baselines.classifier import Baseline, Classifier, at_effective_concepts, classify
 from ccr_ray.baselines.ip_omp import IpOmp
 from ccr_ray.baselines.label_free_cbm import LabelFreeCbm
-from ccr_ray.baselines.linear_probe import LinearProbe
 from ccr_ray.baselines.supervised_cbm import SupervisedCbm
-from ccr_ray.baselines.zero_shot import ZeroShot
+from ccr_ray.baselines.without_concepts import LinearProbe, ZeroShot
 from ccr_ray.cluster.trainings import Shared, run_jobs
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.control import random_concepts
@@ -28,7 +27,7 @@ from ccr_ray.evaluation.validation import validate
 from ccr_ray.io.formats import plain
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.divergence import DivergedError
+from ccr_ray.method.epochs import DivergedError
 from ccr_ray.method.metrics import Metrics, Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.rules.candidates import shortlist

@@ -8,9 +8,9 @@ from statistics import fmean
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ccr_ray.core.problem import References, Rows
-from ccr_ray.method.meaning import readability, relevance
 from ccr_ray.method.metrics import Metrics, Outcome, distances, weighted_drift
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor, chunks
@@ -106,3 +106,33 @@ def _key_was_prior(model: Model, references: References) -> bool | None:
         if phrase in rows
     ]
     return model.has_rules and 2 * sum(listed) > len(listed)
+
+
+def relevance(outcome: Outcome, references: References) -> float | None:
+    """The share of all reasons that the key lists for the predicted class."""
+    reasons = outcome.reasons
+    if references.key is None or reasons is None or not (given := reasons >= 0).any():
+        return None
+    listed = _rows(as_tensor(references.key), reasons, outcome.predictions[:, None])
+    return listed[given].double().mean().item()
+
+
+def readability(outcome: Outcome, references: References) -> float | None:
+    """The share of images for which a reader who sees only the reasons names the prediction."""
+    phrases, classes = references.reader_phrases, references.reader_classes
+    if phrases is None or classes is None or outcome.reasons is None:
+        return None
+    named = []
+    for part in chunks(len(outcome.reasons)):
+        reasons = outcome.reasons[part]
+        read = _rows(as_tensor(phrases), reasons).sum(dim=1)
+        guesses = (read @ as_tensor(classes).T).argmax(dim=1)
+        named.append((guesses == outcome.predictions[part]) & (reasons >= 0).any(dim=1))
+    return torch.cat(named).double().mean().item()
+
+
+def _rows(table: Tensor, reasons: Tensor, *columns: Tensor) -> Tensor:
+    """Zeros stand for no reason, and for a concept past the table's, such as a discovered one."""
+    listed = (reasons >= 0) & (reasons < len(table))
+    values = table[(reasons * listed, *columns)]
+    return values * (listed if columns else listed[..., None])

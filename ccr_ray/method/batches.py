@@ -1,4 +1,4 @@
-"""Training batches. All chance is drawn before an epoch, so every trainer sees the same ones."""
+"""Training batches. They are drawn before each epoch, so every trainer sees the same ones."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ DRAWN = 3  # numbers for each image: its training row, its dropout window and it
 _DROPOUT_WINDOWS = 2**16
 # Synthetic images reach past the training ones, to where the classes meet.
 _NOISE = 1.25  # times the spread within a class
-_TEMPERATURE = 4.0  # softens the discriminant, which is far too sure of itself
+_TEMPERATURE = 4.0  # softens the discriminant, which is very overconfident
 _MOST_TABULATED = 2000  # classes. The tables of logits grow with their square.
 
 
@@ -61,7 +61,7 @@ class Batches:
                 self._tables = self._logits(self._centres), self._teacher.noise_logits
 
     def draws(self, epoch: int) -> Tensor:
-        """The chance in one epoch: batches x DRAWN x images."""
+        """The random numbers of one epoch: batches x DRAWN x images."""
         device, count = self._data.device, self.per_epoch * self.size
         generator = self._generator(epoch + 1, device)
         shuffles = [

@@ -1,4 +1,4 @@
-"""Fitting, on held-out images, how sure a model should be and which images are unfamiliar."""
+"""Fitting, on held-out images, a model's temperature and its limit for unfamiliar images."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def calibrate(held_out: HeldOut) -> Model:
 
 
 def best_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The one whose top probabilities best predict which answers are right.
+    """The one whose top probabilities best predict which predictions are right.
 
     Platt's smoothed targets keep a few images, all of them right, from making a model certain.
     """

@@ -58,7 +58,7 @@ class TrainConfig:
     # The most concepts that a class may weigh. It makes the weights positive, and gives each
     # concept its own cut. None: every class weighs every concept.
     rule_size: Count | None = None
-    regions: bool = False  # score a concept by a picture's best regions, not its pooled embedding
+    regions: bool = False  # score a concept by an image's best regions, not its pooled embedding
     # The most discovered concepts in a rule. auto: 0 with a concept list, and otherwise 2.
     discover: Annotated[int, Field(ge=0, le=100)] | Auto = 0
     # λ for rules: a phrase's cut is the score that this share of general phrases pass.

@@ -17,23 +17,23 @@ _MARGIN = 0.75  # regions on each side, as one region alone is hard to recognise
 _PIXELS = 96
 
 
-def crop_jpeg(picture: Image, grid: Grid, region: int) -> str:
+def crop_jpeg(image: Image, grid: Grid, region: int) -> str:
     """The region with its surroundings, as `Crop.jpeg` holds it."""
-    left, top, right, bottom = grid.box(region, picture.size, _MARGIN)
+    left, top, right, bottom = grid.box(region, image.size, _MARGIN)
     box = (left, top, right, bottom) if left < right and top < bottom else None  # None in padding
     content = io.BytesIO()
-    picture.convert("RGB").resize((_PIXELS, _PIXELS), box=box).save(content, "JPEG", quality=85)
+    image.convert("RGB").resize((_PIXELS, _PIXELS), box=box).save(content, "JPEG", quality=85)
     return base64.b64encode(content.getvalue()).decode()
 
 
 def with_crops(model: Model, images: Images) -> Model:
-    """`model` with its crops cut from the pictures, as far as those can be read."""
+    """`model` with its crops cut from the images, as far as those can be read."""
 
     def filled(crop: Crop) -> Crop:
-        picture = None if crop.jpeg or crop.position is None else images.open(crop.position)
-        if picture is None:
+        image = None if crop.jpeg or crop.position is None else images.open(crop.position)
+        if image is None:
             return crop
-        return replace(crop, jpeg=crop_jpeg(picture, model.grid or Grid(1, 1), crop.region))
+        return replace(crop, jpeg=crop_jpeg(image, model.grid or Grid(1, 1), crop.region))
 
     patterns = {
         name: replace(pattern, crops=tuple(map(filled, pattern.crops)))

@@ -1,18 +1,22 @@
-"""Training in which every class weighs every concept, an epoch at a time, by the best trainer."""
+"""The recipes `default` and `paper`, in which every class weighs every concept."""
 
 from __future__ import annotations
 
-import time
+import math
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ccr_ray.core.concepts import Concepts
+from ccr_ray.core.errors import InputError
 from ccr_ray.method.batches import Batches
+from ccr_ray.method.codes import Coder, coder_for_length
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.dispersion import disperse
-from ccr_ray.method.divergence import check_finite
-from ccr_ray.method.initialization import first_parameters, resolve_auto
+from ccr_ray.method.devices import has_bfloat16
+from ccr_ray.method.dispersion import auto_factor, disperse
+from ccr_ray.method.epochs import Training
 from ccr_ray.method.model import Model, erasure_fields
 from ccr_ray.method.names import judged_dense
 from ccr_ray.method.projection import project
@@ -20,60 +24,36 @@ from ccr_ray.method.sample import Sample
 from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.trainers.graph import GraphTrainer
 from ccr_ray.method.trainers.plain import PlainTrainer
-from ccr_ray.method.trainers.state import Setup, State, Trainer
+from ccr_ray.method.trainers.state import Parameters, Setup, State, Trainer
 from ccr_ray.method.training_set import TrainingSet
 
 _WARM_UP = 10  # steps over which a linear schedule first rises
 _LAST_WIDTH = 0.2  # of the soft cut at the end, as a share of its first
+_EVEN_AT = 200  # images per class at which `synthetic: auto` is one half
 
 
-class DenseTraining:
-    """The same data, config and seed give the same model on the same machine."""
-
+class DenseTraining(Training):
     def __init__(
         self, data: TrainingSet, concepts: Concepts, config: TrainConfig, *, seed: int = 0
     ) -> None:
-        self._sample, self._concepts = Sample.of(data, False, concepts.erasure), concepts
-        data = self._sample.pooled
-        self._data, self._names, self._seed = data, concepts.names, seed
+        self._sample = Sample.of(data, False, concepts.erasure)
+        self._concepts, self._seed, data = concepts, seed, self._sample.pooled
         self._texts = as_tensor(concepts.vectors).to(data.device, torch.float32).contiguous()
-        self.config = config = resolve_auto(config, data, self._texts)
+        self.config = config = _without_auto(config, data, self._texts)
         anchors = disperse(self._texts, float(config.dispersion))
-        self._constraints, self._erasure = concepts.constraints, concepts.erasure
         batches = Batches(data, config, len(anchors), seed)
-        parameters, coder, self._spread = first_parameters(
+        parameters, coder, self._spread = _first_parameters(
             config, data, anchors, batches.mean, seed
         )
+        self.cut, self.images_per_epoch = coder.cut, batches.per_epoch * batches.size
         self.setup = Setup(config, anchors, coder, batches)
         self.state = State(parameters, parameters.zeros(), parameters.zeros())
         self.trainer = _trainer(self.setup, self.state)
-        self.epochs_done = 0
-        self._images, self._seconds = 0, 0.0
 
-    @property
-    def finished(self) -> bool:
-        return self.epochs_done >= self.config.epochs
-
-    @property
-    def cut(self) -> float:
-        return self.setup.coder.cut
-
-    @property
-    def images_per_second(self) -> float:
-        """Of the epochs alone, counting each image of each batch."""
-        return self._images / self._seconds
-
-    def run_epoch(self) -> float:
-        """Train for one more epoch, and return its mean loss."""
-        started, batches = time.perf_counter(), self.setup.batches
-        loss = self.trainer.run(batches.draws(self.epochs_done), self.schedule()).item()
-        self._seconds += time.perf_counter() - started
-        self._images += batches.per_epoch * batches.size
-        self.epochs_done += 1
+    def _train_epoch(self) -> tuple[float, list[Tensor]]:
+        loss = self.trainer.run(self.setup.batches.draws(self.epochs_done), self.schedule())
         *others, log_scales = self.state.parameters
-        sums = (tensor.sum().item() for tensor in (*others, log_scales.exp()))
-        check_finite(loss + sum(sums), self.epochs_done, self.config)
-        return loss
+        return loss.item(), [*others, log_scales.exp()]
 
     def schedule(self) -> Tensor:
         """The next epoch's `schedule`, as `Trainer.run` takes them."""
@@ -87,13 +67,13 @@ class DenseTraining:
         return torch.stack([steps + 1, factors, widths], dim=1)
 
     def model(self) -> Model:
-        """A copy of the model as it stands, on the training device."""
+        data, given = self._sample.data, self._concepts
         concepts, weights, bias, log_scales = self.state.parameters
         anchors, refined = self.setup.anchors, self.setup.rates[0] > 0
         coder, zeros = self.setup.coder, torch.zeros_like(log_scales)
         model = Model(
-            classes=list(self._data.classes),
-            concepts=list(self._names),
+            classes=list(data.classes),
+            concepts=list(given.names),
             # Whatever a trainer's arithmetic, a model's bound rests on the plain projection.
             concept_vectors=project(concepts, anchors, self.config.radius if refined else 0),
             anchors=anchors,
@@ -109,18 +89,17 @@ class DenseTraining:
             activation=coder.activation,
             params=self.config,
             seed=self._seed,
-            encoder=self._data.encoder,
-            split_config=self._data.split_config,
-            constraints=self._constraints,
-            **erasure_fields(self._erasure, self._data.device),
+            encoder=data.encoder,
+            split_config=data.split_config,
+            constraints=given.constraints,
+            **erasure_fields(given.erasure, data.device),
         )
-        return judged_dense(model, self._sample, self._concepts) if self.finished else model
+        return judged_dense(model, self._sample, given) if self.finished else model
 
     def checkpoint(self) -> dict[str, Tensor]:
         return self.state.tensors()
 
     def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:
-        """Go on from another training's `checkpoint()`, exactly as it would have."""
         self.state.load(tensors)
         self.epochs_done = epochs_done
 
@@ -130,9 +109,54 @@ def _trainer(setup: Setup, state: State) -> Trainer:
     if name == "auto":
         name = "sparse" if setup.anchors.device.type == "cpu" else "graph"
     if name == "sparse":
-        from ccr_ray.method.trainers.sparse.trainer import (
-            SparseTrainer,  # A GPU machine needs no numba.
-        )
+        # Imported here, so that a GPU machine needs no Numba.
+        from ccr_ray.method.trainers.sparse.trainer import SparseTrainer
 
         return SparseTrainer(setup, state)
     return GraphTrainer(setup, state) if name == "graph" else PlainTrainer(setup, state)
+
+
+def _without_auto(config: TrainConfig, data: TrainingSet, texts: Tensor) -> TrainConfig:
+    """`config` with a value in the place of each `auto` that affects the result."""
+    changes: dict[str, Any] = {}
+    if config.dispersion == "auto":
+        changes["dispersion"] = auto_factor(texts)
+    if config.batch_size == "auto":
+        # Updating every concept costs the same whatever the batch, so more data takes larger ones.
+        changes["batch_size"] = min(max(2 ** round(math.log2(len(data) / 100)), 256), 4096)
+    if config.precision == "auto":
+        changes["precision"] = "bfloat16" if has_bfloat16(data.device) else "float32"
+    if config.synthetic == "auto":
+        per_class = len(data) / int((data.counts > 0).sum())
+        changes["synthetic"] = round(_EVEN_AT / (_EVEN_AT + per_class), 2)
+    if config.trainer == "sparse" and data.device.type != "cpu":
+        raise InputError(f"The trainer `sparse` runs on a CPU, not on {data.device}. Use `auto`.")
+    return config.updated(changes)
+
+
+def _first_parameters(
+    config: TrainConfig, data: TrainingSet, anchors: Tensor, mean: Tensor, seed: int
+) -> tuple[Parameters, Coder, float]:
+    """The parameters before any step, the coder, and the mean spread of a concept's scores."""
+    scores = (data.sample - mean) @ anchors.T
+    spreads = scores.std(dim=0, correction=0)
+    spreads = spreads.clamp_min(max(spreads.mean().item() / 10, 1e-6))  # limits rounding errors
+    scales = 1 / spreads if config.scale_scores else torch.ones_like(spreads)
+    spread = (spreads * scales).mean().item()
+
+    if config.length is not None:
+        coder = coder_for_length(config.code, config.length, scores * scales)
+    else:
+        assert config.threshold is not None
+        coder = Coder(config.code, config.threshold)
+
+    shape = (len(anchors), len(data.classes))
+    if config.head_start == "class_means":
+        length = (coder(scores * scales) != 0).sum(dim=1).float().mean().clamp_min(1)
+        cosines = normalize(anchors - anchors.mean(dim=0)) @ normalize(data.class_offsets).T
+        weights = cosines / (cosines.std(correction=0).clamp_min(1e-6) * length * spread)
+    else:
+        uniform = torch.rand(shape, generator=torch.Generator().manual_seed(seed))
+        weights = ((2 * uniform - 1) / math.sqrt(len(anchors))).to(data.device)
+    bias = torch.zeros(len(data.classes), device=data.device)
+    return Parameters(anchors.clone(), weights.contiguous(), bias, scales.log()), coder, spread

@@ -26,10 +26,8 @@ _FEWEST_EXCEPTIONS = 2  # images that differ from the rest of their class
 def erase(model: Model, train: Rows, phrase: str, vector: Tensor) -> Model:
     """`model` with one more erasure. Its concepts and weights have yet to be fitted to that."""
     rows = train.take(np.random.default_rng(0).permutation(len(train))[:_MOST_IMAGES])
-    x, y = (
-        model.over(rows, lambda x: _where_shown(model.after_erasure(x), vector)),
-        as_tensor(rows.y),
-    )
+    x = model.over(rows, lambda x: _where_shown(model.after_erasure(x), vector))
+    y = as_tensor(rows.y)
     residuals = _within_classes(x, y)
     pattern = vector
     # The phrase is a noisy detector. The images that it picks give a better one, and so on.
@@ -56,16 +54,14 @@ def erase(model: Model, train: Rows, phrase: str, vector: Tensor) -> Model:
 
 
 def _where_shown(x: Tensor, vector: Tensor) -> Tensor:
-    """Each picture's embedding, or that of the region in which the phrase scores highest."""
+    """Each image's embedding, or that of the region in which the phrase scores highest."""
     return x if x.ndim == 2 else x[torch.arange(len(x)), (x @ vector).argmax(dim=1)]
 
 
 def _within_classes(values: Tensor, y: Tensor) -> Tensor:
     counts = torch.bincount(y).clamp_min(1)[:, None]
-    return (
-        values
-        - (values.new_zeros(len(counts), values.shape[1]).index_add_(0, y, values) / counts)[y]
-    )
+    means = values.new_zeros(len(counts), values.shape[1]).index_add_(0, y, values) / counts
+    return values - means[y]
 
 
 def _upper_cluster(scores: Tensor) -> Tensor:

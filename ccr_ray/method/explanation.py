@@ -1,4 +1,4 @@
-"""Why a model predicts what it does. The logits are linear in the code, so the account is exact.
+"""Why a model predicts what it does. A logit is exactly its contributions plus the bias.
 
 The terminal, JSON, plots, `ccr predict`, the report, the review page, the estimator and the served
 model all show an `Explanation`. Only the report's script repeats the head, to switch concepts off.
@@ -159,7 +159,7 @@ def explain_embeddings(
         "probability": chances,
         "logit": top.tolist(),
         "bias": model.bias[chosen].tolist(),
-        "concepts": _accounts(model, scores, codes, model.weights.T[chosen], only_reasons),
+        "concepts": _contributions(model, scores, codes, model.weights.T[chosen], only_reasons),
         "bias_decides": model.bias_decides(codes).tolist(),
         "no_concept": (codes <= 0).all(dim=1).tolist(),
         **dict(zip(("novelty", "unfamiliar"), familiarity(model, embeddings), strict=True)),
@@ -190,7 +190,7 @@ def index_of(name: str, names: Sequence[str], kind: str) -> int:
     return loose[0]
 
 
-def _accounts(
+def _contributions(
     model: Model, scores: Tensor, codes: Tensor, weights: Tensor, only_reasons: bool = False
 ) -> list[list[Contribution]]:
     """Each image's active concepts. The tensors are images x concepts."""
@@ -200,11 +200,11 @@ def _accounts(
     at = (are_reasons if only_reasons else codes).nonzero(as_tuple=True)
     presences = model.presence_of(scores)[at].tolist() if model.has_presence else None
     unconfirmed = set(model.unconfirmed)
-    accounts: list[list[Contribution]] = [[] for _ in range(len(codes))]
+    by_image: list[list[Contribution]] = [[] for _ in range(len(codes))]
     terms = zip(*(t.tolist() for t in (*at, codes[at], weights[at], are_reasons[at])), strict=True)
     for number, (row, concept, code, weight, is_reason) in enumerate(terms):
         name = model.concepts[concept]
-        accounts[row].append(
+        by_image[row].append(
             Contribution(
                 *(name, code, weight, code * weight),
                 role="reason" if is_reason else _lesser_role(code, weight),
@@ -213,7 +213,7 @@ def _accounts(
                 unconfirmed=name in unconfirmed,
             )
         )
-    return [sorted(parts, key=lambda part: -part.contribution) for parts in accounts]
+    return [sorted(parts, key=lambda part: -part.contribution) for parts in by_image]
 
 
 def _lesser_role(code: float, weight: float) -> Role:
@@ -226,8 +226,9 @@ def _versus(model: Model, scores: Tensor, codes: Tensor, other: int) -> list[Ver
     logits = model.head(codes)
     top, chosen = logits.max(dim=1)
     numbers = (logits[:, other], top - logits[:, other], model.bias[chosen] - model.bias[other])
-    accounts = _accounts(model, scores, codes, model.weights.T[chosen] - model.weights[:, other])
-    rows = zip(*(column.tolist() for column in numbers), accounts, strict=True)
+    weights = model.weights.T[chosen] - model.weights[:, other]
+    by_image = _contributions(model, scores, codes, weights)
+    rows = zip(*(column.tolist() for column in numbers), by_image, strict=True)
     return [Versus(model.classes[other], *row) for row in rows]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import torch
@@ -16,74 +16,60 @@ _CALIBRATION_BINS = 10
 Confusions = list[tuple[int, int, int]]  # a label, a prediction, and how many images have both
 
 
-def _goal(label: str, resolution: float, **goal: Any) -> dict[str, Any]:
-    """Marks a metric that a search space may name. The keywords are those of `sweep.Objective`."""
-    return {"label": label, "resolution": resolution, **goal}
+def _cost(label: str, resolution: float = 0.001, **objective: Any) -> dict[str, Any]:
+    """Marks a metric that a sweep can minimise. The keywords are those of `sweep.Objective`."""
+    return {"label": label, "resolution": resolution, **objective}
+
+
+def _gain(label: str) -> dict[str, Any]:
+    return _cost(label, maximise=True)
 
 
 @dataclass(frozen=True)
 class Metrics:
     """Shares are in 0..1. A metric that cannot be computed is None."""
 
-    accuracy: float = field(metadata=_goal("accuracy", 0.001, maximise=True))
+    accuracy: float = field(metadata=_gain("accuracy"))
     # Average explanation length: non-zero code entries per image.
     ael: float = field(
-        metadata=_goal("concepts per image", 0.1, limit="max_concepts", reference=128)
+        metadata=_cost("concepts per image", 0.1, limit="max_concepts", reference=128)
     )
     asr: float  # ael / number of concepts
     # The mean distance of a concept from its anchor, and the largest.
-    aced: float = field(metadata=_goal("deviation", 0.001, limit="max_drift"))
+    aced: float = field(metadata=_cost("deviation", limit="max_drift"))
     max_deviation: float
     # The mean distance of a concept from its phrase, weighted by how often it is active.
-    text_drift: float = field(metadata=_goal("drift", 0.001, limit="max_drift"))
-    empty_rate: float = field(metadata=_goal("share of images with no concept", 0.001))
+    text_drift: float = field(metadata=_cost("drift", limit="max_drift"))
+    empty_rate: float = field(metadata=_cost("share of images with no concept"))
     # The mean recall of the classes that are present.
-    balanced_accuracy: float = field(metadata=_goal("balanced accuracy", 0.001, maximise=True))
+    balanced_accuracy: float = field(metadata=_gain("balanced accuracy"))
     top5_accuracy: float
+    _: KW_ONLY
     # Non-zero weights per class.
     effective_concepts: float | None = field(
-        default=None, kw_only=True, metadata=_goal("concepts per class", 0.1, reference=4096)
+        default=None, metadata=_cost("concepts per class", 0.1, reference=4096)
     )
     # The share of reasons that the relevance key lists for the predicted class.
-    relevance: float | None = field(
-        default=None, kw_only=True, metadata=_goal("relevance", 0.001, maximise=True)
-    )
+    relevance: float | None = field(default=None, metadata=_gain("relevance"))
     # The share of images whose predicted class a text model names from the reasons alone.
-    readability: float | None = field(
-        default=None, kw_only=True, metadata=_goal("readability", 0.001, maximise=True)
-    )
-    calibration_error: float | None = field(
-        default=None, kw_only=True, metadata=_goal("calibration error", 0.001)
-    )
-    # Of the reasons, and of all listed concepts, the share that concept labels mark as present.
-    true_reasons: float | None = field(
-        default=None, kw_only=True, metadata=_goal("true reasons", 0.001, maximise=True)
-    )
-    true_concepts: float | None = field(
-        default=None, kw_only=True, metadata=_goal("true concepts", 0.001, maximise=True)
-    )
+    readability: float | None = field(default=None, metadata=_gain("readability"))
+    calibration_error: float | None = field(default=None, metadata=_cost("calibration error"))
+    # The share of reasons, and of all listed concepts, that concept labels mark as present.
+    true_reasons: float | None = field(default=None, metadata=_gain("true reasons"))
+    true_concepts: float | None = field(default=None, metadata=_gain("true concepts"))
     # The same two for a model that knew only the class, from the labels of training images.
-    true_reasons_by_class: float | None = field(default=None, kw_only=True)
-    true_concepts_by_class: float | None = field(default=None, kw_only=True)
-    # The reasons that have no label, which `true_reasons` leaves out.
-    unlabelled_reasons: int | None = field(default=None, kw_only=True)
+    true_reasons_by_class: float | None = None
+    true_concepts_by_class: float | None = None
+    unlabelled_reasons: int | None = None  # `true_reasons` leaves these out.
     # The chance that an image which shows a concept outscores one of its class which does not.
-    within_class_auroc: float | None = field(
-        default=None, kw_only=True, metadata=_goal("within-class AUROC", 0.001, maximise=True)
-    )
+    within_class_auroc: float | None = field(default=None, metadata=_gain("within-class AUROC"))
     # The mean, over the concepts that have labels, of the F1 score of being listed.
-    concept_f1: float | None = field(
-        default=None, kw_only=True, metadata=_goal("concept F1", 0.001, maximise=True)
-    )
-    reasons_per_image: float | None = field(default=None, kw_only=True)
+    concept_f1: float | None = field(default=None, metadata=_gain("concept F1"))
+    reasons_per_image: float | None = None
     # The share of reasons that have a name, and are not in `Model.unconfirmed`.
-    named_share: float | None = field(
-        default=None, kw_only=True, metadata=_goal("share of named reasons", 0.001, maximise=True)
-    )
-    # Whether the model was trained with the key as its prior, which flatters `relevance`.
-    key_was_prior: bool | None = field(default=None, kw_only=True)
-    # Classes with no image here, which every figure above leaves out.
-    absent_classes: int | None = field(default=None, kw_only=True)
+    named_share: float | None = field(default=None, metadata=_gain("share of named reasons"))
+    key_was_prior: bool | None = None  # Training saw the relevance key, which inflates `relevance`.
+    absent_classes: int | None = None  # They have no image here, so no figure above counts them.
 
 
 @dataclass(frozen=True)

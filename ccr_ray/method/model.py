@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -50,21 +50,21 @@ class Model:
     activation: Activation
     weights: Tensor  # concepts x classes
     bias: Tensor  # classes
-    params: TrainConfig  # with every `auto` settled
+    params: TrainConfig  # with a value in place of every `auto`
     seed: int
     encoder: EncoderId
-    split_config: SplitConfig = dataclasses.field(default_factory=SplitConfig)
+    split_config: SplitConfig = field(default_factory=SplitConfig)
     background: Tensor | None = None  # general phrases x dim, kept to train again
     grid: Grid | None = None  # of the regions that it takes
-    patterns: Mapping[str, Pattern] = dataclasses.field(default_factory=dict)  # not from phrases
-    taught: Taught = dataclasses.field(default_factory=dict)  # the concept labels it learnt from
-    warnings: list[str] = dataclasses.field(default_factory=list)  # of its training
+    patterns: Mapping[str, Pattern] = field(default_factory=dict)  # not from phrases
+    taught: Taught = field(default_factory=dict)  # the concept labels it learnt from
+    warnings: list[str] = field(default_factory=list)  # of its training
     images_seen: int | None = None  # the training images that a training of rules read
-    names_doubtful: bool = False  # Most of its names are no evidence: see `method.names`.
-    unconfirmed: list[str] = dataclasses.field(default_factory=list)  # names that are no evidence
-    origin: Origin = "model"  # of its candidates, which folds can choose from again unless "model"
+    names_doubtful: bool = False  # Most of its concepts are unconfirmed: see `method.names`.
+    unconfirmed: list[str] = field(default_factory=list)  # may not match their names
+    origin: Origin = "model"  # where its candidates came from; see `Concepts.origin`
     class_vectors: Tensor | None = None  # classes x dim: the class names, which rules draw on
-    constraints: Constraints = dataclasses.field(default_factory=Constraints)
+    constraints: Constraints = field(default_factory=Constraints)
     temperature: float = 1.0  # divides the logits for probabilities; fitted on held-out images
     # For `novelty`, in models that were calibrated: see `method.novelty`.
     training_mean: Tensor | None = None  # dim, with or without `center`
@@ -74,7 +74,7 @@ class Model:
     training_sketches: Tensor | None = None  # of each training image: see `method.sketches`
     novelty_limit: float | None = None  # an image above it is unfamiliar
     # Before scoring, x − mean loses ⟨x − mean, erased_readers[j]⟩·erased_patterns[j] for each j.
-    erased: list[str] = dataclasses.field(default_factory=list)  # the phrases
+    erased: list[str] = field(default_factory=list)  # the phrases
     erased_readers: Tensor | None = None
     erased_patterns: Tensor | None = None
 
@@ -134,7 +134,7 @@ class Model:
         if self.takes_regions and x.ndim == 2 and len(x):
             raise InputError(
                 "This model takes images x regions x dim embeddings, and these are pooled, one for "
-                "each image. Give it the pictures, or a store from `ccr embed --regions`."
+                "each image. Give it the images, or a store from `ccr embed --regions`."
             )
         if self.takes_regions and x.ndim == 2:
             x = x[:, None].expand(-1, len(self.grid) if self.grid else 1, -1)
@@ -284,8 +284,7 @@ class Model:
         return dataclasses.replace(self, concepts=names, patterns=patterns, **rows)
 
     def tensors(self) -> dict[str, Tensor]:
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     def to(self, device: torch.device | str) -> Model:
         moved: dict[str, Any] = {name: value.to(device) for name, value in self.tensors().items()}

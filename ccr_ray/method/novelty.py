@@ -34,7 +34,7 @@ def unit_novelty(model: Model, x: Tensor) -> Tensor:
     assert classes is not None
 
     def directions(unit: Tensor) -> Tensor:
-        centred = model.after_erasure(whole_picture(unit) - model.mean)
+        centred = model.after_erasure(whole_image(unit) - model.mean)
         return normalize(damped(centred + (model.mean - mean), axes))
 
     x = directions(x)
@@ -45,7 +45,7 @@ def unit_novelty(model: Model, x: Tensor) -> Tensor:
     return torch.where(blank > nearest.clamp_min(_LIKE_A_BLANK), 1 + blank, 1 - nearest)
 
 
-def whole_picture(x: Tensor) -> Tensor:
+def whole_image(x: Tensor) -> Tensor:
     """Images x dim. For regions it is their mean, so that a model needs nothing but them."""
     return x if x.ndim == 2 else normalize(x.mean(dim=1))
 

@@ -1,4 +1,4 @@
-"""The training images as rules see them: any one on demand, and statistics of a bounded sample."""
+"""Reading any training image's regions on demand, and statistics of a bounded sample of them."""
 
 from __future__ import annotations
 
@@ -182,13 +182,10 @@ class Labels:
     def of(cls, labels: ConceptLabels | None, sample: Sample, concepts: list[str]) -> Labels:
         if labels is None:
             return cls(*np.zeros((2, 0), np.int64), *np.zeros((2, 0, 0), bool))
-        positions, columns = (
-            sample.data.rows.positions,
-            np.flatnonzero(np.isin(concepts, labels.concepts)),
-        )
-        rows = np.random.default_rng(0).permutation(
-            np.flatnonzero(np.isin(positions, labels.positions))
-        )
+        positions = sample.data.rows.positions
+        columns = np.flatnonzero(np.isin(concepts, labels.concepts))
+        labelled = np.flatnonzero(np.isin(positions, labels.positions))
+        rows = np.random.default_rng(0).permutation(labelled)
         shown, known = labels.of_rows(positions[rows], [concepts[at] for at in columns])
         some = known.any(axis=1), known.any(axis=0)
         return cls(rows[some[0]], columns[some[1]], shown[np.ix_(*some)], known[np.ix_(*some)])

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_type_hints
 
 import safetensors.torch
 import torch
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
+from torch import Tensor
 
-from ccr_ray.core.concepts import Constraints, Pattern
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import EncoderId, SplitConfig
-from ccr_ray.core.regions import Grid
+from ccr_ray.core.problem import EncoderId
 from ccr_ray.io.formats import read_versioned, to_json
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import finish_replacing, replacing
 from ccr_ray.method.codes import Activation, Coder
-from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
 
 FORMAT_VERSION = 4
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
-_PLAIN = (
-    *("temperature", "novelty_limit", "erased", "warnings", "taught", "origin"),
-    *("names_doubtful", "unconfirmed", "images_seen"),
-)
+# The fields of `Model` that the config holds under their own names, with their types.
+_IN_CONFIG = {
+    name: kind
+    for name, kind in get_type_hints(Model).items()
+    if kind not in (Tensor, Tensor | None, EncoderId)
+}
 
 
 @dataclass(frozen=True)
@@ -60,25 +61,8 @@ def pack(model: Model) -> Packed:
         "whole_strips": model.encoder.whole_strips,
         "notice": model.encoder.notice,
         "dim": model.dim,
-        "activation": model.activation,
-        "params": model.params,
-        "seed": model.seed,
-        "split_config": model.split_config,
-        "temperature": model.temperature,
-        "novelty_limit": model.novelty_limit,
-        "erased": model.erased,
-        "constraints": model.constraints,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
-        "classes": model.classes,
-        "concepts": model.concepts,
-        "grid": model.grid,
-        "warnings": model.warnings,
-        "images_seen": model.images_seen,
-        "names_doubtful": model.names_doubtful,
-        "unconfirmed": model.unconfirmed,
-        "patterns": model.patterns,
-        "taught": model.taught,
-        "origin": model.origin,
+        **{name: getattr(model, name) for name in _IN_CONFIG},
     }
     return Packed(to_json(config).encode(), weights)
 
@@ -116,31 +100,25 @@ def model_folder(path: Where) -> Location:
 
 
 def _build(config: dict[str, Any], weights: bytes) -> Model:
-    stored: dict[str, Any] = {k: config[k] for k in _PLAIN if k in config}
-    stored |= safetensors.torch.load(weights)
+    tensors: dict[str, Any] = safetensors.torch.load(weights)
     if config["format_version"] < FORMAT_VERSION:
-        config, stored = _converted(config, stored)
-    model = Model(
-        classes=list(config["classes"]),
-        concepts=list(config["concepts"]),
-        activation=Activation(**config["activation"]),
-        params=TrainConfig(**config["params"]),
-        seed=config["seed"],
-        split_config=SplitConfig(**config["split_config"]),
-        encoder=EncoderId(
-            config["encoder"],
-            config["encoder_fingerprint"],
-            config.get("precision"),
-            config.get("whole_strips", False),
-        ),
-        grid=Grid(**config["grid"]) if config.get("grid") else None,
-        patterns=TypeAdapter(dict[str, Pattern]).validate_python(config.get("patterns", {})),
-        constraints=Constraints(**config["constraints"]),
-        **stored,
+        config, tensors = _converted(config, tensors)
+    encoder = EncoderId(
+        config["encoder"],
+        config["encoder_fingerprint"],
+        config.get("precision"),
+        config.get("whole_strips", False),
     )
+    fields = {n: _reader(n).validate_python(config[n]) for n in _IN_CONFIG if n in config}
+    model = Model(encoder=encoder, **fields, **tensors)
     if model.weights.shape != (len(model.concepts), len(model.classes)):
         raise ValueError("the lists of concepts and classes do not match the weights")
     return model
+
+
+@functools.cache
+def _reader(field: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_IN_CONFIG[field])
 
 
 def _converted(

@@ -1,21 +1,19 @@
 """The core: from embedded rows, candidate concepts and a config to a model, all in memory.
 
-Choosing concepts is part of it, so whoever trains on a fold or a control chooses afresh.
+Choosing concepts is part of training, so each fold and each control chooses its own.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
-
-from torch import Tensor
 
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.progress import progress
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.dense_training import DenseTraining
+from ccr_ray.method.epochs import Training
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.model import Model
 from ccr_ray.method.rules.candidates import shortlist
@@ -30,35 +28,6 @@ class Epoch:
 
     loss: float
     val: Metrics
-
-
-class Training(Protocol):
-    """A training under way. The same data, config and seed give the same model on one machine."""
-
-    config: TrainConfig  # with every `auto` settled
-    epochs_done: int
-
-    @property
-    def finished(self) -> bool: ...
-
-    @property
-    def cut(self) -> float:
-        """That of the model's `Coder`."""
-
-    @property
-    def images_per_second(self) -> float:
-        """Of the epochs alone, counting each image of each batch."""
-
-    def run_epoch(self) -> float:
-        """Train for one more epoch, and return its mean loss."""
-
-    def model(self) -> Model:
-        """A copy of the model as it stands, on the training device."""
-
-    def checkpoint(self) -> dict[str, Tensor]: ...
-
-    def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:
-        """Go on from another training's `checkpoint()`, exactly as it would have."""
 
 
 def fit(

@@ -110,13 +110,9 @@ class TrainingSet:
         return self.x[self._some(_SCORE_SAMPLE)].float()
 
     @cached_property
-    def residual_sample(self) -> Tensor:
-        """`sample`, with each image's class mean taken out."""
-        return self.sample - self.mean - self.class_offsets[self.y[self._some(_SCORE_SAMPLE)]]
-
-    @cached_property
     def damped_axes(self) -> Tensor:
-        return damping_axes(self.residual_sample)
+        offsets = self.class_offsets[self.y[self._some(_SCORE_SAMPLE)]]
+        return damping_axes(self.sample - self.mean - offsets)
 
     @cached_property
     def gaussians(self) -> Gaussians:

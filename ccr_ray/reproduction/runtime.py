@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from ccr_ray.baselines.pursuit import direct_pursuit
+from ccr_ray.baselines.ip_omp import direct_pursuit
 from ccr_ray.comparison.runner import Rival, Run, timed
 from ccr_ray.core.problem import Problem
 from ccr_ray.io.writing import Row

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from ccr_ray.baselines.pursuit import Pursuit
+from ccr_ray.baselines.ip_omp import Pursuit
 from ccr_ray.io.writing import Row
 from ccr_ray.report import style
 from ccr_ray.reproduction import generative as model

@@ -17,7 +17,7 @@ from ccr_ray.io.formats import plain
 from ccr_ray.io.redaction import redact
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
-from ccr_ray.method.divergence import DivergedError
+from ccr_ray.method.epochs import DivergedError
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.saved import Packed, pack
 from ccr_ray.method.training import Epoch, Training, start_training

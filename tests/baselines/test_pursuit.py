@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccr_ray.baselines import pursuit
-from ccr_ray.baselines.pursuit import Pursuit, direct_pursuit
+from ccr_ray.baselines.ip_omp import Pursuit, direct_pursuit
 from ccr_ray.data.concepts import read_concepts
 from tests.synthetic import unit
 

@@ -34,9 +34,9 @@ def advice_on_vocabulary(model: Model, wanting: Tensor) -> list[str]:
 
 
 def advice_on_rules(model: Model, sample: Sample) -> list[str]:
-    said, present, ruled = [], sample.counts > 0, model.weights > 0
+    warnings, present, ruled = [], sample.counts > 0, model.weights > 0
     if model.origin != "vocabulary" and len(model.concepts) < int(present.sum()) - 1:
-        said.append(
+        warnings.append(
             f"The list has {len(model.concepts)} concepts for {len(model.classes)} classes, too "
             "few for each class to have its own rule. Add phrases (`ccr suggest`), or use the "
             "recipe `default`, in which every class weighs every concept."
@@ -44,7 +44,7 @@ def advice_on_rules(model: Model, sample: Sample) -> list[str]:
 
     unused = compress(model.concepts, (~model.in_use).tolist())
     if unseen := [name for name in unused if cannot_be_seen(name)]:
-        said.append(
+        warnings.append(
             f"No image can show {some(map(repr, unseen), _NAMED)}, so no rule has them. To use one "
             "anyway, give it concept labels or put it in a rule with `ccr edit --rule`."
         )
@@ -53,19 +53,19 @@ def advice_on_rules(model: Model, sample: Sample) -> list[str]:
     scores = (image_scores(x, used.concept_vectors, used.contrasts) for x in sample.parts())
     found = used.log_odds(torch.cat(list(scores)) * used.scales + used.offsets) > 0
     if (never := ~found.any(dim=0)).any():
-        said.append(
+        warnings.append(
             f"Not detected in any training image: {_marked(map(repr, used.concepts), never)}. "
             "Reword each, or label 20 images with `ccr ask`."
         )
     covered = sample.class_means((found.float() @ used.weights > 0).float()).diagonal()
     if (unfilled := (covered < 0.5) & present).any():
-        said.append(
+        warnings.append(
             f"Most training images of {_marked(model.classes, unfilled)} show no concept of their "
             "rule. Add phrases for what they show (`ccr edit --add`), or let the model find "
             "patterns (--set discover=2)."
         )
     elif (silent := 1 - covered[present].mean().item()) > _SILENT:
-        said.append(
+        warnings.append(
             f"{silent:.0%} of the training images show no concept of their class's rule. Add "
             "phrases, or accept less certain reasons with lower cuts (--set false_alarms="
             f"{min(3 * model.params.false_alarms, 0.5):.2g})."
@@ -79,12 +79,12 @@ def advice_on_rules(model: Model, sample: Sample) -> list[str]:
     overruled &= ~class_mask(constraints.fixed, model).any(dim=0)
     if pairs := overruled.nonzero().tolist():
         named = (f"{model.concepts[c]!r} under {model.classes[k]}" for c, k in pairs)
-        said.append(
+        warnings.append(
             f"These phrases are not in the rule of the class that the list puts them under: "
             f"{some(named, _NAMED)}. Its images seldom show them, or another class's show them "
-            "more. Reword them, or insist with `ccr edit --rule`."
+            "more. Reword them, or put them in the rule with `ccr edit --rule`."
         )
-    return said
+    return warnings
 
 
 def _marked(names: Iterable[str], marks: Tensor) -> str:

@@ -35,7 +35,7 @@ class Fit:
 
     shown: Tensor  # the share of the class's images that show it
     is_shown: Tensor  # whether that is enough to count
-    merits: Tensor  # what seeing it says for the class, times how often it is seen
+    merits: Tensor  # the log of how much more often this class shows it, times how often it does
     priors: Tensor  # 0 forbids it
 
     @property
@@ -64,9 +64,8 @@ def fit_to_classes(detectors: Detectors, sample: Sample, among: Sequence[int] = 
             priors[at] = listed[at] * (_EVERYWHERE if pattern.everywhere else 1.0)
     is_shown = shown > 0
     if model.origin == "vocabulary":
-        is_shown &= (sample.class_means(detectors.odds.clamp_min(0)).T >= _CLEAR) | ~phrases[
-            :, None
-        ]
+        is_clear = sample.class_means(detectors.odds.clamp_min(0)).T >= _CLEAR
+        is_shown &= is_clear | ~phrases[:, None]
         priors *= ~(phrases[:, None] & _synonyms(detectors, sample))
     unseen = [cannot_be_seen(name) and name not in model.taught for name in model.concepts]
     priors[phrases & phrases.new_tensor(unseen)] = 0
@@ -143,9 +142,8 @@ def unexplained(worth: Tensor, detectors: Detectors, sample: Sample) -> Tensor:
     support = detectors.odds.clamp_min(0) @ normalize(worth ** (1 / 3), p=1, dim=0)
     chosen = one_hot(support.argmax(dim=1), len(sample.classes)) * support.any(dim=1, keepdim=True)
     confusion = sample.class_means(chosen.float())
-    return (2 * confusion.diagonal() / (1 + confusion.sum(dim=0)) < _EXPLAINED) & (
-        sample.counts > 0
-    )
+    f_scores = 2 * confusion.diagonal() / (1 + confusion.sum(dim=0))
+    return (f_scores < _EXPLAINED) & (sample.counts > 0)
 
 
 def shortlist(sample: Sample, vocabulary: Concepts) -> Concepts:
@@ -165,7 +163,6 @@ def class_mask(by_class: Mapping[str, Sequence[str]], model: Model) -> Tensor:
     rows = {name: row for row, name in enumerate(model.concepts)}
     mask = torch.zeros(len(rows), len(model.classes), dtype=torch.bool)
     for column, name in enumerate(model.classes):
-        mask[[rows[concept] for concept in by_class.get(name, ()) if concept in rows], column] = (
-            True
-        )
+        listed = [rows[concept] for concept in by_class.get(name, ()) if concept in rows]
+        mask[listed, column] = True
     return mask.to(model.cuts.device)

@@ -28,7 +28,7 @@ _WIDTH = 0.75
 # Some phrases score high on all of a data set. This share of that is taken for the phrase's own
 # bias, and the rest for its really being common there.
 _OWN_LEVEL = 0.5
-_A_REGION = 0.01  # of a list's phrases can all be true of one region. Of a vocabulary's, one can.
+_A_REGION = 0.01  # the share of a list's phrases that can be true of one region at once
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,8 @@ class Detectors:
 
     @cached_property
     def are_phrases(self) -> Tensor:
-        return (
-            self.scores.new_tensor([n not in self.model.patterns for n in self.model.concepts]) > 0
-        )
+        model = self.model
+        return self.scores.new_tensor([name not in model.patterns for name in model.concepts]) > 0
 
     def take(self, index: list[int]) -> Detectors:
         return Detectors(self.model.take(index), self.scores[:, index], self.deficits[:, index])
@@ -129,7 +128,7 @@ def make_detectors(
 
 
 def with_given_cuts(detectors: Detectors) -> Detectors:
-    """A cut that a person has set has the last word, whatever rivals or labels say."""
+    """A cut that a person has set overrides any other."""
     model = detectors.model
     given = model.cuts.new_tensor([model.constraints.cuts.get(n, math.nan) for n in model.concepts])
     model = replace(model, cuts=model.cuts.where(given.isnan(), given))

@@ -123,7 +123,9 @@ def numbered(model: Model) -> Model:
         left = {c: [names[name] for name in own if name in names] for c, own in by_class.items()}
         return {c: own for c, own in left.items() if own}
 
-    said = model.constraints
-    said = replace(said, written_for=renamed(said.written_for), forbidden=renamed(said.forbidden))
+    written_for, forbidden = model.constraints.written_for, model.constraints.forbidden
+    constraints = replace(
+        model.constraints, written_for=renamed(written_for), forbidden=renamed(forbidden)
+    )
     patterns = {names[name]: pattern for name, pattern in model.patterns.items()}
-    return replace(model, concepts=[*names.values()], patterns=patterns, constraints=said)
+    return replace(model, concepts=[*names.values()], patterns=patterns, constraints=constraints)

@@ -59,7 +59,7 @@ class Start:
 
 
 def make_start(sample: Sample, concepts: Concepts, config: TrainConfig, seed: int) -> Start:
-    """`config` has every `auto` settled."""
+    """`config` has a value in place of every `auto`."""
     assert config.rule_size
     offered, known = concepts.origin == "vocabulary", knows_field(sample, concepts)
     if known and concepts.names and not offered:

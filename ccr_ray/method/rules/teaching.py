@@ -113,7 +113,7 @@ def _redefined(
 
 
 def _with_assumed_noes(labels: Labels, detectors: Detectors, sample: Sample) -> Labels:
-    """With only yeses, a concept would be found everywhere. So images where it is not, say no."""
+    """With only yeses, a concept would be found everywhere. So some images count as noes."""
     only_yeses = (labels.shown == labels.known).all(axis=0)
     if not only_yeses.any():
         return labels

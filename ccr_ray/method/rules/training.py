@@ -7,7 +7,6 @@ candidates. Batches are read from the store as they are drawn, so any training i
 from __future__ import annotations
 
 import math
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +18,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.method.codes import presence_code
 from ccr_ray.method.config import DISCOVER, TrainConfig
-from ccr_ray.method.divergence import check_finite
+from ccr_ray.method.epochs import Training
 from ccr_ray.method.model import Model
 from ccr_ray.method.names import with_verdict
 from ccr_ray.method.projection import project
@@ -41,15 +40,16 @@ _MOMENTS = ("step", "exp_avg", "exp_avg_sq")  # Adam's state
 Batch = NDArray[np.int64]
 
 
-class RuleTraining:
-    """All chance comes from NumPy, so every device draws the same batches."""
+class RuleTraining(Training):
+    """All random numbers come from NumPy, so every device draws the same batches."""
 
     def __init__(self, sample: Sample, concepts: Concepts, config: TrainConfig, seed: int) -> None:
-        self.config = config = _settled(config, sample, concepts)
+        self.config = config = _without_auto(config, sample, concepts)
         self._sample, self._given_labels, self._seed = sample, concepts.labels, seed % 2**32
         self._per_epoch = max(config.min_batches, more_steps(_BATCHES, len(sample.data)))
         self._begin(make_start(sample, concepts, config, seed))
-        self.epochs_done, self._images, self._seconds = 0, 0, 0.0
+        self.cut = config.length or 0
+        self.images_per_epoch = self._per_epoch * int(config.batch_size)
 
     def _begin(self, start: Start) -> None:
         config, self._start = self.config, start
@@ -84,20 +84,8 @@ class RuleTraining:
         ]
         self._optimizer = torch.optim.AdamW(groups, fused=True)
 
-    @property
-    def finished(self) -> bool:
-        return self.epochs_done >= self.config.epochs
-
-    @property
-    def cut(self) -> float:
-        return self.config.length or 0
-
-    @property
-    def images_per_second(self) -> float:
-        return self._images / self._seconds
-
-    def run_epoch(self) -> float:
-        started, steps = time.perf_counter(), self._per_epoch * self.config.epochs
+    def _train_epoch(self) -> tuple[float, list[Tensor]]:
+        steps = self._per_epoch * self.config.epochs
         batches, rng = self._draw(self.epochs_done)
         labelled = self._labels.batches(rng, *batches.shape)
         losses = []
@@ -117,13 +105,7 @@ class RuleTraining:
                 if 2 * step < steps:
                     self._prune(min(2 * (step + 1) / steps, 1))
             losses.append(loss.detach())
-        self.epochs_done += 1
-        mean_loss = torch.stack(losses).mean().item()
-        sums = sum(parameter.sum().item() for parameter in self._parameters.values())
-        check_finite(mean_loss + sums, self.epochs_done, self.config)
-        self._seconds += time.perf_counter() - started
-        self._images += batches.size
-        return mean_loss
+        return torch.stack(losses).mean().item(), list(self._parameters.values())
 
     def _loss(
         self,
@@ -209,7 +191,7 @@ class RuleTraining:
         self._in_rule = kept | self._fixed
 
     def _draw(self, epoch: int) -> tuple[Batch, np.random.Generator]:
-        """The epoch's batches of rows, and the source of the rest of its chance."""
+        """The epoch's batches of rows, and the generator for its other random numbers."""
         rng, y = np.random.default_rng([self._seed, epoch]), self._sample.data.rows.y
         balanced = self.config.class_weights == "balanced"
         chances = 1 / np.bincount(y)[y] if balanced else np.ones(len(y))
@@ -256,7 +238,7 @@ class RuleTraining:
         self._optimizer.load_state_dict(state)
 
 
-def _settled(config: TrainConfig, sample: Sample, concepts: Concepts) -> TrainConfig:
+def _without_auto(config: TrainConfig, sample: Sample, concepts: Concepts) -> TrainConfig:
     """`config` with a value in the place of each `auto` that rules use."""
     # A batch should hold most classes. Pooled images cost so little that it may as well be large.
     size = min(max(2 ** round(math.log2(len(sample.classes))), 64), 256) if config.regions else 256

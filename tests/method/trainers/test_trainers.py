@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
 from ccr_ray.method.dense_training import DenseTraining
-from ccr_ray.method.divergence import DivergedError
+from ccr_ray.method.epochs import DivergedError
 from ccr_ray.method.training import fit
 from tests.synthetic import task
 

@@ -1,15 +1,21 @@
-"""Logistic regression on the embeddings: what the encoder allows with no concepts in the way."""
+"""What the encoder allows with no concepts: a linear probe, and zero-shot classification."""
 
 from __future__ import annotations
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from ccr_ray.baselines.classifier import Classifier, Settings, log_grid
 from ccr_ray.baselines.head import Head, fit_head
+from ccr_ray.method.tensors import as_tensor
 from ccr_ray.method.training_set import TrainingSet
 
 
 class LinearProbe:
+    """Logistic regression on the embeddings."""
+
     def __init__(self, data: TrainingSet) -> None:
         self._data = data
 
@@ -27,3 +33,17 @@ class LinearProbe:
             seed=seed,
         )
         return Classifier(nn.Identity(), Head(head.weights, head(-data.mean[None])[0]))
+
+
+class ZeroShot:
+    """Predicts the class whose name is nearest to the image."""
+
+    def __init__(self, class_vectors: NDArray[np.float32], device: torch.device) -> None:
+        self._weights = as_tensor(class_vectors).to(device, torch.float32).T
+
+    def candidates(self, count: int) -> list[Settings]:
+        return [{}]
+
+    def fit(self, settings: Settings, seed: int) -> Classifier:
+        head = Head(self._weights, self._weights.new_zeros(self._weights.shape[1]))
+        return Classifier(nn.Identity(), head)
