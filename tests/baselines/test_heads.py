@@ -108,7 +108,7 @@ def test_the_supervised_concepts_are_scikit_learns_on_the_known_labels():
 def test_the_baselines_need_no_ray_optuna_or_mlflow():
     program = """
         import sys
-        from ccr_ray.baselines import ip_omp, label_free_cbm, linear_probe, zero_shot
+        from ccr_ray.baselines import ip_omp, label_free_cbm, without_concepts
         from ccr_ray.baselines import supervised_cbm
         print(sorted({"ray", "optuna", "mlflow"} & set(sys.modules)))
     """

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccr_ray.baselines import pursuit
+from ccr_ray.baselines import ip_omp
 from ccr_ray.baselines.ip_omp import Pursuit, direct_pursuit
 from ccr_ray.data.concepts import read_concepts
 from tests.synthetic import unit
@@ -56,8 +56,8 @@ def test_an_image_that_is_a_concept_needs_only_that_one():
 def test_chunks_and_a_list_too_long_for_a_gram_matrix_give_the_same_codes(monkeypatch):
     concepts, x = cone(30, 8, 0), cone(50, 8, 1)
     whole = dense(concepts, x, 4)
-    monkeypatch.setattr(pursuit, "_GRAM_CONCEPTS", 29)
-    monkeypatch.setattr(pursuit, "_WORKSPACE", {"cpu": 1})
+    monkeypatch.setattr(ip_omp, "_GRAM_CONCEPTS", 29)
+    monkeypatch.setattr(ip_omp, "_WORKSPACE", {"cpu": 1})
     np.testing.assert_allclose(dense(concepts, x, 4), whole, atol=1e-6)
 
 
