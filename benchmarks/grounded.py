@@ -26,7 +26,7 @@ from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.image_names import find_images
 from ccr_ray.evaluation.labelled_problem import with_label_file
 from ccr_ray.evaluation.validation import validate
-from ccr_ray.inputs.problems import problem_for
+from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.model import Model
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--boxed", nargs="*")
     parser.add_argument("--ablate", action="store_true")
     given, options = parser.parse_args(), DataOptions(regions=True)
-    problem = problem_for(given.data, given.concepts, options)
+    problem = load_problem(given.data, given.concepts, options)
     problem = with_label_file(problem, given.concept_labels, options)
     data, untaught = TrainingSet.of(problem), replace(problem.concepts, labels=None)
     print(f"| Model | {' | '.join(COLUMNS)} | No reason | Doubtful | CPU s |")

@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import Problem
+from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.data.splits import make_splits
-from ccr_ray.inputs.for_model import Part, joined
+from ccr_ray.inputs.for_model import is_own_data, without_training_images
 from ccr_ray.inputs.references import with_labels
-from ccr_ray.inputs.unseen import is_own_data, without_training_images
 from ccr_ray.method.model import Model
 
 log = logging.getLogger(__name__)
@@ -42,7 +41,7 @@ def with_test(problem: Problem, saved: Model | None) -> Problem:
 def split_again(problem: Problem, seed: int) -> Problem:
     """Hold validation out anew, as `ccr train --seed` does. Groups and duplicates stay together."""
     config, groups = problem.split_config, None
-    pool = joined([Part("train", problem.train), Part("val", problem.val)])
+    pool = Rows.joined([problem.train, problem.val])
     if problem.train_groups is not None and problem.val_groups is not None:
         groups = np.empty(pool.positions.max() + 1, problem.train_groups.dtype)
         groups[problem.train.positions] = problem.train_groups

@@ -1,50 +1,55 @@
-"""Chosen phrases on disk: the concept list, and beside it the reasons."""
+"""Writes the concept list that `ccr suggest` or a training chose, for a person to edit."""
 
 from __future__ import annotations
 
-import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from ccr_ray.core.errors import InputError
 from ccr_ray.data.phrase_lists import list_text
-from ccr_ray.io.storage import Location, Where
-from ccr_ray.io.writing import replacing, writable_folder, write_table
+from ccr_ray.io.storage import Location
+from ccr_ray.method.model import Model
 
+log = logging.getLogger(__name__)
+
+LIST = "concepts.txt"
+# `holds_choice_of` compares whole files, so changing this text would disown existing lists.
 _PREAMBLE = """\
 # Phrases chosen by ccr-ray, under the classes whose training images show them.
 # Edit freely: one phrase a line."""
 
 
+def list_content(by_class: Mapping[str, Sequence[str]]) -> str:
+    return f"{_PREAMBLE}\n\n{list_text(by_class)}\n"
+
+
 def reasons_file(file: Location) -> Location:
+    """The CSV file beside a list, which says why each phrase was kept or dropped."""
     return file.parent / f"{file.name[: len(file.name) - len(file.suffix)]}-reasons.csv"
 
 
-def new_list_file(out: Where, *, overwrite: bool) -> Location:
-    """`out`, checked before any work that would then have nowhere to go."""
-    file = Location.of(out)
-    if file.suffix not in ("", ".txt"):
-        raise InputError(f"The list is plain text, so --out {file} must end in .txt.")
-    for target in (file, reasons_file(file)):
-        if target.is_dir():
-            raise InputError(f"{target} is a folder. Give --out the name of a file.")
-        if target.exists() and not overwrite:
-            raise InputError(f"{target} already exists. Choose another --out, or pass --overwrite.")
-    writable_folder(file.parent)
-    return file
+def record_choice(model: Model, folder: Location, *, replace: bool) -> None:
+    """Write the phrases that a training chose. An existing list is replaced only on request."""
+    file = folder / LIST
+    if file.is_file() and not replace:
+        log.warning(
+            "%s already exists. It was not used or changed. To train on its phrases, give it as "
+            "--concepts.",
+            file,
+        )
+    else:
+        file.write_text(_choice_of(model))
+        log.info("The chosen phrases are in %s.", file)
 
 
-def write_list(
-    by_class: Mapping[str, Sequence[str]], file: Location, reasons: Sequence[Any] = ()
-) -> None:
-    """The phrases under their classes. `reasons` are dataclasses of one type, a row each."""
-    with replacing(file.parent) as new:
-        if reasons:
-            write_table(
-                reasons_file(new / file.name), [dataclasses.asdict(reason) for reason in reasons]
-            )
-        (new / file.name).write_text(list_content(by_class))
+def holds_choice_of(model: Model, folder: Location) -> bool:
+    """Whether the folder's list is as `record_choice` wrote it."""
+    return (folder / LIST).is_file() and (folder / LIST).read_bytes() == _choice_of(model).encode()
 
 
-def list_content(by_class: Mapping[str, Sequence[str]]) -> str:
-    return f"{_PREAMBLE}\n\n{list_text(by_class)}\n"
+def _choice_of(model: Model) -> str:
+    if model.params.rule_size is None:
+        return list_content(model.constraints.written_for)
+    phrases = {
+        c: [n for n, _ in rule if n not in model.patterns] for c, rule in model.rules().items()
+    }
+    return list_content({name: own for name, own in phrases.items() if own})

@@ -1,4 +1,4 @@
-"""The concepts that a training starts from, with all that people have said of them."""
+"""The concepts that a training starts from, with their constraints and labels."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Taught = Mapping[str, Mapping[str, bool]]  # concept -> image name -> whether it
 
 @dataclass(frozen=True)
 class Constraints:
-    """What a person has said of the rules. The first three map a class to some concepts."""
+    """A person's constraints on the rules. The first three map a class to some concepts."""
 
     written_for: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the concept list
     fixed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the class's whole rule
@@ -26,32 +26,32 @@ class Constraints:
 
 @dataclass(frozen=True)
 class Crop:
-    """The part of a picture in which a concept is most clearly seen."""
+    """The part of an image in which a concept is most clearly seen."""
 
-    position: int | None  # of the picture in its data set; None for an example from elsewhere
+    position: int | None  # of the image in its data set; None for an example from elsewhere
     region: int
-    jpeg: str = ""  # in base64; empty until the picture has been read
+    jpeg: str = ""  # in base64; empty until the image has been read
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """What is known of a concept whose anchor came from pictures, and not from a phrase."""
+    """A concept that started from images instead of a phrase."""
 
     source: Source
     named: bool = False  # by a person; a discovered one is "pattern 3" until then
-    everywhere: bool = False  # It fills its pictures, as a texture or the lighting does.
+    everywhere: bool = False  # It fills its images, as a texture or the lighting does.
     crops: tuple[Crop, ...] = ()  # the most typical first
-    similar_phrases: tuple[str, ...] = ()  # those that detect it, which may suggest a name
+    similar_phrases: tuple[str, ...] = ()  # phrases that also detect it, to suggest a name
 
 
 @dataclass(frozen=True)
 class ConceptLabels:
-    """People's answers to which pictures show which concepts."""
+    """People's answers about which images show which concepts."""
 
     positions: NDArray[np.int64]  # of the labelled images in their data set
     concepts: tuple[str, ...]
     shown: NDArray[np.bool_]  # images x concepts
-    known: NDArray[np.bool_]  # images x concepts: False where nobody has said
+    known: NDArray[np.bool_]  # images x concepts: False where there is no answer
     images: tuple[str, ...] = ()  # their names
 
     def of_rows(
@@ -80,7 +80,7 @@ class ConceptLabels:
         return dict(zip(self.concepts, np.transpose(counts).tolist(), strict=True))
 
     def by_name(self) -> dict[str, dict[str, bool]]:
-        """In the form that a model keeps, which outlasts a change in the images' positions."""
+        """Keyed by image name, as a model saves them, because positions can change."""
         names = self.images or tuple(map(str, self.positions))
         return {
             concept: {names[row]: bool(self.shown[row, at]) for row in rows}
@@ -109,7 +109,7 @@ class Concepts:
     # from a `model` include its patterns, so no more are discovered.
     origin: Origin = "list"
     patterns: Mapping[str, Pattern] = field(default_factory=dict)  # those that are not phrases
-    labels: ConceptLabels | None = None  # Those of training images teach, and no others are read.
+    labels: ConceptLabels | None = None  # Training uses only the labels of training images.
     erasure: Erasure | None = None
     # General phrases x dim, the same whatever the list. Scores and cuts are relative to theirs.
     background: NDArray[np.float32] | None = None

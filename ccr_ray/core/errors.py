@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 class CCRError(Exception):
-    """A failure whose message is all that a user needs. The command exits 1."""
+    """An expected failure, shown without a traceback. The command exits 1."""
 
 
 class InputError(CCRError, ValueError):

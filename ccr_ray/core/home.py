@@ -1,4 +1,4 @@
-"""Where ccr-ray keeps what outlives one command."""
+"""The folder for ccr-ray's caches and local MLflow runs."""
 
 from __future__ import annotations
 

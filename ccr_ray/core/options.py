@@ -13,8 +13,14 @@ REGIONS_ENCODER = "siglip2"  # the default where regions are asked for
 
 
 def _flag(default: object, metavar: str | None, text: str, *, secret: bool = False) -> Any:
-    """A field that commands offer as a flag, with its help."""
+    """A field that commands offer as a flag with this help."""
     return field(default=default, repr=not secret, metadata={"metavar": metavar, "help": text})
+
+
+def _check(options: object, name: str, valid: bool, bounds: str) -> None:
+    if not valid:
+        flag = name.replace("_", "-")
+        raise InputError(f"--{flag} must be {bounds}, not {getattr(options, name)}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +32,8 @@ class DataOptions:
         "SPEC",
         "The image-text model: siglip2 or siglip; hf:REPO or hf:FOLDER (transformers); MODEL:TAG, "
         "hf-hub:REPO or local-dir:PATH (open_clip); or lite, a small, weak one for tests. Default: "
-        "the model's or the store's own. For new images, siglip2 under `grounded`, and otherwise "
-        f"{DEFAULT_ENCODER}.",
+        "the encoder that the model or store was made with. For new images it is siglip2 under "
+        f"the recipe grounded, and otherwise {DEFAULT_ENCODER}.",
     )
     precision: str = _flag(
         "auto", "NAME", "The precision of embedding: float32, bfloat16, int8 or auto."
@@ -54,7 +60,7 @@ class DataOptions:
     )
     seed: int = _flag(0, "N", "The random seed of the validation split and of the training.")
     val_fraction: float = _flag(
-        0.1, "SHARE", "The share of train to validate on, when DATA has no val split."
+        0.1, "SHARE", "The share of training images to validate on, if DATA has no val split."
     )
     train_fraction: float = _flag(1.0, "SHARE", "Train on only this share of each class.")
     drop_class_names: bool = _flag(False, None, "Leave out phrases that only restate a class name.")
@@ -68,7 +74,7 @@ class DataOptions:
         False, None, "In --concept-labels, read a blank or an unlisted pair as no, not as unknown."
     )
     regions: bool = False  # embed each image's regions too; a recipe that needs them sets it
-    # The file of --concept-labels. If it lies in DATA, its columns are not taken for classes.
+    # The file of --concept-labels. If it is inside DATA, its columns are not read as classes.
     concept_labels: Any = None
     # See `SplitConfig`. An older model or sweep turns these off, to get its own splits again.
     group_duplicates: bool = True
@@ -87,14 +93,10 @@ class DataOptions:
         return replace(self, folder_labels=False, **unset)
 
     def __post_init__(self) -> None:
-        for flag, value, valid, bounds in (
-            ("seed", self.seed, 0 <= self.seed < 2**31, "from 0 to 2147483647"),
-            ("val-fraction", self.val_fraction, 0 < self.val_fraction < 1, "between 0 and 1"),
-            ("train-fraction", self.train_fraction, 0 < self.train_fraction <= 1, "in (0, 1]"),
-            ("max-rejected", self.max_rejected, 0 <= self.max_rejected <= 1, "from 0 to 1"),
-        ):
-            if not valid:
-                raise InputError(f"--{flag} must be {bounds}, not {value}.")
+        _check(self, "seed", 0 <= self.seed < 2**31, "from 0 to 2147483647")
+        _check(self, "val_fraction", 0 < self.val_fraction < 1, "between 0 and 1")
+        _check(self, "train_fraction", 0 < self.train_fraction <= 1, "above 0 and at most 1")
+        _check(self, "max_rejected", 0 <= self.max_rejected <= 1, "from 0 to 1")
         if self.folder_labels and self.label_column:
             raise InputError("--folder-labels and --label-column both choose the labels. Give one.")
 
@@ -124,8 +126,8 @@ class SweepOptions:
     folds: int | None = _flag(
         None,
         "N",
-        "Judge trials by N-fold cross-validation on train, pooled with validation. 0 turns it "
-        "off. Default: 4 if validation has under 100 images. A resumed sweep keeps its own.",
+        "Measure trials by N-fold cross-validation as well as on the validation images. 0 turns "
+        "it off. Default: 4 if validation has under 100 images. A resumed sweep keeps its own N.",
     )
     study_storage: str | None = _flag(
         None,
@@ -143,13 +145,9 @@ class SweepOptions:
 
     def __post_init__(self) -> None:
         gpus = self.gpus_per_trial or 0
-        for name, valid, bounds in (
-            ("time_budget", self.time_budget is None or self.time_budget > 0, "above 0"),
-            ("concurrency", self.concurrency is None or self.concurrency >= 1, "1 or more"),
-            ("gpus_per_trial", 0 <= gpus <= 1 or (gpus > 1 and gpus % 1 == 0), "0 to 1, or whole"),
-            ("folds", self.folds in (None, 0, *range(2, 21)), "0, or from 2 to 20"),
-            ("sampler", self.sampler in ("tpe", "random"), "tpe or random"),
-        ):
-            if not valid:
-                flag = name.replace("_", "-")
-                raise InputError(f"--{flag} must be {bounds}, not {getattr(self, name)}.")
+        _check(self, "time_budget", self.time_budget is None or self.time_budget > 0, "above 0")
+        _check(self, "concurrency", self.concurrency is None or self.concurrency >= 1, "1 or more")
+        whole = gpus > 1 and gpus % 1 == 0
+        _check(self, "gpus_per_trial", 0 <= gpus <= 1 or whole, "0 to 1, or a whole number")
+        _check(self, "folds", self.folds in (None, 0, *range(2, 21)), "0, or from 2 to 20")
+        _check(self, "sampler", self.sampler in ("tpe", "random"), "tpe or random")

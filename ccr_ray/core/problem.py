@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 UNLABELLED = -1
 LITE_NOTICE = (
-    "The lite encoder is not CLIP. It is a small, weak stand-in, and its results do not "
-    "compare with those of CLIP."
+    "The lite encoder is a small, weak stand-in for tests, not CLIP or SigLIP. Do not compare "
+    "its results with theirs."
 )
 
 
@@ -35,14 +35,27 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def has_labels(self) -> bool:
+        return bool((self.y != UNLABELLED).any())
+
     def digest(self) -> str:
-        """Of which rows these are, and so equal however their vectors were computed."""
-        return hashlib.sha256(np.array([self.positions, self.y], np.int64).tobytes()).hexdigest()[
-            :32
-        ]
+        """Identifies the rows by their positions and labels, whatever their vectors are."""
+        content = np.array([self.positions, self.y], np.int64).tobytes()
+        return hashlib.sha256(content).hexdigest()[:32]
 
     def take(self, index: NDArray[np.int64] | slice) -> Rows:
         return Rows(self.x[index], self.y[index], self.positions[index], self.regions)
+
+    @staticmethod
+    def joined(parts: Iterable[Rows]) -> Rows:
+        """Rows of one data set, one part after another."""
+        first, *others = parts
+        if not others:
+            return first
+        columns = zip(*((rows.x, rows.y, rows.positions) for rows in (first, *others)), strict=True)
+        x, y, positions = map(np.concatenate, columns)
+        return Rows(x, y, positions, first.regions)
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,7 @@ class EncoderId:
 
     spec: str | None = None
     fingerprint: str | None = None  # of its weights and preprocessing
-    # Of the arithmetic that embedded the pictures. A model embeds new pictures in the same.
+    # The precision in which the images were embedded. A model embeds new images in the same one.
     precision: str | None = field(default=None, compare=False)
     # Whether long images are fitted whole. In older stores and models they are cropped.
     whole_strips: bool = field(default=False, compare=False)
@@ -64,16 +77,16 @@ class EncoderId:
 
 @dataclass(frozen=True)
 class SplitConfig:
-    """How the splits were cut. A model keeps it, so that its validation images are found again."""
+    """How the data was split. A model keeps this, to find its validation images again."""
 
     seed: int = 0
     val_fraction: float = 0.1
     train_fraction: float = 1.0
     val_digest: str | None = None  # `Rows.digest` of the validation images that this gave
-    group_duplicates: bool = False  # whether copies of one picture were kept in one split
+    group_duplicates: bool = False  # whether copies of one image were kept in one split
     # Whether a class's subfolders were groups, and validation took a group of every class.
     group_folders: bool = False
-    # Those that edits added. Each is split alone, so the other classes' splits stay as they were.
+    # Classes that edits added. Each is split alone, so the other classes' splits do not change.
     added_classes: Sequence[str] = field(default_factory=list, hash=False)
 
     @property
@@ -84,7 +97,7 @@ class SplitConfig:
 
 @dataclass(frozen=True)
 class References:
-    """What the meaning and the truth of reasons are measured against."""
+    """What `relevance`, `readability` and `true_reasons` are measured against."""
 
     key: NDArray[np.bool_] | None = None  # concepts x classes: the relevance key lists this pair
     reader_phrases: NDArray[np.float32] | None = None  # concepts x dim, less their mean
@@ -103,13 +116,13 @@ class References:
 
 
 class Images(Protocol):
-    """The way back from an embedded row to its picture."""
+    """Gives the image behind an embedded row."""
 
     def name(self, position: int) -> str:
-        """The image's id, such as its path within the data set. Past the last, an IndexError."""
+        """The image's id, such as its path within the data set. Past the end, raises IndexError."""
 
     def open(self, position: int) -> Image | None:
-        """The decoded picture, or None where there is none or it can no longer be read."""
+        """The decoded image, or None if there is none or it can no longer be read."""
 
 
 @dataclass(frozen=True)
@@ -121,8 +134,8 @@ class Problem:
     concepts: Concepts
     encoder: EncoderId
     images: Images
-    data_fingerprint: str  # the same wherever the same data lies, and however it was embedded
-    concepts_fingerprint: str
+    data_fingerprint: str = ""  # the same for the same data, wherever it is stored
+    concepts_fingerprint: str = ""
     class_vectors: NDArray[np.float32] | None = None  # classes x dim: the class names, embedded
     split_config: SplitConfig = SplitConfig()
     references: References = References()

@@ -34,8 +34,7 @@ from ccr_ray.estimator.rules import Examples, Rules, examples_of
 from ccr_ray.estimator.samples import Samples, embed_pictures, rows_of_embeddings, samples_of
 from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
 from ccr_ray.evaluation.labelled_problem import list_of
-from ccr_ray.inputs.background import background_for
-from ccr_ray.inputs.candidates import candidates, class_vectors, needs_background
+from ccr_ray.inputs.candidates import background_for, candidates, class_vectors
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.io.storage import Where
 from ccr_ray.io.writing import replacing
@@ -155,14 +154,14 @@ epochs, batch_size, class_weights
             log.warning("Only `grounded` and `rules` learn from `concept_labels`.")
 
         # All that could be refused without an encoder has been, and embedding may take minutes.
-        encoder, background = None, needs_background(listed, regions=config.regions)
+        encoder, background = None, config.regions or listed.vectors is None
         if spec and pictures:
             encoder = arguments.picture_encoder(spec, self.precision, required=True)
         elif spec and (background or listed.vectors is None):
             encoder = arguments.loaded_encoder(spec)
         dim = encoder.dim if encoder and pictures else given.shape[-1]
         arguments.check_width(dim, listed, encoder)
-        general = background_for(encoder.id, encoder) if encoder and background else None
+        general = background_for(encoder) if encoder and background else None
         concepts = candidates(listed, classes, encoder, general)
         if encoder and pictures:
             rows = embed_pictures(pictures, encoder, regions=config.regions)

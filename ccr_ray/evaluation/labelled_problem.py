@@ -13,8 +13,7 @@ from ccr_ray.data.concepts import ConceptList, read_concepts
 from ccr_ray.data.ready import ReadyEmbeddings
 from ccr_ray.evaluation.concept_labels import LabelTable, read_label_table
 from ccr_ray.inputs import sources
-from ccr_ray.inputs.loading import build_problem
-from ccr_ray.inputs.problems import problem_for
+from ccr_ray.inputs.loading import build_problem, load_problem
 from ccr_ray.inputs.references import with_labels
 from ccr_ray.io.storage import Where
 
@@ -27,9 +26,9 @@ def labelled_problem(
     *,
     connect: Callable[[], object] | None = None,
 ) -> Problem:
-    """`problem_for` with any labels. Where `concepts` is that same file, it names the concepts."""
+    """`load_problem` with any labels. Where `concepts` is that same file, it names the concepts."""
     if labels is None:
-        return problem_for(data, concepts, options, connect=connect)
+        return load_problem(data, concepts, options, connect=connect)
     listed = None if concepts in (None, labels) else read_concepts(concepts, options)
     source = sources.open_data(data, replace(options, concept_labels=labels))
     classes = sources.classes_of(source)

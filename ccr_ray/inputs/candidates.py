@@ -1,4 +1,4 @@
-"""Phrases and class names as the core takes them, for the commands and the estimator alike."""
+"""Embeds phrases and class names for a training. The commands and the estimator share this."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from ccr_ray.core.concepts import Concepts, Constraints
 from ccr_ray.data.class_names import readable_class_name, restating
 from ccr_ray.data.concepts import ConceptList
+from ccr_ray.embedding.encoders.vocabulary import vocabulary
 from ccr_ray.inputs.references import phrases_by_class
 
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
+
+_BACKGROUND_STRIDE = 8  # Every eighth built-in phrase makes about 500, on every topic.
 
 
 def candidates(
@@ -22,7 +25,7 @@ def candidates(
     encoder: Encoder | None,
     background: NDArray[np.float32] | None,
 ) -> Concepts:
-    """No phrase of a vocabulary may stand for a class that it restates."""
+    """`listed` with its vectors. A vocabulary phrase is forbidden for a class that it restates."""
     vectors = listed.vectors
     if vectors is None:
         assert encoder is not None
@@ -32,9 +35,9 @@ def candidates(
     return Concepts(listed.names, vectors, constraints, listed.origin, background=background)
 
 
-def needs_background(listed: ConceptList, *, regions: bool) -> bool:
-    """General phrases are embedded wherever the encoder has to be loaded in any case."""
-    return regions or listed.vectors is None
+def background_for(encoder: Encoder) -> NDArray[np.float32]:
+    """The general phrases that scores and cuts are relative to, whichever concepts are listed."""
+    return encoder.encode_texts(vocabulary()[::_BACKGROUND_STRIDE])
 
 
 def class_vectors(classes: tuple[str, ...], encoder: Encoder) -> NDArray[np.float32]:

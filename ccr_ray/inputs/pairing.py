@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -15,58 +15,58 @@ from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
 if TYPE_CHECKING:
     from ccr_ray.embedding.encoders.encoder import Encoder
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class VectorSource:
-    """One of two inputs whose vectors will be multiplied."""
+    """One of two inputs whose vectors will be compared."""
 
     name: str
     kind: Literal["images", "text", "store", "ready", "model"]
     encoder: EncoderId = field(default_factory=EncoderId)
-    dim: int | None = None  # None while it is still to be embedded
+    dim: int | None = None  # None if it is not embedded yet
 
-    @property
-    def unknown(self) -> bool:
-        """Whether it holds vectors and does not say whose."""
-        return self.dim is not None and self.encoder.spec is None
+
+def cpu_encoder(spec: str) -> Encoder:
+    """Load an encoder on the CPU, which leaves the GPUs to the workers."""
+    from ccr_ray.embedding.encoders.load import load_encoder  # The import takes seconds.
+
+    return load_encoder(spec, "cpu")
 
 
 def shared_encoder(
-    data: VectorSource, other: VectorSource, flag: str | None, default: str = DEFAULT_ENCODER
+    data: VectorSource,
+    other: VectorSource,
+    flag: str | None,
+    default: str = DEFAULT_ENCODER,
+    load: Callable[[str], Encoder] = cpu_encoder,
 ) -> tuple[EncoderId, Encoder | None]:
-    """The encoder of both, given `--encoder`. It is loaded only if it has work to do."""
-    for one, partner in ((data, other), (other, data)):
-        if one.unknown and not flag and partner.kind in ("images", "text", "store"):
+    """The encoder of both inputs. `flag` is `--encoder`. It is loaded only if it is needed."""
+    both = data, other
+    for one, partner in (both, both[::-1]):
+        if one.dim and not (one.encoder.spec or flag) and partner.kind not in ("ready", "model"):
             raise InputError(
                 f"It is not known which encoder made the vectors of {one.name}, and many encoders "
-                f"have width {one.dim}. Name it with --encoder to use them with {partner.name}."
+                f"have width {one.dim}. Name it with --encoder (in Python, `encoder`) to use them "
+                f"with {partner.name}."
             )
-        if one.unknown and not flag and partner.encoder.spec:
-            log.info(
-                "Taking %s to be from %s, as %s is.", one.name, partner.encoder.spec, partner.name
-            )
-    refuse_mismatch([data, other])
+    refuse_mismatch([*both])
 
     spec = flag or data.encoder.spec or other.encoder.spec
-    spec = spec and canonical(spec)
-    # Under another name, such as that of a moved folder, only the weights can tell.
-    renamed = flag and any(s.encoder.fingerprint and s.encoder.spec != spec for s in (data, other))
+    spec, asked = spec and canonical(spec), "--encoder" if flag else "this run"
+    # Where no fingerprint is recorded, names decide, before any weights are downloaded.
+    unprinted = [one for one in both if not one.encoder.fingerprint]
+    refuse_mismatch([*unprinted, VectorSource(asked, "text", EncoderId(spec))])
     # New images are resized in the same way as the store's, or the model's training images.
-    earlier = (s.encoder.whole_strips for s in (data, other) if s.kind in ("store", "model"))
+    earlier = (one.encoder.whole_strips for one in both if one.kind in ("store", "model"))
     whole_strips = next(earlier, data.kind != "ready")
-    asked = "--encoder" if flag else "this run"
-    if data.dim is not None and other.dim is not None and not renamed:
-        refuse_mismatch([data, other, VectorSource(asked, "text", EncoderId(spec))])
+    # Under another name, such as that of a moved folder, only the weights identify an encoder.
+    renamed = flag and any(one.encoder.fingerprint and one.encoder.spec != spec for one in both)
+    if data.dim and other.dim and not renamed:
         fingerprint = data.encoder.fingerprint or other.encoder.fingerprint
         precision = data.encoder.precision or other.encoder.precision
         return EncoderId(spec, fingerprint, precision, whole_strips), None
-    # Names that differ are refused before any weights are fetched.
-    named_only = [one for one in (data, other) if not one.encoder.fingerprint]
-    refuse_mismatch([*named_only, VectorSource(asked, "text", EncoderId(spec))])
-    encoder = cpu_encoder(spec or default).with_whole_strips(whole_strips)
-    refuse_mismatch([data, other, VectorSource(asked, "text", encoder.id, encoder.dim)])
+    encoder = load(spec or default).with_whole_strips(whole_strips)
+    refuse_mismatch([*both, VectorSource(asked, "text", encoder.id, encoder.dim)])
     return encoder.id, encoder
 
 
@@ -76,22 +76,20 @@ def refuse_mismatch(sources: list[VectorSource]) -> None:
         if one.dim and other.dim and one.dim != other.dim:
             raise InputError(
                 f"The vectors of {one.name} have width {one.dim}, but those of {other.name} have "
-                f"width {other.dim}. They come from two encoders: use one for both."
+                f"width {other.dim}. They come from two encoders. Use the same one for both."
             )
 
 
-def encoder_for(encoder_id: EncoderId, spec: str | None = None) -> Encoder:
-    """The encoder that embeds new images as a model's were. `spec` is `--encoder`."""
-    model = VectorSource("the model", "model", encoder_id)
+def encoder_for(
+    encoder_id: EncoderId, spec: str | None = None, load: Callable[[str], Encoder] = cpu_encoder
+) -> Encoder:
+    """The encoder that embeds new images in the same way as a model's. `spec` is `--encoder`."""
     if not (spec or encoder_id.spec):
-        raise InputError("The model does not say which encoder it is for. Name it with --encoder.")
-    encoder = shared_encoder(VectorSource("the images", "images"), model, spec)[1]
+        raise InputError(
+            "The model does not record its encoder, so it cannot embed images. Name it with "
+            "--encoder (in Python, `encoder`)."
+        )
+    model = VectorSource("the model", "model", encoder_id)
+    encoder = shared_encoder(VectorSource("the images", "images"), model, spec, load=load)[1]
     assert encoder is not None  # There are images to embed.
     return encoder.in_precision(encoder_id.precision)
-
-
-def cpu_encoder(spec: str) -> Encoder:
-    """On the CPU, which leaves the GPUs to the workers. Importing it takes seconds."""
-    from ccr_ray.embedding.encoders.load import load_encoder
-
-    return load_encoder(spec, "cpu")

@@ -1,4 +1,4 @@
-"""The relevance key and the reader, by which the meaning of explanations is measured."""
+"""What explanations are measured against: the relevance key, a text model and concept labels."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ def load_references(
         # The text side of `lite` is all-MiniLM-L6-v2 as published, which never saw an image.
         read = read_texts([*phrases, *map(readable_class_name, classes)])
     except InputError as error:
-        log.info("`readability` is not measured, as its reader is missing. %s", error)
+        log.info("`readability` is not measured, because its text model is missing. %s", error)
         return References(key, concepts=tuple(phrases))
     read_phrases, read_classes = np.split(read, [len(phrases)])
     return References(key, read_phrases - read_phrases.mean(axis=0), read_classes, tuple(phrases))
 
 
 def with_labels(problem: Problem, labels: ConceptLabels | None) -> Problem:
-    """`problem` with concept labels. Those of training images teach, and the rest only judge."""
+    """`problem` with concept labels. Training uses those of training images. The rest measure."""
     if labels is None:
         return problem
     rates = class_rates(labels, problem.train, len(problem.classes))

@@ -33,6 +33,21 @@ def writable_folder(where: Where) -> Location:
     return folder
 
 
+def new_file(
+    where: Where, suffixes: Sequence[str], *, overwrite: bool, flag: str = "--out"
+) -> Location:
+    """The file that `flag` names, checked before any work is done for it."""
+    file = Location.of(where)
+    if file.is_dir():
+        raise InputError(f"{file} is a folder. Give {flag} the name of a file.")
+    if file.suffix not in suffixes:
+        raise InputError(f"{flag} {file} must end in {' or '.join(filter(None, suffixes))}.")
+    if file.exists() and not overwrite:
+        raise InputError(f"{file} already exists. Choose another {flag}, or pass --overwrite.")
+    writable_folder(file.parent)
+    return file
+
+
 @contextmanager
 def replacing(folder: Location) -> Iterator[Location]:
     """`folder`, in which all the files written or removed in the block change together, or none.

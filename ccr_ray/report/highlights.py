@@ -18,6 +18,7 @@ from PIL import Image, ImageDraw
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Images
+from ccr_ray.core.progress import progress
 from ccr_ray.core.regions import Grid, Regions
 from ccr_ray.method.explanation import Contribution, Explanation
 from ccr_ray.method.model import Model
@@ -82,18 +83,27 @@ def concept_maps(model: Model, regions: ArrayLike, concepts: Sequence[int]) -> N
 
 
 def with_maps(
-    why: Explanation, model: Model, regions: Regions, position: int, size: tuple[int, int]
-) -> Explanation:
-    """`why`, with a map for each of its concepts. `size` is the image's."""
-    if not why.concepts:
-        return why
-    grid, numbers = regions.grid, [model.concepts.index(part.name) for part in why.concepts]
-    maps = concept_maps(model, regions.read(np.array([position]))[0], numbers)
-    parts: list[Contribution] = [
-        MappedContribution(**vars(part), map=_over_image(own, grid, size), regions=own.tolist())
-        for part, own in zip(why.concepts, maps.reshape(-1, grid.rows, grid.columns), strict=True)
-    ]
-    return replace(why, concepts=parts)
+    explanations: Sequence[Explanation],
+    model: Model,
+    regions: Regions,
+    positions: NDArray[np.int64],
+    images: Images,
+) -> list[Explanation]:
+    """The explanations of the images at `positions`, with a map for each of their concepts."""
+    grid, mapped = regions.grid, []
+    with progress("Mapping concepts", len(positions)) as advance:
+        for why, position in zip(explanations, positions.tolist(), strict=True):
+            size = image.size if (image := images.open(position)) else (1, 1)
+            numbers = [model.concepts.index(part.name) for part in why.concepts]
+            maps = concept_maps(model, regions.read(np.array([position]))[0], numbers)
+            maps = maps.reshape(len(numbers), grid.rows, grid.columns)
+            parts: list[Contribution] = [
+                MappedContribution(**vars(p), map=_over_image(m, grid, size), regions=m.tolist())
+                for p, m in zip(why.concepts, maps, strict=True)
+            ]
+            mapped.append(replace(why, concepts=parts))
+            advance(1)
+    return mapped
 
 
 def _over_image(scores: ArrayLike, grid: Grid, size: tuple[int, int]) -> list[list[float]]:

@@ -6,7 +6,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ccr_ray.concepts.chosen_list import holds_choice_of, record_choice
+from ccr_ray.concepts.list_file import holds_choice_of, record_choice
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.audited_model import log_warnings

@@ -10,13 +10,12 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ccr_ray.concepts.chosen_list import LIST
-from ccr_ray.concepts.list_file import reasons_file
+from ccr_ray.concepts.list_file import LIST, reasons_file
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions, SweepOptions
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.validation import default_folds
-from ccr_ray.inputs.problems import VOCABULARY
+from ccr_ray.inputs.loading import VOCABULARY
 from ccr_ray.io.redaction import without_password
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.method.saved import load_model

@@ -13,7 +13,6 @@ from PIL import Image
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Problem, Rows
 from ccr_ray.core.regions import Grid
-from ccr_ray.inputs.for_model import Part, joined
 from ccr_ray.method.model import Model
 from ccr_ray.method.scoring import BEST_REGIONS
 from ccr_ray.report.highlights import cropped, highlighted
@@ -50,8 +49,8 @@ class ShownImages:
                 raise InputError(f"There is no training or validation image {position}.")
             split, row = self._places[position]
             rows = self._problem.val if split else self._problem.train
-            parts.append(Part("", rows.take(slice(row, row + 1))))
-        return joined(parts)
+            parts.append(rows.take(slice(row, row + 1)))
+        return Rows.joined(parts)
 
     def name(self, position: int) -> str:
         self.rows([position])

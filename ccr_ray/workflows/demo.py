@@ -22,10 +22,10 @@ def demo(
 ) -> TuneResult:
     """Unpack the sample into `out`, as class folders and a concept list, and sweep there."""
     options, folder, space = options or DataOptions(), Location.of(out), None
-    if (folder / HEADER).is_file():  # A demo that is under way keeps its own images and settings.
+    if (folder / HEADER).is_file():  # A resumed demo keeps its images and settings.
         options = replace(options, encoder=options.encoder or SweepInfo.read(folder).encoder.spec)
     else:
-        space = "rules" if options.encoder == LITE else None  # Its regions are too weak to use.
+        space = "rules" if options.encoder == LITE else None  # lite's regions are too weak.
         unpack_sample(folder)
     return tune(
         folder / "images",

@@ -7,11 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ccr_ray.core.options import DataOptions
-from ccr_ray.core.problem import UNLABELLED
+from ccr_ray.core.problem import Rows
 from ccr_ray.evaluation.concept_labels import read_label_table
-from ccr_ray.inputs.for_model import Part, check_split, in_model_classes, joined, open_for, parts_of
+from ccr_ray.inputs.for_model import (
+    check_split,
+    in_model_classes,
+    open_for,
+    rows_by_split,
+    unseen_rows,
+)
 from ccr_ray.inputs.references import load_references
-from ccr_ray.inputs.unseen import unseen_part
 from ccr_ray.io.storage import Where
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.devices import best_device
@@ -54,22 +59,22 @@ def evaluate(
         loaded, data, replace(options, concept_labels=concept_labels), labelled=True
     )
     if split is None:
-        part = unseen_part(loaded, embedded)
+        split, rows = unseen_rows(loaded, embedded)
     else:
-        part = Part(split, joined(parts_of(loaded, embedded, split, labelled=True)))
-    rows = in_model_classes(loaded, embedded.classes, part.rows)
+        rows = Rows.joined(rows_by_split(loaded, embedded, split, labelled=True).values())
+    rows = in_model_classes(loaded, embedded.classes, rows)
     labels = table.on(embedded.splits.values(), embedded.images) if table else None
     train, rates = embedded.splits.get("train"), None
-    if labels and train is not None and (train.y != UNLABELLED).any():
+    if labels and train and train.has_labels:
         train = in_model_classes(loaded, embedded.classes, train)
-        # What the class alone gives must not be learned from the images that it is scored on.
+        # The baseline that guesses concepts from the class must not learn from scored images.
         others = train.take(np.flatnonzero(~np.isin(train.positions, rows.positions)))
         rates = class_rates(labels, others or train, len(loaded.classes))
     loaded = loaded.to(best_device())
     metrics, _ = assess(loaded, rows, replace(references, labels=labels, class_rates=rates))
     return Evaluation(
         **vars(metrics),
-        split=part.split,
+        split=split,
         images=len(rows),
         notice=loaded.encoder.notice,
         interventions=intervention_curve(loaded, rows, labels) if labels else None,

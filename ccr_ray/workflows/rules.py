@@ -13,7 +13,7 @@ from ccr_ray.report.concept_notes import WeightedConcept, marked_rules
 class ModelRules:
     rules: dict[str, list[WeightedConcept]]  # by class, the heaviest first
     biases: dict[str, float]
-    erased: list[str]  # phrases whose trace is taken out of every embedding first
+    erased: list[str]  # phrases that are erased from every embedding before it is scored
     names_doubtful: bool = False
 
 

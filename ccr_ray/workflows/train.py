@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ccr_ray.concepts.chosen_list import record_choice
+from ccr_ray.concepts.list_file import record_choice
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.audited_model import log_warnings, new_model_folder, save_with_audit
 from ccr_ray.evaluation.labelled_problem import labelled_problem
 from ccr_ray.evaluation.validation import validate_one
-from ccr_ray.inputs.problems import default_recipe
+from ccr_ray.inputs.loading import default_recipe
 from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Where
 from ccr_ray.io.writing import replacing
@@ -32,7 +32,7 @@ class TrainResult:
     test: Metrics | None  # None where DATA has no test images
     names_doubtful: bool
     train_images: int
-    images_seen: int  # of those. On a large data set, rules train for a budget of steps.
+    images_seen: int  # On a large data set, rules may be trained on only some of the images.
     train_images_per_second: float
     encoder: str | None
     notice: str | None
@@ -51,7 +51,7 @@ def train(
 ) -> TrainResult:
     """Train `recipe`, with `settings` changed, and save the model in `out`.
 
-    Without `concepts` it finds some. The recipe defaults to `grounded` where DATA can give regions.
+    Without `concepts`, training chooses them. The default recipe is `grounded` if DATA has regions.
     """
     concepts = concepts or concept_labels  # Its columns are then the concepts.
     options = options or DataOptions()

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from ccr_ray.concepts.list_file import write_list
+from ccr_ray.concepts.list_file import list_content
 from ccr_ray.data.concepts import clean_phrase, read_concepts
 from ccr_ray.inputs.references import phrases_by_class
 from ccr_ray.io.storage import Location
@@ -62,7 +62,7 @@ def lists(draw):
 
 
 def written_and_read(folder, by_class):
-    write_list(by_class, file := Location.of(folder / "concepts.txt"))
+    (file := Location.of(folder / "concepts.txt")).write_text(list_content(by_class))
     return read_concepts(file)
 
 

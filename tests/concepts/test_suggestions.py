@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from ccr_ray import DataOptions, InputError, recipe
-from ccr_ray.concepts.candidates import load_candidates
 from ccr_ray.concepts.suggestions import suggest_phrases
 from ccr_ray.data.concepts import read_concepts
 from ccr_ray.embedding.encoders.vocabulary import VOCABULARY
 from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.workflows.suggest import load_candidates
 from tests import planted_regions
 from tests.concepts import planted
 
 
 def suggested(folder, only=None, shows=planted.SHOWS, **arguments):
     data, vocabulary = planted.write(folder, shows=shows)
-    problem = load_candidates(data, DataOptions(), vocabulary=vocabulary)
+    problem = load_candidates(data, DataOptions(), vocabulary, None)
     offered = problem.concepts
     offered = offered.take([offered.names.index(name) for name in only or offered.names])
     return suggest_phrases(TrainingSet.of(problem), offered, recipe("rules"), **arguments)

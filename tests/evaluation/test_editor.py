@@ -12,8 +12,8 @@ from ccr_ray.evaluation.changes import paired_interval
 from ccr_ray.evaluation.editor import Editor
 from ccr_ray.evaluation.validation import validate
 from ccr_ray.inputs.edits import Edits, Example
+from ccr_ray.inputs.loading import load_problem
 from ccr_ray.inputs.pairing import cpu_encoder
-from ccr_ray.inputs.problems import problem_for
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 from tests.evaluation.problems import noise, quick
@@ -29,7 +29,7 @@ def editor_of(route, folder):
         x = unit(np.random.default_rng(0).normal(size=(80, dim)))
         np.savez(folder / "noise.npz", train_x=x, train_y=np.arange(80) % 2, classes=["a", "b"])
         options = DataOptions(encoder="lite", val_fraction=0.25)
-        problem = problem_for(folder / "noise.npz", None, options)
+        problem = load_problem(folder / "noise.npz", None, options)
     # Cuts so low that chance phrases pass them, which is what would let a leak show.
     config = config.updated({"discover": 3 * (route == "patterns"), "false_alarms": 0.2})
     data = TrainingSet.of(problem)

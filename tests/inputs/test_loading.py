@@ -12,9 +12,8 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import UNLABELLED, EncoderId
 from ccr_ray.embedding.encoders import load
 from ccr_ray.embedding.encoders.load import load_encoder
-from ccr_ray.inputs.background import background_for
+from ccr_ray.inputs.candidates import background_for
 from ccr_ray.inputs.loading import load_problem, load_rows
-from ccr_ray.inputs.problems import problem_for
 from ccr_ray.inputs.stores import cached_store
 from tests.embedding.pictures import assert_same_vectors, picture, plain_open_clip, write_pictures
 from tests.processes import output_of
@@ -277,6 +276,6 @@ def test_the_background_phrases_need_no_second_encoder(data, phrases, tiny_sigli
     monkeypatch.setattr(
         load, "load_encoder", lambda *a: loaded.append(load_encoder(*a)) or loaded[-1]
     )
-    problem = problem_for(data, phrases, DataOptions(encoder=tiny_siglip, regions=True))
+    problem = load_problem(data, phrases, DataOptions(encoder=tiny_siglip, regions=True))
     (encoder,) = loaded
-    np.testing.assert_array_equal(problem.concepts.background, background_for(encoder.id, encoder))
+    np.testing.assert_array_equal(problem.concepts.background, background_for(encoder))

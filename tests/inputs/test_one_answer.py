@@ -10,7 +10,7 @@ from PIL import Image
 import ccr_ray
 from ccr_ray import DataOptions
 from ccr_ray.embedding.blanks import Blanks
-from ccr_ray.inputs.for_model import knowing_blanks, open_for, problem_of
+from ccr_ray.inputs.for_model import open_for, open_to_predict, problem_of
 from ccr_ray.inputs.pairing import encoder_for
 from tests.tiny_transformers import write_tiny_model
 
@@ -87,12 +87,12 @@ def test_a_store_in_another_precision_is_pointed_out(model, folder, tmp_path, ca
 def test_blanks_are_embedded_as_the_models_pictures_even_from_a_damaged_cache(
     model, folder, ccr_home
 ):
-    data = open_for(model, sorted(folder.glob("photos/a/*.jpg"))[:1], DataOptions())
+    data = sorted(folder.glob("photos/a/*.jpg"))[:1]
     model = dataclasses.replace(model, novelty_limit=1.0)
-    knowing_blanks(model, data)
+    open_to_predict(model, data, None)
     files = list(ccr_home.glob("embeddings/*/*/shards/*.npz"))
     assert files
     for file in files:
         file.write_bytes(file.read_bytes()[:-300])
-    found = knowing_blanks(model, data).blanks.numpy()
+    found = open_to_predict(model, data, None)[0].blanks.numpy()
     np.testing.assert_array_equal(found, directly(model, Blanks()))

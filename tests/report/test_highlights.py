@@ -27,10 +27,10 @@ def test_an_encoder_without_regions_embeds_crops_in_their_place():
 def test_a_grounded_map_is_its_region_scores_over_the_whole_picture(fit):
     model, size = dataclasses.replace(grounded.model(), grid=Grid(4, 4, fit)), (128, 64)
     regions = grounded.planted()[2][:1]
-    (why,) = explain_embeddings(model, regions, ["image"])
-    parts = with_maps(
-        why, model, RegionsInMemory(model.grid, np.arange(1), regions), 0, size
-    ).concepts
+    whys, first = explain_embeddings(model, regions, ["image"]), np.arange(1)
+    held = RegionsInMemory(model.grid, first, regions)
+    images = SimpleNamespace(open=lambda position: Image.new("RGB", size))
+    parts = with_maps(whys, model, held, first, images)[0].concepts
     assert parts
     for part in parts:
         own = regions[0, :, model.concepts.index(part.name)].astype(float)

@@ -174,7 +174,7 @@ def test_a_new_class_is_added_and_the_answers_names_rules_and_splits_stay(splits
     assert {change.name: change.after for change in result.classes}["bird"] > 0.9
     again = ccr_ray.evaluate(result.model, full, split="val")
     assert again.accuracy == result.after.accuracy
-    assert "is not what the model" not in caplog.text
+    assert "differs from the model" not in caplog.text
     mixed, _ = planted.write(tmp_path / "mixed")
     with pytest.raises(InputError, match="Put the rows of bird last"):
         ccr_ray.edit(first.model, data=mixed, out=tmp_path / "c")

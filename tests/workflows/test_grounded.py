@@ -51,7 +51,7 @@ def test_a_training_says_what_it_uses_and_is_taught_by_training_pictures_only(
     given = {"concepts": concepts, "concept_labels": labels}
     with caplog.at_level(logging.INFO, "ccr_ray"):
         result = ccr_ray.train(store, out=tmp_path, settings=QUICK, **given)
-    assert caplog.messages[0] == "Recipe: grounded, as none is named."
+    assert caplog.messages[0] == "Recipe: grounded (the default for these inputs)."
     assert caplog.messages[1].startswith("Encoder: local-dir:")
     taught = ccr_ray.load_model(tmp_path).taught["a red square"]
     assert (len(taught), {name.split("/")[0] for name in taught}) == (54, {"train"})

@@ -12,7 +12,7 @@ from ccr_ray.cli.suggest import suggest as command
 from ccr_ray.data.concepts import read_concepts
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
-from ccr_ray.inputs.background import background_for
+from ccr_ray.inputs.candidates import background_for
 from ccr_ray.workflows.suggest import suggest
 from tests import synthetic
 from tests.concepts import planted
@@ -48,7 +48,7 @@ def test_no_class_name_becomes_a_phrase(tmp_path, name):
 def test_the_first_line_says_which_recipe_and_why(inputs, tmp_path, caplog):
     with caplog.at_level("INFO", "ccr_ray"):
         suggest(inputs[0], out=tmp_path / "list.txt", vocabulary=inputs[1])
-    assert caplog.messages[0] == "Recipe: rules, as none is named."
+    assert caplog.messages[0] == "Recipe: rules (the default for these inputs)."
 
 
 @pytest.mark.parametrize("taken", ["list.txt", "list-reasons.csv"])
@@ -107,7 +107,7 @@ def test_phrases_for_a_model_resolve_its_confusion(inputs, tmp_path):
 def test_the_command_sends_a_language_model_only_class_names(tmp_path, tiny_clip):
     offered, data = {f"feature {n}" for n in range(12)}, tmp_path / "data.npz"
     encoder, y = load_encoder(tiny_clip), np.arange(60) % 2
-    shown = encoder.encode_texts(["feature 3", "feature 8"]) - background_for(encoder.id).mean(0)
+    shown = encoder.encode_texts(["feature 3", "feature 8"]) - background_for(encoder).mean(0)
     x = synthetic.unit(shown)[y] + 0.02 * np.random.default_rng(0).normal(size=(60, 16))
     np.savez(data, train_x=x, train_y=y, classes=["class 0", "class 1"])
     app = typer.Typer()
