@@ -23,8 +23,8 @@ from ccr_ray.baselines.classifier import Classifier, classify
 from ccr_ray.comparison.runner import Rival
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import Problem
+from ccr_ray.evaluation.concept_labels import with_label_file
 from ccr_ray.evaluation.image_names import find_images
-from ccr_ray.evaluation.labelled_problem import with_label_file
 from ccr_ray.evaluation.validation import validate
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location

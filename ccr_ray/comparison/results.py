@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ccr_ray.baselines.classifier import classify
 from ccr_ray.comparison.runner import Run
 from ccr_ray.core.problem import Problem
-from ccr_ray.evaluation.bootstrap import Difference
 from ccr_ray.evaluation.control import Verdict
+from ccr_ray.evaluation.intervals import Difference
 from ccr_ray.method.assessment import assess, readability, relevance
 from ccr_ray.method.devices import best_device
 from ccr_ray.method.metrics import Outcome

@@ -14,8 +14,8 @@ from ccr_ray.comparison.splits import split_again, with_test
 from ccr_ray.comparison.tuning import RANDOM, tune_ccr
 from ccr_ray.core.errors import CCRError
 from ccr_ray.core.problem import Problem
-from ccr_ray.evaluation.bootstrap import paired_difference, share_interval
 from ccr_ray.evaluation.control import judge
+from ccr_ray.evaluation.intervals import paired_difference, share_interval
 from ccr_ray.io.formats import plain
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.model import Model

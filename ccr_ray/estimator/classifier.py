@@ -32,8 +32,8 @@ from ccr_ray.estimator.labels import class_names, encode_labels, load_labels, sa
 from ccr_ray.estimator.pictures import Pictures
 from ccr_ray.estimator.rules import Examples, Rules, examples_of
 from ccr_ray.estimator.samples import Samples, embed_pictures, rows_of_embeddings, samples_of
-from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
-from ccr_ray.evaluation.labelled_problem import list_of
+from ccr_ray.evaluation.audit import new_model_folder, save_with_audit
+from ccr_ray.evaluation.concept_labels import list_of
 from ccr_ray.inputs.candidates import background_for, candidates, class_vectors
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.io.storage import Where

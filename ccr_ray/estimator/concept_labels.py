@@ -1,4 +1,4 @@
-"""`concept_labels` in any of its forms, for those of its images that are rows of X."""
+"""The estimator's `concept_labels`, in any of its forms, matched to the rows of X."""
 
 from __future__ import annotations
 
@@ -15,13 +15,10 @@ from ccr_ray.data.tables import Sheet
 from ccr_ray.estimator.pictures import PATH
 from ccr_ray.evaluation.concept_labels import read_label_table
 from ccr_ray.evaluation.image_names import AMBIGUOUS, MISSING, match_names
-from ccr_ray.evaluation.label_columns import image_column
-from ccr_ray.evaluation.label_exports import sheet_of
+from ccr_ray.evaluation.label_formats import image_column, sheet_of
 from ccr_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
-
-_SOURCE = Location("`concept_labels`")
 
 
 def concept_labels_of(
@@ -33,16 +30,15 @@ def concept_labels_of(
     *,
     given_to_fit: bool,
 ) -> ConceptLabels | None:
-    """For `count` rows with these `names`. A table's other images may be in another fold.
+    """The labels of the `count` rows of X, which may have `names`. Other images are ignored.
 
     Without `concepts`, the table's columns are the concepts.
     """
     frame = None if isinstance(given, PATH) else _as_frame(given, concepts)
-    if frame is not None and not _names_images(frame):
-        if names is not None and pd.api.types.is_string_dtype(frame.index):
-            frame = frame.reset_index(names="image")
-        else:
-            return _by_row(frame, concepts, classes, names, count)
+    if frame is not None and image_column(_sheet(frame.head(20)), None) is None:
+        if names is None or not pd.api.types.is_string_dtype(frame.index):
+            return _by_position(frame, concepts, classes, names, count)
+        frame = frame.reset_index(names="image")
     if names is None:
         raise InputError(
             "`concept_labels` names its images, and the rows of X have no names. Give X as paths "
@@ -52,10 +48,10 @@ def concept_labels_of(
     table = read_label_table(given if frame is None else _sheet(frame), concepts, classes=classes)
     numbers, ids = pd.factorize(np.array(names, object))
     found = match_names(table.images, ids, table.file.parent if frame is None else Location.of("."))
-    for at in np.flatnonzero(found == AMBIGUOUS)[:1]:
+    if AMBIGUOUS in found:
         raise InputError(
-            f"In `concept_labels`, {table.images[at]!r} could be more than one image. Write more "
-            "of each image's path."
+            f"In `concept_labels`, {table.images[found.argmin()]!r} matches more than one image. "
+            "Write more of each image's path."
         )
     # scikit-learn takes each fold's rows, by position, of any argument of `fit` as long as X.
     if given_to_fit and frame is not None and len(frame) == count and MISSING in found:
@@ -94,11 +90,7 @@ def _as_frame(given: Any, concepts: Sequence[str] | None) -> pd.DataFrame:
     return frame.set_axis(list(concepts or ()), axis="columns")
 
 
-def _names_images(frame: pd.DataFrame) -> bool:
-    return image_column(_sheet(frame.head(20)), None) is not None
-
-
-def _by_row(
+def _by_position(
     frame: pd.DataFrame,
     concepts: Sequence[str] | None,
     classes: Sequence[str],
@@ -111,7 +103,7 @@ def _by_row(
             "row of X, with NaN where nothing is known, or add an `image` column."
         )
     if frame.isna().to_numpy().all():
-        log.warning("`concept_labels` says nothing of these rows, so no concept is taught.")
+        log.warning("`concept_labels` has no label for these rows, so no concept is taught.")
         return None
     numbered = _sheet(frame.reset_index(drop=True).reset_index(names="image"))
     rows, named = np.arange(count), names or [f"row {at}" for at in range(count)]
@@ -119,7 +111,4 @@ def _by_row(
 
 
 def _sheet(frame: pd.DataFrame) -> Sheet:
-    """As text, so that the cells mean what they do in a file."""
-    cells = frame.astype(object).where(frame.notna(), "").map(lambda cell: str(cell).strip())
-    columns = [(str(name), column.tolist()) for name, column in cells.items()]
-    return sheet_of(_SOURCE, columns, range(1, len(frame) + 1), "row")
+    return sheet_of(Location("`concept_labels`"), frame.set_axis(range(1, len(frame) + 1)), "row")

@@ -1,1 +1,1 @@
-"""Is a model any good, and does it mean what it says: controls, audits and experiments."""
+"""Judging and correcting one model: validation, the audit, concept labels, questions and edits."""

@@ -1,27 +1,33 @@
-"""The concept audit: does each refined concept still mean its words?"""
+"""The concept audit, which checks that each trained concept still matches its phrase."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from ccr_ray.core.concepts import ConceptLabels
+from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Rows
-from ccr_ray.evaluation.detection import detection
 from ccr_ray.evaluation.doubts import Doubt, Sightings, doubts, likenesses
-from ccr_ray.io.storage import Location
-from ccr_ray.io.writing import write_table
-from ccr_ray.method.metrics import distances
+from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.writing import replacing, writable_folder, write_table
+from ccr_ray.method.metrics import Metrics, distances
 from ccr_ray.method.model import Model
+from ccr_ray.method.saved import CONFIG, WEIGHTS, save_model
 from ccr_ray.method.tensors import chunks
 
-TOP_IMAGES = 10
-_CONCEPT_CHUNK = 512
+log = logging.getLogger(__name__)
+
+AUDIT = "audit.csv"
+_TOP_IMAGES = 10
+_MOST_SCORES = 2**25  # images x concepts that are held at once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,14 +39,14 @@ class ConceptAudit:
     text_drift: float  # distance from its phrase
     keeps_phrase: bool  # whether its own phrase is still the nearest of all the phrases
     nearest_phrase: str
-    top_images_changed: float  # the share of its TOP_IMAGES highest-scoring images that are new
-    firing_rate: float  # the share of images in whose code it is active
-    dead: bool  # in use, yet found in none of the images, where they are enough to say so
-    in_use: bool  # whether any class weighs it
+    top_images_changed: float  # the share of its ten highest-scoring images that are new
+    firing_rate: float  # the share of images in which it is active
+    dead: bool  # in use but never found, where there are enough images to tell
+    in_use: bool  # whether any class gives it a weight
     duplicate_of: str | None  # another concept with nearly the same direction
     class_name: str | None  # the class that its phrase restates
     doubts: list[Doubt]
-    # From concept labels, for a concept that some of the images show and some do not:
+    # From concept labels. The last four need both images that show it and images that do not.
     labelled_images: int | None = None
     positive_images: int | None = None
     auroc_before: float | None = None
@@ -49,82 +55,39 @@ class ConceptAudit:
     average_precision_after: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class AuditSummary:
-    concepts: int
-    lost_phrase: int
-    in_use: int
-    dead: int
-    near_duplicates: int
-    class_names: int
-    suspect: int  # in use, and with any doubt
-    top_images_changed: float | None  # the mean over the concepts that are ever active
-    scored: int  # the concepts over which the means below are taken
-    auroc_before: float | None
-    auroc_after: float | None
-    average_precision_before: float | None
-    average_precision_after: float | None
-
-
 def audit_concepts(
-    model: Model, rows: Rows, labels: ConceptLabels | None = None, train: Rows | None = None
+    model: Model, val: Rows, labels: ConceptLabels | None = None, train: Rows | None = None
 ) -> list[ConceptAudit]:
-    """Every concept of `model`, in its order, judged on `rows`: the validation images.
+    """Audit every concept on the validation images.
 
-    Its doubts also draw on the concept labels of `train`, which is where most labels are.
+    The doubts also use the labelled images of `train`, which has most of the concept labels.
     """
-    seen, firings, changed = _behaviour(model, rows, labels)
-    if labels is not None and train is not None:
-        labelled = train.take(np.flatnonzero(np.isin(train.positions, labels.positions)))
-        for part in map(labelled.take, chunks(len(labelled))):
-            seen += _sightings(model, part, model.scores(part), labels)
-    deviations = distances(model.concept_vectors, model.anchors).tolist()
-    drifts = model.drifts.tolist()
-    in_use, found = model.in_use.tolist(), doubts(model, seen)
-    audits = [
+    seen = in_val = _sightings(model, val, labels)
+    if labels and train and (labelled := np.isin(train.positions, labels.positions)).any():
+        seen += _sightings(model, train.take(np.flatnonzero(labelled)), labels)
+    deviations, drifts = distances(model.concept_vectors, model.anchors), model.drifts
+    in_use, found, alike = model.in_use.tolist(), doubts(model, seen), likenesses(model)
+    return [
         ConceptAudit(
-            concept=name,
-            deviation=deviations[i],
-            text_drift=drifts[i],
-            keeps_phrase=like.other_phrase is None,
-            nearest_phrase=like.other_phrase or name,
-            top_images_changed=changed[i].item(),
-            firing_rate=firings[i].item() / len(rows),
-            dead=any(doubt.mark == "never found" for doubt in found[i]),
-            in_use=in_use[i],
-            duplicate_of=like.duplicate_of,
-            class_name=like.restates,
-            doubts=found[i],
+            concept=model.concepts[at],
+            deviation=deviations[at].item(),
+            text_drift=drifts[at].item(),
+            keeps_phrase=alike[at].other_phrase is None,
+            nearest_phrase=alike[at].other_phrase or model.concepts[at],
+            firing_rate=int(in_val.active[at]) / len(val),
+            dead=any(doubt.mark == "never found" for doubt in found[at]),
+            in_use=in_use[at],
+            duplicate_of=alike[at].duplicate_of,
+            class_name=alike[at].restates,
+            doubts=found[at],
+            **compared,
         )
-        for i, (name, like) in enumerate(zip(model.concepts, likenesses(model), strict=True))
+        for at, compared in enumerate(_before_and_after(model, val, labels))
     ]
-    return audits if labels is None else _with_detection(audits, model, rows, labels)
-
-
-def summarise(audits: Sequence[ConceptAudit]) -> AuditSummary:
-    def mean(field: str, among: Sequence[ConceptAudit]) -> float | None:
-        return float(np.mean([getattr(audit, field) for audit in among])) if among else None
-
-    scored = [audit for audit in audits if audit.auroc_after is not None]
-    return AuditSummary(
-        concepts=len(audits),
-        lost_phrase=sum(not audit.keeps_phrase for audit in audits),
-        in_use=sum(audit.in_use for audit in audits),
-        dead=sum(audit.dead for audit in audits),
-        near_duplicates=sum(audit.duplicate_of is not None for audit in audits),
-        suspect=sum(audit.in_use and bool(audit.doubts) for audit in audits),
-        class_names=sum(audit.class_name is not None for audit in audits),
-        top_images_changed=mean("top_images_changed", [a for a in audits if a.firing_rate]),
-        scored=len(scored),
-        auroc_before=mean("auroc_before", scored),
-        auroc_after=mean("auroc_after", scored),
-        average_precision_before=mean("average_precision_before", scored),
-        average_precision_after=mean("average_precision_after", scored),
-    )
 
 
 def write_audit(audits: Sequence[ConceptAudit], file: Location) -> None:
-    """A row a concept. The detection columns appear with labels."""
+    """A row for each concept. The columns from concept labels are left out if there are none."""
     labelled = any(audit.labelled_images is not None for audit in audits)
     fields = dataclasses.fields(ConceptAudit)
     columns = [f.name for f in fields if labelled or f.default is dataclasses.MISSING]
@@ -132,73 +95,85 @@ def write_audit(audits: Sequence[ConceptAudit], file: Location) -> None:
     write_table(file, [{name: row[name] for name in columns} for row in rows])
 
 
-def _sightings(model: Model, rows: Rows, scores: Tensor, labels: ConceptLabels | None) -> Sightings:
-    unknown = np.zeros((2, *scores.shape), bool)
-    marks = unknown if labels is None else labels.of_rows(rows.positions, model.concepts)
-    return Sightings.of(model, scores, *marks)
-
-
-def _behaviour(
-    model: Model, rows: Rows, labels: ConceptLabels | None
-) -> tuple[Sightings, Tensor, Tensor]:
-    """Where each concept is found, how often it is active, and how its top images changed."""
-    firings = torch.zeros_like(model.in_use, dtype=torch.int64)
-    count, seen = min(TOP_IMAGES, len(rows)), []
-    before, after = _TopImages(model, count), _TopImages(model, count)
-    for part in chunks(len(rows)):
-        scores = model.scores(rows.take(part))
-        before.add(unrefined(model).scores(rows.take(part)), part.start)
-        after.add(scores, part.start)
-        firings += model.codes_of(scores).count_nonzero(dim=0)
-        seen.append(_sightings(model, rows.take(part), scores, labels))
-    kept = (after.rows[:, :, None] == before.rows[:, None, :]).sum(dim=(1, 2))
-    return sum(seen[1:], seen[0]), firings, (count - kept).double() / count
-
-
-class _TopImages:
-    """Each concept's highest-scoring rows so far (concepts x count)."""
-
-    def __init__(self, model: Model, count: int) -> None:
-        self._scores = model.mean.new_full((len(model.concepts), count), -torch.inf)
-        self.rows = torch.zeros_like(self._scores, dtype=torch.int64)
-
-    def add(self, scores: Tensor, first_row: int) -> None:
-        count = self.rows.shape[1]
-        best, rows = scores.T.contiguous().topk(min(count, len(scores)), dim=1, sorted=False)
-        self._scores, kept = torch.cat([self._scores, best], dim=1).topk(count, dim=1)
-        self.rows = torch.cat([self.rows, rows + first_row], dim=1).gather(1, kept)
-
-
-def _with_detection(
-    audits: list[ConceptAudit], model: Model, rows: Rows, labels: ConceptLabels
-) -> list[ConceptAudit]:
-    _, ours, theirs = np.intersect1d(rows.positions, labels.positions, return_indices=True)
-    labelled = rows.take(ours)
-    index = {name: i for i, name in enumerate(model.concepts)}
-    # A concept that was labelled and then edited out of the model has no score.
-    pairs = [(index[name], at) for at, name in enumerate(labels.concepts) if name in index]
-    scored = list(audits)
-    for part in chunks(len(pairs), _CONCEPT_CHUNK):
-        chosen = [concept for concept, _ in pairs[part]]
-        texts, refined = (
-            one.take(chosen).scores(labelled).T.cpu().numpy() for one in (unrefined(model), model)
+def new_model_folder(out: Where, *, overwrite: bool) -> Location:
+    """Check that `out` can take a model, before any time is spent on training it."""
+    folder = Location.of(out)
+    taken = [name for name in (CONFIG, WEIGHTS, AUDIT) if (folder / name).exists()]
+    if taken and not overwrite:
+        raise InputError(
+            f"{folder} already holds {taken[0]}. Choose another --out, or pass --overwrite."
         )
-        for (concept, column), old, new in zip(pairs[part], texts, refined, strict=True):
-            known = labels.known[theirs, column]
-            shown = labels.shown[theirs, column][known]
-            before, after = detection(old[known], shown), detection(new[known], shown)
-            scored[concept] = dataclasses.replace(
-                audits[concept],
-                labelled_images=len(shown),
-                positive_images=int(shown.sum()),
-                auroc_before=before.auroc if before else None,
-                auroc_after=after.auroc if after else None,
-                average_precision_before=before.average_precision if before else None,
-                average_precision_after=after.average_precision if after else None,
-            )
-    return scored
+    return writable_folder(folder)
+
+
+def save_with_audit(
+    model: Model,
+    val: Rows | None,
+    folder: Location,
+    labels: ConceptLabels | None = None,
+    train: Rows | None = None,
+) -> list[ConceptAudit] | None:
+    audits = None if val is None else audit_concepts(model, val, labels, train)
+    with replacing(folder) as new:
+        if (folder / CONFIG).is_file():  # These files describe the model that is replaced.
+            for name in (AUDIT, "report.html", "edit.json", "skipped.json"):
+                (new / name).remove()
+        save_model(model, new)
+        if audits is not None:
+            write_audit(audits, new / AUDIT)
+    return audits
+
+
+def log_warnings(model: Model, val: Metrics) -> None:
+    for warning in model.warnings:
+        log.warning("%s", warning)
+    if val.ael == 0:
+        fix = "Give phrases that the images show" if model.params.length else "Lower `threshold`"
+        log.warning("No concept is active on any validation image. %s.", fix)
 
 
 def unrefined(model: Model) -> Model:
-    """`model` with its `meanings` for directions. Its scores rank as those do."""
+    """`model` with each concept's direction as it was before training."""
     return dataclasses.replace(model, concept_vectors=model.meanings)
+
+
+def _sightings(model: Model, rows: Rows, labels: ConceptLabels | None) -> Sightings:
+    counted = []
+    for part in map(rows.take, chunks(len(rows))):
+        marks = labels.of_rows(part.positions, model.concepts) if labels else ()
+        counted.append(Sightings.of(model, model.scores(part), *marks))
+    return sum(counted[1:], counted[0])
+
+
+def _before_and_after(
+    model: Model, rows: Rows, labels: ConceptLabels | None
+) -> Iterator[dict[str, Any]]:
+    """For each concept, the fields of its audit that compare its scores around training."""
+    top, every = min(_TOP_IMAGES, len(rows)), range(len(model.concepts))
+    for some in chunks(len(every), max(_MOST_SCORES // len(rows), 1)):
+        after = model.take(every[some])
+        old, new = (
+            torch.cat([one.scores(rows.take(part)) for part in chunks(len(rows))]).T.cpu()
+            for one in (unrefined(after), after)
+        )
+        was, now = old.topk(top).indices, new.topk(top).indices
+        kept = (was[:, :, None] == now[:, None, :]).sum(dim=(1, 2)).tolist()
+        if labels:
+            shown, known = labels.of_rows(rows.positions, after.concepts)
+        for at, name in enumerate(after.concepts):
+            fields = {"top_images_changed": (top - kept[at]) / top}
+            if labels and name in labels.concepts:
+                where = known[:, at]
+                fields |= _detection(old[at, where], new[at, where], shown[where, at])
+            yield fields
+
+
+def _detection(before: torch.Tensor, after: torch.Tensor, shown: NDArray[Any]) -> dict[str, Any]:
+    from sklearn.metrics import average_precision_score, roc_auc_score  # It imports slowly.
+
+    fields: dict[str, Any] = {"labelled_images": len(shown), "positive_images": int(shown.sum())}
+    if shown.any() and not shown.all():
+        for when, scores in (("before", before.numpy()), ("after", after.numpy())):
+            fields[f"auroc_{when}"] = float(roc_auc_score(shown, scores))
+            fields[f"average_precision_{when}"] = float(average_precision_score(shown, scores))
+    return fields

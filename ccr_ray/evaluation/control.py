@@ -1,4 +1,4 @@
-"""The control that every result needs: the same training with random directions for concepts."""
+"""The control: the same training, with random directions in place of the phrases."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccr_ray.core.concepts import Concepts
-from ccr_ray.evaluation.bootstrap import mean_accuracy, paired_difference
+from ccr_ray.evaluation.intervals import mean_accuracy, paired_difference
 from ccr_ray.method.metrics import Outcome
 
-_WORTH_KNOWING = 0.05  # A lead in accuracy that the sample must be able to rule out.
+_WORTH_KNOWING = 0.05  # With too few images to rule out this lead, there is no verdict.
 _STREAM = 0xC0  # keeps these draws apart from any others that the same seed makes
 
 
@@ -31,8 +31,8 @@ class Verdict:
 def random_concepts(concepts: Concepts, seed: int) -> Concepts:
     """The same candidates, with a random direction in the place of each phrase.
 
-    Where scores are relative to general phrases, a phrase keeps what it shares with those, and
-    its own part is drawn at random. Patterns, constraints and concept labels stay as they are.
+    Where scores are relative to general phrases, a phrase keeps their mean, and only the rest of
+    it is random. Patterns, constraints and concept labels stay as they are.
     """
     rng, real = np.random.default_rng([_STREAM, seed]), concepts.vectors
     shared = 0 if concepts.background is None else concepts.background.mean(axis=0)
@@ -67,7 +67,7 @@ def judge(
         words = f"The concepts beat random directions: {figures}."
     elif gap.high < 0:
         words = f"The concepts do worse than random directions: {figures}. {advice}"
-    # Where the two never disagree the bootstrap sees no spread. The rule of three bounds it then.
+    # If the two never disagree, the bootstrap sees no spread. The rule of three then gives a bound.
     elif max(gap.high, 3 / len(real[0].labels)) > _WORTH_KNOWING:
         words = (
             f"There are too few images to tell whether the concepts beat random directions: "

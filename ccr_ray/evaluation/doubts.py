@@ -1,9 +1,10 @@
-"""The one test for suspect concepts, which audit.csv, the report and the review page all show."""
+"""The tests for suspect concepts, which audit.csv, the report and the review page all share."""
 
 from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,12 +15,11 @@ from ccr_ray.data.class_names import restating
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import chunks
 
-Flags = NDArray[np.bool_]
-
-_FEWEST_LABELS = 3  # of images in which a concept is found, before they decide
-_TRUSTED = 0.7  # the share of those that must show it
-_FEWEST_IMAGES, _FEWEST_CHANCES = 100, 5  # before a concept may be called never found
-# Directions this close are 0.2 apart, so refinement at ρ = 0.1 can make them one.
+_FEWEST_LABELS = 3  # labelled images in which a concept is found, before the labels count
+_TRUSTED = 0.7  # the share of those images that must show the concept
+# "Never found" needs this many images, and the average concept must be found in this many.
+_FEWEST_IMAGES, _FEWEST_FINDS = 100, 5
+# Directions this close are 0.2 apart, so refinement at ρ = 0.1 can make them equal.
 _DUPLICATE_COSINE = 0.98
 _TIE = 1e-6
 _CONCEPT_CHUNK = 512
@@ -33,19 +33,20 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Sightings:
-    """For each concept, counts of the images in which a model finds it. They add over images."""
+    """Counts of images for each concept. The counts of two sets of images can be added."""
 
     images: int
-    found: NDArray[np.int64]
+    active: NDArray[np.int64]  # its code is not zero
+    found: NDArray[np.int64]  # its code is positive
     confirmed: NDArray[np.int64]  # found, and a concept label says yes
     denied: NDArray[np.int64]  # found, and a concept label says no
 
     @classmethod
-    def of(cls, model: Model, scores: Tensor, shown: Flags, known: Flags) -> Sightings:
-        """Each array is images x concepts. `shown` and `known` are as in `ConceptLabels`."""
-        found = (model.codes_of(scores) > 0).cpu().numpy()
-        counts = (found, found & known & shown, found & known & ~shown)
-        return cls(len(found), *(flags.sum(axis=0) for flags in counts))
+    def of(cls, model: Model, scores: Tensor, shown: Any = False, known: Any = False) -> Sightings:
+        """`scores` is images x concepts. `shown` and `known` are from `ConceptLabels.of_rows`."""
+        codes = model.codes_of(scores).cpu().numpy()
+        counts = (codes != 0, codes > 0, (codes > 0) & shown, (codes > 0) & (known ^ shown))
+        return cls(len(codes), *(flags.sum(axis=0) for flags in counts))
 
     def __add__(self, other: Sightings) -> Sightings:
         return Sightings(*(value + vars(other)[name] for name, value in vars(self).items()))
@@ -53,21 +54,20 @@ class Sightings:
 
 @dataclass(frozen=True)
 class Likeness:
-    """What else a concept resembles. Each is None where there is nothing."""
+    """What else a concept resembles, if anything."""
 
     other_phrase: str | None  # nearer to its direction than its own phrase is
     duplicate_of: str | None
-    restates: str | None  # a class that it counts for, and that it describes
+    restates: str | None  # a class that gives it a positive weight, and that it names
 
 
 def doubts(model: Model, seen: Sightings) -> list[list[Doubt]]:
     """Why a person should look at each concept, in the model's order.
 
-    Concept labels come first: a concept that they confirm is not doubted for having drifted.
+    A concept that its labels confirm is not doubted for having drifted.
     """
     in_use = model.in_use.cpu().numpy()
-    # A concept that is found as often as the average one must have had the chance to show it.
-    enough = seen.images >= _FEWEST_IMAGES and seen.found.sum() >= _FEWEST_CHANCES * in_use.sum()
+    enough = seen.images >= _FEWEST_IMAGES and seen.found.sum() >= _FEWEST_FINDS * in_use.sum()
     unconfirmed, every = set(model.unconfirmed), []
     for at, (name, like) in enumerate(zip(model.concepts, likenesses(model), strict=True)):
         labelled = seen.confirmed[at] + seen.denied[at]
@@ -113,7 +113,7 @@ def likenesses(model: Model) -> list[Likeness]:
 
 @functools.lru_cache(maxsize=1)
 def restated_classes(model: Model) -> dict[str, str]:
-    """For each phrase that counts for a class that it describes, that class."""
+    """For each phrase that names a class in whose favour it counts, that class."""
     rows = {name: row for row, name in enumerate(model.concepts) if name not in model.patterns}
     return {
         phrase: label

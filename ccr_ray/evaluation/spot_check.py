@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ccr_ray.data.names import counted
+from ccr_ray.evaluation.intervals import Share
 from ccr_ray.evaluation.pool import Pool
-from ccr_ray.evaluation.shares import Share
 from ccr_ray.inputs.edits import Answers
 from ccr_ray.method.metrics import reasons_of
 from ccr_ray.method.tensors import as_tensor

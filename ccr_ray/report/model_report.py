@@ -12,7 +12,7 @@ import numpy as np
 from ccr_ray.core.problem import Problem
 from ccr_ray.data.inspection import embedding_warnings
 from ccr_ray.evaluation.audit import ConceptAudit, audit_concepts
-from ccr_ray.evaluation.shares import Share
+from ccr_ray.evaluation.intervals import Share
 from ccr_ray.evaluation.spot_check import TrueReasons
 from ccr_ray.io.formats import plain
 from ccr_ray.io.storage import Location

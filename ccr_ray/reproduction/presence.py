@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import Problem, Rows
-from ccr_ray.evaluation.detection import detection
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location
 from ccr_ray.io.writing import Row
@@ -20,6 +19,7 @@ from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.model import Model
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.method.truth import within_class_auroc
 from ccr_ray.report import style
 from ccr_ray.reproduction.findings import Claim, Findings
 from ccr_ray.reproduction.scenes import all_phrases, write_scenes
@@ -71,7 +71,7 @@ def _concept_rows(model: Model, test: Rows, truth: NDArray[np.bool_]) -> list[Ro
     scores, listed = model.scores(test.x).numpy(), model.codes(test.x).numpy() != 0
     rows: list[Row] = []
     for concept in np.flatnonzero(model.in_use):
-        found = detection(scores[:, concept], truth[:, concept])
+        auroc = within_class_auroc(scores[:, concept], truth[:, concept], np.zeros(len(truth), int))
         rows.append(
             {
                 "seed": model.seed,
@@ -79,7 +79,7 @@ def _concept_rows(model: Model, test: Rows, truth: NDArray[np.bool_]) -> list[Ro
                 "present": int(truth[:, concept].sum()),
                 "listed": int(listed[:, concept].sum()),
                 "listed_and_present": int((listed & truth)[:, concept].sum()),
-                "auroc": found.auroc if found else None,
+                "auroc": auroc,
             }
         )
     return rows

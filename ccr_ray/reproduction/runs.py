@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ccr_ray.comparison.runner import Method, Run, Runner, Watched
 from ccr_ray.core.problem import Problem
-from ccr_ray.evaluation.bootstrap import Difference, paired_difference
+from ccr_ray.evaluation.intervals import Difference, paired_difference
 from ccr_ray.io.writing import Row
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.reproduction.findings import Claim

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ccr_ray.concepts.list_file import holds_choice_of, record_choice
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import Problem
-from ccr_ray.evaluation.audited_model import log_warnings
+from ccr_ray.evaluation.audit import log_warnings
 from ccr_ray.io.storage import Location
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig

@@ -11,7 +11,7 @@ from ccr_ray.comparison.run import run_comparison
 from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.evaluation.labelled_problem import labelled_problem, with_label_file
+from ccr_ray.evaluation.concept_labels import labelled_problem, with_label_file
 from ccr_ray.inputs.for_model import problem_beside
 from ccr_ray.inputs.loading import default_recipe
 from ccr_ray.io.formats import write_json

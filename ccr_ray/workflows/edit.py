@@ -12,7 +12,7 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import progress
 from ccr_ray.data.wording import wording_warnings
 from ccr_ray.evaluation.answer_tables import answers_in, read_skipped, write_answers, write_skipped
-from ccr_ray.evaluation.audited_model import log_warnings, new_model_folder, save_with_audit
+from ccr_ray.evaluation.audit import log_warnings, new_model_folder, save_with_audit
 from ccr_ray.evaluation.changes import Change, ClassChange, ConceptChange
 from ccr_ray.evaluation.concept_labels import read_label_table
 from ccr_ray.evaluation.editor import Edited, Editor

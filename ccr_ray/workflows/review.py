@@ -10,7 +10,7 @@ from pathlib import Path
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.answer_tables import read_skipped, write_answers
-from ccr_ray.evaluation.audited_model import new_model_folder
+from ccr_ray.evaluation.audit import new_model_folder
 from ccr_ray.evaluation.editor import Edited, Editor
 from ccr_ray.inputs.edit_arguments import arguments_of
 from ccr_ray.inputs.edits import rows_of

@@ -9,8 +9,8 @@ from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import Problem
 from ccr_ray.data.ready import is_ready
 from ccr_ray.embedding.store import is_store
-from ccr_ray.evaluation.audited_model import new_model_folder, save_with_audit
-from ccr_ray.evaluation.labelled_problem import with_label_file
+from ccr_ray.evaluation.audit import new_model_folder, save_with_audit
+from ccr_ray.evaluation.concept_labels import with_label_file
 from ccr_ray.inputs.for_model import problem_of
 from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Location, Where

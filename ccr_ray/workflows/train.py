@@ -8,8 +8,8 @@ from typing import Any
 
 from ccr_ray.concepts.list_file import record_choice
 from ccr_ray.core.options import DataOptions
-from ccr_ray.evaluation.audited_model import log_warnings, new_model_folder, save_with_audit
-from ccr_ray.evaluation.labelled_problem import labelled_problem
+from ccr_ray.evaluation.audit import log_warnings, new_model_folder, save_with_audit
+from ccr_ray.evaluation.concept_labels import labelled_problem
 from ccr_ray.evaluation.validation import validate_one
 from ccr_ray.inputs.loading import default_recipe
 from ccr_ray.io.lock import claimed_folder

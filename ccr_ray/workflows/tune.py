@@ -8,7 +8,7 @@ from typing import Any
 
 from ccr_ray.cluster import ray_on_demand
 from ccr_ray.core.options import DataOptions, SweepOptions
-from ccr_ray.evaluation.labelled_problem import labelled_problem
+from ccr_ray.evaluation.concept_labels import labelled_problem
 from ccr_ray.inputs.loading import default_recipe
 from ccr_ray.io.lock import sweep_lock
 from ccr_ray.io.storage import Location, Where

@@ -4,15 +4,13 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.problem import Rows
-from ccr_ray.evaluation.audit import audit_concepts, summarise, write_audit
-from ccr_ray.evaluation.detection import detection
+from ccr_ray.evaluation.audit import audit_concepts, write_audit
 from ccr_ray.io.storage import Location
+from ccr_ray.workflows.audit import summarise
 from tests.evaluation import problems
 from tests.synthetic import unit
 
@@ -83,7 +81,8 @@ def test_the_file_keeps_text_as_text(planted, tmp_path):
     assert "auroc_after" not in rows[0]
 
 
-def test_chunks_give_what_whole_matrices_do():
+def test_chunks_give_what_whole_matrices_do(monkeypatch):
+    monkeypatch.setattr("ccr_ray.evaluation.audit._MOST_SCORES", 2**20)
     rng = np.random.default_rng(0)
     texts = unit(rng.normal(size=(600, 8)))
     refined = unit(texts + 0.15 * rng.normal(size=texts.shape))
@@ -111,12 +110,8 @@ def test_a_lone_concept_keeps_its_phrase_and_has_no_twin():
     assert (only.keeps_phrase, only.duplicate_of) == (True, None)
 
 
-@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=30))
-def test_auroc_is_the_share_of_pairs_in_order(pairs):
-    scores, shown = np.array([s for s, _ in pairs], float), np.array([t for _, t in pairs], bool)
-    found = detection(scores, shown)
-    if len(set(shown)) < 2:
-        assert found is None
-    else:
-        gaps = scores[shown][:, None] - scores[~shown]
-        assert found.auroc == pytest.approx(np.mean((gaps > 0) + (gaps == 0) / 2))
+def test_labels_that_are_all_yes_give_counts_and_no_auroc():
+    rows, yes = rows_of(np.eye(2)), np.ones((2, 1), bool)
+    labels = ConceptLabels(rows.positions, ("a",), yes, yes)
+    (only,) = audit_concepts(problems.model(["a"], [[1, 0]], [[0, 1]]), rows, labels)
+    assert (only.labelled_images, only.positive_images, only.auroc_after) == (2, 2, None)

@@ -7,11 +7,10 @@ import pytest
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.evaluation.concept_labels import (
+    labelled_problem,
     labels_of_taught,
-    of_validation,
     read_label_table,
 )
-from ccr_ray.evaluation.labelled_problem import labelled_problem
 from ccr_ray.workflows.check import check
 from tests import layouts, synthetic
 from tests.evaluation import problems
@@ -33,7 +32,7 @@ def of_every_split(file, text, names=PROBLEM.concepts.names, **options):
 
 def read(tmp_path, text, name="labels.csv", **options):
     labels = of_every_split(tmp_path / name, text, **options)
-    return cells(of_validation(labels, PROBLEM.val, name, PROBLEM.images))
+    return cells(labels.only(PROBLEM.val.positions))
 
 
 def cells(labels):
@@ -184,7 +183,7 @@ def test_check_counts_the_labels_and_refuses_a_name_that_fits_two_images(tmp_pat
     for name in ("cat", "dog"):
         (tmp_path / f"pets/train/{name}/twin.png").write_bytes((tmp_path / files[0]).read_bytes())
     labels.write_text("file,collar\ntwin.png,1\n")
-    with pytest.raises(InputError, match=r"line 2: 'twin\.png' cannot be told from"):
+    with pytest.raises(InputError, match=r"line 2: 'twin\.png' matches more than one"):
         check(tmp_path / "pets", concept_labels=labels)
 
 
@@ -205,12 +204,11 @@ def test_labels_alone_give_the_concepts_even_without_an_encoder(tmp_path):
         (f"image,red beak\n{A},1\nx.png,0", "line 3: 'x.png' is not in the data.*'photos/0.png'"),
         (f"image,red beak\n{A},1\n{B},0.7", "line 3, column 'red beak': '0.7'"),
         (f"image,red beak\n{A},1\n{A},0", "both as showing 'red beak'"),
-        ("image,red beak\nphotos/16.png,1", "no validation image"),
         (f"image,concept,seen\n{A},label,0\n{B},label,1", "no `present` column, but 'seen'"),
         ("image,red beak\n", "holds no answers"),
         (f"image,concept,present\n{A},red beak,\n", "holds no answers"),
         (f"image,red beak\n{A},1\n/data/{A},0", "line 3: .* both as showing 'red beak'"),
-        (f"image,red beak\n/a/{A},1\n/a/{B},1\n/b/photos/12.png,0", "line 4: .* cannot be told"),
+        (f"image,red beak\n/a/{A},1\n/a/{B},1\n/b/photos/12.png,0", "line 4: .* matches more"),
         (f"image\n{A}", "holds no answers"),
         ("thing,concept\n10,red beak", "no image column"),
         (f"{A},1\n{B},0", "no header"),

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from ccr_ray.core.concepts import ConceptLabels, Concepts, Constraints, Pattern
-from ccr_ray.evaluation.bootstrap import paired_difference, share_interval
 from ccr_ray.evaluation.control import judge, random_concepts
+from ccr_ray.evaluation.intervals import paired_difference, share_interval
 from ccr_ray.method.metrics import Outcome
 from tests.synthetic import unit
 

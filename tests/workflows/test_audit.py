@@ -61,6 +61,12 @@ def test_an_unknown_concept_is_refused_before_the_data_is_read(trained, tmp_path
         audit(trained[1], "absent", out=tmp_path, concept_labels=tmp_path / "labels.csv")
 
 
+def test_labels_of_no_validation_image_are_refused(trained, tmp_path):
+    (tmp_path / "labels.csv").write_text("image,concept 2\ntest[0],1\n")
+    with pytest.raises(InputError, match="labels no validation image"):
+        audit(*trained[1:], out=tmp_path, concept_labels=tmp_path / "labels.csv")
+
+
 def test_it_audits_the_models_own_split_whatever_the_seed(tmp_path):
     data, concepts = synthetic.write(tmp_path, sizes=(200,), **SHAPE)
     given = {"settings": {"epochs": 1}, "options": DataOptions(seed=7, val_fraction=0.3)}
