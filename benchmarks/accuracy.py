@@ -16,8 +16,8 @@ from ccr_ray.cluster import connect
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location
 from ccr_ray.method.training_set import TrainingSet
+from ccr_ray.sweep.folder import SweepInfo
 from ccr_ray.sweep.front import excess
-from ccr_ray.sweep.info import SweepInfo
 from ccr_ray.sweep.study import Study
 
 PROBES = 6  # strengths of the linear probe, which are judged on validation

@@ -7,10 +7,10 @@ from ccr_ray.core.problem import EncoderId
 from ccr_ray.method.config import recipe
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.method.training import Epoch
-from ccr_ray.sweep.info import SweepInfo
+from ccr_ray.sweep.folder import SweepInfo
 from ccr_ray.sweep.objectives import named
 from ccr_ray.sweep.space import Limits, load_space
-from ccr_ray.sweep.trial_record import TrialRecord
+from ccr_ray.sweep.trial import TrialRecord
 
 OBJECTIVES = named(("accuracy", "ael", "text_drift"))
 

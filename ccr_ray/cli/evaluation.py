@@ -48,7 +48,7 @@ def _figure(value: float | None) -> str:
 
 
 def _describe_comparison(result: Comparison) -> str:
-    from ccr_ray.comparison.summary_table import cells, notes
+    from ccr_ray.comparison.tables import cells, notes
 
     headings, *rows = cells(result)
     run = [f"MLflow run: {result.mlflow_run_id}"] if result.mlflow_run_id else []

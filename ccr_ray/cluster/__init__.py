@@ -1,8 +1,7 @@
 """The connection to Ray, and what the cluster behind it can hold.
 
-Importers need do nothing: this package imports Ray only when called, and `connect` works whether
-or not `ray` was imported before. Only never call Ray outside `connect`: Ray would start an
-instance of its own, which listens on every interface and asks cloud metadata addresses.
+Never call Ray outside `connect`. Ray would then start an instance of its own, which listens on
+every interface and contacts cloud metadata addresses. Importing Ray earlier does no harm.
 """
 
 from ccr_ray.cluster.connection import connect, ray_on_demand

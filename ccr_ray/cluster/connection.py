@@ -27,7 +27,7 @@ LAUNCHER_CONFIG = "ray_bootstrap_config.yaml"
 # A socket's path has at most 103 bytes on macOS, and 107 on Linux.
 _LONGEST_TMPDIR = 103 - len("/ray/session_2026-01-01_00-00-00_000000_1234567/sockets/plasma_store")
 
-# Set while `connect` runs an instance of its own, which no other node will join.
+# Set while `connect` runs Ray on this machine alone, so no other node can join.
 embedded = threading.Event()
 
 
@@ -69,8 +69,8 @@ def _init(stack: ExitStack, **options: Any) -> None:
 
 def _start_embedded(stack: ExitStack) -> None:
     announce("Starting Ray on this machine.")
-    # The head asks cloud metadata addresses who hosts it, unless its HOME holds the launcher's
-    # file. It looks some time after starting, so the folder has to outlive it.
+    # Ray's head contacts cloud metadata addresses, unless its HOME holds the cluster launcher's
+    # file. It checks some time after starting, so the folder must last as long as Ray does.
     home = Path.home()
     private = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ccr-ray-home-")))
     (private / LAUNCHER_CONFIG).write_text("{}")
@@ -102,10 +102,7 @@ def _start_embedded(stack: ExitStack) -> None:
 
 
 def _short_temporary_folder(stack: ExitStack) -> dict[str, str]:
-    """Ray's sockets lie in its temporary folder, whose path a batch scheduler may make too long.
-
-    Through a link, Ray's logs and spilled objects still go where the scheduler has room for them.
-    """
+    """A short link to the temporary folder, if that folder's path is too long for Ray's sockets."""
     folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
     if len(os.fsencode(folder)) <= _LONGEST_TMPDIR:
         return {}
@@ -140,14 +137,14 @@ def _guard_agents(stack: ExitStack, folder: Path) -> None:
 
 
 def _token_variables(home: Path) -> dict[str, str]:
-    """Make the user's Ray token if there is none, and say where it is to another HOME."""
+    """Create the user's Ray token if needed, and point Ray to it, as Ray gets another HOME."""
     if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
         return {}
     file, token = home / ".ray" / "auth_token", secrets.token_hex(32)
     try:
         if not file.exists():
             file.parent.mkdir(mode=0o700, exist_ok=True)
-            # Only its owner can read a temporary file. Of two commands, the first one's stays.
+            # Only its owner can read a temporary file. If two commands race, the first wins.
             with (
                 tempfile.NamedTemporaryFile("w", dir=file.parent) as new,
                 suppress(FileExistsError),
@@ -155,7 +152,7 @@ def _token_variables(home: Path) -> dict[str, str]:
                 print(token, end="", file=new, flush=True)
                 os.link(new.name, file)
     except OSError:
-        # HOME is read-only. Ray reads its token once in a process, so this one has to stay.
+        # HOME is read-only. Ray reads its token once in a process, so the variable must stay.
         os.environ["RAY_AUTH_TOKEN"] = token
         return {}
     return {"RAY_AUTH_TOKEN_PATH": str(file)}

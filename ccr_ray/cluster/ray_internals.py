@@ -1,4 +1,4 @@
-"""Every use of Ray's private names: what Ray has no public option for.
+"""Every use of Ray's private names: the things that Ray has no public option for.
 
 `tests/cluster/test_ray_internals.py` fails when one of them moves, or is no longer needed.
 """
@@ -8,30 +8,31 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from ccr_ray.io.redaction import redact
 
 
-def loopback_only() -> AbstractContextManager[None]:
+def loopback_only() -> AbstractContextManager[object]:
     """RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, which Ray reads only when it is imported."""
     from ray._private import ray_constants
 
-    return _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False)
+    return patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
 
 
-def workers_share_this_environment() -> AbstractContextManager[None]:
+def workers_share_this_environment() -> AbstractContextManager[object]:
     """RAY_ENABLE_UV_RUN_RUNTIME_ENV=0, likewise. Under `uv run`, each worker would build one."""
     from ray._private import ray_constants
 
-    return _replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    return patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
 
 
-def redacted_entrypoint() -> AbstractContextManager[None]:
+def redacted_entrypoint() -> AbstractContextManager[object]:
     """The cluster keeps the driver's command line, and its dashboard shows it."""
     from ray._private import utils
 
     command = redact(utils.get_entrypoint_name())
-    return _replaced(utils, "get_entrypoint_name", lambda: command)
+    return patch.object(utils, "get_entrypoint_name", lambda: command)
 
 
 def first_trial_without_actor(scheduler_view: Any) -> Any:
@@ -69,17 +70,7 @@ def lost_workers_fail_only_their_trials() -> Iterator[None]:
             return None
 
     with (
-        _replaced(RayActorManager, "_actor_task_failed", failed),
-        _replaced(Trial, "_get_default_result_or_future", first_result_or_none),
+        patch.object(RayActorManager, "_actor_task_failed", failed),
+        patch.object(Trial, "_get_default_result_or_future", first_result_or_none),
     ):
         yield
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import logging
-import math
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,7 +80,9 @@ def require(cpus: float, gpus: float, what: str) -> None:
             "or use a larger cluster."
         )
     may_grow = bool(now.can_add) or "RAY_CLOUD_INSTANCE_ID" in os.environ
-    timeout = _node_timeout(_SECONDS_TO_SCALE_UP if may_grow else _SECONDS_TO_JOIN)
+    timeout = seconds_setting(
+        "CCR_NODE_WAIT", _SECONDS_TO_SCALE_UP if may_grow else _SECONDS_TO_JOIN
+    )
     log.warning("%s. Waiting up to %g s for the cluster to add one.", need, timeout)
     # A pending placement group is the demand that an autoscaler answers.
     demand = placement_group([{k: v for k, v in (("CPU", cpus), ("GPU", gpus)) if v}])
@@ -98,7 +100,7 @@ def require(cpus: float, gpus: float, what: str) -> None:
 
 
 def warn_of_unused_gpu(work: str) -> None:
-    """Say it on the driver, because what workers print is not shown."""
+    """The driver gives this warning, because the output of workers is not shown."""
     log.warning(
         "%s run on a CPU: Ray gave a worker a GPU, but PyTorch cannot compute on it. Check "
         "that it is an NVIDIA GPU which that node's driver and build of PyTorch support.",
@@ -106,19 +108,16 @@ def warn_of_unused_gpu(work: str) -> None:
     )
 
 
-def _node_timeout(default: float) -> float:
-    text = os.environ.get("CCR_NODE_WAIT") or default
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not seconds >= 0:
-        raise InputError(f"CCR_NODE_WAIT must be a number of seconds, not {text!r}.")
-    return seconds
+def seconds_setting(variable: str, default: float) -> float:
+    text = os.environ.get(variable) or default
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise InputError(f"{variable} must be a number of seconds, not {text!r}.")
 
 
 def _worker_groups() -> tuple[NodeGroup, ...]:
-    """Ray's launcher leaves its limits on the head. KubeRay does not, hence the variable."""
+    """From CCR_WORKER_GROUPS under KubeRay, or from the file that Ray's launcher leaves."""
     if declared := os.environ.get("CCR_WORKER_GROUPS"):
         try:
             groups = [NodeGroup(**group) for group in json.loads(declared)]

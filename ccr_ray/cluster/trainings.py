@@ -1,13 +1,12 @@
-"""A problem held once on each node, and work done on it there. Call these within `connect`."""
+"""Running trainings on Ray, with one copy of the problem on each node. Use within `connect`."""
 
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,11 +23,11 @@ from ccr_ray.core.regions import Grid, Regions
 from ccr_ray.method.devices import best_device
 from ccr_ray.method.training_set import TrainingSet
 
-Job = TypeVar("Job")
 Result = TypeVar("Result")
+Job = Callable[[TrainingSet, Problem], Result]
 
 _GPU_SHARE = 0.25  # One training leaves most of a GPU idle.
-_MOST_THREADS = 16  # Past this a step is too short to share out.
+_MOST_THREADS = 16  # A training step is too short to gain from more.
 _SECONDS_BETWEEN_CHECKS = 30.0  # that a node which can run the jobs is still there
 
 
@@ -66,44 +65,86 @@ def _sharing(gpus: float, gpus_each: float) -> int:
 
 
 @dataclass(frozen=True)
-class Shared:
-    """A problem in Ray's object store, whose arrays every worker of a node maps without a copy."""
+class Cluster:
+    """A problem in Ray's object store, and the slots in which its trainings run.
+
+    The workers of a node share its arrays without copying them. They get no test images, and they
+    read the regions that they need from the embedding store.
+    """
 
     reference: Any
+    slots: Slots
 
     @classmethod
-    def of(cls, problem: Problem) -> Shared:
-        """Regions stay in the embedding store, from which a training reads those that it draws."""
-        regions, splits = problem.train.regions, {}
-        if regions is not None:
-            regions = _Reachable(regions, ray.get_runtime_context().get_node_id())
-        for name in ("train", "val", "test"):
-            rows = getattr(problem, name)
-            splits[name] = rows and dataclasses.replace(rows, regions=regions)
-        return cls(ray.put(dataclasses.replace(problem, images=_NoImages(), **splits)))
+    def of(cls, problem: Problem, slots: Slots) -> Cluster:
+        regions, node = problem.train.regions, ray.get_runtime_context().get_node_id()
+        shared = _with_regions(problem, None if regions is None else _Reachable(regions, node))
+        return cls(ray.put(replace(shared, test=None, images=_NoImages())), slots)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether to train on a worker, since the driver's node may lack a GPU or spare cores."""
+        return self.slots.gpus > 0 or len(capacity().nodes) > 1
 
     def in_place_of(self, problem: Problem) -> Problem:
-        """`problem` on the store's train and val, so that the driver can let its own copy go."""
-        held = ray.get(self.reference)
+        """`problem` on the shared train and val arrays, so that the driver can free its own."""
+        held = _with_regions(ray.get(self.reference), problem.train.regions)
         # The splits of an embedding store are views of one array, which test would keep alive.
-        test = copy.deepcopy(problem.test)
-        train, val = (
-            dataclasses.replace(rows, regions=problem.train.regions)
-            for rows in (held.train, held.val)
-        )
-        return dataclasses.replace(problem, train=train, val=val, test=test)
+        return replace(problem, train=held.train, val=held.val, test=copy.deepcopy(problem.test))
 
-    def open(self, slots: Slots) -> tuple[TrainingSet, Problem]:
-        """On a worker: the problem, and its training set on the device that Ray gave."""
+    def open(self) -> tuple[TrainingSet, Problem]:
+        """On a worker: the training set on the device that Ray assigned, and the problem."""
         data, problem = _resident(self.reference)
-        unusable = slots.gpus and data.device.type == "cpu"
-        torch.set_num_threads(slots.threads_without_gpu if unusable else slots.cpus)
+        unusable = self.slots.gpus and data.device.type == "cpu"
+        torch.set_num_threads(self.slots.threads_without_gpu if unusable else self.slots.cpus)
         return data, problem
+
+    def run(self, jobs: Sequence[Job[Result]], task: str = "Training") -> list[Result]:
+        """The jobs' results, in order. A result must hold no tensor that is on a GPU."""
+        cpus, gpus = self.slots.cpus, self.slots.gpus
+        # A process keeps its first GPU, whichever Ray assigns next, so it runs one job.
+        remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1 if gpus else 0)(_run_job)
+        pending = references = [remote.remote(job, self) for job in jobs]
+        try:
+            with progress(task, len(jobs)) as advance:
+                while pending:
+                    done, pending = ray.wait(pending, timeout=_SECONDS_BETWEEN_CHECKS)
+                    if not done:
+                        require(cpus, gpus, "a training")
+                    ray.get(done)
+                    advance(len(done))
+            results = ray.get(references)
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, CCRError):
+                raise error.cause from None
+            raise
+        finally:
+            for reference in pending:
+                ray.cancel(reference)
+        if gpus and not all(on_gpu for _, on_gpu in results):
+            warn_of_unused_gpu("Trainings")
+        return [result for result, _ in results]
+
+
+def _run_job(job: Job[Result], cluster: Cluster) -> tuple[Result, bool]:
+    data, problem = cluster.open()
+    return job(data, problem), data.device.type != "cpu"
+
+
+@functools.lru_cache(maxsize=1)
+def _resident(reference: Any) -> tuple[TrainingSet, Problem]:
+    problem = ray.get(reference)
+    return TrainingSet.of(problem, best_device() if ray.get_gpu_ids() else "cpu"), problem
+
+
+def _with_regions(problem: Problem, regions: Regions | None) -> Problem:
+    train, val = (replace(rows, regions=regions) for rows in (problem.train, problem.val))
+    return replace(problem, train=train, val=val)
 
 
 @dataclass(frozen=True)
 class _Reachable:
-    """Regions for any worker. Where its node cannot see their store, the driver's node reads."""
+    """Regions for any worker. If its node cannot see their store, the driver's node reads them."""
 
     regions: Regions
     driver_node: str
@@ -114,16 +155,13 @@ class _Reachable:
 
     @functools.cached_property
     def is_visible(self) -> bool:
-        return getattr(self.regions, "is_visible", True)  # Only a store can be out of sight.
+        return getattr(self.regions, "is_visible", True)  # Regions in memory always are.
 
     def read(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
         if self.is_visible:
             return self.regions.read(positions)
-        there = {"ray.io/node-id": self.driver_node}
-        regions: NDArray[np.float16] = ray.get(
-            _read_regions.options(label_selector=there).remote(self.regions, positions)
-        )
-        return regions
+        on_driver = _read_regions.options(label_selector={"ray.io/node-id": self.driver_node})
+        return np.asarray(ray.get(on_driver.remote(self.regions, positions)))
 
 
 @ray.remote(num_cpus=0)
@@ -131,84 +169,11 @@ def _read_regions(regions: Regions, positions: NDArray[np.int64]) -> NDArray[np.
     return regions.read(positions)
 
 
-@functools.lru_cache(maxsize=1)
-def _resident(reference: Any) -> tuple[TrainingSet, Problem]:
-    problem = ray.get(reference)
-    device = best_device() if ray.get_gpu_ids() else "cpu"
-    return TrainingSet.of(problem, device), problem
-
-
 class _NoImages:
-    """Workers never show a picture, and a large data set's listing is costly to send."""
+    """Workers never show an image, and the listing of a large data set is costly to send."""
 
     def name(self, position: int) -> str:
         return str(position)
 
     def open(self, position: int) -> None:
         return None
-
-
-@dataclass(frozen=True)
-class Cluster:
-    """Where a problem's trainings run."""
-
-    shared: Shared
-    slots: Slots
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether a training belongs on a worker, because this process may be a poor place."""
-        return self.slots.gpus > 0 or len(capacity().nodes) > 1
-
-    def run(
-        self,
-        function: Callable[[TrainingSet, Problem, Job], Result],
-        jobs: Sequence[Job],
-        task: str = "Training",
-    ) -> list[Result]:
-        cpus, gpus = self.slots.cpus, self.slots.gpus
-        # A process keeps its first GPU, whichever Ray assigns next, so it runs one job.
-        remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1 if gpus else 0)(_run_job)
-        pending = references = [
-            remote.remote(function, job, self.shared, self.slots) for job in jobs
-        ]
-        try:
-            with progress(task, len(jobs)) as advance:
-                while pending:
-                    done, pending = ray.wait(pending, timeout=_SECONDS_BETWEEN_CHECKS)
-                    if not done:
-                        require(cpus, gpus, "a training")
-                    ray.get(done)
-                    advance(len(done))
-            results = ray.get(references)
-            if gpus and not all(on_gpu for _, on_gpu in results):
-                warn_of_unused_gpu("Trainings")
-            return [result for result, _ in results]
-        except ray.exceptions.RayTaskError as error:
-            if isinstance(error.cause, CCRError):
-                raise error.cause from None
-            raise
-        finally:
-            for reference in pending:
-                ray.cancel(reference)
-
-
-def run_jobs(
-    function: Callable[[TrainingSet, Problem, Job], Result],
-    jobs: Sequence[Job],
-    problem: Problem | Shared,
-    *,
-    task: str = "Training",
-) -> list[Result]:
-    """`function` for each of `jobs` across the cluster, in their order. Return CPU tensors only."""
-    if not jobs:
-        return []
-    shared = problem if isinstance(problem, Shared) else Shared.of(problem)
-    return Cluster(shared, plan_slots(len(jobs))).run(function, jobs, task)
-
-
-def _run_job(
-    function: Callable[[TrainingSet, Problem, Job], Result], job: Job, shared: Shared, slots: Slots
-) -> tuple[Result, bool]:
-    data, problem = shared.open(slots)
-    return function(data, problem, job), data.device.type != "cpu"

@@ -10,19 +10,13 @@ import time
 
 import psutil
 
-_ROUNDS = 3  # A process may be starting while the others are ended.
-
-
-def main(folder: str) -> None:
+if __name__ == "__main__":
+    folder = sys.argv[1]
     sys.stdin.buffer.read()
-    for _ in range(_ROUNDS):
+    for _ in range(3):  # A process may be starting while the others are ended.
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if process.environ().get("HOME") == folder:
                     process.kill()
         time.sleep(0.3)
     shutil.rmtree(folder, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

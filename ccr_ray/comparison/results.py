@@ -72,9 +72,9 @@ class Tested:
 class Measured:
     test: Scores  # the mean over the seeds
     spread: Scores | None  # their standard deviation; None with one seed
-    difference: Difference | None  # its accuracy less CCR's; None for CCR itself
+    difference: Difference | None  # its accuracy minus CCR's; None for CCR itself
     true_reasons_interval: tuple[float, float] | None  # 95%
-    limit_applies: bool  # whether --max-concepts binds this method at all
+    limit_applies: bool  # whether --max-concepts limits this method
     within_limit: bool | None  # by the chosen trial's length on validation
     params: Mapping[str, Any]
     val_accuracy: float

@@ -9,10 +9,9 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, ParamSpec, TypeVar, cast
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
-import numpy as np
 import torch
 
 from ccr_ray.baselines.classifier import Baseline, Classifier, at_effective_concepts, classify
@@ -20,22 +19,20 @@ from ccr_ray.baselines.ip_omp import IpOmp
 from ccr_ray.baselines.label_free_cbm import LabelFreeCbm
 from ccr_ray.baselines.supervised_cbm import SupervisedCbm
 from ccr_ray.baselines.without_concepts import LinearProbe, ZeroShot
-from ccr_ray.cluster.trainings import Shared, run_jobs
+from ccr_ray.cluster.trainings import Cluster, Job, plan_slots
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.control import random_concepts
 from ccr_ray.evaluation.validation import validate
 from ccr_ray.io.formats import plain
-from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.epochs import DivergedError
 from ccr_ray.method.metrics import Metrics, Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.rules.candidates import shortlist
 from ccr_ray.method.sample import Sample
-from ccr_ray.method.training import fit, start_training
+from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
 
-Arguments = ParamSpec("Arguments")
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 
@@ -43,11 +40,15 @@ _SHORTENINGS = 2  # further trainings of a trial whose explanations came out too
 _EFFECTIVE_CONCEPTS = 5
 
 
+class Method(Protocol):
+    def train(self, data: TrainingSet, problem: Problem, seed: int) -> Run: ...
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Run:
     """One method trained with one seed, and judged on validation."""
 
-    method: Method  # with what tuning chose, so that other seeds can repeat it
+    method: Method  # with the settings that tuning chose, so that other seeds can repeat it
     seed: int
     params: Mapping[str, Any]
     model: Model | Classifier | None = None
@@ -58,8 +59,8 @@ class Run:
     error: str | None = None  # why it diverged
     tried: Sequence[Run] = ()  # every trial, where it is the best of several
     at_5: Classifier | None = None  # a baseline, with its head cut to five concepts a class
-    curve: Sequence[Metrics] = ()  # of `Watched`: before training, and after each epoch
-    cut: float = math.nan  # of `Watched`: its λ, or its k
+    curve: Sequence[Metrics] = ()  # for `ccr reproduce`: before training, and after each epoch
+    cut: float = math.nan  # for `ccr reproduce`: its λ, or its k
 
     @property
     def accuracy(self) -> float | None:
@@ -72,7 +73,7 @@ class Ccr:
 
     config: TrainConfig
     random: bool = False  # random directions in place of the phrases
-    # Under a fixed λ explanations lengthen in training, so one that ends longer starts again.
+    # Under a fixed λ explanations lengthen in training, so a model over this is trained again.
     max_concepts: float = math.inf
 
     def train(self, data: TrainingSet, problem: Problem, seed: int) -> Run:
@@ -93,35 +94,6 @@ class Ccr:
                     params=params, model=model, outcome=judged.outcome, ael=ael, seconds=seconds
                 )
             config = config.updated({"length": max(1, int(length * self.max_concepts / ael))})
-
-
-@dataclass(frozen=True)
-class Watched:
-    """CCR, measured after every epoch. If it diverges, its last finite state is kept."""
-
-    config: TrainConfig
-    concepts: int | None = None  # learn from a random subset of this many
-
-    def train(self, data: TrainingSet, problem: Problem, seed: int) -> Run:
-        concepts, curve, error = problem.concepts, [], None
-        if self.concepts is not None:
-            order = np.random.default_rng(seed).permutation(len(concepts.names))
-            concepts = concepts.take(order[: self.concepts].tolist())
-        training = start_training(data, concepts, self.config, seed=seed)
-        while error is None:
-            model = training.model()
-            metrics, outcome = assess(model, problem.val)
-            curve.append(metrics)
-            if training.finished:
-                break
-            try:
-                training.run_epoch()
-            except DivergedError as cause:
-                error = str(cause)
-        run = Run(method=self, seed=seed, params=plain(model.params), model=model.to("cpu"))
-        return replace(
-            run, outcome=outcome, ael=metrics.ael, error=error, curve=curve, cut=training.cut
-        )
 
 
 @dataclass(frozen=True)
@@ -174,44 +146,34 @@ class Rival:
         return LabelFreeCbm(data, concepts)
 
 
-Method = Ccr | Watched | Rival
-
-
 @dataclass
 class Runner:
-    """One problem on the cluster. `start_ray` is called before the first job."""
+    """Runs jobs on one problem. It starts Ray and shares the problem when the first job comes."""
 
     problem: Problem
     start_ray: Callable[[], object]
+    cluster: Cluster | None = None
 
-    @cached_property
-    def _shared(self) -> Shared:
+    def run(self, jobs: Sequence[Job[Result]], task: str = "Training") -> list[Result]:
+        if not jobs:
+            return []
         self.start_ray()
-        return Shared.of(replace(self.problem, test=None))
-
-    def perform(
-        self, jobs: Sequence[Callable[[TrainingSet, Problem], Result]], task: str = "Training"
-    ) -> list[Result]:
-        return cast(list[Result], run_jobs(_perform, jobs, self._shared, task=task))
+        slots = plan_slots(len(jobs))
+        self.cluster = self.cluster or Cluster.of(self.problem, slots)
+        return replace(self.cluster, slots=slots).run(jobs, task)
 
     def train(
         self, methods: Mapping[Key, tuple[Method, int]], task: str = "Training"
     ) -> dict[Key, Run]:
         """Each method with its seed."""
         jobs = [partial(method.train, seed=seed) for method, seed in methods.values()]
-        return dict(zip(methods, self.perform(jobs, task), strict=True))
+        return dict(zip(methods, self.run(jobs, task), strict=True))
 
 
-def timed(
-    function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
-) -> tuple[Result, float]:
-    """The result, and the seconds until a GPU too has finished it."""
+def timed(function: Callable[..., Result], *args: Any, **kwargs: Any) -> tuple[Result, float]:
+    """The result, and the seconds that it took, including any work queued on a GPU."""
     started = time.perf_counter()
     result = function(*args, **kwargs)
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return result, time.perf_counter() - started
-
-
-def _perform(data: TrainingSet, problem: Problem, job: Callable[..., object]) -> object:
-    return job(data, problem)

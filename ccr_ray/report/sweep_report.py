@@ -19,10 +19,11 @@ from ccr_ray.report import style
 from ccr_ray.report.model_report import Sample, report_model
 from ccr_ray.sweep import folder as files
 from ccr_ray.sweep.choice import Choice
-from ccr_ray.sweep.front import hypervolumes, is_candidate, pareto_front, varying, weakly_dominates
+from ccr_ray.sweep.folder import SweepInfo
+from ccr_ray.sweep.front import hypervolumes, is_candidate, pareto_front, varying
 from ccr_ray.sweep.importance import FEWEST_TRIALS, importances, searched_parameters
-from ccr_ray.sweep.info import SweepInfo
-from ccr_ray.sweep.trial_record import TrialRecord
+from ccr_ray.sweep.objectives import weakly_dominates
+from ccr_ray.sweep.trial import TrialRecord
 
 
 def report_sweep(
@@ -46,7 +47,7 @@ def report_sweep(
         "verdict": verdict,
         "chosen": best.trial,
         "within_limits": best.within_limits,
-        "limits": info.limits.over(info.space.choose),
+        "limits": info.choice_limits,
         "objectives": varying(records, info.objectives),
         "front": len(front),
         "complete": sum(map(is_candidate, records)),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import torch
 from matplotlib.figure import Figure
@@ -26,7 +27,7 @@ _DISCOUNT = 0.5
 
 
 @dataclass(frozen=True)
-class StrongestConcepts:
+class Strongest:
     """A model's strongest concepts for each image (images x STRONGEST), and its predictions."""
 
     concepts: Tensor
@@ -35,7 +36,7 @@ class StrongestConcepts:
     predictions: Tensor
 
     @classmethod
-    def of(cls, model: Model, rows: Rows) -> StrongestConcepts:
+    def of(cls, model: Model, rows: Rows) -> Strongest:
         parts = []
         for part in chunks(len(rows)):
             codes = model.codes(rows.x[part])
@@ -50,33 +51,33 @@ def cases(paper: PaperRuns) -> Findings:
     problem, seed = paper.runner.problem, paper.seeds[0]
     variants = {"refined": paper.varied(), "unrefined": paper.varied(lr_concepts=0)}
     models = [cast(Model, runs[0].model) for runs in paper.train(variants, seeds=1).values()]
-    told = {n: StrongestConcepts.of(m, problem.val) for n, m in zip(variants, models, strict=True)}
-    refined, labels = told["refined"], as_tensor(problem.val.y)
+    strongest = {n: Strongest.of(m, problem.val) for n, m in zip(variants, models, strict=True)}
+    refined, labels = strongest["refined"], as_tensor(problem.val.y)
     claims = [
-        same_explanations(refined, told["unrefined"]),
+        same_explanations(refined, strongest["unrefined"]),
         unusual_concepts_discounted(refined, labels, _firing_by_class(models[0], problem.train)),
     ]
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
     right = (refined.predictions == labels)[order]
     shown = [*order[right][:_RIGHT].tolist(), *order[~right][:_WRONG].tolist()]
-    rows: list[Row] = [
-        {
+    rows: list[Row] = []
+    for row, (name, own) in itertools.product(shown, strongest.items()):
+        case = {
             "image": problem.images.name(int(problem.val.positions[row])),
             "label": problem.classes[labels[row]],
             "model": name,
             "prediction": problem.classes[own.predictions[row]],
-            "concept": concept,
-            "score": score,
-            "weight": weight,
         }
-        for row in shown
-        for name, own in told.items()
-        for concept, score, weight in _active(own, row, problem) or [(None, None, None)]
-    ]
-    return Findings(claims, rows, _plot(problem, told, shown))
+        values = (column[row].tolist() for column in (own.concepts, own.scores, own.weights))
+        rows += [
+            case | {"concept": problem.concepts.names[at], "score": score, "weight": weight}
+            for at, score, weight in zip(*values, strict=True)
+            if score
+        ] or [case | dict.fromkeys(("concept", "score", "weight"))]
+    return Findings(claims, rows, _plot(problem, rows, problem.val.positions[shown].tolist()))
 
 
-def same_explanations(refined: StrongestConcepts, unrefined: StrongestConcepts) -> Claim:
+def same_explanations(refined: Strongest, unrefined: Strongest) -> Claim:
     active = refined.scores != 0
     matches = refined.concepts[:, :, None] == unrefined.concepts[:, None, :]
     shared = (matches & (unrefined.scores != 0)[:, None, :]).any(dim=2) & active
@@ -89,12 +90,12 @@ def same_explanations(refined: StrongestConcepts, unrefined: StrongestConcepts) 
     )
 
 
-def unusual_concepts_discounted(told: StrongestConcepts, labels: Tensor, firing: Tensor) -> Claim:
+def unusual_concepts_discounted(strongest: Strongest, labels: Tensor, firing: Tensor) -> Claim:
     """`firing` is the share of each class's training images on which each concept is active."""
-    counted = (told.scores != 0) & (told.predictions == labels)[:, None]
-    usual = firing[labels[:, None], told.concepts] >= _USUAL
+    counted = (strongest.scores != 0) & (strongest.predictions == labels)[:, None]
+    usual = firing[labels[:, None], strongest.concepts] >= _USUAL
     # Signed, so that a weight counts by how far it pushes towards the class.
-    pushes = told.weights * told.scores.sign()
+    pushes = strongest.weights * strongest.scores.sign()
     own, stray = pushes[counted & usual], pushes[counted & ~usual]
     claim = "The head gives little weight to concepts that are present but not usual for the class."
     if not len(own) or not len(stray):
@@ -114,43 +115,29 @@ def _firing_by_class(model: Model, rows: Rows) -> Tensor:
     return counts / torch.bincount(labels, minlength=len(counts)).clamp_min(1)[:, None]
 
 
-def _active(told: StrongestConcepts, row: int, problem: Problem) -> list[tuple[Any, Any, Any]]:
-    columns = (values[row].tolist() for values in (told.concepts, told.scores, told.weights))
-    names = problem.concepts.names
-    return [(names[at], score, weight) for at, score, weight in zip(*columns, strict=True) if score]
-
-
-def _plot(problem: Problem, told: Mapping[str, StrongestConcepts], shown: Sequence[int]) -> Figure:
-    positions = [int(problem.val.positions[row]) for row in shown]
+def _plot(problem: Problem, rows: Sequence[Row], positions: list[int]) -> Figure:
+    """A line for each image: the image if it can be read, then each model's scores and weights."""
     images = [problem.images.open(position) for position in positions]
-    columns = 2 * len(told) + any(image is not None for image in images)
-    whole, panels = style.figure(len(shown), columns, size=(2.7, 2.5))
-    for at, (row, position, image) in enumerate(zip(shown, positions, images, strict=True)):
-        line = panels[at * columns : (at + 1) * columns]
-        if columns % 2:
-            frame = line.pop(0)
-            frame.set_axis_off()
-            if image is not None:
+    whole, panels = style.figure(len(images), 4 + any(images), size=(2.7, 2.5))
+    free = iter(panels)
+    for position, image in zip(positions, images, strict=True):
+        if any(images):
+            (frame := next(free)).set_axis_off()
+            if image:
                 image.thumbnail((320, 320))
                 frame.imshow(image)
-        name, label = problem.images.name(position), problem.classes[problem.val.y[row]]
-        line[0].set_ylabel(f"{style.literal(name, 28)}\nis {style.literal(label, 28)}", size=9)
-        for (model, own), scores, weights in zip(told.items(), line[::2], line[1::2], strict=True):
-            guess = style.literal(problem.classes[own.predictions[row]], 20)
-            scores.set_title(f"{model.capitalize()}: scores", size=9)
-            weights.set_title(f"Weights for {guess}", size=9)
-            colour = style.BLUE if model == "refined" else style.ORANGE
-            _bars(scores, weights, _active(own, row, problem), colour)
+        name = problem.images.name(position)
+        for model, colour in (("refined", style.BLUE), ("unrefined", style.ORANGE)):
+            own = [row for row in rows if (row["image"], row["model"]) == (name, model)]
+            active = [row for row in own if row["concept"] is not None]
+            label, prediction = (style.literal(own[0][key], 24) for key in ("label", "prediction"))
+            scores, weights = next(free), next(free)
+            for panel, key in ((scores, "score"), (weights, "weight")):
+                panel.barh(range(len(active)), [row[key] for row in active], color=colour)
+                panel.set(ylim=(STRONGEST - 0.5, -0.5), yticks=[])
+            names = [style.literal(row["concept"], 24) for row in active]
+            scores.set_yticks(range(len(active)), names, size=8)
+            scores.set_title(f"{model.capitalize()}: scores" if active else "No concept", size=9)
+            scores.set_ylabel(f"{style.literal(name, 28)}\nis {label}", size=9)
+            weights.set_title(f"Weights for {prediction}", size=9)
     return whole
-
-
-def _bars(scores: Any, weights: Any, active: Sequence[tuple[Any, Any, Any]], colour: str) -> None:
-    places = range(len(active))
-    for column, panel in enumerate((scores, weights), 1):
-        panel.barh(places, [concept[column] for concept in active], color=colour)
-        panel.set_ylim(STRONGEST - 0.5, -0.5)
-        panel.tick_params(labelsize=8)
-    scores.set_yticks(places, [style.literal(name, 24) for name, _, _ in active])
-    weights.set_yticks(places, [])
-    if not active:
-        scores.text(0.5, 0.5, "No active concept", ha="center", transform=scores.transAxes)

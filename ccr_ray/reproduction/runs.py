@@ -7,11 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from ccr_ray.comparison.runner import Method, Run, Runner, Watched
+import numpy as np
+
+from ccr_ray.comparison.runner import Method, Run, Runner
 from ccr_ray.core.problem import Problem
 from ccr_ray.evaluation.intervals import Difference, paired_difference
-from ccr_ray.io.writing import Row
+from ccr_ray.io.formats import plain
+from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import TrainConfig, recipe
+from ccr_ray.method.epochs import DivergedError
+from ccr_ray.method.training import start_training
+from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.reproduction.findings import Claim
 
 Key = TypeVar("Key")
@@ -23,8 +29,8 @@ _LENGTH = 10  # at the start; refinement lengthens it towards the 49 that the pa
 def paper_config(problem: Problem, changes: Mapping[str, Any]) -> TrainConfig:
     """The paper's recipe, fitted to the size of the problem, with the user's `changes` on top.
 
-    On few images it takes too few steps for its η_D to move a concept at all, and on few concepts
-    its length would leave no sparsity.
+    On few images, the paper's η_D would hardly move a concept. With few concepts, the paper's
+    length would leave no sparsity.
     """
     paper, images = recipe("paper"), len(problem.train) + len(problem.val)
     fitted = {
@@ -32,6 +38,35 @@ def paper_config(problem: Problem, changes: Mapping[str, Any]) -> TrainConfig:
         "length": min(_LENGTH, max(1, len(problem.concepts.names) // 8)),
     }
     return paper.updated(fitted).updated(changes)
+
+
+@dataclass(frozen=True)
+class Watched:
+    """CCR, measured after every epoch. If it diverges, its last finite state is kept."""
+
+    config: TrainConfig
+    concepts: int | None = None  # learn from a random subset of this many
+
+    def train(self, data: TrainingSet, problem: Problem, seed: int) -> Run:
+        concepts, curve, error = problem.concepts, [], None
+        if self.concepts is not None:
+            order = np.random.default_rng(seed).permutation(len(concepts.names))
+            concepts = concepts.take(order[: self.concepts].tolist())
+        training = start_training(data, concepts, self.config, seed=seed)
+        while error is None:
+            model = training.model()
+            metrics, outcome = assess(model, problem.val)
+            curve.append(metrics)
+            if training.finished:
+                break
+            try:
+                training.run_epoch()
+            except DivergedError as cause:
+                error = str(cause)
+        run = Run(method=self, seed=seed, params=plain(model.params), model=model.to("cpu"))
+        return replace(
+            run, outcome=outcome, ael=metrics.ael, error=error, curve=curve, cut=training.cut
+        )
 
 
 @dataclass
@@ -58,7 +93,7 @@ class PaperRuns:
 
     @property
     def full(self) -> list[Run]:
-        """The config as it is."""
+        """The runs of the unchanged config."""
         return self.train({0: self.varied()})[0]
 
 
@@ -73,25 +108,14 @@ def gain(first: Sequence[Run], second: Sequence[Run]) -> Difference:
 
 
 def more_accurate(claim: str, first: Sequence[Run], second: Sequence[Run]) -> Claim:
-    """Held if `first` is clearly the more accurate, and no training of either diverged."""
+    """The claim holds if `first` is clearly more accurate, and no training diverged."""
     gap, diverged = gain(first, second), sum(bool(run.error) for run in (*first, *second))
     ours, theirs = (
         f"{mean(runs, 'accuracy'):.1%} at {mean(runs, 'ael'):,.1f}" for runs in (first, second)
     )
     evidence = (
-        f"{ours} concepts an image, against {theirs}: {gap} points (needs the interval above 0)."
+        f"{ours} concepts per image, against {theirs}: {gap} points (needs the interval above 0)."
     )
     if diverged:
         evidence += f" Trainings that diverged: {diverged}."
     return Claim(claim, gap.low > 0 and not diverged, evidence)
-
-
-def curve_rows(column: str, runs: Mapping[Any, Sequence[Run]], *, last: bool = False) -> list[Row]:
-    """A row for each epoch of each run, or for its `last` epoch only."""
-    return [
-        {column: key, "seed": run.seed, "epoch": epoch, "diverged": bool(run.error)} | vars(metrics)
-        for key, seeds in runs.items()
-        for run in seeds
-        for epoch, metrics in enumerate(run.curve)
-        if not last or epoch == len(run.curve) - 1
-    ]

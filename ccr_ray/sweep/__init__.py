@@ -1,1 +1,1 @@
-"""Sweeps: search spaces, the study, the trial and Pareto fronts."""
+"""Search spaces, the Optuna study, trials, the Pareto front and the choice of a model."""

@@ -10,20 +10,15 @@ import numpy as np
 from ccr_ray.method.metrics import Metrics
 from ccr_ray.sweep.objectives import Objectives, bounded_by
 from ccr_ray.sweep.space import Limits
-from ccr_ray.sweep.trial_record import TrialRecord
+from ccr_ray.sweep.trial import TrialRecord
 
 
-def costs(metrics: Metrics, objectives: Objectives) -> tuple[float, ...]:
+def _costs(metrics: Metrics, objectives: Objectives) -> tuple[float, ...]:
     return tuple(objective.cost(metrics) for objective in objectives)
 
 
-def weakly_dominates(first: Metrics, second: Metrics, objectives: Objectives) -> bool:
-    """Whether `first` is at least as good as `second` on every objective."""
-    return all(objective.cost(first) <= objective.cost(second) for objective in objectives)
-
-
 def excess(metrics: Metrics, objectives: Objectives, limits: Limits) -> float:
-    """How far a model is past the limits, as a share of them. 0 is within."""
+    """How far a model exceeds the limits, as a share of each. It is 0 within them."""
     over = 0.0
     for limit, most in limits.model_dump(exclude_none=True).items():
         objective = bounded_by(limit, objectives)
@@ -37,26 +32,24 @@ def is_candidate(trial: TrialRecord) -> bool:
 
 
 def varying(trials: Sequence[TrialRecord], objectives: Objectives) -> Objectives:
-    """The objectives worth showing: not those that read the same in every trial, unless all do."""
+    """The objectives whose printed value differs between trials, or all if none does."""
     measured = [trial.val for trial in trials if is_candidate(trial)]
     return tuple(o for o in objectives if len(set(map(o.shown, measured))) > 1) or objectives
 
 
 def pareto_front(trials: Sequence[TrialRecord], objectives: Objectives) -> list[TrialRecord]:
-    """Shortest first. Of equal trials it keeps the first to end, so that none ever comes back."""
+    """Shortest explanations first. Of equal trials the earliest stays, as its model was saved."""
     points: dict[tuple[float, ...], TrialRecord] = {}
     for trial in sorted(filter(is_candidate, trials), key=lambda trial: trial.ended):
-        points.setdefault(costs(trial.val, objectives), trial)
-    if not points:
-        return []
-    kept = moocore.is_nondominated(np.array(list(points), float))
+        points.setdefault(_costs(trial.val, objectives), trial)
+    kept = moocore.is_nondominated(np.array(list(points), float)) if points else []
     front = [trial for trial, keep in zip(points.values(), kept, strict=True) if keep]
     return sorted(front, key=lambda trial: (trial.val.ael, trial.number))
 
 
 def choose(front: Sequence[TrialRecord], objectives: Objectives, limits: Limits) -> TrialRecord:
     """The best on the first objective within the limits, or else the one nearest to them."""
-    return min(front, key=lambda t: (excess(t.val, objectives, limits), costs(t.val, objectives)))
+    return min(front, key=lambda t: (excess(t.val, objectives, limits), _costs(t.val, objectives)))
 
 
 def hypervolume(trials: Sequence[TrialRecord], objectives: Objectives) -> float:

@@ -1,4 +1,4 @@
-"""What a sweep optimises. A metric becomes an objective by its entry in `Metrics`."""
+"""What a sweep optimises. A field of `Metrics` is an objective if it has metadata."""
 
 from __future__ import annotations
 
@@ -9,18 +9,16 @@ from dataclasses import dataclass
 
 from ccr_ray.method.metrics import Metrics
 
-FEWEST, MOST = 2, 5
-
 
 @dataclass(frozen=True, kw_only=True)
 class Objective:
     name: str  # a field of `Metrics`
-    label: str  # in words
+    label: str  # its name in tables and plots
     resolution: float  # values that round to one multiple of it are equal; 0 compares exactly
     maximise: bool = False
     limit: str | None = None  # the field of `Limits` that bounds it
-    # Where hypervolume is measured from. Above 1 the objective is a count, on a logarithmic scale.
-    # One that is maximised is a share, measured from 0.
+    # The worst value that hypervolume counts. Above 1, the objective is a count on a logarithmic
+    # scale. A maximised objective is a share, and its worst value is 0.
     reference: float = 1.0
 
     def of(self, metrics: Metrics) -> float:
@@ -61,15 +59,17 @@ def named(names: Iterable[str], *, rounded: bool = True) -> Objectives:
     return tuple(o if rounded else dataclasses.replace(o, resolution=0) for o in objectives)
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    """Accuracy leads, then whatever else is maximised. A sweep chooses by the first."""
-
-    def rank(name: str) -> tuple[bool, int]:
-        return not OBJECTIVES[name].maximise, _FIRST.index(name) if name in _FIRST else len(_FIRST)
-
-    return sorted(names, key=rank)
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Accuracy first, then other maximised objectives. A sweep chooses its model by the first."""
+    ranks = {name: rank for rank, name in enumerate(_FIRST)}
+    return tuple(sorted(names, key=lambda n: (not OBJECTIVES[n].maximise, ranks.get(n, math.inf))))
 
 
 def bounded_by(limit: str, objectives: Objectives) -> Objective:
     """What a limit applies to: the objective that names it, or else `ael` or `text_drift`."""
     return next(o for o in (*objectives, *named(("ael", "text_drift"))) if o.limit == limit)
+
+
+def weakly_dominates(first: Metrics, second: Metrics, objectives: Objectives) -> bool:
+    """Whether `first` is at least as good as `second` on every objective."""
+    return all(objective.cost(first) <= objective.cost(second) for objective in objectives)

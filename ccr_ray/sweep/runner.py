@@ -1,13 +1,13 @@
-"""Runs a `Search` on Ray Tune, reusing its actors. Call it within `connect`."""
+"""Runs a `Search` on Ray Tune, reusing its actors."""
 
 from __future__ import annotations
 
-import dataclasses
 import logging
-import os
+import math
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -18,26 +18,70 @@ from ray.tune.search import Searcher
 
 from ccr_ray.cluster import ray_internals, require
 from ccr_ray.cluster.connection import environment
-from ccr_ray.cluster.resources import warn_of_unused_gpu
-from ccr_ray.cluster.trainings import Cluster, Slots
-from ccr_ray.core.errors import InputError
-from ccr_ray.core.progress import announce
+from ccr_ray.cluster.resources import seconds_setting, warn_of_unused_gpu
+from ccr_ray.cluster.trainings import Cluster, Slots, plan_slots
+from ccr_ray.core.errors import CCRError
+from ccr_ray.core.options import SweepOptions
+from ccr_ray.core.progress import announce, progress
+from ccr_ray.io.lock import LockLost
 from ccr_ray.io.redaction import redact
+from ccr_ray.sweep.folder import SUMMARY
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.trainable import Assignment, TrialActor
-from ccr_ray.sweep.trial import Finished
+from ccr_ray.sweep.trial import Finished, TrialRecord
 
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 60.0
-_IDLE_SECONDS = 30.0  # with no trial running, before asking whether any node could run one
+_IDLE_SECONDS = 30.0  # with no trial running, before checking that some node could run one
+_SECONDS_BETWEEN_TABLES = 5.0
+
+
+def slots_for(search: Search, sweep: SweepOptions) -> Slots:
+    """A sampler learns only from finished trials, so by default they run in four waves or more."""
+    most = sweep.concurrency or max(2, search.trials // 4)
+    return plan_slots(min(most, search.trials - len(search.study.records)), sweep.gpus_per_trial)
+
+
+def run_trials(search: Search, cluster: Cluster | None, track: Callable[[], None]) -> None:
+    """Run the remaining trials and keep the tables up to date. `track` is called after each."""
+    study, written = search.study, -math.inf
+
+    def on_record(record: TrialRecord) -> None:
+        nonlocal written
+        advance(1)
+        track()
+        if time.monotonic() - written > _SECONDS_BETWEEN_TABLES:
+            study.write_tables()
+            written = time.monotonic()
+
+    search.on_record = on_record
+    (study.folder / SUMMARY).remove()  # Only a finished sweep has a summary.
+    try:
+        track()
+        if cluster:
+            with progress("Trials", search.trials, done=len(study.records)) as advance:
+                run_search(search, cluster)
+        search.check_lock()
+    except (KeyboardInterrupt, CCRError) as error:
+        if not isinstance(error, LockLost):
+            with suppress(OSError, CCRError):  # The tables can be written again from the study.
+                study.write_tables()
+        raise
+    if cluster and (done := len(study.records)) < search.trials:
+        if search.has_stalled:
+            announce(f"The front stopped improving after {done} trials. Give --trials to run more.")
+        else:
+            announce(f"The time budget ended the search after {done} trials.")
+    search.tidy()
+    study.write_tables()
+    search.require_a_success()
 
 
 def run_search(search: Search, cluster: Cluster) -> None:
-    shared, slots = cluster.shared, cluster.slots
-    state = _SharedState(search, slots)
+    slots, state = cluster.slots, _SharedState(search, cluster.slots)
     resources = {"cpu": slots.cpus, "gpu": slots.gpus}
-    actor = tune.with_parameters(TrialActor, shared=shared, slots=slots)
+    actor = tune.with_parameters(TrialActor, cluster=cluster)
     # The study is the record, so Tune's own logs, snapshots and Ctrl-C handling are turned off.
     settings = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -47,8 +91,7 @@ def run_search(search: Search, cluster: Cluster) -> None:
         "RAY_AIR_NEW_OUTPUT": "0",
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
     }
-    compiles = " On a new install they first compile the trainer, for a minute."
-    log.info("Starting the workers.%s", "" if search.space.original.base.rule_size else compiles)
+    log.info("Workers: %d, each with %d CPUs and %g GPUs.", slots.count, slots.cpus, slots.gpus)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         environment(settings),
@@ -83,14 +126,10 @@ class _SharedState:
         self.search, self.slots = search, slots
         self.numbers: dict[str, int] = {}  # Tune's id of a running trial -> its number in the study
         self.failure: Exception | None = None
-        text = os.environ.get("CCR_CHECKPOINT_SECONDS") or _CHECKPOINT_SECONDS
-        try:
-            self.checkpoint_seconds = float(text)
-        except ValueError:
-            raise InputError(f"CCR_CHECKPOINT_SECONDS must be a number, not {text!r}.") from None
+        self.checkpoint_seconds = seconds_setting("CCR_CHECKPOINT_SECONDS", _CHECKPOINT_SECONDS)
 
     def guarded(self, action: Callable[[], Any]) -> Any:
-        """Tune would bury an error in its own. It is kept, and raised once Tune has stopped."""
+        """Tune would wrap an error in its own, so it is kept and raised once Tune has stopped."""
         try:
             return None if self.failure else action()
         except Exception as error:
@@ -118,7 +157,7 @@ class _Searcher(Searcher):
     def _suggest(self, trial_id: str) -> Any:
         state, search = self._state, self._state.search
         if len(search.running) >= state.slots.count or not search.wants_more:
-            # Not finished while any runs: its worker may yet die.
+            # While a trial runs the search is not finished, because its worker may still die.
             return None if search.running else Searcher.FINISHED
         request = search.next_request()
         state.numbers[trial_id] = request.number
@@ -149,8 +188,7 @@ class _Scheduler(FIFOScheduler):
 
 class _Callback(tune.Callback):
     def __init__(self, state: _SharedState) -> None:
-        self._state, self._busy_at = state, time.monotonic()
-        self._warned = False
+        self._state, self._busy_at, self._warned = state, time.monotonic(), False
 
     def on_trial_result(
         self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: Any, **info: Any
@@ -167,8 +205,7 @@ class _Callback(tune.Callback):
             return
         if isinstance(outcome, Finished):
             del self._state.numbers[trial.trial_id]
-            record = dataclasses.replace(outcome.record, node=result["node"])
-            self._state.guarded(lambda: search.finish(dataclasses.replace(outcome, record=record)))
+            self._state.guarded(lambda: search.finish(outcome, result["node"]))
         else:
             self._state.guarded(lambda: search.advanced(number, outcome))
 

@@ -8,22 +8,22 @@ from typing import Any
 import ray
 from ray import tune
 
-from ccr_ray.cluster.trainings import Shared, Slots
+from ccr_ray.cluster.trainings import Cluster
 from ccr_ray.sweep.trial import Finished, Trial, TrialRequest
 
 
 @dataclass(frozen=True, repr=False)
 class Assignment:
     request: TrialRequest
-    checkpoint: Any  # a reference to one, or None
+    checkpoint: Any  # a reference to it in Ray's object store, or None
     checkpoint_seconds: float
 
 
 class TrialActor(tune.Trainable):
     """Results and checkpoints go back to the driver, so workers need no disk or credentials."""
 
-    def setup(self, config: dict[str, Any], shared: Shared, slots: Slots) -> None:  # type: ignore[override]
-        self._data, self._problem = shared.open(slots)
+    def setup(self, config: dict[str, Any], cluster: Cluster) -> None:  # type: ignore[override]
+        self._data, self._problem = cluster.open()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -31,7 +31,7 @@ class TrialActor(tune.Trainable):
         checkpoint = ray.get(assignment.checkpoint) if assignment.checkpoint else None
         self._trial = Trial(assignment.request, self._data, self._problem, checkpoint)
         self._seconds = assignment.checkpoint_seconds
-        # Tune adds it to its own results. A large one waits on its node, and is lost with it.
+        # Tune copies the config into each result, and a large result is lost if its node dies.
         self.config = {}
         return True
 
@@ -46,5 +46,5 @@ class TrialActor(tune.Trainable):
         }
 
     def outcome(self) -> Finished | bytes:
-        """Of the last step. Tune would hold each one in the object store until the trial ended."""
+        """The last step's. As a result of `step`, it would stay in memory until the trial ended."""
         return self._outcome

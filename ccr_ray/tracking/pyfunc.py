@@ -57,7 +57,7 @@ def export_model(model_folder: Path, target: Path) -> None:
 
 
 def register(client: MlflowClient, run_id: str, name: str, model: Model) -> int:
-    """The version of `name` that is this run's model. The same model again gets no new one."""
+    """Register the run's model as a version of `name`. The same model keeps its version."""
     digest = hashlib.sha256(pack(model).weights).hexdigest()
     try:
         client.create_registered_model(name)
@@ -72,15 +72,15 @@ def register(client: MlflowClient, run_id: str, name: str, model: Model) -> int:
     with tempfile.TemporaryDirectory(prefix="ccr-register-") as scratch:
         copy = client.download_artifacts(run_id, "model", scratch)
         client.log_artifacts(run_id, copy, lasting)
-        # MLflow registers a broken model with only a warning, so it has to answer first.
+        # MLflow registers a broken model with only a warning, so it is tried first.
         probe, paths = model.anchors[:1].numpy(), list(sys.path)
         if model.takes_regions and model.grid:
             probe = np.resize(model.anchors.numpy(), (1, len(model.grid), model.dim))
         try:
-            answer = mlflow.pyfunc.load_model(copy).predict(probe)[0]
+            served = mlflow.pyfunc.load_model(copy).predict(probe)[0]
         finally:
             sys.path[:] = paths  # Loading adds the model's code, which is about to be deleted.
-    if not np.isclose(answer["logit"], model.logits(probe).max().item(), atol=1e-4):
+    if not np.isclose(served["logit"], model.logits(probe).max().item(), atol=1e-4):
         raise CCRError(f"The model in run {run_id} is not the chosen one. Run `ccr sync`.")
     source = f"{client.get_run(run_id).info.artifact_uri}/{lasting}"
     created = client.create_model_version(name, source, run_id, {"weights_sha256": digest})

@@ -1,4 +1,4 @@
-"""Answers a served model's requests: images or embeddings in, explained predictions out."""
+"""Handles a served model's requests: images or embeddings in, explained predictions out."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Responder:
         return [{key: plain(getattr(e, key)) for key in _KEYS} | notice for e in explanations]
 
     @functools.cached_property
-    def _for_pictures(self) -> tuple[Model, Encoder]:
+    def _for_images(self) -> tuple[Model, Encoder]:
         """Loaded by the first image, so that a server of embeddings needs no weights."""
         model = self._model
         if model.encoder.spec is None:
@@ -74,12 +74,12 @@ class Responder:
 
     def _embed(self, items: list[Any]) -> tuple[Model, NDArray[Any]]:
         if all(isinstance(item, str | bytes | Image) for item in items):
-            model, encoder = self._for_pictures
+            model, encoder = self._for_images
             # One at a time, so that a request's images are never all decoded at once.
-            pictures = ([_image(*pair)] for pair in enumerate(items))
+            images = ([_image(*pair)] for pair in enumerate(items))
             if model.takes_regions:
-                return model, np.concatenate([encoder.encode_regions(p)[1] for p in pictures])
-            return model, np.concatenate([encoder.encode_images(p) for p in pictures])
+                return model, np.concatenate([encoder.encode_regions(p)[1] for p in images])
+            return model, np.concatenate([encoder.encode_images(p) for p in images])
         try:
             return self._model, np.atleast_2d(np.array(items, np.float32))
         except (TypeError, ValueError):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ccr_ray.cluster import ray_on_demand
-from ccr_ray.comparison.files import run_values, write_comparison
 from ccr_ray.comparison.results import Comparison
 from ccr_ray.comparison.run import run_comparison
+from ccr_ray.comparison.tables import write_comparison
 from ccr_ray.core.budgets import MAX_DRIFT, SEEDS, TRIALS, check_count
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
@@ -39,7 +39,7 @@ def compare(
 ) -> Comparison:
     """Give each method `trials` trials on validation, and test its best with `seeds` seeds.
 
-    `model` is a saved one, which is tested as it is, on the splits that it was trained with.
+    `model` is a saved model to test unchanged. Every method then uses that model's splits.
     """
     options = options or DataOptions()
     Limits.of(max_concepts, max_drift)
@@ -53,9 +53,8 @@ def compare(
     searched = space_for(space, concepts or model, None, options)
     if max_drift is None:
         max_drift = (searched.base.rule_size and searched.base.radius) or MAX_DRIFT
-    options = replace(
-        options, regions=searched.takes_regions or bool(saved and saved.takes_regions)
-    )
+    regions = searched.takes_regions or bool(saved and saved.takes_regions)
+    options = replace(options, regions=regions)
     check_count("seeds", seeds)
     check_count("trials", trials)
     resolve(tracking_uri)
@@ -87,8 +86,7 @@ def compare(
     # MLflow takes seconds to import.
     from ccr_ray.tracking.comparison_runs import record_comparison
 
-    whole, methods = run_values(comparison, f"compare {Location.of(data).name}")
-    run_id = record_comparison(whole, methods, files, tracking_uri)
+    run_id = record_comparison(comparison, f"compare {Location.of(data).name}", files, tracking_uri)
     comparison = replace(comparison, mlflow_run_id=run_id)
     write_json(summary, comparison)
     return comparison

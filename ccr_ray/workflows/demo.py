@@ -8,7 +8,7 @@ from ccr_ray.core.options import DataOptions, SweepOptions
 from ccr_ray.data.sample import unpack_sample
 from ccr_ray.embedding.encoders.specs import LITE
 from ccr_ray.io.storage import Location, Where
-from ccr_ray.sweep.info import HEADER, SweepInfo
+from ccr_ray.sweep.folder import HEADER, SweepInfo
 from ccr_ray.sweep.summary import TuneResult
 from ccr_ray.workflows.tune import tune
 

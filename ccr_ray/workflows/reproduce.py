@@ -19,42 +19,32 @@ from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import replacing, writable_folder, write_table
 from ccr_ray.method.config import TrainConfig, recipe
 from ccr_ray.report import style
-from ccr_ray.reproduction import variants
+from ccr_ray.reproduction import experiments
 from ccr_ray.reproduction.cases import cases
-from ccr_ray.reproduction.correlations import dispersion
-from ccr_ray.reproduction.findings import Findings
+from ccr_ray.reproduction.findings import Claim, Findings
 from ccr_ray.reproduction.presence import presence
 from ccr_ray.reproduction.runs import PaperRuns, paper_config
-from ccr_ray.reproduction.runtime import runtime
 from ccr_ray.reproduction.theory import theory
 
 log = logging.getLogger(__name__)
 
-# Those that may refuse their settings come before the rest, so that `all` refuses early.
+# Experiments that can refuse their settings come first, so that `all` fails early.
 ON_DATA: dict[str, Callable[[PaperRuns], Findings]] = {
-    "dispersion": dispersion,
-    "threshold": variants.threshold,
-    "ablation": variants.ablation,
-    "accuracy": variants.accuracy,
-    "radius": variants.radius,
-    "richness": variants.richness,
+    "dispersion": experiments.dispersion,
+    "threshold": experiments.threshold,
+    "ablation": experiments.ablation,
+    "accuracy": experiments.accuracy,
+    "radius": experiments.radius,
+    "richness": experiments.richness,
     "cases": cases,
-    "runtime": runtime,
+    "runtime": experiments.runtime,
 }
 NAMES = ("theory", "presence", *ON_DATA, "all")
 
 
-@dataclass(frozen=True)
-class JudgedClaim:
-    experiment: str
-    claim: str
-    held: bool
-    evidence: str
-
-
 @dataclass(frozen=True, kw_only=True)
 class Reproduction:
-    claims: list[JudgedClaim]
+    claims: list[Claim]
     files: list[str]
     seeds: int
     params: TrainConfig | None = None  # what the experiments on data vary from
@@ -82,7 +72,8 @@ def reproduce(
         raise InputError(f"`{name}` makes its own data. Leave out DATA and --concepts.")
     if name == "presence":
         options = replace(options, encoder=options.encoder or SIGLIP)
-        findings, problem = presence(folder := writable_folder(out), numbers, settings, options)
+        config, folder = recipe("rules", **settings), writable_folder(out)
+        findings, problem = presence(folder, numbers, config, options)
         used = problem.encoder
         return _save(name, findings, folder, seeds=seeds, encoder=used.spec, notice=used.notice)
     if name == "theory":
@@ -91,13 +82,12 @@ def reproduce(
         return _save(name, theory(numbers), writable_folder(out), seeds=seeds)
     if data is None or concepts is None:
         raise InputError(f"Give DATA and --concepts: ccr reproduce {name} DATA --concepts FILE.")
-    recipe("paper").updated(settings)
+    recipe("paper", **settings)  # Bad settings are refused before the data is read.
     folder, results = writable_folder(out), []
 
     with ray_on_demand(options.address) as start_ray:
         problem = load_problem(data, concepts, options, connect=start_ray)
-        runner = Runner(replace(problem, test=None), start_ray)
-        paper = PaperRuns(runner, paper_config(problem, settings), numbers)
+        paper = PaperRuns(Runner(problem, start_ray), paper_config(problem, settings), numbers)
         about: dict[str, Any] = {"seeds": seeds, "params": paper.config}
         about |= {"encoder": problem.encoder.spec, "notice": problem.encoder.notice}
         for each in ON_DATA if name == "all" else [name]:
@@ -112,7 +102,7 @@ def reproduce(
 
 def _save(name: str, findings: Findings, folder: Location, **about: Any) -> Reproduction:
     figure, numbers, verdict = files = [folder / f"{name}.{end}" for end in ("png", "csv", "json")]
-    claims = [JudgedClaim(name, c.claim, c.held, c.evidence) for c in findings.claims]
+    claims = [replace(claim, experiment=name) for claim in findings.claims]
     result = Reproduction(claims=claims, files=list(map(str, files)), **about)
     with replacing(folder) as new:
         write_table(new / numbers.name, findings.rows)

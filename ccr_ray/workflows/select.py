@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
+from dataclasses import replace
 
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.core.problem import Problem
@@ -18,8 +18,7 @@ from ccr_ray.method.crops import with_crops
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model
 from ccr_ray.sweep.choice import Choice, front_member, pick, score_on_test
-from ccr_ray.sweep.info import SweepInfo
-from ccr_ray.sweep.search import model_folder
+from ccr_ray.sweep.folder import SweepInfo, model_folder
 from ccr_ray.sweep.space import Limits
 from ccr_ray.sweep.study import Study
 
@@ -37,7 +36,7 @@ def select(
     overwrite: bool = False,
     study_storage: str | None = None,
 ) -> Choice:
-    """Save another member of the front, as its trial left it. A limit not given stays the sweep's.
+    """Save another model of the Pareto front, without training. Limits default to the sweep's.
 
     `data` says where the sweep's DATA is now, if it has moved.
     """
@@ -45,11 +44,11 @@ def select(
     if trial is not None and given != Limits():
         raise InputError("Give --trial, or limits to choose by, but not both.")
     info = SweepInfo.read(sweep)
-    records, objectives = Study(sweep, info, study_storage).records, info.objectives
+    study = Study(sweep, info, study_storage)
     if trial is None:
-        chosen, within = pick(records, objectives, given.over(info.limits.over(info.space.choose)))
+        chosen, within = pick(study, given.over(info.choice_limits))
     else:
-        chosen, within = front_member(records, objectives, trial), True
+        chosen, within = front_member(study, trial), True
     if f"{Location.of(out)}/".startswith((f"{sweep}/trials/", f"{sweep}/model/")):
         raise InputError(f"The sweep manages {Location.of(out)} itself. Choose another --out.")
     model = load_model(model_folder(sweep, chosen.number))
@@ -66,14 +65,12 @@ def select(
 
 def _sweeps_problem(info: SweepInfo, data: Where | None, model: Model) -> Problem | None:
     """The sweep's own splits, or None with a warning if its data is no longer as it was."""
-    options = dataclasses.replace(
-        info.options, encoder=info.encoder.spec, concept_labels=info.concept_labels
-    )
+    options = replace(info.options, encoder=info.encoder.spec, concept_labels=info.concept_labels)
     if is_store(data or info.data) or is_ready(data or info.data):
         options = options.without_columns()
     if options.relevance_key and not Location.of(options.relevance_key).is_file():
-        log.warning("%s is gone, so `relevance` is not measured.", options.relevance_key)
-        options = dataclasses.replace(options, relevance_key=None)
+        log.warning("%s is missing, so `relevance` is not measured.", options.relevance_key)
+        options = replace(options, relevance_key=None)
     try:
         problem = problem_of(model, data or info.data, options)
         if problem.data_fingerprint != info.data_fingerprint:
@@ -81,10 +78,10 @@ def _sweeps_problem(info: SweepInfo, data: Where | None, model: Model) -> Proble
     except (CCRError, OSError) as error:
         if data:
             raise
-        log.warning("%s The model is saved with no test score or audit: see --data.", error)
+        log.warning("%s The model is saved with no test score or audit. Give --data.", error)
         return None
     try:
-        chosen = dataclasses.replace(problem, concepts=model.as_concepts())
+        chosen = replace(problem, concepts=model.as_concepts())
         return with_label_file(chosen, info.concept_labels, options)
     except InputError as error:
         log.warning("The sweep's concept labels are not used. %s", error)

@@ -15,8 +15,8 @@ import ccr_ray
 from ccr_ray.cli import app, describe, output
 from ccr_ray.core import progress
 from ccr_ray.core.errors import InputError
-from ccr_ray.sweep.choice import front_members
-from ccr_ray.sweep.front import varying
+from ccr_ray.sweep.front import pareto_front, varying
+from ccr_ray.sweep.summary import FrontMember
 from tests.trials import OBJECTIVES, record
 
 HOSTILE = "cat\x1b]0;title\x07\x1b[2J\x9b1m\r\u202e"
@@ -81,7 +81,9 @@ def test_a_table_lines_up_wide_and_escaped_names():
 def test_the_front_leaves_out_an_objective_that_is_the_same_in_every_trial():
     trials = [record(0, 0.8, 3, 0.1), record(1, 0.7, 2, 0.1), record(2, 0.5, 9, 0.3, "pruned")]
     result = SimpleNamespace(trials=3, states={"complete": 2, "pruned": 1}, hypervolume=0.5)
-    result.front = front_members(trials, OBJECTIVES)
+    result.front = [
+        FrontMember(t.number, t.params, t.val) for t in pareto_front(trials, OBJECTIVES)
+    ]
     result.varying = [objective.name for objective in varying(trials, OBJECTIVES)]
     rows = [re.split(r"  +", line) for line in describe.front(result).splitlines()[2:-1]]
     assert rows == [

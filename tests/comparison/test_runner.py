@@ -6,8 +6,8 @@ import ray
 import torch
 
 from ccr_ray.comparison.results import score
+from ccr_ray.comparison.run import best_run
 from ccr_ray.comparison.runner import Ccr, Run, Runner
-from ccr_ray.comparison.tuning import best_run
 from ccr_ray.core.regions import RegionsInMemory
 from ccr_ray.method.config import recipe
 from ccr_ray.method.metrics import Outcome
@@ -60,6 +60,6 @@ def test_test_regions_are_read_a_few_at_a_time_and_never_shared(ray_instance, mo
     )
     runner = Runner(problem, lambda: None)
     (run,) = runner.train({"ccr": (Ccr(recipe("grounded", epochs=1)), 0)}).values()
-    assert ray.get(runner._shared.reference).test is None
+    assert ray.get(runner.cluster.reference).test is None
     assert score("ccr", run, problem).scores.accuracy > 0.8
     assert (max(reads), sum(reads)) == (REGION_CHUNK, 280)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ccr_ray import InputError
-from ccr_ray.comparison.splits import split_again, with_test
+from ccr_ray.comparison.run import split_again, with_test
 from ccr_ray.method.sketches import sketches
 from tests.evaluation import problems
 

@@ -8,7 +8,7 @@ from ccr_ray.io import storage
 from ccr_ray.io.lock import sweep_lock
 from ccr_ray.io.redaction import redact
 from ccr_ray.io.storage import Location, arrow_uri
-from ccr_ray.sweep.journal import AtomicJournal
+from ccr_ray.sweep.study import AtomicJournal
 
 
 @pytest.fixture

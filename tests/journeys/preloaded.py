@@ -13,8 +13,8 @@ os.environ |= WITHOUT_MODELS
 
 gc.disable()
 for name in (
-    *("ccr_ray.cli", "ccr_ray.workflows.tune", "ccr_ray.sweep.runner"),
-    *("ccr_ray.tracking.background", "ccr_ray.tracking.pyfunc", "ccr_ray.embedding.encoders.lite"),
+    *("ccr_ray.cli", "ccr_ray.workflows.tune", "ccr_ray.tracking.client"),
+    *("ccr_ray.tracking.sweep_runs", "ccr_ray.embedding.encoders.lite"),
     *("mlflow.store.tracking.sqlalchemy_store", "ray.dashboard.optional_deps", "pytest"),
 ):
     importlib.import_module(name)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from ccr_ray.sweep.front import choose, hypervolume, hypervolumes, pareto_front
 from ccr_ray.sweep.objectives import OBJECTIVES as ALL
 from ccr_ray.sweep.objectives import named
-from ccr_ray.sweep.pruning import should_prune
 from ccr_ray.sweep.space import Limits
+from ccr_ray.sweep.trial import should_prune
 from tests.trials import OBJECTIVES, record
 
 tenths = st.integers(0, 10).map(lambda n: n / 10)
@@ -75,16 +75,14 @@ def test_the_choice_is_the_most_accurate_within_limits_or_the_nearest(concepts, 
     ],
 )
 def test_only_a_rival_better_in_every_way_stops_a_trial(rival, epoch, val_images, hopeless):
-    assert (
-        should_prune([point(0.5, 5, 0.1)] * epoch, 12, [[rival] * 12], OBJECTIVES, val_images)
-        == hopeless
-    )
+    now = point(0.5, 5, 0.1)
+    assert should_prune(now, epoch / 12, [[rival] * 12], OBJECTIVES, val_images) == hopeless
 
 
 def test_a_rival_is_compared_at_the_same_stage():
     late_bloomer = [point(0.5, 5, 0.1)] * 20 + [point(0.9, 5, 0.1)] * 20
-    assert not should_prune([point(0.5, 5, 0.1)] * 6, 12, [late_bloomer], OBJECTIVES, 1000)
-    assert should_prune([point(0.5, 5, 0.1)] * 7, 12, [late_bloomer], OBJECTIVES, 1000)
+    assert not should_prune(point(0.5, 5, 0.1), 6 / 12, [late_bloomer], OBJECTIVES, 1000)
+    assert should_prune(point(0.5, 5, 0.1), 7 / 12, [late_bloomer], OBJECTIVES, 1000)
 
 
 def test_a_lead_below_the_resolution_is_no_lead():

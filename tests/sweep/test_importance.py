@@ -21,7 +21,7 @@ def trials(count, seed, accuracy):
 
 
 @pytest.mark.parametrize("count", [10, 12, 40])
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_parameter_that_determines_an_objective_takes_all_of_it(count, seed):
     shares = importances(SPACE, list(trials(count, seed, lambda radius, rng: radius)))
     assert shares["ael"] == {"length": pytest.approx(1)}

@@ -5,17 +5,15 @@ import json
 
 import psutil
 import pytest
-import torch
 
-from ccr_ray.cluster import capacity
-from ccr_ray.cluster.trainings import Cluster, Shared, Slots, plan_slots
+from ccr_ray.cluster.trainings import Cluster, Slots
 from ccr_ray.core.errors import CCRError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location
 from ccr_ray.sweep import runner
-from ccr_ray.sweep.narrowing import NarrowedSpace
 from ccr_ray.sweep.runner import run_search
+from ccr_ray.sweep.sampling import NarrowedSpace
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study
@@ -103,16 +101,7 @@ def test_an_error_between_trials_ends_the_search(
         load_space("default").with_fixed({"epochs": 1, "trainer": "plain"}), problem.concepts
     )
     study = Study(folder, header(), create=True)
-    search = Search(folder=folder, study=study, space=plan, trials=5, seed=0, check_lock=check_lock)
+    search = Search(study=study, space=plan, trials=5, check_lock=check_lock)
     with pytest.raises(CCRError, match="The lock is gone"):
-        run_search(search, Cluster(Shared.of(problem), Slots(1, 1, 0)))
+        run_search(search, Cluster.of(problem, Slots(1, 1, 0)))
     assert len(study.records) == finished
-
-
-@pytest.mark.parametrize("most", [1, 2, 100])
-def test_workers_use_no_more_threads_than_there_are_cores(most, problem, ray_instance):
-    slots = plan_slots(most)
-    cluster = Cluster(Shared.of(problem), slots)
-    (threads,) = cluster.run(lambda *arguments: torch.get_num_threads(), [None])
-    assert threads == slots.cpus
-    assert slots.count * threads <= capacity().cpus

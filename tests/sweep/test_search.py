@@ -17,17 +17,17 @@ from ccr_ray.method.assessment import assess
 from ccr_ray.method.config import recipe
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.sweep.narrowing import NarrowedSpace
+from ccr_ray.sweep.choice import outcomes
+from ccr_ray.sweep.sampling import NarrowedSpace
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study, storage_name
 from ccr_ray.sweep.trial import Trial
-from ccr_ray.sweep.verdict import control_job, outcomes
 from tests import synthetic
 from tests.trials import header
 from tests.trials import record as made_up
 
-QUICK = {"epochs": 4, "min_batches": 2}
+QUICK = {"epochs": 4, "min_batches": 2, "trainer": "plain"}
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def driver(problem, tmp_path):
         create = not heads
         study = Study(folder, heads.setdefault(0, header(study_storage=url)), create=create)
         plan = NarrowedSpace(space, problem.concepts)
-        return Search(folder=folder, study=study, space=plan, trials=trials, seed=0, **options)
+        return Search(study=study, space=plan, trials=trials, **options)
 
     return start
 
@@ -79,7 +79,7 @@ def test_extending_repeats_no_point_and_keeps_only_the_fronts_models(driver, pro
         finish(search := driver(trials), problem)
     assert len({trial.params for trial in search.study.records}) == 16
     kept = {int(folder.name) for folder in (tmp_path / "trials").iterdir()}
-    assert kept == {trial.number for trial in search.front} != set(range(16))
+    assert kept == {trial.number for trial in search.study.front} != set(range(16))
 
     storage = optuna.storages.JournalStorage(JournalFileBackend(str(tmp_path / "study.log")))
     study = optuna.load_study(study_name=None, storage=storage)
@@ -87,7 +87,7 @@ def test_extending_repeats_no_point_and_keeps_only_the_fronts_models(driver, pro
 
 
 def test_a_checkpoint_continues_to_the_same_model(driver, problem):
-    request = driver(1).next_request()
+    request = driver(1, QUICK | {"trainer": "auto"}).next_request()
     straight, resumed = (
         run(request, problem),
         run(request, problem, run(request, problem, seconds=0)),
@@ -185,8 +185,10 @@ def test_crashes_between_checkpoints_never_fail_a_trial(driver):
 def test_the_control_is_not_silenced_by_a_threshold_meant_for_real_concepts(problem):
     data = TrainingSet.of(problem)
     model = fit(data, problem.concepts, recipe("paper", threshold=0.7, dispersion=1))
-    job = control_job(model, assess(model, problem.val)[0].ael)
-    assert outcomes(data, problem, job, model=model, folds=0)[1].accuracy > 0.4  # Chance is 0.2.
+    _, control = outcomes(
+        data, problem, model=model, ael=assess(model, problem.val)[0].ael, folds=0
+    )
+    assert control.accuracy > 0.4  # Chance is 0.2.
 
 
 def test_a_small_sweep_stops_when_its_front_has_stopped_improving(driver, problem):

@@ -5,8 +5,7 @@ import yaml
 from ccr_ray.core.errors import InputError
 from ccr_ray.method.dispersion import auto_factor, disperse
 from ccr_ray.method.tensors import as_tensor
-from ccr_ray.sweep.narrowing import NarrowedSpace
-from ccr_ray.sweep.sampling import sampler_for
+from ccr_ray.sweep.sampling import NarrowedSpace
 from ccr_ray.sweep.space import Limits, bundled_spaces, load_space
 from tests.synthetic import task
 from tests.trials import record
@@ -96,6 +95,11 @@ def test_a_mistake_is_named(old, new, message, tmp_path):
         written(tmp_path, CLEAN.replace(old, new))
 
 
+def test_a_maximised_objective_comes_first(tmp_path):
+    space = written(tmp_path, CLEAN + "objectives: [ael, relevance]")
+    assert space.objectives == ("relevance", "ael")
+
+
 def test_an_unknown_name_suggests_a_bundled_one():
     with pytest.raises(InputError, match="Did you mean 'places365'"):
         load_space("places")
@@ -132,7 +136,7 @@ def test_limits_below_the_space_are_still_met():
 def test_steering_aims_short_of_the_limit_when_explanations_grow():
     plan = NarrowedSpace(load_space("paper"), CONCEPTS, Limits.of(30, None))
     grown = [record(number, 0.5, 15, 0, length=10) for number in range(3)]
-    study = optuna.create_study(sampler=sampler_for(21, plan, grown, seed=0))
+    study = optuna.create_study(sampler=plan.sampler(21, grown, seed=0))
     config = plan.suggest(study.ask())
     assert (config.length, config.radius) == (20, 0.1)  # The radius is the space's own limit.
 

@@ -18,12 +18,12 @@ from ray.cluster_utils import Cluster as Nodes
 
 from ccr_ray.cluster import connect
 from ccr_ray.cluster.connection import environment
-from ccr_ray.cluster.trainings import Cluster, Shared, Slots, plan_slots
+from ccr_ray.cluster.trainings import Cluster, Slots, plan_slots
 from ccr_ray.core.options import DataOptions
 from ccr_ray.inputs.loading import load_problem
 from ccr_ray.io.storage import Location
 from ccr_ray.sweep import runner
-from ccr_ray.sweep.narrowing import NarrowedSpace
+from ccr_ray.sweep.sampling import NarrowedSpace
 from ccr_ray.sweep.search import Search
 from ccr_ray.sweep.space import load_space
 from ccr_ray.sweep.study import Study
@@ -93,7 +93,7 @@ def on_the_gpu(problem):
     def look(*arguments):
         return {"process": os.getpid(), "threads": torch.get_num_threads()}
 
-    return Cluster(Shared.of(problem), plan_slots(2, 1.0)).run(look, [0, 1])
+    return Cluster.of(problem, plan_slots(2, 1.0)).run([look, look])
 
 
 def main(scenario, data, concepts, out):
@@ -102,12 +102,12 @@ def main(scenario, data, concepts, out):
     settings = {"epochs": epochs, "min_batches": 2, "trainer": "plain"}
     space = load_space("default").with_fixed(settings)
     study, plan = Study(folder, header(), create=True), NarrowedSpace(space, problem.concepts)
-    search = Search(folder=folder, study=study, space=plan, trials=3, seed=0, random=True)
+    search = Search(study=study, space=plan, trials=3, random=True)
     nodes = Nodes(True, head_node_args={"num_cpus": 0, "include_dashboard": False})
     slots = globals()[scenario](search, nodes)
     with connect(nodes.address):
         if slots:
-            runner.run_search(search, Cluster(Shared.of(problem), slots))
+            runner.run_search(search, Cluster.of(problem, slots))
         seen = (
             [(r.number, r.state, r.node) for r in study.records] if slots else on_the_gpu(problem)
         )

@@ -9,9 +9,8 @@ from typer.testing import CliRunner
 
 import ccr_ray
 from ccr_ray.cli import app
-from ccr_ray.comparison.files import run_values
 from ccr_ray.comparison.results import TITLES
-from ccr_ray.comparison.summary_table import latex, markdown
+from ccr_ray.comparison.tables import latex, markdown
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import LITE_NOTICE
 from ccr_ray.tracking.client import open_client
@@ -127,7 +126,7 @@ def test_mlflow_has_a_run_for_each_method_and_the_files(done):
 def test_a_broken_mlflow_store_costs_only_a_warning(done, tmp_path):
     (tmp_path / "file").write_text("")
     uri = f"sqlite:///{tmp_path}/file/mlflow.db"
-    assert record_comparison(*run_values(done[0], "x"), [], uri) is None
+    assert record_comparison(done[0], "x", [], uri) is None
 
 
 def test_a_users_text_stays_text(done):

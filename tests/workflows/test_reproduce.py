@@ -138,6 +138,12 @@ def test_claims_fail_where_the_effect_is_absent(
         ("theory", {}, "makes its own data"),
         ("radius", {"concepts": None}, "Give DATA and --concepts"),
         ("radius", {"data": "absent", "settings": {"epoch": 1}}, "Did you mean 'epochs'"),
+        ("radius", {"data": "absent", "settings": {"fidelity": 2}}, "not use `fidelity`"),
+        (
+            "presence",
+            {"data": None, "concepts": None, "settings": {"optimizer": "sgd"}},
+            "not use `optimizer`",
+        ),
         ("threshold", {"settings": {"code": "topk"}}, "do not set `code=topk`"),
         ("ablation", {"settings": {"radius": "none"}}, "radius above 0"),
     ],

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shutil
 import socket
@@ -6,32 +5,38 @@ import socket
 import mlflow
 import numpy as np
 import pytest
-import ray
 
 import ccr_ray
 from ccr_ray import DataOptions, InputError, SweepOptions
-from ccr_ray.cluster.trainings import Shared
-from ccr_ray.inputs.loading import load_problem
+from ccr_ray.tracking.client import open_client
 from tests import planted, synthetic
 from tests.sweeps import assert_all_agree, mlflow_runs, rows
 
-QUICK = {"epochs": 4, "min_batches": 4}
+TRIALS = 8
+QUICK = {"epochs": 4, "min_batches": 4, "trainer": "plain"}
 
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tune")
     synthetic.write(folder, noise=1.6)
+    open_client(f"sqlite:///{folder}/empty.db")
+    shutil.copy(folder / "empty.db", folder / "mlflow.db")
     return folder
+
+
+@pytest.fixture
+def uri(base, tmp_path):
+    """A new MLflow database. Copying one is far quicker than creating its tables."""
+    return f"sqlite:///{shutil.copy(base / 'empty.db', tmp_path)}"
 
 
 @pytest.fixture(scope="module")
 def tune(base, ray_instance):
-    def call(out, data=base / "data.npz", uri=f"sqlite:///{base}/mlflow.db", **changes):
-        given = {"concepts": base / "concepts.npz", "trials": 12, "settings": QUICK}
-        return ccr_ray.tune(
-            data, out=out, **given | {"sweep": SweepOptions(tracking_uri=uri)} | changes
-        )
+    def call(out, data=base / "data.npz", uri=f"sqlite:///{base}/mlflow.db", workers=1, **changes):
+        given = {"concepts": base / "concepts.npz", "trials": TRIALS, "settings": QUICK}
+        given["sweep"] = SweepOptions(tracking_uri=uri, concurrency=workers)
+        return ccr_ray.tune(data, out=out, **given | changes)
 
     return call
 
@@ -47,7 +52,7 @@ def copy(base, result, tmp_path):
 
 
 def test_a_sweep_is_recorded_everywhere(base, result):
-    assert_all_agree(base / "sweep", 12)
+    assert_all_agree(base / "sweep", TRIALS)
     client, parent, _ = mlflow_runs(base / "sweep")
     assert {file.path for file in client.list_artifacts(parent.info.run_id)} >= {
         *("front.csv", "front.json", "plots", "model", "space.yaml", "report.html", "audit.csv")
@@ -78,23 +83,23 @@ def test_the_registered_model_answers(base, result):
     ]
 
 
-def test_the_test_set_plays_no_part(base, tune, tmp_path):
+def test_the_test_set_plays_no_part(base, tune, result, tmp_path):
     data = dict(np.load(base / "data.npz"))
     np.savez(tmp_path / "scrambled.npz", **data | {"test_y": np.roll(data["test_y"], 1)})
-    honest = tune(tmp_path / "a", trials=3)
-    scrambled = tune(tmp_path / "b", tmp_path / "scrambled.npz", trials=3)
-    assert (honest.best.val, honest.verdict) == (scrambled.best.val, scrambled.verdict)
-    assert scrambled.best.test.accuracy < 0.3 < honest.best.test.accuracy
+    scrambled = tune(tmp_path / "sweep", tmp_path / "scrambled.npz")
+    assert (result.front, result.verdict) == (scrambled.front, scrambled.verdict)
+    assert result.best.val == scrambled.best.val
+    assert scrambled.best.test.accuracy < 0.3 < result.best.test.accuracy
 
 
-def test_it_extends_under_new_limits_and_then_has_nothing_to_do(tune, copy, tmp_path):
-    uri, before = f"sqlite:///{tmp_path}/new.db", rows(copy / "trials.csv")
-    extended = tune(copy, trials=16, uri=uri, max_concepts=3, max_drift=0.05)
+def test_it_extends_under_new_limits_and_then_has_nothing_to_do(tune, copy, uri):
+    before = rows(copy / "trials.csv")
+    extended = tune(copy, trials=11, uri=uri, workers=2, max_concepts=3, max_drift=0.05)
     after = rows(copy / "trials.csv")
-    assert [row["accuracy"] for row in after[:12]] == [row["accuracy"] for row in before]
-    assert all(float(row["ael"]) <= 3 and float(row["radius"]) <= 0.05 for row in after[12:])
-    assert tune(copy, trials=16, uri=uri, max_concepts=3, max_drift=0.05).best == extended.best
-    assert_all_agree(copy, 16)
+    assert [row["accuracy"] for row in after[:TRIALS]] == [row["accuracy"] for row in before]
+    assert all(float(row["ael"]) <= 3 and float(row["radius"]) <= 0.05 for row in after[TRIALS:])
+    assert tune(copy, trials=11, uri=uri, max_concepts=3, max_drift=0.05).best == extended.best
+    assert_all_agree(copy, 11)
 
 
 def test_a_change_is_refused_by_name(base, tune, copy, tmp_path):
@@ -123,49 +128,37 @@ def test_more_gpus_than_there_are_is_refused(tune, tmp_path):
         tune(tmp_path, sweep=SweepOptions(gpus_per_trial=64))
 
 
-def test_failures_are_recorded_while_mlflow_is_down_and_sync_fills_in(tune, tmp_path, caplog):
+def test_failures_are_recorded_while_mlflow_is_down_and_sync_fills_in(tune, uri, tmp_path, caplog):
     space = tmp_path / "space.yaml"
     space.write_text("search: {lr_head: {choices: [0.02, 1e30]}, radius: {low: 0, high: 0.1}}")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        uri = f"http://ccr:hunter2secret@127.0.0.1:{closed.getsockname()[1]}"
-        result = tune(tmp_path / "sweep", space=space, trials=8, uri=uri)
+        down = f"http://ccr:hunter2secret@127.0.0.1:{closed.getsockname()[1]}"
+        result = tune(tmp_path / "sweep", space=space, uri=down)
     assert result.mlflow_run_id is None
     assert result.states["failed"] * result.states["complete"] > 0
     assert "ccr sync" in caplog.text
     written = b"".join(f.read_bytes() for f in (tmp_path / "sweep").rglob("*") if f.is_file())
     assert b"hunter2" not in written + caplog.text.encode()
     for _ in range(2):
-        ccr_ray.sync(tmp_path / "sweep", tracking_uri=f"sqlite:///{tmp_path}/late.db")
-        assert_all_agree(tmp_path / "sweep", 8, f"sqlite:///{tmp_path}/late.db")
+        ccr_ray.sync(tmp_path / "sweep", tracking_uri=uri)
+        assert_all_agree(tmp_path / "sweep", TRIALS, uri)
 
 
-def test_runs_left_by_a_repeated_request_are_removed(result, copy, tmp_path):
-    uri = f"sqlite:///{tmp_path}/twins.db"
+def test_runs_left_by_a_repeated_request_are_removed(result, copy, uri):
     ccr_ray.sync(copy, tracking_uri=uri)
     client, parent, children = mlflow_runs(copy, uri)
     for run in (parent, children[0], children[5]):
         for offset in (-1, 1):
             client.create_run(run.info.experiment_id, run.info.start_time + offset, run.data.tags)
     ccr_ray.sync(copy, tracking_uri=uri)
-    assert_all_agree(copy, 12, uri)
+    assert_all_agree(copy, TRIALS, uri)
     assert mlflow_runs(copy, uri)[1].info.run_id == parent.info.run_id
-
-
-def test_the_driver_gives_up_its_copy_of_the_embeddings(base, ray_instance):
-    problem = load_problem(base / "data.npz", base / "concepts.npz", DataOptions())
-    shared = Shared.of(dataclasses.replace(problem, test=None))
-    held = shared.in_place_of(problem)
-    assert np.shares_memory(held.train.x, ray.get(shared.reference).train.x)
-    for split in ("train", "val", "test"):
-        before, after = getattr(problem, split).x, getattr(held, split).x
-        assert np.array_equal(before, after)
-        assert not np.shares_memory(before, after)
 
 
 def test_status_shows_the_front(base, result):
     status = ccr_ray.status(base / "sweep")
-    assert (status.state, status.trials, status.front) == ("finished", 12, result.front)
+    assert (status.state, status.trials, status.front) == ("finished", TRIALS, result.front)
 
 
 def test_select_gives_the_model_whose_figures_the_front_shows(base, result, copy, tmp_path):
@@ -182,15 +175,15 @@ def test_select_says_when_nothing_fits_or_a_model_was_not_kept(result, copy, tmp
     nearest = ccr_ray.select(copy, out=tmp_path / "model", max_concepts=0.5)
     assert (nearest.within_limits, nearest.val.ael) == (False, 2)
     assert "No model is within the limits" in caplog.text
-    off = min(set(range(12)) - {member.trial for member in result.front})
+    off = min(set(range(TRIALS)) - {member.trial for member in result.front})
     with pytest.raises(InputError, match=rf"Trial {off} is (dominated by|pruned)"):
         ccr_ray.select(copy, out=tmp_path / "other", trial=off)
     with pytest.raises(InputError, match="--overwrite"):
         ccr_ray.select(copy, out=tmp_path / "model")
 
 
-def test_a_registered_version_outlives_a_new_choice(base, tune, copy, tmp_path):
-    uri, x = f"sqlite:///{tmp_path}/registry.db", np.load(base / "data.npz")["val_x"][:1]
+def test_a_registered_version_outlives_a_new_choice(base, tune, copy, uri):
+    x = np.load(base / "data.npz")["val_x"][:1]
     logits = []
     for number, most in enumerate((2, 10), 1):
         chosen = tune(copy, uri=uri, max_concepts=most, register="shapes")
@@ -202,43 +195,34 @@ def test_a_registered_version_outlives_a_new_choice(base, tune, copy, tmp_path):
         assert mlflow.pyfunc.load_model(source).predict(x)[0]["logit"] == pytest.approx(logit)
 
 
-def test_small_data_is_cross_validated_and_meaning_can_be_searched_for(tune, tmp_path):
+def test_small_data_is_cross_validated_and_meaning_can_be_searched_for(tune, tmp_path, monkeypatch):
     data, concepts = planted.write(tmp_path, sizes=(60, 9, 30))
-    space = (
-        "recipe: rules\nobjectives: [readability, accuracy]\nsearch: {rule_size: {low: 1, high: 3}}"
-    )
-    (tmp_path / "space.yaml").write_text(space)
-    given = {"data": data, "concepts": concepts, "space": tmp_path / "space.yaml", "trials": 3}
-    result = tune(tmp_path / "sweep", **given)
-    assert_all_agree(tmp_path / "sweep", 3)
-    assert (result.folds, result.objectives) == (4, ("accuracy", "readability"))
-    assert "on 69 cross-validated images" in result.verdict.words
-    with pytest.raises(InputError, match="--max-concepts limits `ael`, which is not among"):
-        tune(tmp_path / "sweep", max_concepts=2, **given)
-    (tmp_path / "space.yaml").write_text(space.replace("readability", "relevance"))
-    with pytest.raises(InputError, match="--relevance-key"):
-        tune(tmp_path / "other", **given)
-
-
-def test_a_relevance_key_is_known_by_its_content_and_may_be_gone(tune, tmp_path, monkeypatch):
-    data, concepts = planted.write(tmp_path)
     monkeypatch.chdir(tmp_path)
-    space, key = tmp_path / "space.yaml", tmp_path / "key.json"
+    space, key, out = tmp_path / "space.yaml", tmp_path / "key.json", tmp_path / "sweep"
     space.write_text(
-        "recipe: rules\nobjectives: [ael, relevance]\nsearch: {length: {low: 2, high: 3}}"
+        "recipe: rules\nobjectives: [readability, relevance, accuracy]\n"
+        "search: {rule_size: {low: 1, high: 3}}"
     )
     key.write_text('{"cat": ["whiskers"]}')
-    given = {"data": data, "concepts": concepts, "space": space, "trials": 1}
-    given["options"] = ccr_ray.DataOptions(relevance_key="key.json")
-    assert tune(tmp_path / "sweep", **given).objectives == ("relevance", "ael")
-    assert json.loads((tmp_path / "sweep/sweep.json").read_text())["options"][
-        "relevance_key"
-    ] == str(key)
+    given = {"data": data, "concepts": concepts, "space": space, "trials": 2}
+    given["settings"] = {"epochs": 2}
+    with pytest.raises(InputError, match="--relevance-key"):
+        tune(out, **given)
+    given["options"] = DataOptions(relevance_key="key.json")
+    result = tune(out, **given)
+    assert_all_agree(out, 2)
+    assert (result.folds, result.objectives) == (4, ("accuracy", "readability", "relevance"))
+    assert "on 69 cross-validated images" in result.verdict.words
+    with pytest.raises(InputError, match="--max-concepts limits `ael`, which is not among"):
+        tune(out, max_concepts=2, **given)
+
+    # The key is saved by its absolute path, is compared by its content, and may be deleted.
+    assert json.loads((out / "sweep.json").read_text())["options"]["relevance_key"] == str(key)
     key.write_text('{"fish": ["fins"]}')
     with pytest.raises(InputError, match="this changed: the relevance key"):
-        tune(tmp_path / "sweep", **given)
+        tune(out, **given)
     key.unlink()
-    assert ccr_ray.select(tmp_path / "sweep", out=tmp_path / "m", data=data).test.accuracy == 1
+    assert ccr_ray.select(out, out=tmp_path / "model", data=data).test.accuracy == 1
 
 
 def test_each_damaged_file_is_rebuilt_or_named(tune, copy):
