@@ -1,14 +1,16 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
+# The path of uv, to install with that in place of pip. It is several times quicker.
+UV ?=
 # The demo uses siglip2, and the quick tests use both.
 ENCODERS ?= lite siglip2
 BENCH ?= trainer embedding memory accuracy ablation meaning review
 PYTEST_ARGS ?=
-# How many processes share the quick tests. Each starts a Ray. With 0, pytest's own runs them.
+# How many processes share the quick tests. Each starts its own Ray. With 0, pytest starts none.
 TEST_PROCESSES ?= 2
 
-# For `make image`. With BASE=stand-in, the base is made from Debian's packages, and none is pulled.
+# For `make image`. BASE=stand-in builds a base image from Debian's packages, and pulls none.
 IMAGE ?= localhost/ccr-ray
 BASE ?= docker.io/library/python:3.11-slim
 BUILD_FLAGS ?=
@@ -17,6 +19,7 @@ ISOLATE ?= unshare --net sh -c 'ip link set lo up && "$$@"' isolated
 
 BIN := $(VENV)/bin
 CLUSTER := .cluster
+NEWEST := $(VENV)/newest
 LOWEST := $(VENV)/lowest
 # The tests that reach the dependencies whose lowest version is not the pinned one.
 LOWEST_TESTS ?= tests/cli tests/io/test_files.py tests/io/test_storage.py tests/method/test_config.py \
@@ -25,11 +28,15 @@ LOWEST_TESTS ?= tests/cli tests/io/test_files.py tests/io/test_storage.py tests/
 # A third of the installed source, which ccr-ray never imports.
 UNUSED := /tests/|/ray/(rllib|llm)/|/torch/testing/_internal/|/transformers/models/(?!auto|bert|clip|llama|siglip)[^/]+/
 SITE_PACKAGES := import site; print(site.getsitepackages()[0])
-# The installed packages that `make setup` compiles to bytecode.
-COMPILED ?= $(VENV)/lib
+QUICK_TESTS = -m 'not slow and not cluster' -n $(TEST_PROCESSES) --dist loadfile
+
+# $(call install,ENVIRONMENT) PACKAGES installs the pinned versions, with no bytecode.
+with_pip = $(BIN)/python -m pip --python $(1) install --no-compile
+with_uv = $(UV) pip install --python $(1)
+install = $(if $(UV),$(with_uv),$(with_pip)) --quiet --constraint constraints.txt
 
 export PATH := $(abspath $(BIN)):$(abspath $(CLUSTER))/bin:$(PATH)
-# Each of a sweep's many processes would compile again whatever has no bytecode.
+# Otherwise each of a sweep's many processes would compile the same modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .DELETE_ON_ERROR:
@@ -38,11 +45,11 @@ unexport PYTHONDONTWRITEBYTECODE
 
 setup: $(VENV)/.ready
 
-# pip would compile every file, on one core.
+# compileall uses every core and skips unused files. pip would do neither.
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(UNUSED)' ccr_ray $(COMPILED) || true
+	$(call install,$(VENV)) --editable '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(UNUSED)' ccr_ray $(VENV)/lib || true
 	touch $@
 
 $(VENV)/.ready: $(VENV)/.installed
@@ -66,11 +73,11 @@ lint: setup
 	$(BIN)/mypy
 
 test: setup
-	$(BIN)/pytest -m 'not slow and not cluster' -n $(TEST_PROCESSES) --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest $(QUICK_TESTS) $(PYTEST_ARGS)
 
 setup-slow: $(VENV)/.slow-models $(VENV)/serving/.ready $(VENV)/onnx/.ready
 
-# Where users deploy, with no ccr-ray: a logged model's requirements, and an ONNX file's.
+# Two environments like a user's server, without ccr-ray: for a logged model, and for an ONNX file.
 $(VENV)/serving.txt: $(VENV)/.installed ccr_ray/tracking/pyfunc.py
 	$(BIN)/python -c 'from ccr_ray.tracking.pyfunc import requirements as r; print(*r(), sep="\n")' > $@
 
@@ -79,7 +86,7 @@ $(VENV)/onnx.txt: $(VENV)/.installed
 
 $(VENV)/serving/.ready $(VENV)/onnx/.ready: $(VENV)/%/.ready: $(VENV)/%.txt
 	$(BIN)/python -m venv --clear --without-pip $(@D)
-	$(BIN)/pip --python $(@D) install --quiet --no-compile --constraint constraints.txt --requirement $<
+	$(call install,$(@D)) -r $<
 	touch $@
 
 # The paper's encoder (600 MB), and a language model for `ccr suggest --llm` (270 MB).
@@ -92,8 +99,15 @@ $(VENV)/.slow-models: $(VENV)/.installed
 test-slow: setup setup-slow
 	$(BIN)/pytest -m 'slow and not cluster' $(PYTEST_ARGS)
 
-setup-newest test-newest: %-newest:
-	$(MAKE) --no-print-directory $* PYTHON='$(NEWEST_PYTHON)' VENV='$(VENV)/newest'
+setup-newest: $(NEWEST)/.ready
+
+$(NEWEST)/.ready: $(VENV)/.installed
+	$(NEWEST_PYTHON) -m venv --clear --without-pip $(NEWEST)
+	$(call install,$(NEWEST)) --editable '.[dev]'
+	touch $@
+
+test-newest: setup setup-newest
+	$(NEWEST)/bin/pytest $(QUICK_TESTS) $(PYTEST_ARGS)
 
 setup-lowest: $(LOWEST)/.ready
 
@@ -103,11 +117,11 @@ $(LOWEST)/.ready: $(VENV)/.installed
 	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE_PACKAGES)')')" \
 		> "$$($(LOWEST)/bin/python -c '$(SITE_PACKAGES)')/main.pth"
 	$(BIN)/python -m tests.floors > $(LOWEST)/floors.txt
-	$(LOWEST)/bin/python -m pip install --quiet --only-binary :all: --requirement $(LOWEST)/floors.txt
+	$(LOWEST)/bin/python -m pip install --quiet --no-compile --only-binary :all: -r $(LOWEST)/floors.txt
 	$(LOWEST)/bin/python -m pip check
 	touch $@
 
-# The newer platformdirs behind it declares a pytest plugin that the lowest lacks.
+# The main environment's platformdirs declares a pytest plugin that the lowest version lacks.
 test-lowest: setup setup-lowest
 	$(LOWEST)/bin/python -m pytest -p no:platformdirs -m 'not slow' $(LOWEST_TESTS) $(PYTEST_ARGS)
 

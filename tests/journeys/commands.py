@@ -72,7 +72,7 @@ class Started(_Background, subprocess.Popen):
             env=os.environ | ACTIVATED | environment,
             cwd=cwd,
             start_new_session=True,
-            # A shell starts its background jobs deaf to Ctrl-C, and they would pass that on.
+            # A shell's background jobs ignore Ctrl-C, and their children would inherit that.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
@@ -166,6 +166,8 @@ def ray_head(home, **environment):
     dashboard = free_port()
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     settings = {"HOME": str(home), "CCR_HOME": str(home), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # Idle workers and the node's own statistics would take much of two cores.
+    settings |= {"RAY_enable_worker_prestart": "0", "REPORTER_UPDATE_INTERVAL_MS": "60000"}
     command = ["ray", "start", "--head", "--block", "--disable-usage-stats", "--num-cpus", 2]
     command += ["--port", free_port(), "--dashboard-port", dashboard]
     command += ["--dashboard-agent-listen-port", free_port()]

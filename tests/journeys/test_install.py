@@ -32,7 +32,7 @@ def test_the_demo_runs_from_a_wheel_built_from_a_git_url(tmp_path):
     assert run(sys.executable, "-c", where, **installed).stdout.startswith(str(site))
     demo = ["demo", "--encoder", "lite", "--trials", 2, "--json"]
     result = json.loads(run(site / "bin/ccr", *demo, **installed).stdout)
-    # Of 80 pictures. Chance is 0.1, and a working model gets about 0.6 with this encoder.
+    # Of 80 images. Chance is 0.1, and a working model gets about 0.6 with this encoder.
     assert result["best"]["test"]["accuracy"] >= 0.5
     assert result["best"]["val"]["effective_concepts"] <= 5
     assert "not CLIP" in result["notice"]

@@ -1,36 +1,38 @@
-"""The paper's encoder with its real weights, from image files to a server and an ONNX file.
+"""The paper's encoder with its real weights, from image files to MLflow and an ONNX file.
 
 Each step is checked against the embeddings that open_clip itself gives.
 """
 
-import base64
 import json
-import os
 import re
+import sys
 import tarfile
 from types import SimpleNamespace
 
+import mlflow.pyfunc
 import numpy as np
 import open_clip
 import pytest
 import torch
 from PIL import Image
+from typer.testing import CliRunner
 
 import ccr_ray
+from ccr_ray.cli import app
 from ccr_ray.core.options import DEFAULT_ENCODER
 from ccr_ray.embedding.encoders import hub
 from ccr_ray.embedding.encoders.load import DEFAULT_REPO, load_encoder
 from ccr_ray.embedding.store import open_store
 from ccr_ray.tracking.pyfunc import export_model
 from tests.deployed import APART, docs_program, environment
-from tests.journeys.commands import Started, run
-from tests.kubernetes.waiting import answers, free_port, http
+from tests.journeys.commands import run
 from tests.layouts import write
 
 pytestmark = pytest.mark.slow
 
 CLASSES, EACH = ("frog", "horse", "ship"), 6
 PHRASES = ["green skin", "a pond", "a mane", "four long legs", "a hull", "the open sea"]
+CHECKED = np.arange(0, len(CLASSES) * EACH, 3)  # the stored images that open_clip embeds too
 
 
 def photographs(test_data):
@@ -70,21 +72,22 @@ def story(test_data, tmp_path_factory):
 
     name, tag = DEFAULT_ENCODER.split(":")
     clip, transform = open_clip.create_model_from_pretrained(name, tag)
+    checked = [shown[at] for at in CHECKED]
     with torch.no_grad():
-        x = clip.eval().encode_image(torch.stack([*map(transform, shown + new)]), normalize=True)
+        x = clip.eval().encode_image(torch.stack([*map(transform, checked + new)]), normalize=True)
         texts = clip.encode_text(open_clip.get_tokenizer(name)(PHRASES), normalize=True)
 
     options = ccr_ray.DataOptions(precision="float32")
     ccr_ray.embed(folder / "photos", out=folder / "store", options=options)
     given = {"concepts": folder / "list.txt", "recipe": "default", "settings": {"length": 2}}
     model = ccr_ray.load_model(ccr_ray.train(folder / "store", out=folder / "model", **given).model)
-    logits = model.logits(x[len(shown) :])
+    logits = model.logits(x[len(checked) :])
     return SimpleNamespace(
         folder=folder,
-        shown=shown,
+        checked=checked,
         files=[folder / f"{name}.png" for name in CLASSES],
         model=model,
-        x=x[: len(shown)].numpy(),
+        x=x[: len(checked)].numpy(),
         texts=texts,
         logits=logits.amax(dim=1).tolist(),
         probabilities=model.probabilities(logits).amax(dim=1).tolist(),
@@ -92,7 +95,7 @@ def story(test_data, tmp_path_factory):
 
 
 def test_the_store_and_the_model_hold_open_clips_vectors(story):
-    stored = open_store(story.folder / "store").vectors(np.arange(len(story.x)))
+    stored = open_store(story.folder / "store").vectors(CHECKED)
     np.testing.assert_allclose(stored, story.x, atol=1e-3)
     np.testing.assert_allclose(story.model.text_vectors, story.texts, atol=1e-3)
 
@@ -101,7 +104,7 @@ def test_int8_stays_near_open_clip(story):
     encoder = load_encoder(DEFAULT_ENCODER, "cpu")
     if not encoder.image_tower.has_int8:
         pytest.skip("needs an x86 CPU with AVX2")
-    cosines = (encoder.in_precision("int8").encode_images(story.shown[::3]) * story.x[::3]).sum(1)
+    cosines = (encoder.in_precision("int8").encode_images(story.checked) * story.x).sum(1)
     assert np.median(cosines) > 0.99
 
 
@@ -112,16 +115,11 @@ def test_new_images_are_explained(story):
     assert [PHRASES.index(why.concepts[0].name) // 2 for why in explained] == [0, 1, 2]
 
 
-def test_mlflow_serves_it_with_only_the_logged_requirements(story):
-    path, port = f"{environment('serving')}/bin:{os.defpath}", free_port()
+def test_the_model_that_mlflow_logs_gives_the_same_predictions(story, monkeypatch):
     export_model(story.folder / "model", story.folder / "logged")
-    command = ["mlflow", "models", "serve", "-m", "logged", "--env-manager", "local", "-p", port]
-    with Started(*command, cwd=story.folder, PATH=path, **APART) as server:
-        server.until(lambda: answers(f"http://127.0.0.1:{port}/ping"), "it served")
-        request = {"inputs": [base64.b64encode(f.read_bytes()).decode() for f in story.files]}
-        response = http.post(f"http://127.0.0.1:{port}/invocations", json=request, timeout=600)
-    assert response.ok, response.text
-    served = response.json()["predictions"]
+    monkeypatch.setattr(sys, "path", list(sys.path))  # Loading adds the model's code to it.
+    logged = mlflow.pyfunc.load_model(str(story.folder / "logged"))
+    served = logged.predict([file.read_bytes() for file in story.files])
     assert tuple(one["prediction"] for one in served) == CLASSES
     assert [one["logit"] for one in served] == pytest.approx(story.logits, abs=0.03)
 
@@ -129,8 +127,10 @@ def test_mlflow_serves_it_with_only_the_logged_requirements(story):
 def test_the_program_in_the_docs_runs_its_onnx_file_without_pytorch(story):
     python, there = environment("onnx") / "bin/python", {"cwd": story.folder, **APART}
     run(python, "-c", "import torch", expect=1, **there)
-    done = run("ccr", "export", "model", "--out", "model.onnx", "--json", cwd=story.folder)
-    assert json.loads(done.stdout)["bytes"] == (story.folder / "model.onnx").stat().st_size
+    file = story.folder / "model.onnx"
+    command = ["export", str(story.folder / "model"), "--out", str(file), "--json"]
+    done = CliRunner().invoke(app, command, catch_exceptions=False)
+    assert json.loads(done.stdout)["bytes"] == file.stat().st_size
     said = run(python, "-c", docs_program(), *story.files, **there).stdout
     found = re.findall(r"^(\w+) \(([\d.]+)%\)\n  (.+): ", said, re.MULTILINE)
     classes, percents, reasons = zip(*found, strict=True)

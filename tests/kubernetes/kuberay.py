@@ -26,8 +26,10 @@ _SETTINGS = {
     # Idle workers and the node's own statistics would take much of two cores.
     "RAY_enable_worker_prestart": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "60000",
+    # Ray takes five missed checks as a node's death, and trials run on until then.
+    "RAY_health_check_period_ms": "500",
 }
-# The `ray` command. As it is, it starts no worker node while it is kept to loopback.
+# The `ray` command, patched: when restricted to loopback, it refuses to start a worker node.
 _RAY = """
 from ray._private import ray_constants, services
 from ray.scripts.scripts import main
@@ -49,6 +51,7 @@ class Node(Pod):
         self.name, self._agent, self._metrics = folder.name, free_port(), free_port()
         parameters = group["rayStartParams"] | _SMALL | parameters
         parameters |= {
+            "include-log-monitor": "false",  # It would copy workers' output to no reader.
             "node-ip-address": "127.0.0.1",
             "node-name": self.name,
             "dashboard-agent-listen-port": self._agent,
@@ -150,7 +153,7 @@ class RayCluster:
             node.kill()
 
     def _node(self, kind, group, parameters, files=None):
-        """A pod that fails is replaced. On a busy machine one may: a raylet waits only so long."""
+        """Replaces a pod that fails, as one does if a busy machine starts its agent too late."""
         options = {"variables": self._variables | {"RAY_ADDRESS": self._gcs}, "files": files}
         for _ in range(_ATTEMPTS):
             folder = self.folder / f"{kind}-{next(self._numbers)}"

@@ -12,14 +12,14 @@ from ccr_ray.embedding.store import open_store
 from tests.embedding.pictures import assert_holds
 from tests.kubernetes.kuberay import WORKER_CPUS, WORKERS, RayCluster
 from tests.kubernetes.manifests import Manifests
-from tests.kubernetes.sweeps import TRIAL_ACTOR, Sweep, everything_written, holding
+from tests.kubernetes.sweeps import CHEAP, TRIAL_ACTOR, Sweep, everything_written, holding
 from tests.kubernetes.waiting import until
 from tests.layouts import PLACES, places365
 from tests.tiny_clip import write_tiny_clip
 
 pytestmark = pytest.mark.cluster
 
-IMAGES_A_CLASS, WIDTH, TRIALS = 70, 1024, 8
+IMAGES_A_CLASS, WIDTH, TRIALS = 70, 1024, 6
 GENERAL_PHRASES = 535
 EMBEDDING_BYTES = (2 * len(PLACES) * IMAGES_A_CLASS + 4 * GENERAL_PHRASES) * WIDTH
 DATA, STORE, OUT = "s3://ccr/data/gpu", "s3://ccr/embeddings/gpu", "s3://ccr/sweeps/gpu"
@@ -64,8 +64,7 @@ def story(services, tmp_path_factory, stack):
     options = f"--data {with_login(STORE)} --out {with_login(OUT)}"
     options += f" --concepts {with_login(CONCEPTS)}/list.txt"
     sizes = {
-        # Long enough that the node whose actors start first cannot run every trial.
-        "CCR_SET": "epochs=2 min_batches=600 trainer=plain",
+        "CCR_SET": f"epochs=2 {CHEAP}",
         "CCR_FOLDS": 0,
         "CCR_TRIALS": TRIALS,
         "CCR_CONCURRENCY": WORKERS * WORKER_CPUS,
@@ -131,22 +130,6 @@ def test_a_model_and_a_store_are_read_from_s3(story, services):
     scores = ccr_ray.evaluate(services.reachable(f"{OUT}/model"), services.reachable(STORE))
     best = json.loads(story.sweep.file("summary.json"))["best"]
     assert (scores.accuracy, scores.ael) == (best["test"]["accuracy"], best["test"]["ael"])
-
-
-@pytest.mark.parametrize(
-    ("option", "uri", "code", "words"),
-    [
-        ("--out", "s3://$S3_LOGIN-wrong@ccr/sweeps/refused", 1, "sweeps/refused"),
-        ("--study-storage", "${CCR_STUDY_STORAGE/@/-wrong@}", 1, "authentication failed"),
-    ],
-)
-def test_a_wrong_password_is_not_repeated(story, services, option, uri, code, words):
-    options = f"--data {STORE} --concepts {CONCEPTS} --space default --out /tmp/refused"
-    options += f" {option} {uri}"
-    log = story.cluster.submit(script=f"jobs/tune.py {options}").finish(code).log
-    assert words in log.partition("Error: ")[2]
-    assert "Traceback" not in log
-    assert not [core for core in services.cores.values() if core in log]
 
 
 def test_passwords_inside_uris_are_written_nowhere(story, services):

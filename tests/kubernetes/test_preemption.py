@@ -88,10 +88,10 @@ def retry(story, sizes):
     story.checkpoints = {n: e for n, e in sweep.checkpoints().items() if n not in story.before}
     # The first attempt had the manifest's many trials, so that it could not finish too soon.
     story.trials = len(sweep.trials()) + 2
-    # As with the autoscaler, workers come only once the job asks for them.
-    job = cluster.submit(sizes | {"CCR_TRIALS": story.trials})
+    # As with the autoscaler, a worker comes only once the job asks for one.
+    job = cluster.submit(sizes | {"CCR_TRIALS": story.trials, "CCR_CONCURRENCY": 1})
     job.until(lambda: cluster.state("placement_groups"), "it asks for a node")
-    cluster.add_workers()
+    cluster.add_workers(1)
     story.second_log = job.finish().log
 
 
@@ -141,7 +141,7 @@ def test_no_finished_trial_is_lost_or_repeated(story):
     assert {len(r["curve"]) for r in records.values() if r["state"] == "complete"} == {EPOCHS}
 
 
-def test_the_new_cluster_embeds_nothing_and_waits_for_its_workers(story):
+def test_the_new_cluster_embeds_nothing_and_waits_for_a_worker(story):
     classes = " ".join(actor["class_name"] for actor in story.second.state("actors"))
     assert TRIAL_ACTOR in classes
     assert "Encode" not in classes

@@ -1,4 +1,4 @@
-"""A driver that finds that its sweep on S3 is another's."""
+"""A driver that S3 or PostgreSQL refuses, or whose sweep another driver takes over."""
 
 import pytest
 
@@ -8,12 +8,27 @@ from ccr_ray.io.lock import replace_if
 from ccr_ray.io.storage import Location
 from ccr_ray.tracking.client import open_client
 from tests import synthetic
-from tests.journeys.commands import Forked
+from tests.journeys.commands import Forked, run_forked
 from tests.kubernetes.sweeps import CHEAP, Sweep
 
 pytestmark = pytest.mark.cluster
 
 OUT = "s3://ccr/sweeps/takeover"
+
+
+@pytest.mark.parametrize(
+    ("option", "words"), [("--out", "sweeps/refused"), ("--study-storage", "authentication failed")]
+)
+def test_a_wrong_password_is_not_printed(services, option, words, tmp_path):
+    data, concepts = synthetic.write(tmp_path)
+    uri = services.database("study")
+    if option == "--out":
+        uri = services.reachable("s3://ccr/sweeps/refused")
+    command = ["ccr_ray", "tune", data, "--concepts", concepts, "--out", tmp_path / "sweep"]
+    said = run_forked(*command, option, uri.replace("@", "-wrong@"), expect=1)
+    assert words in said.partition("Error: ")[2]
+    assert "Traceback" not in said
+    assert not [core for core in services.cores.values() if core in said]
 
 
 def test_a_deposed_driver_leaves_the_sweep_and_its_runs_alone(services, tmp_path):
