@@ -8,14 +8,15 @@ from tests.journeys.commands import WITHOUT_MODELS
 
 # Ray reads this when imported. Its nodes then stay on loopback, and look up no outward address.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-# No fault concerns `readability`, so its text model is out of reach and never loaded.
+# No fault concerns `readability`, so its text model is hidden and never loaded.
 os.environ |= WITHOUT_MODELS
 
 gc.disable()
 for name in (
-    *("ccr_ray.cli", "ccr_ray.workflows.tune", "ccr_ray.tracking.client"),
-    *("ccr_ray.tracking.sweep_runs", "ccr_ray.embedding.encoders.lite"),
-    *("mlflow.store.tracking.sqlalchemy_store", "ray.dashboard.optional_deps", "pytest"),
+    *("ccr_ray.cli", "ccr_ray.workflows.tune", "huggingface_hub", "matplotlib.figure", "optuna"),
+    *("mlflow.pyfunc", "mlflow.store.tracking.sqlalchemy_store", "pytest"),
+    *("ray.dashboard.optional_deps", "ray.tune"),
+    "torch._dynamo",  # PyTorch's optimizers import it on first use, which takes seconds.
 ):
     importlib.import_module(name)
 gc.freeze()
