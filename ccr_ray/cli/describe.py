@@ -1,4 +1,4 @@
-"""Results in words and tables."""
+"""Results as text for the terminal."""
 
 from __future__ import annotations
 
@@ -33,10 +33,12 @@ def metrics(splits: Mapping[str, Metrics | None], *, brief: bool = False) -> str
 
 def training(result: TrainResult) -> str:
     scores = metrics({"validation": result.val, "test": result.test}, brief=True)
-    speed = f"Trained at {result.train_images_per_second:,.0f} images/s.\n" * is_verbose()
-    seen = f"Training images seen: {result.images_seen:,} of {result.train_images:,}.\n"
-    speed += seen * (result.images_seen < result.train_images)
-    return f"{scores}\n\n{speed}Model: {result.model}\n{_open_report(result.model)}"
+    lines = [scores, ""]
+    if is_verbose():
+        lines.append(f"Trained at {result.train_images_per_second:,.0f} images/s.")
+    if result.images_seen < result.train_images:
+        lines.append(f"Training images seen: {result.images_seen:,} of {result.train_images:,}.")
+    return "\n".join([*lines, f"Model: {result.model}", _open_report(result.model)])
 
 
 def _open_report(folder: str) -> str:
@@ -102,7 +104,7 @@ def rules(result: ModelRules) -> str:
         lines.append(f"{name}: {'; '.join(rule_in_words(rule, _MOST_CONCEPTS) + bias)}")
     notes = {
         "--json lists every concept.": max(map(len, result.rules.values())) > _MOST_CONCEPTS,
-        f"Erased from every image first: {'; '.join(result.erased)}": result.erased,
+        f"Erased from each embedding before scoring: {'; '.join(result.erased)}": result.erased,
         UNCONFIRMED: any(concept.unconfirmed for rule in result.rules.values() for concept in rule),
     }
     return "\n".join([*lines, *(note for note, applies in notes.items() if applies)])

@@ -1,7 +1,7 @@
 """Commands as scripts for `ray job submit`.
 
-A job is a `ccr` command whose every option also reads `CCR_<OPTION>`, whose DATA is `--data`, and
-whose results stay out of the temporary folder that Ray may run it in.
+A job is a `ccr` command with three differences: every option also reads `CCR_<OPTION>`, DATA is
+given as `--data`, and results are kept out of the temporary folder that Ray may run the job in.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from typing import Annotated, Any, get_args
 import typer
 
 from ccr_ray.cli import sweeps
-from ccr_ray.cli.flags import with_parameters
+from ccr_ray.cli.commands import Values
+from ccr_ray.cli.flags import Command, parameters_of, with_parameters
 from ccr_ray.cli.output import announced, run
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.home import ccr_home
@@ -24,8 +25,6 @@ from ccr_ray.io.storage import Location
 from ccr_ray.tracking.uri import resolve, sqlite_file
 
 log = logging.getLogger(__name__)
-
-Values = dict[str, Any]
 
 # Benchmark -> what to download, and what its folder then holds.
 _SOURCES = {
@@ -55,7 +54,7 @@ _SOURCES = {
 
 
 def run_job(
-    command: Callable[..., None],
+    command: Command,
     defaults: Values | None = None,
     prepare: Callable[[Values], None] = lambda values: None,
 ) -> None:
@@ -66,10 +65,7 @@ def run_job(
         prepare(values)
         command(**values)
 
-    parameters = [
-        _as_job_option(parameter, defaults or {})
-        for parameter in inspect.signature(command, eval_str=True).parameters.values()
-    ]
+    parameters = [_as_job_option(own, defaults or {}) for own in parameters_of(command)]
     job.__doc__ = command.__doc__
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command()(announced(with_parameters(job, parameters)))
@@ -84,8 +80,8 @@ def tune_benchmark(name: str) -> None:
         if not (data.is_file() or data.children()):
             raise InputError(
                 f"There is no data in {data}. Download {source}, and unpack it there, so that the "
-                f"folder holds {contents}. Every node must see it. To use another folder or a "
-                "URI, give --data or set CCR_DATA."
+                f"folder holds {contents}. Every node must be able to read it. To use another "
+                "folder or a URI, give --data or set CCR_DATA."
             )
         if values["concepts"] is None:
             from ccr_ray.data.paper_concepts import paper_concepts

@@ -4,52 +4,43 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from ccr_ray.cli import describe, flags
 from ccr_ray.cli.commands import command
 from ccr_ray.cli.evaluation import describe_evaluation
+from ccr_ray.cli.flags import flag
 
-Model = Annotated[
-    str,
-    Argument(
-        metavar="MODEL", help="A model's folder, or a sweep's folder to use its chosen model."
-    ),
-]
-Split = Annotated[
-    str | None,
-    Option(
-        "--split",
-        help="train, val, test or all. Default: test if DATA has a test split, and "
-        "otherwise all images, training ones included.",
-    ),
-]
+_MODEL = "A model's folder, or a sweep's folder to use its chosen model."
+_ABSTAIN = "Give no prediction if the top class's probability is under P."
+_RECIPE = (
+    "The kind of model. `grounded`: a few concepts per class, each found in a part of the image. "
+    "`rules`: the same, with one embedding of the whole image. `default`: every class uses every "
+    "concept. `paper`: the settings of the CCR paper. If left out, it is `grounded` for images and "
+    "for stores with regions. For other embeddings it is `default` with --concepts, and otherwise "
+    "`rules`."
+)
+_UNSEEN = (
+    "train, val, test or all. Default: the test split, or else all images, without those that the "
+    "model was trained on."
+)
+Model = Annotated[str, Argument(metavar="MODEL", help=_MODEL)]
+AbstainBelow = Annotated[float, flag("--abstain-below P", _ABSTAIN)]
 
 
 @command(describe.training, *flags.TRAINING)
 def train(
     data: flags.Data,
-    out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the model.")],
+    out: Annotated[str, flag("--out DIR", "The folder for the model.")],
     concepts: flags.ConceptFile = None,
-    recipe: Annotated[
-        str | None,
-        Option(
-            "--recipe",
-            metavar="NAME",
-            help="The kind of model. `grounded`: a few concepts per class, each found in a part "
-            "of the image. `rules`: the same on pooled embeddings. `default`: every class weighs "
-            "every concept. `paper`: the settings of the CCR paper. If left out, it is `grounded` "
-            "for images and for stores with regions. For pooled embeddings it is `default` with "
-            "--concepts, and otherwise `rules`.",
-        ),
-    ] = None,
+    recipe: Annotated[str | None, flag("--recipe NAME", _RECIPE)] = None,
     settings: flags.Settings = None,
     concept_labels: flags.ConceptLabels = None,
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Train one model.
 
-    It starts no Ray when DATA is already embedded.
+    It does not start Ray if DATA is already embedded.
     """
 
 
@@ -62,16 +53,9 @@ def rules(model: Model) -> None:
 def predict(
     model: Model,
     data: flags.Data,
-    out: Annotated[str, Option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file.")],
-    split: Annotated[str, Option("--split", help="train, val, test or all.")] = "all",
-    abstain_below: Annotated[
-        float,
-        Option(
-            "--abstain-below",
-            metavar="P",
-            help="Leave the prediction empty where its probability is under P.",
-        ),
-    ] = 0.0,
+    out: Annotated[str, flag("--out FILE", "A .csv, .jsonl or .parquet file.")],
+    split: Annotated[str, flag("--split NAME", "train, val, test or all.")] = "all",
+    abstain_below: AbstainBelow = 0.0,
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Write a prediction for each image."""
@@ -81,14 +65,7 @@ def predict(
 def evaluate(
     model: Model,
     data: flags.Data,
-    split: Annotated[
-        str | None,
-        Option(
-            "--split",
-            help="train, val, test or all. Default: the test split, or else all images, without "
-            "those that the model learned from.",
-        ),
-    ] = None,
+    split: Annotated[str | None, flag("--split NAME", _UNSEEN)] = None,
     concept_labels: flags.ConceptLabels = None,
 ) -> None:
     """Measure a model on labelled images."""

@@ -1,4 +1,4 @@
-"""Where a command's words go: its result to stdout, and everything else to stderr."""
+"""Prints a command's result to stdout, and its progress, warnings and errors to stderr."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import atexit
 import errno
 import functools
 import gc
-import inspect
 import io
 import logging
 import os
@@ -22,7 +21,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 
 from typer import Option
 
-from ccr_ray.cli.flags import keyword, with_parameters
+from ccr_ray.cli.flags import Command, keyword, parameters_of, with_parameters
 from ccr_ray.core import progress
 from ccr_ray.core.errors import CCRError, InputError
 from ccr_ray.io.formats import to_json
@@ -30,9 +29,13 @@ from ccr_ray.io.redaction import redact
 
 Result = TypeVar("Result")
 
-# Control characters but for tab and newline, and those that reverse the text after them.
+# Control characters other than tab and newline, and the marks that reverse the text after them.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LONGEST_SILENCE = 20.0  # seconds
+_DISK_FULL = (
+    "The disk is full ({}). Earlier results are unchanged. Free some space, then run the same "
+    "command again."
+)
 
 Verbose = Annotated[
     bool, Option("--verbose", envvar="CCR_VERBOSE", help="Print each step, and every metric.")
@@ -48,8 +51,8 @@ def is_verbose() -> bool:
     return logging.getLogger("ccr_ray").isEnabledFor(logging.INFO)
 
 
-def announced(command: Callable[..., None]) -> Callable[..., None]:
-    """`command` with --verbose. It prints a line first, as importing PyTorch takes seconds."""
+def announced(command: Command) -> Command:
+    """`command` with --verbose. It prints a line at once, as importing PyTorch takes seconds."""
 
     @functools.wraps(command)
     def announcing(*, verbose: bool, **values: Any) -> None:
@@ -57,18 +60,16 @@ def announced(command: Callable[..., None]) -> Callable[..., None]:
         progress.announce("Starting.")
         command(**values)
 
-    own = inspect.signature(command, eval_str=True).parameters.values()
     flag = keyword("verbose", Verbose, False)
-    return with_parameters(announcing, [*own, flag])
+    return with_parameters(announcing, [*parameters_of(command), flag])
 
 
 def present(work: Callable[[], Result], describe: Callable[[Result], str], as_json: bool) -> None:
     """Do `work`, then print its result: as JSON, or in the words of `describe`.
 
-    A result with a `notice`, such as that the encoder is not CLIP, shows it in both forms.
-    One whose `names_doubtful` is true leads with that.
+    The text begins with a warning if the result has `names_doubtful`, and ends with its `notice`.
     """
-    with _stdout_to_stderr(), _signs_of_life():
+    with _stdout_to_stderr(), _heartbeat():
         result = work()
     if as_json:
         print(to_json(result))
@@ -83,7 +84,7 @@ def present(work: Callable[[], Result], describe: Callable[[Result], str], as_js
 
 
 def printable(text: str) -> str:
-    r"""`text` with each character that a terminal would obey written out.
+    r"""`text` with control characters escaped, so that a terminal does not act on them.
 
     >>> print(printable("cat\x1b[2J"))
     cat\x1b[2J
@@ -106,8 +107,7 @@ def run(command: Callable[[], object]) -> None:
     """Run a command as the whole process, and turn its failure into a message and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not fail a command in any locale.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # The libraries make millions of lasting objects, which Python would search again and again for
-    # garbage: while they load, and once more at exit.
+    # The libraries create millions of objects, and collecting garbage among them is slow.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     handler = _Stderr()
@@ -119,20 +119,13 @@ def run(command: Callable[[], object]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command()
-    except InputError as error:
-        _fail(str(error), 2)
     except CCRError as error:
-        _fail(str(error), 1)
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            _fail(
-                f"The disk is full ({error}). Earlier results are unchanged. Free some space, "
-                "then run the same command again.",
-                1,
-            )
-        _fail(str(error), 1)
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        _fail(_DISK_FULL.format(error) if is_full else str(error), 1)
     except Exception:
         _fail(traceback.format_exc(), 1)
 
@@ -154,8 +147,8 @@ class _Stderr(logging.Handler):
 
 
 @contextmanager
-def _signs_of_life() -> Iterator[None]:
-    """Break any long silence with a line, unless a progress bar has taken over stderr."""
+def _heartbeat() -> Iterator[None]:
+    """Print a line after any long silence, unless a progress bar is showing."""
     started, stream, done = time.monotonic(), sys.stderr, threading.Event()
 
     def watch() -> None:

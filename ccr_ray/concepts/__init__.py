@@ -1,1 +1,1 @@
-"""Finding phrases for a data set: where candidates come from, and which of them are kept."""
+"""Suggests phrases for a data set, and writes concept lists."""

@@ -1,4 +1,4 @@
-"""Asking an OpenAI-compatible server for phrases. It is sent class names and nothing else."""
+"""Asks an OpenAI-compatible server for phrases. Only class names are sent."""
 
 from __future__ import annotations
 
@@ -32,14 +32,14 @@ _QUESTIONS = (
 )
 _FORMAT = " Write one short phrase of one to four words on each line, and nothing else."
 _CONCURRENCY = 4
-_FAILURES_IN_A_ROW = 6  # after which the server is taken to be down
+_FAILURES_IN_A_ROW = 6  # After this many, the server is assumed to be down.
 
 
 @dataclass(frozen=True)
 class LanguageModel:
     url: str = field(repr=False)  # It may hold credentials.
     name: str
-    timeout: float = 120.0  # seconds for one answer
+    timeout: float = 120.0  # seconds for one reply
     retries: int = 5  # of one request, after a rate limit, a timeout or a server error
     max_tokens: int = 256
 
@@ -58,7 +58,7 @@ class LanguageModel:
 
 
 class _Unanswered(Exception):
-    """One question failed, and the next may not."""
+    """One question failed. The others may still succeed."""
 
 
 def ask_for_phrases(model: LanguageModel, classes: Sequence[str]) -> list[str]:
@@ -86,7 +86,7 @@ def ask_for_phrases(model: LanguageModel, classes: Sequence[str]) -> list[str]:
                     if failures == _FAILURES_IN_A_ROW:
                         raise CCRError(
                             f"{redact(model.url)} failed {failures} questions in a row: {error}. "
-                            "Its answers so far are cached, so the same command continues."
+                            "The replies so far are cached. Run the same command to continue."
                         ) from None
                 advance(1)
         finally:
@@ -151,12 +151,12 @@ def _reply(client: openai.OpenAI, model: LanguageModel, prompt: str) -> str:
                 return text
         text, cut = complete()
         if cut:
-            raise _Unanswered("the server's token limit came before the answer; raise that limit")
+            raise _Unanswered("the server's token limit cut the reply short; raise that limit")
         return text
     except openai.APITimeoutError:
-        raise _Unanswered(f"no answer in {model.timeout:g} s; raise --llm-timeout") from None
+        raise _Unanswered(f"no reply in {model.timeout:g} s; raise --llm-timeout") from None
     except openai.APIConnectionError:
-        raise CCRError(f"Cannot reach {url}. Check --llm, and that the server runs.") from None
+        raise CCRError(f"Cannot reach {url}. Check --llm, and that the server is up.") from None
     except openai.APIStatusError as error:
         status = error.status_code
         said = f"HTTP {status}, {' '.join(_without_key(error.response.text).split())[:200]!r}"
@@ -175,10 +175,10 @@ def _reply(client: openai.OpenAI, model: LanguageModel, prompt: str) -> str:
 def _key() -> str:
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise InputError("OPENAI_API_KEY holds a character that no key has. Set it again.")
+        raise InputError("OPENAI_API_KEY has an invalid character. Set it again.")
     return key
 
 
 def _without_key(text: str) -> str:
-    """Servers quote a key that they refuse. A short one is a placeholder, such as "ollama"."""
+    """Hide the key, which servers quote in errors. A short key is only a placeholder."""
     return text.replace(key, "***") if len(key := _key()) >= 8 else text

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import logging
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -17,32 +16,43 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
+from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.errors import InputError
+from ccr_ray.core.options import REGIONS_ENCODER
 from ccr_ray.core.problem import EncoderId, Problem, Rows, SplitConfig
 from ccr_ray.data.concepts import ConceptList
+from ccr_ray.data.names import distinct_classes
 from ccr_ray.embedding.blanks import with_blanks
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.specs import canonical, refuse_mixed
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
-from ccr_ray.estimator import arguments
 from ccr_ray.estimator.concept_labels import concept_labels_of
-from ccr_ray.estimator.explanations import Explanations
-from ccr_ray.estimator.fitting import fit_calibrated
-from ccr_ray.estimator.labels import class_names, encode_labels, load_labels, save_labels
-from ccr_ray.estimator.pictures import Pictures
-from ccr_ray.estimator.rules import Examples, Rules, examples_of
-from ccr_ray.estimator.samples import Samples, embed_pictures, rows_of_embeddings, samples_of
+from ccr_ray.estimator.fitting import CONCEPTS, concept_list, fit_calibrated
+from ccr_ray.estimator.images import GivenImages
+from ccr_ray.estimator.labels import class_name_of, encode_labels, load_labels, save_labels
+from ccr_ray.estimator.samples import (
+    embed_images,
+    image_encoder,
+    loaded_encoder,
+    row_names,
+    rows_of_embeddings,
+    samples_of,
+)
+from ccr_ray.estimator.views import Examples, Explanations, Rules, examples_of
 from ccr_ray.evaluation.audit import new_model_folder, save_with_audit
 from ccr_ray.evaluation.concept_labels import list_of
 from ccr_ray.inputs.candidates import background_for, candidates, class_vectors
-from ccr_ray.inputs.sources import NoImages
+from ccr_ray.inputs.pairing import VectorSource, refuse_mismatch, shared_encoder
+from ccr_ray.inputs.sources import NoImages, concept_source
 from ccr_ray.io.storage import Where
 from ccr_ray.io.writing import replacing
 from ccr_ray.method import config as configs
 from ccr_ray.method.config import TrainConfig
+from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.model import Model
 from ccr_ray.method.saved import load_model, model_folder
 from ccr_ray.method.tensors import chunks
+from ccr_ray.report.highlights import FreshRegions
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +63,11 @@ _BY_NAME = (
 _FLOATS = (np.float32, np.float64, np.float16)
 
 
+@dataclass(eq=False, repr=False)
 class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """An image classifier that decides from a few named concepts, and shows them.
 
-    X holds pictures (paths, PIL images or pixel arrays) or their embeddings (images x dim, or
+    X holds images (paths, PIL images or pixel arrays) or their embeddings (images x dim, or
     images x regions x dim). docs/python.md is the guide.
 
     Parameters
@@ -65,19 +76,19 @@ class ConceptClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         None chooses from the built-in vocabulary. For embeddings of an unknown encoder, it
         discovers patterns instead.
     concept_labels : path, data frame or None
-        As for `fit`. A table that names its images reaches every fold whole from here. Without
-        `concepts`, its columns are the concepts.
+        As for `fit`. For cross-validation, give a table that names its images here, so that it is
+        not split by position. Without `concepts`, its columns are the concepts.
     encoder : str or None
-        As `--encoder`. None is `siglip2` for pictures, and unknown for embeddings.
+        As `--encoder`. None is `siglip2` for images, and unknown for embeddings.
     recipe : str or None
-        None is `grounded` for pictures and regions, and `rules` for pooled embeddings.
+        None is `grounded` for images and regions, and `rules` for pooled embeddings.
     radius, length, threshold, rule_size, discover, dispersion, lr_concepts, lr_head, dropout, \
 epochs, batch_size, class_weights
         The fields of `TrainConfig`. None leaves the recipe's value, and "none" turns one off.
     settings : dict or None
         Any other fields of `TrainConfig`, by name.
     precision : "float32", "bfloat16" or "int8"
-        The arithmetic in which pictures are embedded. The model keeps to it.
+        The precision of embedding images. The model uses the same one for new images.
     random_state : int, RandomState or None
 
     Attributes
@@ -87,86 +98,49 @@ epochs, batch_size, class_weights
     n_features_in_ : the width of X, where it held pooled embeddings
     """
 
-    def __init__(
-        self,
-        concepts: Any = None,
-        encoder: str | None = None,
-        recipe: str | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        *,
-        concept_labels: Any = None,
-        radius: float | str | None = None,
-        length: int | None = None,
-        threshold: float | None = None,
-        rule_size: int | str | None = None,
-        discover: int | str | None = None,
-        dispersion: float | str | None = None,
-        lr_concepts: float | None = None,
-        lr_head: float | None = None,
-        dropout: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | str | None = None,
-        class_weights: str | None = None,
-        settings: Mapping[str, Any] | None = None,
-        precision: str = "float32",
-    ) -> None:
-        self.concepts = concepts
-        self.concept_labels = concept_labels
-        self.encoder = encoder
-        self.recipe = recipe
-        self.random_state = random_state
-        self.radius = radius
-        self.length = length
-        self.threshold = threshold
-        self.rule_size = rule_size
-        self.discover = discover
-        self.dispersion = dispersion
-        self.lr_concepts = lr_concepts
-        self.lr_head = lr_head
-        self.dropout = dropout
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.class_weights = class_weights
-        self.settings = settings
-        self.precision = precision
+    concepts: Any = None
+    encoder: str | None = None
+    recipe: str | None = None
+    random_state: int | np.random.RandomState | None = 0
+    _: KW_ONLY
+    concept_labels: Any = None
+    radius: float | str | None = None
+    length: int | None = None
+    threshold: float | None = None
+    rule_size: int | str | None = None
+    discover: int | str | None = None
+    dispersion: float | str | None = None
+    lr_concepts: float | None = None
+    lr_head: float | None = None
+    dropout: float | None = None
+    epochs: int | None = None
+    batch_size: int | str | None = None
+    class_weights: str | None = None
+    settings: Mapping[str, Any] | None = None
+    precision: str = "float32"
 
     def fit(self, X: Any, y: Any, concept_labels: Any = None) -> Self:
         """Learn from every row. `concept_labels` says which rows show which concepts."""
         for fitted in ("model_", "classes_", "n_features_in_", "feature_names_in_"):
             self.__dict__.pop(fitted, None)
-        samples = samples_of(X)
-        pictures = samples.pictures
-        given: Any = pictures or self._embeddings(samples, reset=True)
-        labels, numbers = encode_labels(y, len(given))
-        classes, listed = class_names(labels), arguments.concept_list(self.concepts)
-        spec = arguments.encoder_spec(self.encoder, listed, pictures=pictures is not None)
-        taught, table = None, self.concept_labels if concept_labels is None else concept_labels
-        if table is not None:
-            of_x = (listed.names if listed else None, classes, samples.names(), len(given))
-            taught = concept_labels_of(table, *of_x, given_to_fit=concept_labels is not None)
-        if listed is None and taught:
-            listed = list_of(taught.concepts, None if spec else given.shape[-1])
-        if listed is None:  # Without an encoder, no phrase can be compared with X.
-            none = None if spec else np.empty((0, given.shape[-1]), np.float32)
-            listed = ConceptList(vocabulary() if spec else (), none, origin="vocabulary")
-        config = self._config(given, has_phrases=bool(listed.names))
+        samples = self._samples(X, reset=True)
+        images = samples if isinstance(samples, GivenImages) else None
+        labels, numbers = encode_labels(y, len(samples))
+        classes = distinct_classes([class_name_of(label) for label in labels])
+        listed, taught = self._concepts(X, samples, classes, concept_labels)
+        config = self._config(samples, has_phrases=bool(listed.names))
         if taught and not config.rule_size:
             log.warning("Only `grounded` and `rules` learn from `concept_labels`.")
 
-        # All that could be refused without an encoder has been, and embedding may take minutes.
-        encoder, background = None, config.regions or listed.vectors is None
-        if spec and pictures:
-            encoder = arguments.picture_encoder(spec, self.precision, required=True)
-        elif spec and (background or listed.vectors is None):
-            encoder = arguments.loaded_encoder(spec)
-        dim = encoder.dim if encoder and pictures else given.shape[-1]
-        arguments.check_width(dim, listed, encoder)
-        general = background_for(encoder) if encoder and background else None
+        # Embedding may take minutes, so it comes after the checks that need no encoder.
+        identity, encoder = self._encoder(samples, listed, config)
+        has_background = config.regions or listed.vectors is None
+        general = background_for(encoder) if encoder and has_background else None
         concepts = candidates(listed, classes, encoder, general)
-        if encoder and pictures:
-            rows = embed_pictures(pictures, encoder, regions=config.regions)
+        if encoder and images:
+            rows = embed_images(images, encoder, regions=config.regions)
         else:
-            rows = rows_of_embeddings(given, encoder.grid if encoder and config.regions else None)
+            rows = rows_of_embeddings(samples, encoder.grid if encoder and config.regions else None)
         rows, val = replace(rows, y=numbers), rows.take(slice(0))
         problem = Problem(
             classes=classes,
@@ -174,41 +148,40 @@ epochs, batch_size, class_weights
             val=val,
             test=None,
             concepts=replace(concepts, labels=taught),
-            encoder=encoder.id if encoder else EncoderId(spec),
-            images=pictures or NoImages((("row", 0),), len(rows)),
-            data_fingerprint="",
-            concepts_fingerprint="",
+            encoder=identity,
+            images=images or NoImages((("row", 0),), len(rows)),
             class_vectors=class_vectors(classes, encoder) if encoder else None,
-            # A command that takes validation images from the same pictures will warn of it.
+            # With this, a command that validates on some of the same images will warn.
             split_config=SplitConfig(val_digest=val.digest()),
         )
-        model = fit_calibrated(problem, config, self._seed())
+        seed, state = self.random_state, check_random_state(self.random_state)
+        seed = int(seed) if isinstance(seed, Integral) else int(state.randint(2**31))
+        model = fit_calibrated(problem, config, seed)
         if model.names_doubtful:
             log.warning("Most concept names are unconfirmed. Give `concept_labels` to define them.")
         for warning in model.warnings:
             log.warning("%s", warning)
-        return self._hold(model, labels, examples_of(model, rows, pictures) if pictures else {})
+        return self._hold(model, labels, examples_of(model, rows, images) if images else {})
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label of each row."""
-        likeliest = self._logits(X).argmax(dim=1).numpy()
+        likeliest = self._apply(Model.logits, X).argmax(dim=1).numpy()
         predictions: NDArray[Any] = self._labels[likeliest]
         return predictions
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Calibrated probabilities, with a column for each of `classes_`."""
-        logits = self._logits(X)
+        logits = self._apply(Model.logits, X)
         return self.model_.probabilities(logits).numpy()[:, self._order]
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
-        """The logits before calibration. For two classes, the second's less the first's."""
-        logits = self._logits(X).numpy()[:, self._order]
+        """The logits before calibration. For two classes, the second's minus the first's."""
+        logits = self._apply(Model.logits, X).numpy()[:, self._order]
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def transform(self, X: Any) -> NDArray[np.float64]:
-        """The codes, images x concepts: zero wherever a concept is not among an image's own."""
-        rows, exact = self._read(X)[0], _in_double(self.model_)
-        return torch.cat([exact.codes(rows.take(part)) for part in chunks(len(rows))]).numpy()
+        """The codes, images x concepts. A concept that is not found in an image has zero."""
+        return self._apply(Model.codes, X).numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """The concepts, in the order of `transform`'s columns."""
@@ -217,24 +190,25 @@ epochs, batch_size, class_weights
 
     def explain(self, X: Any) -> Explanations:
         """Why each row gets its prediction. A notebook shows where each concept is seen."""
-        rows, samples = self._read(X)
-        model, pictures = self.model_, samples.pictures
-        encoder = functools.partial(_encoder_of, model)
-        if pictures:
-            model = with_blanks(model, str(encoder().id.fingerprint), encoder)
-        return Explanations.of(model, self._labels, rows, samples.names(), pictures, encoder)
+        (rows, images), model = self._rows(X), self.model_
+        if images:
+            encoder = _encoder_of(model)
+            model = with_blanks(model, str(encoder.id.fingerprint), lambda: encoder)
+            rows = replace(rows, regions=rows.regions or FreshRegions(encoder, images))
+        names = row_names(X, images) or [f"row {at}" for at in range(len(rows))]
+        parts = (explain_embeddings(model, rows.take(p), names[p]) for p in chunks(len(rows)))
+        return Explanations([why for p in parts for why in p], model, self._labels, rows, images)
 
     def rules(self, X: Any = None) -> Rules:
-        """Each class's concepts and weights, shown by crops of the training pictures or of X."""
+        """Each class's concepts and weights, with crops of the training images or of X."""
         check_is_fitted(self)
-        examples = self._examples
-        if X is not None:
-            rows, samples = self._read(X)
-            if samples.pictures is None:
-                raise InputError("`rules` takes its crops from X, which must hold pictures.")
-            predicted = replace(rows, y=_logits(self.model_, rows).argmax(dim=1).numpy())
-            examples = examples_of(self.model_, predicted, samples.pictures)
-        return Rules(self.model_, self._labels, examples)
+        if X is None:
+            return Rules(self.model_, self._labels, self._examples)
+        rows, images = self._rows(X)
+        if images is None:
+            raise InputError("`rules` takes its crops from X, so X must hold images.")
+        predicted = replace(rows, y=self.model_.logits(rows).argmax(dim=1).numpy())
+        return Rules(self.model_, self._labels, examples_of(self.model_, predicted, images))
 
     def save(self, path: Where, *, overwrite: bool = False) -> None:
         """Write the model's folder, which every `ccr` command takes."""
@@ -246,10 +220,10 @@ epochs, batch_size, class_weights
 
     @classmethod
     def load(cls, path: Where, *, encoder: str | None = None) -> Self:
-        """Any model's folder, or a sweep's. `encoder` names one that is unknown or has moved."""
+        """Open a model's or a sweep's folder. Give `encoder` if it is unknown or has moved."""
         model = load_model(path)
         if encoder is not None:
-            if not model.encoder.fingerprint:  # With one, the weights decide when they load.
+            if not model.encoder.fingerprint:  # A fingerprint is checked when the weights load.
                 refuse_mixed(model.encoder, "the model", EncoderId(encoder), "`encoder`")
             model = replace(model, encoder=replace(model.encoder, spec=canonical(encoder)))
         params = {k: v for k, v in vars(model.params).items() if not model.params.unused([k])}
@@ -278,18 +252,52 @@ epochs, batch_size, class_weights
         return tags
 
     def _hold(self, model: Model, labels: NDArray[Any], examples: Examples) -> Self:
-        # scikit-learn's metrics take columns to be in sorted order, and a model's may not be.
+        # scikit-learn's metrics expect sorted columns, and a model's classes may not be sorted.
         self._labels, self._order, self._examples = labels, np.argsort(labels), examples
         self.model_, self.classes_ = model, labels[self._order]
         return self
 
-    def _seed(self) -> int:
-        seed = self.random_state
-        state = check_random_state(seed)
-        return int(seed) if isinstance(seed, Integral) else int(state.randint(2**31))
+    def _concepts(
+        self, X: Any, samples: Any, classes: Sequence[str], given: Any
+    ) -> tuple[ConceptList, ConceptLabels | None]:
+        """The candidate concepts, and their labels. `given` is `fit`'s `concept_labels`."""
+        listed = None if self.concepts is None else concept_list(self.concepts)
+        for warning in listed.warnings if listed else ():
+            log.warning("%s", warning)
+        taught, table = None, self.concept_labels if given is None else given
+        if table is not None:
+            of_x = (listed.names if listed else None, classes, row_names(X, samples), len(samples))
+            taught = concept_labels_of(table, *of_x, given_to_fit=given is not None)
+        # Without an encoder, no phrase can be compared with X.
+        dim = None if self.encoder or isinstance(samples, GivenImages) else samples.shape[-1]
+        if listed is None and taught:
+            listed = list_of(taught.concepts, dim)
+        elif listed is None:
+            none = None if dim is None else np.empty((0, dim), np.float32)
+            listed = ConceptList(() if dim else vocabulary(), none, origin="vocabulary")
+        return listed, taught
+
+    def _encoder(
+        self, samples: Any, listed: ConceptList, config: TrainConfig
+    ) -> tuple[EncoderId, Encoder | None]:
+        """The encoder of X and the concepts. It is loaded only if it has something to embed."""
+        if not isinstance(self.encoder, str | None):
+            raise InputError(f"`encoder` is a name such as 'siglip2', not {self.encoder!r:.40}.")
+        dim = None if isinstance(samples, GivenImages) else samples.shape[-1]
+        x = VectorSource("X", "ready" if dim else "images", dim=dim)
+        phrases = concept_source(listed, CONCEPTS)
+        identity, loaded = shared_encoder(x, phrases, self.encoder, REGIONS_ENCODER, loaded_encoder)
+        if identity.spec is None or not (loaded or config.regions):
+            return identity, None
+        encoder = loaded_encoder(identity.spec)
+        refuse_mismatch([x, VectorSource("the encoder", "text", dim=encoder.dim)])
+        if dim is None:
+            encoder.in_precision(self.precision, required=True)  # Raises if the machine lacks it.
+            encoder = image_encoder(identity.spec, self.precision)
+        return encoder.id, encoder
 
     def _config(self, given: Any, *, has_phrases: bool) -> TrainConfig:
-        has_regions = isinstance(given, Pictures) or given.ndim == 3
+        has_regions = isinstance(given, GivenImages) or given.ndim == 3
         config = configs.recipe(self.recipe or ("grounded" if has_regions else "rules"))
         changes = {name: getattr(self, name) for name in _BY_NAME}
         changes = {**(self.settings or {}), **{n: v for n, v in changes.items() if v is not None}}
@@ -299,60 +307,49 @@ epochs, batch_size, class_weights
         if not has_phrases and not config.discover:
             raise InputError(
                 "There are no concepts. Give `concepts`, or name the `encoder` of these "
-                "embeddings, or let the recipe `rules` or `grounded` `discover` some."
+                "embeddings, or use the recipe `rules` or `grounded` with `discover` above 0."
             )
-        if not isinstance(given, Pictures) and config.regions != has_regions:
+        if not isinstance(given, GivenImages) and config.regions != has_regions:
             raise InputError(
-                f"X has the shape {given.shape}. The recipe `grounded` takes pictures, or images x "
-                "regions x dim embeddings, and the others take pictures, or images x dim."
+                f"X has the shape {given.shape}. The recipe `grounded` takes images, or images x "
+                "regions x dim embeddings, and the others take images, or images x dim."
             )
         return config
 
-    def _embeddings(self, samples: Samples, *, reset: bool) -> NDArray[Any]:
-        given = samples.embeddings
+    def _samples(self, X: Any, *, reset: bool) -> Any:
+        """`GivenImages`, or an array of embeddings that scikit-learn has checked."""
+        given = samples_of(X)
+        if isinstance(given, GivenImages):
+            return given
         if len(given.shape if hasattr(given, "shape") else np.shape(given)) > 2:
-            checked: NDArray[Any] = check_array(given, dtype=_FLOATS, allow_nd=True, input_name="X")
-        else:  # Of a single number, nothing is left after scaling to unit length.
-            checked = validate_data(
-                self, given, reset=reset, dtype=_FLOATS, ensure_min_features=2 if reset else 1
-            )
-        return checked
+            return check_array(given, dtype=_FLOATS, allow_nd=True, input_name="X")
+        # An embedding of one number holds no information once it is scaled to unit length.
+        return validate_data(self, given, reset=reset, dtype=_FLOATS, ensure_min_features=1 + reset)
 
-    def _read(self, X: Any) -> tuple[Rows, Samples]:
+    def _rows(self, X: Any) -> tuple[Rows, GivenImages | None]:
+        """X as embedded rows for the fitted model, and its images if it has any."""
         check_is_fitted(self)
-        model, samples = self.model_, samples_of(X)
-        if samples.pictures:
-            encoder = _encoder_of(model)
-            return embed_pictures(samples.pictures, encoder, regions=model.takes_regions), samples
-        given = self._embeddings(samples, reset=False)
-        model.unit(np.ones_like(given[:1]))  # It refuses a wrong shape.
-        return rows_of_embeddings(given, model.grid), samples
+        model, samples = self.model_, self._samples(X, reset=False)
+        if isinstance(samples, GivenImages):
+            return embed_images(samples, _encoder_of(model), regions=model.takes_regions), samples
+        model.unit(np.ones_like(samples[:1]))  # Raises for a wrong shape.
+        return rows_of_embeddings(samples, model.grid), None
 
-    def _logits(self, X: Any) -> Tensor:
-        rows = self._read(X)[0]
-        return _logits(self.model_, rows)
-
-
-def _logits(model: Model, rows: Rows) -> Tensor:
-    exact = _in_double(model)
-    return torch.cat([exact.logits(rows.take(part)) for part in chunks(len(rows))])
-
-
-def _in_double(model: Model) -> Model:
-    """In single precision, a row's last digits depend on the rows beside it."""
-    doubled: dict[str, Any] = {name: value.double() for name, value in model.tensors().items()}
-    return replace(model, **doubled)
+    def _apply(self, method: Callable[[Model, Rows], Tensor], X: Any) -> Tensor:
+        """In double precision, because in single a row's last digits depend on its batch."""
+        rows = self._rows(X)[0]
+        doubled: dict[str, Any] = {name: t.double() for name, t in self.model_.tensors().items()}
+        exact = replace(self.model_, **doubled)
+        return torch.cat([method(exact, rows.take(part)) for part in chunks(len(rows))])
 
 
 def _encoder_of(model: Model) -> Encoder:
-    """The one that embeds new pictures as the model's own were."""
+    """The encoder that embeds new images in the same way as the model's training images."""
     if model.encoder.spec is None:
         raise InputError(
-            "This model learnt from embeddings of an unknown encoder, so it takes no pictures. "
+            "This model was trained on embeddings of an unknown encoder, so it cannot take images. "
             "Pass `encoder` to ConceptClassifier or to its `load`."
         )
-    encoder = arguments.picture_encoder(
-        model.encoder.spec, model.encoder.precision, whole_strips=model.encoder.whole_strips
-    )
-    refuse_mixed(model.encoder, "the model", encoder.id, "these pictures")
+    encoder = image_encoder(model.encoder.spec, model.encoder.precision, model.encoder.whole_strips)
+    refuse_mixed(model.encoder, "the model", encoder.id, "these images")
     return encoder

@@ -12,7 +12,7 @@ import pandas as pd
 from ccr_ray.core.concepts import ConceptLabels
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.tables import Sheet
-from ccr_ray.estimator.pictures import PATH
+from ccr_ray.estimator.images import PATH
 from ccr_ray.evaluation.concept_labels import read_label_table
 from ccr_ray.evaluation.image_names import AMBIGUOUS, MISSING, match_names
 from ccr_ray.evaluation.label_formats import image_column, sheet_of

@@ -1,4 +1,4 @@
-"""A user's own labels, and the class names that a model has for them."""
+"""Converts between a user's labels, which may have any type, and a model's class names."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from ccr_ray.core.errors import InputError, some
-from ccr_ray.data.names import check_class_count, distinct_classes
+from ccr_ray.data.names import check_class_count
 from ccr_ray.io.formats import read_versioned, write_json
 from ccr_ray.io.storage import Location
 
@@ -29,7 +29,7 @@ def encode_labels(y: Any, count: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
     if y.dtype.kind == "U" and (np.array(given, object).ravel() != y).any():
         y = np.array(given, object).ravel()  # NumPy made text of a list's NaN or numbers.
     if len(y) != count:
-        raise InputError(f"X has {count:,} rows and y has {len(y):,}. Give one label a row.")
+        raise InputError(f"X has {count:,} rows and y has {len(y):,}. Give one label per row.")
     if y.dtype == object:
         if len(missing := np.flatnonzero(pd.isna(y))):
             raise InputError(f"Row {missing[0]} of y has no label. Label or remove that row.")
@@ -47,29 +47,25 @@ def encode_labels(y: Any, count: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
     return labels, numbers.astype(np.int64)
 
 
-def class_names(labels: Sequence[Any] | NDArray[Any]) -> tuple[str, ...]:
-    """As a table or a folder would spell them.
-
-    >>> class_names([1.0, 2.0]), class_names(np.array([False, True]))
-    (('1', '2'), ('False', 'True'))
-    """
-    return distinct_classes([class_name_of(label) for label in labels])
-
-
 def class_name_of(label: Any) -> str:
+    """The label as a table or a folder would spell it.
+
+    >>> class_name_of(1.0), class_name_of(np.True_)
+    ('1', 'True')
+    """
     is_whole = isinstance(label, float | np.floating) and float(label).is_integer()
     return str(int(label) if is_whole else label)
 
 
 def save_labels(folder: Location, classes: Sequence[str], labels: NDArray[Any]) -> None:
-    """Beside a model, whose classes are only names. `labels` has one for each of them."""
+    """Save each class's label beside a model, which keeps only the names."""
     values = labels if labels.dtype.kind in "biuf" else labels.astype(str)
     record = {"classes": classes, "labels": values, "dtype": labels.dtype.str}
     write_json(folder / _LABELS, {"format_version": _FORMAT_VERSION, **record})
 
 
 def load_labels(folder: Location, classes: Sequence[str]) -> NDArray[Any]:
-    """The label of each class: what `save_labels` kept for these very classes, or else its name."""
+    """The label of each class: the saved one if the classes still match, or else its name."""
     if (file := folder / _LABELS).is_file():
         record = read_versioned(file, kind="model", newest=_FORMAT_VERSION)
         if record.get("classes") == list(classes):

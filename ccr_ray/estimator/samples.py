@@ -1,10 +1,10 @@
-"""Whatever X a user passes, as either pictures or unit embeddings."""
+"""Tells whether X holds images or embeddings, and turns either into embedded rows."""
 
 from __future__ import annotations
 
+import functools
 import math
 import tempfile
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,38 +20,43 @@ from ccr_ray.core.regions import Grid, RegionsInMemory
 from ccr_ray.data.limits import MB
 from ccr_ray.embedding.by_content import embed_by_content
 from ccr_ray.embedding.encoders.encoder import Encoder
-from ccr_ray.estimator.pictures import CHANNELS, PATH, Pictures
+from ccr_ray.embedding.encoders.precision import AUTO
+from ccr_ray.estimator.images import CHANNELS, PATH, GivenImages
+from ccr_ray.inputs.pairing import cpu_encoder
 
 _MOST_IN_MEMORY = 256 * MB
 _CHUNK_VALUES = 1 * MB
 
 
-@dataclass(frozen=True)
-class Samples:
-    """One of `pictures` and `embeddings` is given."""
-
-    pictures: Pictures | None
-    embeddings: Any  # images x dim or images x regions x dim, not yet checked
-    index: pd.Index | None  # of a data frame or a series
-
-    def names(self) -> list[str] | None:
-        """What the rows are called in every fold: their files, or else their index."""
-        if self.pictures:
-            files = [file for at in range(len(self.pictures)) if (file := self.pictures.file(at))]
-            if len(files) == len(self.pictures):
-                return files
-        return None if self.index is None else list(map(str, self.index))
+# Folds share the encoder. No estimator holds one, so a pickle stays small.
+loaded_encoder = functools.lru_cache(maxsize=2)(cpu_encoder)
 
 
-def samples_of(X: Any) -> Samples:
+@functools.lru_cache(maxsize=2)
+def image_encoder(spec: str, precision: str | None, whole_strips: bool = True) -> Encoder:
+    """The encoder converted to `precision`. `auto` means float32."""
+    name = "float32" if precision in (None, AUTO) else precision
+    return loaded_encoder(spec).with_whole_strips(whole_strips).in_precision(name)
+
+
+def row_names(X: Any, samples: Any) -> list[str] | None:
+    """Names that identify the rows in every fold: their files, or else the index of X."""
+    if isinstance(samples, GivenImages):
+        files = [file for at in range(len(samples)) if (file := samples.file(at))]
+        if len(files) == len(samples):
+            return files
+    return list(map(str, X.index)) if isinstance(X, pd.DataFrame | pd.Series) else None
+
+
+def samples_of(X: Any) -> Any:
+    """`GivenImages`, or else embeddings that are not yet checked."""
     if isinstance(X, PATH | bytes | Image):
         raise InputError(
-            "X holds a row for each picture, so put a single one in a list: [picture]. For a "
+            "X needs a row for each image, so put a single one in a list: [image]. For a "
             "folder, give its files, or pass it to `ccr_ray.train` or `ccr_ray.predict`."
         )
     if scipy.sparse.issparse(X):
-        return Samples(None, X, None)
-    index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        return X
     if isinstance(X, torch.Tensor):
         X = X.detach().cpu()
         X = (X.float() if X.dtype == torch.bfloat16 else X).numpy()
@@ -60,25 +65,25 @@ def samples_of(X: Any) -> Samples:
     if len(getattr(X, "shape", ())) == 2:
         first = np.asarray(X[:1]).ravel()
         if not any(isinstance(cell, PATH | bytes | Image) or np.ndim(cell) for cell in first):
-            return Samples(None, X, index)
+            return X
         if X.shape[1] != 1:
             raise InputError(
                 f"X has {X.shape[1]} columns, and not all hold numbers. Give only the column of "
-                "pictures, or only the columns of the embeddings."
+                "images, or only the columns of the embeddings."
             )
         X = np.asarray(X)[:, 0]
     items: Any = X if isinstance(X, list | np.ndarray) else list(X)
-    if len(items) and _are_pictures(items):
+    if len(items) and _are_images(items):
         if getattr(items, "ndim", 0) == 3 and items.shape[2] in CHANNELS:
             raise InputError(
-                f"X has the shape {items.shape} of a single picture. Put it in a list: [picture]."
+                f"X has the shape {items.shape} of a single image. Put it in a list: [image]."
             )
-        return Samples(Pictures(items), None, index)
-    return Samples(None, list(items) if getattr(items, "dtype", None) == "O" else items, index)
+        return GivenImages(items)
+    return list(items) if getattr(items, "dtype", None) == "O" else items
 
 
-def _are_pictures(items: Any) -> bool:
-    """Regions x dim and a grey picture have one shape, but only the first is signed or unit."""
+def _are_images(items: Any) -> bool:
+    """Region embeddings have the shape of a grey image, but are signed or have unit rows."""
     if any(isinstance(item, PATH | bytes | Image) for item in items):
         return True
     first = np.asarray(items[0])
@@ -91,7 +96,7 @@ def _are_pictures(items: Any) -> bool:
 
 def rows_of_embeddings(embeddings: NDArray[Any], grid: Grid | None) -> Rows:
     """Unit vectors in half precision, as a store has them. `grid` is by default a square."""
-    unit = large_array(embeddings.shape)
+    unit = _large_array(embeddings.shape)
     step = 1 + _CHUNK_VALUES // embeddings[0].size
     for at in range(0, len(unit), step):
         chunk = embeddings[at : at + step].astype(np.float64)
@@ -103,38 +108,34 @@ def rows_of_embeddings(embeddings: NDArray[Any], grid: Grid | None) -> Rows:
             )
         unit[at : at + step] = chunk / lengths
     if unit.ndim == 2:
-        return rows_of(unit)
+        return _rows(unit, None, None)
     count, side = unit.shape[1], math.isqrt(unit.shape[1])
     grid = grid or (Grid(side, side) if side**2 == count else Grid(1, count))
     if len(grid) != count:
         raise InputError(
-            f"X was read as embeddings with {count} regions an image, and the encoder gives "
-            f"{len(grid)}. If it holds grey pictures, give their pixels before any normalising."
+            f"X was read as embeddings with {count} regions per image, but the encoder gives "
+            f"{len(grid)}. If it holds grey images, give their pixels before any normalising."
         )
     means = unit.mean(axis=1, dtype=np.float32)
     means /= np.linalg.norm(means, axis=1, keepdims=True).clip(1e-12)
-    return rows_of(means.astype(np.float16), unit, grid)
+    return _rows(means.astype(np.float16), unit, grid)
 
 
-def embed_pictures(pictures: Pictures, encoder: Encoder, *, regions: bool) -> Rows:
-    grid, pooled = encoder.grid if regions else None, large_array((len(pictures), encoder.dim))
-    values = large_array((len(pictures), len(grid), encoder.dim)) if grid else None
-    embed_by_content(pictures, encoder.id, lambda: encoder, pooled, values)
-    return rows_of(pooled, values, grid)
+def embed_images(images: GivenImages, encoder: Encoder, *, regions: bool) -> Rows:
+    grid, pooled = encoder.grid if regions else None, _large_array((len(images), encoder.dim))
+    values = _large_array((len(images), len(grid), encoder.dim)) if grid else None
+    embed_by_content(images, encoder.id, lambda: encoder, pooled, values)
+    return _rows(pooled, values, grid)
 
 
-def rows_of(
-    pooled: NDArray[np.float16],
-    regions: NDArray[np.float16] | None = None,
-    grid: Grid | None = None,
-) -> Rows:
+def _rows(pooled: NDArray[Any], regions: NDArray[Any] | None, grid: Grid | None) -> Rows:
     positions = np.arange(len(pooled))
     held = RegionsInMemory(grid, positions, regions) if grid and regions is not None else None
     return Rows(pooled, np.full(len(pooled), UNLABELLED), positions, held)
 
 
-def large_array(shape: tuple[int, ...]) -> NDArray[np.float16]:
-    """An empty array. A large one lies in a temporary file, which goes when the array does."""
+def _large_array(shape: tuple[int, ...]) -> NDArray[np.float16]:
+    """An empty array. A large one is backed by a temporary file."""
     if 2 * math.prod(shape) <= _MOST_IN_MEMORY:
         return np.empty(shape, np.float16)
     with tempfile.TemporaryFile() as file:

@@ -80,9 +80,7 @@ def refuse_mismatch(sources: list[VectorSource]) -> None:
             )
 
 
-def encoder_for(
-    encoder_id: EncoderId, spec: str | None = None, load: Callable[[str], Encoder] = cpu_encoder
-) -> Encoder:
+def encoder_for(encoder_id: EncoderId, spec: str | None = None) -> Encoder:
     """The encoder that embeds new images in the same way as a model's. `spec` is `--encoder`."""
     if not (spec or encoder_id.spec):
         raise InputError(
@@ -90,6 +88,6 @@ def encoder_for(
             "--encoder (in Python, `encoder`)."
         )
     model = VectorSource("the model", "model", encoder_id)
-    encoder = shared_encoder(VectorSource("the images", "images"), model, spec, load=load)[1]
+    encoder = shared_encoder(VectorSource("the images", "images"), model, spec)[1]
     assert encoder is not None  # There are images to embed.
     return encoder.in_precision(encoder_id.precision)

@@ -1,11 +1,11 @@
-"""What the reader of an explanation should know of a concept, besides its name."""
+"""The marks and notes that are shown with a concept's name."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ccr_ray.core.concepts import Source
+from ccr_ray.core.concepts import Pattern, Source
 from ccr_ray.evaluation.doubts import restated_classes
 from ccr_ray.method.explanation import Contribution
 from ccr_ray.method.model import Model
@@ -13,7 +13,7 @@ from ccr_ray.method.model import Model
 _SOURCES = {"examples": "from examples", "discovered": "discovered"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ConceptNote:
     restates: str | None = None  # a class that it counts for, and whose name it contains
     everywhere: bool = False  # It fills its images, as a texture or the lighting does.
@@ -30,16 +30,13 @@ class ConceptNote:
 
 
 def concept_notes(model: Model, names: Iterable[str]) -> dict[str, ConceptNote]:
-    """Of those of `names` about which there is something to say."""
-    names = list(dict.fromkeys(names))
-    restated = restated_classes(model)
-    notes = {name: ConceptNote(restates=restated[name]) for name in names if name in restated}
-    for name in names:
-        if (pattern := model.patterns.get(name)) and (
-            pattern.everywhere or pattern.similar_phrases
-        ):
-            similar = tuple(pattern.similar_phrases)
-            notes[name] = ConceptNote(everywhere=pattern.everywhere, similar_phrases=similar)
+    """A note for each of `names` that needs one."""
+    restated, notes = restated_classes(model), {}
+    for name in dict.fromkeys(names):
+        pattern = model.patterns.get(name, Pattern("phrase"))
+        note = ConceptNote(restated.get(name), pattern.everywhere, tuple(pattern.similar_phrases))
+        if note.remarks:
+            notes[name] = note
     return notes
 
 
@@ -49,11 +46,11 @@ class WeightedConcept:
     weight: float
     source: Source = "phrase"
     restates_class: bool = False  # Its phrase names this class, so it explains nothing.
-    unconfirmed: bool = False  # Its name is not evidence of what it detects.
+    unconfirmed: bool = False  # It may not detect what its name says.
 
 
 def marked_rules(model: Model) -> dict[str, list[WeightedConcept]]:
-    """`Model.rules`, with what a reader should know of each concept."""
+    """`Model.rules`, with each concept's marks."""
     restated, unconfirmed = restated_classes(model), set(model.unconfirmed)
     return {
         name: [
@@ -77,19 +74,25 @@ def _marks(source: Source, unconfirmed: bool) -> list[str]:
 
 
 def marked(concept: Contribution | WeightedConcept, *first: str) -> str:
-    """Its name, with the words that go with it wherever it is shown."""
+    """The concept's name, followed in brackets by `first` and its marks."""
     words = [*first, *_marks(concept.source, concept.unconfirmed)]
     return f"{concept.name} ({', '.join(words)})" if words else concept.name
 
 
 def remarks(model: Model, name: str) -> list[str]:
-    """Its marks, and then its note."""
+    """The concept's marks, followed by its note."""
     note = concept_notes(model, [name]).get(name, ConceptNote())
     return _marks(model.source(name), name in model.unconfirmed) + note.remarks
 
 
+def pattern_crops(model: Model, name: str) -> list[str]:
+    """The typical crops of a concept that started from images, as JPEGs in base64."""
+    return [crop.jpeg for crop in model.patterns.get(name, Pattern("phrase")).crops if crop.jpeg]
+
+
 def likely(presence: float) -> str:
-    """
+    """A presence as a percentage, which never claims certainty.
+
     >>> likely(0.874), likely(0.9999)
     ('87%', '>99%')
     """

@@ -10,8 +10,8 @@ from ccr_ray.sweep.objectives import OBJECTIVES
 _MAIN = {  # Each has its format and its meaning.
     "accuracy": (".1%", "predictions that are right"),
     "ael": (".1f", "concepts found in an image, on average"),
-    "empty_rate": (".1%", "there the model can only guess"),
-    "true_reasons": (".1%", "of a prediction's top 3 concepts, those labelled present"),
+    "empty_rate": (".1%", "the prediction is then only a guess"),
+    "true_reasons": (".1%", "share of reasons (top 3 concepts) that labels confirm"),
     "named_share": (".1%", "the rest are unconfirmed, or patterns with no name"),
     "text_drift": (".3f", "how far training moved the concepts, from 0 to 2"),
 }
@@ -19,11 +19,11 @@ _FURTHER = {
     "balanced_accuracy": (".1%", "accuracy if all classes were the same size"),
     "effective_concepts": (".1f", "concepts with a weight for a class, on average"),
     "calibration_error": (".3f", "mean gap between stated probability and accuracy"),
-    "true_concepts": (".1%", "of all concepts found, those labelled present"),
-    "within_class_auroc": (".3f", "0.5 if scores show only the class, and 1 at best"),
+    "true_concepts": (".1%", "share of all found concepts that labels confirm"),
+    "within_class_auroc": (".3f", "detection within a class: 0.5 is chance, 1 is perfect"),
     "concept_f1": (".2f", "how well found concepts match their labels, 0 to 1"),
     "relevance": (".1%", "reasons that the relevance key lists for the class"),
-    "readability": (".1%", "predictions a text model guesses from the reasons"),
+    "readability": (".1%", "predictions that a text model guesses from the reasons"),
 }
 _BY_CLASS = "the same if concepts were guessed from the class"
 
@@ -45,11 +45,11 @@ def figure_rows(samples: Sequence[Metrics], *, brief: bool = False) -> list[tupl
 def caveats(name: str, metrics: Metrics) -> list[str]:
     """What the figures of the sample `name` leave out or overstate."""
     said = {
-        f"Classes with no image in {name}, and so in none of its figures: "
+        f"Classes left out of the figures because {name} has no image of them: "
         f"{metrics.absent_classes}.": metrics.absent_classes,
         f"Reasons in {name} that have no concept label, and so count as neither true nor false: "
         f"{metrics.unlabelled_reasons or 0:,}.": metrics.unlabelled_reasons,
-        "Relevance is overstated, because the model's concept list has the relevance key's "
-        "headings.": metrics.key_was_prior,
+        "Relevance is overstated, because the model's concept list grouped its phrases by class as "
+        "the relevance key does.": metrics.key_was_prior,
     }
     return [words for words, applies in said.items() if applies]

@@ -1,7 +1,7 @@
 """The images in a report, each with its explanation and the maps of its concepts.
 
 Every image is stored once, however many sections show it. Three budgets bound the file's size and
-the time to write it: of images, of their bytes, and of the weights of their concepts.
+the time to write it: the number of images, their bytes, and the number of weights.
 """
 
 from __future__ import annotations
@@ -31,16 +31,17 @@ log = logging.getLogger(__name__)
 
 _POOL, _POOL_OF_REGIONS = 4096, 2048  # the images from which a report's are picked
 _MOST_IMAGES, _FEWEST_IMAGES = 1000, 120
-_MOST_PIXELS = 1e9  # to decode, so large photographs are fewer
+_MOST_PIXELS = 1e9  # to decode in all, so a report has fewer large photographs
 _THUMBNAIL_BYTES = 3_600_000  # in base64
 _LONGEST_SIDE = 320
 _BYTES_A_PIXEL = 0.16  # of a typical photograph in WebP
 _MOST_WEIGHTS = 800_000
 _MOST_SWITCHES, _MOST_MAPS = 20, 10  # on one image
-_MOST_EMBEDDED = 48  # images, for their maps, where the data has no regions
+_MOST_EMBEDDED = 48  # images that are embedded again for maps, if the data has no regions
 
-# A number for each class: a scale and 16-bit integers in base64, or else those that are not zero.
+# A number for each class: a scale with 16-bit integers in base64, or only the non-zero entries.
 ClassValues = tuple[float, str] | dict[int, float]
+_Wanted = dict[int, set[tuple[int, bool]]]  # case -> its maps: a concept, and whether refined
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,14 +57,13 @@ class Case:
     codes: list[tuple[int, float, float | None]]  # its strongest concepts, with any presence
     more: int  # its other active concepts
     rest: ClassValues  # their contributions
-    # Under rules, the scores behind its codes: those above their cuts, up to the first that the
-    # limit on length leaves out.
+    # Under rules: the scores above their cuts, up to the first that the limit on length excludes.
     above_cut: list[tuple[int, float]]
     unfamiliar: bool
     thumbnail: str | None  # a data URI
     size: tuple[int, int]  # of the image itself
     maps: dict[int, Highlight] = field(default_factory=dict)  # by concept
-    maps_before: dict[int, Highlight] = field(default_factory=dict)  # refinement
+    maps_before: dict[int, Highlight] = field(default_factory=dict)  # before refinement
 
 
 class Gallery:
@@ -73,9 +73,7 @@ class Gallery:
         rng, most = np.random.default_rng(0), _POOL_OF_REGIONS if model.takes_regions else _POOL
         val = problem.val.take(rng.permutation(len(problem.val))[:most])
         train = problem.train.take(rng.permutation(len(problem.train))[: most - len(val)])
-        columns = zip(*((rows.x, rows.y, rows.positions) for rows in (val, train)), strict=True)
-        x, y, positions = map(np.concatenate, columns)
-        self.pool = Rows(x, y, positions, val.regions)  # each part in random order
+        self.pool = Rows.joined([val, train])  # each part in random order
         self.held_out = len(val)  # the pool's first rows
         self.scores = model.scores(self.pool)
         self.codes = model.codes_of(self.scores)
@@ -85,7 +83,7 @@ class Gallery:
         self._weighed: set[int] = set()
         self._weight_counts = model.weights.count_nonzero(dim=1).tolist()
         self._weights_left = _MOST_WEIGHTS
-        first = self._images.open(int(positions[0]))
+        first = self._images.open(int(self.pool.positions[0]))
         affordable = _MOST_PIXELS / math.prod(first.size if first else ())
         self._most_images = min(max(affordable, _FEWEST_IMAGES), _MOST_IMAGES)
 
@@ -106,47 +104,39 @@ class Gallery:
         return self._numbers[row]
 
     def weights(self) -> dict[int, ClassValues]:
-        """Of each concept that can be switched off on some image."""
+        """The weights of each concept that can be switched off on some image."""
         return {i: _class_values(self._model.weights[i]) for i in sorted(self._weighed)}
 
-    def cases(self, strips: list[tuple[int, int, bool]], *, may_embed: bool) -> list[Case]:
-        """`strips` are the maps that concept pages need: a case, a concept, and whether refined."""
+    def cases(self, maps: list[tuple[int, int, bool]], *, may_embed: bool) -> list[Case]:
+        """`maps` are those that concept pages need: a case, a concept, and whether refined."""
         rows = self.pool.take(np.array(list(self._numbers), np.int64))
         names = [self._images.name(position) for position in rows.positions.tolist()]
         explanations = explain_embeddings(self._model, rows, names)
         with ThreadPoolExecutor(4) as threads:
             cases = list(threads.map(self._case, self._numbers, explanations))
         own = [(n, i, True) for n, case in enumerate(cases) for i, *_ in case.codes[:_MOST_MAPS]]
-        wanted: dict[int, list[tuple[int, bool]]] = {}
-        for number, concept, refined in strips + own:
+        wanted: _Wanted = {}
+        for number, concept, refined in maps + own:
             if cases[number].thumbnail:
-                wanted.setdefault(number, []).append((concept, refined))
+                wanted.setdefault(number, set()).add((concept, refined))
         if rows.regions is not None:
             self._map(cases, rows, rows.regions, wanted)
         elif may_embed and wanted and self._model.encoder.spec:
             try:
                 encoder = encoder_for(self._model.encoder)
-                first = dict(
-                    list(wanted.items())[: _MOST_EMBEDDED * encoder.image_tower.has_regions]
-                )
-                self._map(cases, rows, FreshRegions(encoder, self._images), first)
+                first = list(wanted.items())[: _MOST_EMBEDDED * encoder.image_tower.has_regions]
+                self._map(cases, rows, FreshRegions(encoder, self._images), dict(first))
             except (CCRError, OSError) as error:
                 log.warning("The report has no maps of where concepts are. %s", error)
         return cases
 
-    def _map(
-        self,
-        cases: list[Case],
-        rows: Rows,
-        regions: Regions,
-        wanted: dict[int, list[tuple[int, bool]]],
-    ) -> None:
+    def _map(self, cases: list[Case], rows: Rows, regions: Regions, wanted: _Wanted) -> None:
         numbers, scorers = list(wanted), {True: self._model, False: unrefined(self._model)}
         for part in (numbers[at] for at in chunks(len(numbers), REGION_CHUNK)):
             for number, x in zip(part, regions.read(rows.positions[part]), strict=True):
                 case = cases[number]
                 for refined, maps in ((True, case.maps), (False, case.maps_before)):
-                    concepts = sorted({i for i, kind in wanted[number] if kind == refined})
+                    concepts = sorted(i for i, kind in wanted[number] if kind == refined)
                     scores = concept_maps(scorers[refined], x, concepts)
                     for concept, own in zip(concepts, scores, strict=True):
                         maps[concept] = highlight(own, regions.grid, case.size)

@@ -1,7 +1,7 @@
 """Where a concept is: its score in each region of an image, and that map painted on the image.
 
-For a model that takes regions, the map is what the score is made of. For a pooled one it shows the
-regions that would score highest if each were the whole image.
+For a model that takes regions, the concept's score comes from this map. For a pooled model, the map
+shows how each region would score if it were the whole image.
 """
 
 from __future__ import annotations
@@ -107,7 +107,7 @@ def with_maps(
 
 
 def _over_image(scores: ArrayLike, grid: Grid, size: tuple[int, int]) -> list[list[float]]:
-    """Each cell has what its region scores above the median one, and zero where it is in none."""
+    """A map of the whole image. A cell outside the encoder's crop is zero."""
 
     def regions_along(length: int, start: float, stop: float, count: int) -> NDArray[np.int64]:
         cells = max(1, round(_CELLS * length / max(size)))
@@ -122,7 +122,7 @@ def _over_image(scores: ArrayLike, grid: Grid, size: tuple[int, int]) -> list[li
 
 @dataclass(frozen=True)
 class Highlight:
-    """All that is painted for a map. `highlighted` and highlights.js only put it on an image."""
+    """A map, ready for `highlighted` or highlights.js to paint on an image."""
 
     size: tuple[int, int]
     window: tuple[int, ...]  # what the regions cover. A box is left, top, right and bottom.

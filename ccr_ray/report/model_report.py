@@ -1,4 +1,4 @@
-"""`report.html`: one file, with its data, style and script inside, that asks for nothing else."""
+"""Writes `report.html`: one file that holds its own data, style and script."""
 
 from __future__ import annotations
 
@@ -22,19 +22,19 @@ from ccr_ray.method.interventions import intervention_curve
 from ccr_ray.method.metrics import REASONS, Confusions, Metrics, Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.scoring import BEST_REGIONS
-from ccr_ray.report.concept_pages import LEAST_WEIGHT
 from ccr_ray.report.figures import caveats, figure_rows
-from ccr_ray.report.overview import overview_of
+from ccr_ray.report.gallery import Gallery
+from ccr_ray.report.overview import LEAST_WEIGHT, overview_of
 from ccr_ray.report.templating import templates
 from ccr_ray.sweep.folder import REPORT
 
 _LONGEST_NAME = 160  # With 5,000 concepts, this keeps the file small whatever their phrases.
-_IMAGES_A_BIN, _MOST_BINS = 20, 5  # of the calibration
+_IMAGES_PER_BIN, _MOST_BINS = 20, 5  # of the calibration
 _MOST_CONFUSED = 12
 
 
 @dataclass(frozen=True)
-class Sample:
+class ImageSet:
     """Some images, and the model's figures on them."""
 
     name: str
@@ -60,22 +60,24 @@ def report_model(
     test: Metrics | None = None,
     confusions: Confusions | None = None,
     spot_check: TrueReasons | None = None,
-    chosen_on: Sample | None = None,
+    chosen_on: ImageSet | None = None,
     sweep: Mapping[str, Any] | None = None,
 ) -> Location:
     """Write the report of `model`, on `problem`'s validation and training images, in `folder`.
 
-    `test` is shown if it is given, and never measured here. `confusions` are those of all its
-    held-out predictions, where cross-validation gave more than the validation images' own.
+    `test` is shown if it is given, and never measured here. Give `confusions` if cross-validation
+    made held-out predictions beyond those of the validation images.
     """
     model, val, labels = model.to("cpu"), problem.val, problem.references.labels
     metrics, outcome = assess(model, val, problem.references)
-    samples = [chosen_on or Sample("validation", len(val), metrics)]
+    samples = [chosen_on or ImageSet("validation", len(val), metrics)]
     if test and problem.test:
-        samples.append(Sample("test", len(problem.test), test))
+        samples.append(ImageSet("test", len(problem.test), test))
     audits = audits or audit_concepts(model, val, labels, problem.train)
-    # A single training is too quick to wait for its encoder.
-    overview = overview_of(model, problem, outcome, audits, may_embed=sweep is not None)
+    # Only a sweep takes long enough to justify loading the encoder for maps.
+    overview = overview_of(
+        model, Gallery(model, problem), outcome, audits, may_embed=sweep is not None
+    )
     confusions = confusions or outcome.confusions
     data = {
         "classes": [_short(name) for name in model.classes],
@@ -129,7 +131,7 @@ def _reliability(outcome: Outcome) -> list[tuple[float, Share]]:
     """The mean stated probability and the share that is right, in bins of equal count."""
     stated, right = outcome.confidences, outcome.correct.double()
     assert stated is not None
-    bins = min(_MOST_BINS, max(1, len(right) // _IMAGES_A_BIN))
+    bins = min(_MOST_BINS, max(1, len(right) // _IMAGES_PER_BIN))
     return [
         (stated[rows].mean().item(), Share.of(right[rows].mean().item(), len(rows)))
         for rows in stated.argsort().tensor_split(bins)

@@ -1,29 +1,32 @@
-"""What the report shows of a model: its rules, its errors and its concepts."""
+"""Chooses what the report shows of a model: its rules, its errors, and a page for each concept."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ccr_ray.core.problem import Problem
-from ccr_ray.evaluation.audit import ConceptAudit
+from ccr_ray.core.concepts import Pattern
+from ccr_ray.evaluation.audit import ConceptAudit, unrefined
+from ccr_ray.evaluation.doubts import Doubt
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.tensors import as_tensor
-from ccr_ray.report.concept_pages import ConceptPage, concept_pages, listed_weights
 from ccr_ray.report.gallery import Case, ClassValues, Gallery
 
-_MAIN_CONCEPTS = 5  # of a class of a dense model
-_LONGEST_RULE = 20  # that is shown whole
-_IMAGES_A_CLASS = 4
-_ERRORS, _FEWEST_CASES = 24, 4
+LEAST_WEIGHT = 0.005  # A rule's smaller weights would read as 0.00.
+_LONGEST_RULE = 20  # With a longer one, the report shows only each class's main concepts.
+_MAIN_CONCEPTS = 5
+_STRIP = 4  # images in a row
+_STRIPS = ("highest", "at_cut", "highest_before", "at_cut_before")
+_MOST_ERRORS, _MOST_CROPS, _MOST_ILLUSTRATED = 24, 600, 500
 _ERRORS_SHARE, _RULES_SHARE = 0.25, 0.45  # of the gallery's budgets, by the end of that section
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ClassOverview:
     images: int  # in validation
     right: int
@@ -32,62 +35,73 @@ class ClassOverview:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Overview:
-    """Classes, concepts and cases are named by their indices."""
+class ConceptPage:
+    concept: int
+    present: int  # in how many images of the gallery's pool
+    pattern: Pattern | None  # None for a phrase
+    classes: list[tuple[int, float]]  # those that weigh it most, with their weights
+    doubts: list[Doubt]
+    restates: int | None  # a class
+    drift: float
+    aurocs: tuple[float | None, float | None, int | None]  # before, after, and of how many images
+    strips: dict[str, list[tuple[int, float]]] = field(default_factory=dict)  # cases, with scores
 
-    whole: bool  # whether the classes' concepts are all that the model weighs
+
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    """Classes, concepts and cases are given by their indices."""
+
+    whole: bool  # whether the rules that are shown are the whole model
     classes: list[ClassOverview]
     errors: list[int]
-    close_calls: list[int]  # right with the lowest probability, where the errors are few
+    close_calls: list[int]  # the least sure right predictions, shown if the errors are few
     pages: list[ConceptPage]
-    pool: tuple[int, int]  # the validation and training images that cases are picked from
+    pool: tuple[int, int]  # the numbers of validation and training images that cases come from
     cases: list[Case]
     weights: dict[int, ClassValues]
     bias: list[float]
     temperature: float
-    cuts: dict[int, float]  # their own, or the threshold that all share
-    widths: dict[int, float]  # of their models of presence
+    cuts: dict[int, float]
+    widths: dict[int, float]
 
 
 def overview_of(
     model: Model,
-    problem: Problem,
+    gallery: Gallery,
     outcome: Outcome,
     audits: Sequence[ConceptAudit],
     *,
     may_embed: bool,
 ) -> Overview:
-    """`outcome` is what the model does with the validation images."""
-    gallery = Gallery(model, problem)
+    """`outcome` holds the model's predictions for the validation images."""
     errors, close_calls = _hard_cases(model, gallery)
-    listed, cuts = listed_weights(model), _cuts(model)
-    longest = int(listed.count_nonzero(dim=0).max())
+    listed = torch.where(model.weights.abs() < LEAST_WEIGHT * model.has_rules, 0, model.weights)
+    longest, count = int(listed.count_nonzero(dim=0).max()), len(model.classes)
     whole = model.has_rules and longest <= _LONGEST_RULE and bool((listed >= 0).all())
-    count, wrong = len(model.classes), ~outcome.correct
+    merit = listed.T if whole else _usage(gallery, count) * listed.T
     columns = (
         torch.bincount(outcome.labels, minlength=count).tolist(),
-        torch.bincount(outcome.labels[~wrong], minlength=count).tolist(),
-        _top_concepts(model, listed.T, longest) if whole else _main_concepts(model, gallery),
+        torch.bincount(outcome.labels[outcome.correct], minlength=count).tolist(),
+        _top(merit, model.weights.T, longest if whole else _MAIN_CONCEPTS),
         _class_cases(gallery, count),
     )
-    pages = concept_pages(model, gallery, audits)
-    strips = [  # Where only some images get maps, those at a cut come first.
+    pages = _concept_pages(model, gallery, listed, audits)
+    _illustrate(pages[:_MOST_ILLUSTRATED], model, gallery)
+    maps = [  # If only some images can have maps, those at a cut come first.
         (number, page.concept, not strip.endswith("_before"))
-        for strip in ("at_cut", "highest", "highest_before", "at_cut_before")
+        for strip in sorted(_STRIPS, key=lambda strip: strip != "at_cut")
         for page in pages
         for number, _ in page.strips.get(strip, ())
     ]
+    cuts = _cuts(model)
     return Overview(
         whole=whole,
-        classes=[
-            ClassOverview(images=size, right=right, concepts=concepts, cases=shown)
-            for size, right, concepts, shown in zip(*columns, strict=True)
-        ],
+        classes=list(map(ClassOverview, *columns)),
         errors=errors,
         close_calls=close_calls,
         pages=pages,
         pool=(gallery.held_out, len(gallery.pool) - gallery.held_out),
-        cases=gallery.cases(strips, may_embed=may_embed),
+        cases=gallery.cases(maps, may_embed=may_embed),
         weights=gallery.weights(),
         bias=model.bias.tolist(),
         temperature=model.temperature,
@@ -97,54 +111,107 @@ def overview_of(
 
 
 def _hard_cases(model: Model, gallery: Gallery) -> tuple[list[int], list[int]]:
-    """Validation errors in random order, every class's first before any second. And close calls."""
+    """Validation errors, with one of every class first, and the least sure right predictions."""
     labels = gallery.pool.y[: gallery.held_out]
     chances, predictions = model.probabilities(gallery.logits[: gallery.held_out]).max(dim=1)
     right = predictions.numpy() == labels
     wrong = np.flatnonzero(~right)
     firsts = wrong[np.sort(np.unique(labels[wrong], return_index=True)[1])]
-    errors = list(dict.fromkeys([*firsts.tolist(), *wrong.tolist()]))[:_ERRORS]
+    errors = list(dict.fromkeys([*firsts.tolist(), *wrong.tolist()]))[:_MOST_ERRORS]
     unsure = [row for row in chances.argsort().tolist() if right[row]]
 
     def added(rows: list[int]) -> list[int]:
         return [n for row in rows if (n := gallery.add(row, _ERRORS_SHARE)) is not None]
 
-    return added(errors), added(unsure[: max(0, _FEWEST_CASES - len(errors))])
+    return added(errors), added(unsure[: max(0, _STRIP - len(errors))])
 
 
 def _cuts(model: Model) -> dict[int, float]:
-    """Of the concepts that can enter a code. Without presence, one that no class weighs can too."""
+    """The cuts of the concepts that can enter a code. Without presence, unused ones can too."""
     if model.activation.kind == "topk":
         return {}
-    cuts = model.cuts
-    listable = cuts.isfinite() & (model.in_use | (model.has_rules and not model.has_presence))
-    return {at: cuts[at].item() for at in listable.nonzero()[:, 0].tolist()}
+    listable = model.in_use | (model.has_rules and not model.has_presence)
+    listable &= model.cuts.isfinite()
+    return {at: model.cuts[at].item() for at in listable.nonzero()[:, 0].tolist()}
 
 
-def _main_concepts(model: Model, gallery: Gallery) -> list[list[tuple[int, float]]]:
-    """By their contributions on the class's own images, or by weight where the pool has none."""
-    labels, weights = as_tensor(gallery.pool.y), listed_weights(model).T
-    sums = torch.zeros_like(weights).index_add_(0, labels, gallery.codes).clamp_min_(0)
-    sums[torch.bincount(labels, minlength=len(weights)) == 0] = 1
-    return _top_concepts(model, sums.mul_(weights), _MAIN_CONCEPTS)
+def _usage(gallery: Gallery, classes: int) -> Tensor:
+    """Classes x concepts: the sum of the codes of a class's images, or 1 if the pool has none."""
+    labels = as_tensor(gallery.pool.y)
+    sums = torch.zeros(classes, gallery.codes.shape[1]).index_add_(0, labels, gallery.codes)
+    sums[torch.bincount(labels, minlength=classes) == 0] = 1
+    return sums.clamp_min_(0)
 
 
-def _top_concepts(model: Model, merit: torch.Tensor, most: int) -> list[list[tuple[int, float]]]:
-    """Each class's concepts of the highest positive `merit` (classes x concepts), with weights."""
-    top = merit.topk(min(most, len(model.concepts)), dim=1)
-    columns = (top.indices, model.weights.T.gather(1, top.indices), top.values)
+def _top(merit: Tensor, weights: Tensor, most: int) -> list[list[tuple[int, float]]]:
+    """For each row, the columns with the highest positive `merit`, and their weights."""
+    top = merit.topk(min(most, merit.shape[1]), dim=1)
+    columns = (top.indices, weights.gather(1, top.indices), top.values)
     return [
-        [(concept, weight) for concept, weight, value in zip(*row, strict=True) if value > 0]
+        [(column, weight) for column, weight, value in zip(*row, strict=True) if value > 0]
         for row in zip(*(column.tolist() for column in columns), strict=True)
     ]
 
 
 def _class_cases(gallery: Gallery, classes: int) -> list[list[int]]:
-    """Drawn at random, right or wrong, from validation first. The classes take turns."""
+    """Random images of each class, from validation first. The classes take turns."""
     rows = [np.flatnonzero(gallery.pool.y == label).tolist() for label in range(classes)]
     shown: list[list[int]] = [[] for _ in rows]
-    for turn in range(_IMAGES_A_CLASS):
+    for turn in range(_STRIP):
         for own, numbers in zip(rows, shown, strict=True):
             if turn < len(own) and (number := gallery.add(own[turn], _RULES_SHARE)) is not None:
                 numbers.append(number)
     return shown
+
+
+def _concept_pages(
+    model: Model, gallery: Gallery, listed: Tensor, audits: Sequence[ConceptAudit]
+) -> list[ConceptPage]:
+    """A page for each concept with a `listed` weight, the most often found first."""
+    counts = (gallery.codes > 0).sum(dim=0)
+    by_use = counts.argsort(descending=True, stable=True)
+    used = by_use[listed.any(dim=1)[by_use]].tolist()
+    # A dense model can have thousands of pages, so each lists fewer classes.
+    classes = _top(listed, listed, 8 if model.has_rules or len(used) <= _MOST_ILLUSTRATED else 3)
+    most_crops = max(1, _MOST_CROPS // max(1, len(model.patterns)))
+    patterns = {
+        name: replace(pattern, crops=tuple(c for c in pattern.crops if c.jpeg)[:most_crops])
+        for name, pattern in model.patterns.items()
+    }
+    numbers = {name: at for at, name in enumerate(model.classes)}
+    return [
+        ConceptPage(
+            concept=i,
+            present=int(counts[i]),
+            pattern=patterns.get(model.concepts[i]),
+            classes=classes[i],
+            doubts=audits[i].doubts,
+            restates=numbers.get(audits[i].class_name or ""),
+            drift=audits[i].text_drift,
+            aurocs=(audits[i].auroc_before, audits[i].auroc_after, audits[i].labelled_images),
+        )
+        for i in used
+    ]
+
+
+def _illustrate(pages: list[ConceptPage], model: Model, gallery: Gallery) -> None:
+    """Fill the pages' strips: the highest-scoring images, and the lowest that are still found.
+
+    An untrained phrase has no cut, so its lowest are those if it were found equally often.
+    """
+    old_scores, wanted = unrefined(model).scores(gallery.pool), []
+    for page in pages:
+        after, before = gallery.scores[:, page.concept], old_scores[:, page.concept]
+        order, old_order = after.argsort(descending=True), before.argsort(descending=True)
+        found = order[gallery.codes[order, page.concept] > 0]
+        strips = [(order, after), (found.flip(0), after)]
+        if not torch.equal(after, before):
+            strips += [(old_order, before), (old_order[: len(found)].flip(0), before)]
+        for kind, (rows, scores) in enumerate(strips):
+            for place, row in enumerate(rows[:_STRIP].tolist()):
+                wanted.append((place, kind, page, row, scores[row].item()))
+    # Every strip gets its first image before any gets a second. A strip never skips an image.
+    for place, kind, page, row, score in sorted(wanted, key=lambda entry: entry[:2]):
+        strip = page.strips.get(_STRIPS[kind], [])
+        if len(strip) == place and (number := gallery.add(row)) is not None:
+            page.strips[_STRIPS[kind]] = [*strip, (number, score)]

@@ -1,4 +1,4 @@
-"""The look that all figures share. It needs no display and leaves pyplot's state alone."""
+"""The style that all figures share. It needs no display, and does not use pyplot."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ccr_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
 
-# Okabe and Ito's colours, which stay apart without colour vision.
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PALETTE = (BLUE, VERMILION, GREEN, ORANGE, "#CC79A7", "#56B4E9", "#000000", "#999999")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
@@ -47,13 +47,13 @@ def save(whole: Figure, file: Location) -> None:
     _use_fonts_with_the_glyphs(whole)
     content = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # said once, above
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # already logged
         whole.savefig(content, format=file.suffix.lstrip(".") or "png", dpi=130)
     file.write_bytes(content.getvalue())
 
 
 def _use_fonts_with_the_glyphs(whole: Figure) -> None:
-    """Matplotlib's own font has no Chinese or Japanese, and it looks in no other unless told."""
+    """Add fallback fonts, because Matplotlib's own has no Chinese or Japanese."""
     texts = whole.findobj(Text)
     missing = {ord(c) for text in texts for c in text.get_text() if c.isprintable()}
     default = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))

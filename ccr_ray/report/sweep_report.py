@@ -1,4 +1,4 @@
-"""All that a finished sweep leaves for a person to look at: the audit, the plots and the report."""
+"""Writes a finished sweep's audit, plots and report."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ccr_ray.io.storage import Location
 from ccr_ray.method.metrics import Confusions
 from ccr_ray.method.model import Model
 from ccr_ray.report import style
-from ccr_ray.report.model_report import Sample, report_model
+from ccr_ray.report.model_report import ImageSet, report_model
 from ccr_ray.sweep import folder as files
 from ccr_ray.sweep.choice import Choice
 from ccr_ray.sweep.folder import SweepInfo
@@ -66,13 +66,13 @@ def report_sweep(
         audits=audits,
         test=best.test,
         confusions=confusions,
-        chosen_on=Sample(name, sum(images for *_, images in confusions), best.val),
+        chosen_on=ImageSet(name, sum(images for *_, images in confusions), best.val),
         sweep=plain(sweep),
     )
 
 
 def _trial(record: TrialRecord, front: list[TrialRecord], info: SweepInfo) -> dict[str, Any]:
-    """`stand_in` is the best front member that is as good in every way, or itself."""
+    """`stand_in` is the best trial on the Pareto front that is at least as good as this one."""
     objectives, stand_in = info.objectives, None
     if is_candidate(record):
         covering = [t for t in front if weakly_dominates(t.val, record.val, objectives)]
@@ -113,6 +113,6 @@ def _draw_front(file: Location, info: SweepInfo, records: list[TrialRecord], cho
 def _draw_hypervolume(file: Location, volumes: list[float]) -> None:
     whole, (panel,) = style.figure()
     panel.step(range(1, len(volumes) + 1), volumes, where="post", color=style.BLUE, marker=".")
-    panel.set(xlabel="trials finished", ylabel="hypervolume (higher is a better front)")
+    panel.set(xlabel="trials finished", ylabel="hypervolume (higher is better)")
     panel.xaxis.get_major_locator().set_params(integer=True)
     style.save(whole, file)

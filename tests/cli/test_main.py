@@ -1,4 +1,4 @@
-"""The command as a process: its streams, its JSON keys and its exit codes."""
+"""The command's streams, its JSON keys and its exit codes."""
 
 import inspect
 import json
@@ -40,9 +40,10 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")
     data, concepts = synthetic.write(folder)
     settings = ["--recipe", "paper", "--set", "threshold=0.6", "--set", "epochs=3"]
-    done = ccr("train", data, "--concepts", concepts, "--out", folder / "m", *settings, "--json")
-    assert done.returncode == 0, done.stderr
-    return data, json.loads(done.stdout)
+    settings += ["--set", "trainer=plain", "--json"]
+    return data, json.loads(
+        here("train", data, "--concepts", concepts, "--out", folder / "m", *settings)
+    )
 
 
 def test_help_loads_nothing_heavy():
@@ -91,6 +92,7 @@ def test_doubtful_names_lead_the_summary_and_are_in_the_json(trained, tmp_path, 
     finish = workflow.run_to_end
     monkeypatch.setattr(workflow, "run_to_end", lambda t: replace(finish(t), names_doubtful=True))
     words = ["train", data, "--concepts", data.with_name("concepts.npz"), "--set", "epochs=1"]
+    words += ["--set", "trainer=plain"]
     assert json.loads(here(*words, "--out", tmp_path / "a", "--json"))["names_doubtful"] is True
     lines = here(*words, "--out", tmp_path / "b").splitlines()
     assert lines[0].startswith("The concept names cannot be trusted")

@@ -1,5 +1,7 @@
 import itertools
+import json
 import logging
+import os
 import re
 import subprocess
 import sys
@@ -8,8 +10,6 @@ import unicodedata
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import ccr_ray
 from ccr_ray.cli import app, describe, output
@@ -51,10 +51,20 @@ def test_steps_show_only_with_verbose_and_progress_always(words, run, capfd, mon
     assert lines == ["Starting.", *steps, "Warning: A fault.", "A wait."]
 
 
-@given(st.text())
-def test_no_control_character_is_left_but_tab_and_newline(text):
-    controls = {c for c in output.printable(text) if unicodedata.category(c) == "Cc"}
-    assert controls <= {"\t", "\n"}
+def test_no_control_character_is_left_but_tab_and_newline():
+    shown = output.printable("".join(map(chr, range(sys.maxunicode + 1))))
+    assert {c for c in shown if unicodedata.category(c) == "Cc"} == {"\t", "\n"}
+
+
+def test_json_is_alone_on_stdout_whatever_libraries_print(capfd):
+    def work():
+        print("from Python")
+        os.write(1, b"from a library")
+        return {"rows": 1}
+
+    output.present(work, str, True)
+    out, err = capfd.readouterr()
+    assert (json.loads(out), err) == ({"rows": 1}, "from Python\nfrom a library")
 
 
 def test_escape_codes_reach_neither_stream(run, capfd):

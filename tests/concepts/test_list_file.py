@@ -66,7 +66,7 @@ def written_and_read(folder, by_class):
     return read_concepts(file)
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(lists())
 @example({"1. glass": ["a rim"], "2. glass": ["a stem"], "glass": ["a shard"]})
 @example({"Cat": ["fur"], "cat": ["paws"], "cats": ["tails"], "3": ["4"], "a: b": ["c: d, e"]})

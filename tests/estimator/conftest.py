@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ccr_ray.estimator import fitting
 from tests import planted
+
+
+@pytest.fixture(autouse=True)
+def one_fold(monkeypatch):
+    """Calibrate on one fold instead of four. That is quicker, and changes no prediction."""
+    monkeypatch.setattr(fitting, "FEW_IMAGES", 1)
 
 
 @pytest.fixture(scope="session")
@@ -12,8 +19,8 @@ def ready_concepts(tmp_path_factory):
 
 
 @pytest.fixture
-def pictures(tmp_path):
-    """The files and labels of 30 pictures: grey noise with a red, green or blue square."""
+def photos(tmp_path):
+    """The files and labels of 30 images: grey noise with a red, green or blue square."""
     rng, files, labels = np.random.default_rng(0), [], []
     for number in range(30):
         pixels = rng.integers(100, 140, (32, 32, 3), np.uint8)

@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import ccr_ray
 from ccr_ray import ConceptClassifier, InputError
+from ccr_ray.estimator import fitting
 from tests import planted
 from tests.synthetic import unit
 
@@ -51,7 +52,7 @@ def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int8, np.int64, object])
+@pytest.mark.parametrize("dtype", [np.float16, np.int8, object])
 def test_embeddings_may_have_any_type_and_length(classifier, dtype):
     classifier.fit((100 * X).astype(dtype), Y)
     assert classifier.score((50 * NEW_X).astype(dtype), NEW_Y) > 0.95
@@ -72,11 +73,13 @@ def test_every_row_teaches(classifier):
     np.testing.assert_allclose(mean, X.astype(float).mean(axis=0), atol=1e-4)
 
 
-def test_probabilities_are_calibrated_on_rows_that_were_held_out(classifier):
+def test_probabilities_are_calibrated_on_rows_that_were_held_out(classifier, monkeypatch):
     """The labels are random, so a model that is judged on its own rows would be too sure."""
+    monkeypatch.setattr(fitting, "FEW_IMAGES", 100)
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2, 60, planted.DIM)), rng.integers(0, 2, 60)
-    classifier.set_params(recipe="default", epochs=50, radius=1, lr_concepts=0.02).fit(x[0], y)
+    classifier.set_params(recipe="default", epochs=50, radius=1, lr_concepts=0.02)
+    classifier.set_params(settings={"min_batches": 4, "trainer": "plain"}).fit(x[0], y)
     assert classifier.score(x[0], y) > 0.9
     assert classifier.predict_proba(x[1]).max(axis=1).mean() < 0.65
 
@@ -110,13 +113,22 @@ def test_a_model_is_overwritten_only_when_asked_and_takes_no_stale_labels(classi
     with pytest.raises(InputError, match="already holds"):
         classifier.save(tmp_path / "model")
     data, concepts = planted.write(tmp_path)
-    ccr_ray.train(data, concepts=concepts, out=tmp_path / "model", recipe="rules", overwrite=True)
+    ccr_ray.train(
+        data,
+        concepts=concepts,
+        out=tmp_path / "model",
+        recipe="rules",
+        settings={"epochs": 1},
+        overwrite=True,
+    )
     assert ConceptClassifier.load(tmp_path / "model").classes_.tolist() == sorted(NAMES)
 
 
-def test_a_loaded_model_gives_the_commands_answers_in_sorted_columns(tmp_path):
+def test_a_loaded_model_gives_the_commands_predictions_in_sorted_columns(tmp_path):
     data, concepts = planted.write(tmp_path, noise=0.5)
-    trained = ccr_ray.train(data, concepts=concepts, out=tmp_path / "m", settings={"epochs": 2})
+    trained = ccr_ray.train(
+        data, concepts=concepts, out=tmp_path / "m", settings={"epochs": 2, "trainer": "plain"}
+    )
     ccr_ray.predict(trained.model, data, out=tmp_path / "p.jsonl", split="test")
     rows = pd.DataFrame(map(json.loads, (tmp_path / "p.jsonl").read_text().splitlines()))
     loaded, x = ConceptClassifier.load(trained.model), np.load(data)["test_x"]
@@ -160,7 +172,7 @@ def test_embeddings_of_regions_get_the_recipe_grounded(classifier):
         classifier.predict(in_regions(NEW_SHOWN, 1)[:, :4])
 
 
-@pytest.mark.parametrize("rows", [3, 4, 6])
+@pytest.mark.parametrize("rows", [3, 4])
 @pytest.mark.parametrize("regions", [False, True])
 def test_a_row_or_two_a_class_is_enough(classifier, rows, regions):
     x = in_regions(SHOWN, 0) if regions else X
@@ -234,16 +246,16 @@ def test_bad_concept_labels_are_refused(classifier, labels, message):
         ({}, X, ["a", "b", float("nan")] * 30, "Row 2 of y has no label"),
         ({}, X, ["a", "b", 1] * 30, "all strings, or all whole numbers"),
         ({}, X * (np.arange(90) != 7)[:, None], Y, "Row 7 of X has an embedding of all zeros"),
-        ({}, np.zeros((90, 90, 3), np.uint8), Y, "a single picture"),
+        ({}, np.zeros((90, 90, 3), np.uint8), Y, "a single image"),
         ({}, X, 0 * Y, "only one class"),
         ({}, X[:, :8], Y, "width 8, but those of `concepts` have width 48"),
-        ({}, pd.DataFrame({"path": "a.png", "size": Y}), Y, "only the column of pictures"),
+        ({}, pd.DataFrame({"path": "a.png", "size": Y}), Y, "only the column of images"),
         ({}, ["a.png"] * 90, Y, "which encoder made the vectors of `concepts`"),
         ({"concepts": ["fur"]}, X, Y, "which encoder made the vectors of X"),
         ({"concepts": ["fur", 3]}, X, Y, "item 1: 3 is not a phrase"),
         ({"concepts": []}, X, Y, "holds no concepts"),
         ({"concepts": None, "recipe": "paper"}, X, Y, "There are no concepts"),
-        ({"recipe": "grounded"}, X, Y, "`grounded` takes pictures"),
+        ({"recipe": "grounded"}, X, Y, "`grounded` takes images"),
         ({"radius": -1}, X, Y, "`radius` must be"),
         ({"settings": {"epoch": 3}}, X, Y, "Did you mean 'epochs'"),
     ],

@@ -15,8 +15,10 @@ def test_it_is_stored_without_outputs():
 
 
 @pytest.mark.slow
-def test_it_runs_learns_and_shows_pictures(tmp_path):
+def test_it_runs_learns_and_shows_images(tmp_path):
     notebook = nbformat.read(NOTEBOOK, 4)
+    one_fold = "from ccr_ray.estimator import fitting; fitting.FEW_IMAGES = 1"  # as in conftest.py
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(one_fold))
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     score, rules, explanations, frame, search, _ = (
         output.data

@@ -18,7 +18,7 @@ from tests.trials import header, record
 SIZES = (60, 20, 20)
 
 
-class Pictures:
+class Photos:
     """It remembers which were opened."""
 
     def __init__(self):
@@ -45,11 +45,11 @@ def page():
 
 @pytest.fixture(scope="session")
 def rules(tmp_path_factory, tiny_clip):
-    """A small cross-validated sweep of rules, with two objectives, pictures and maps."""
+    """A small cross-validated sweep of rules, with two objectives, images and maps."""
     encoder = cpu_encoder(tiny_clip)
     arrays, listed = synthetic.arrays(classes=4, dim=encoder.dim, sizes=SIZES, noise=1.8)
     concepts = Concepts(tuple(listed["names"].tolist()), listed["embeddings"])
-    problem = reports.problem_of(arrays, concepts, Pictures())
+    problem = reports.problem_of(arrays, concepts, Photos())
     config = recipe("rules", epochs=1, rule_size=3)
     model = fit(TrainingSet.of(problem), concepts, config, seed=0)
     model = dataclasses.replace(model, encoder=encoder.id, temperature=1.7)

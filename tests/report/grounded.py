@@ -1,4 +1,4 @@
-"""A grounded model that is written down and not trained, with pictures whose regions are planted.
+"""A grounded model that is written down and not trained, with images whose regions are planted.
 
 Concept i is axis i, so a region's score is its i-th coordinate.
 """
@@ -26,7 +26,7 @@ WEIGHTS = [
     *([0, 0, 1.15], [0, 0.31, 0.46], [0, 0.002, 0]),
 ]
 TRAIN, VAL, TEST = 48, 24, 16
-EMPTY = TRAIN + 1  # a validation picture that shows nothing
+EMPTY = TRAIN + 1  # a validation image that shows nothing
 
 
 def jpeg():
@@ -61,11 +61,11 @@ def model():
             "pattern 1": Pattern("discovered", crops=crops, similar_phrases=("a scratch",)),
             "pattern 2": Pattern("examples", everywhere=True, crops=crops),
         },
-        warnings=["The <b>vocabulary</b> does not cover these pictures. Run `ccr edit`."],
+        warnings=["The <b>vocabulary</b> does not cover these images. Run `ccr edit`."],
     )
 
 
-class Pictures:
+class Photos:
     def name(self, position):
         return f"{position}.png"
 
@@ -74,7 +74,7 @@ class Pictures:
 
 
 def planted():
-    """Each picture's class, whether it shows each concept, and its regions."""
+    """Each image's class, whether it shows each concept, and its regions."""
     rng, count = np.random.default_rng(0), TRAIN + VAL + TEST
     y = np.arange(count) % len(CLASSES)
     shown = rng.random((count, len(CONCEPTS))) < np.where(np.array(WEIGHTS).T[y] > 0.1, 0.8, 0.2)
@@ -100,7 +100,7 @@ def problem():
         test=rows.take(slice(TRAIN + VAL, None)),
         concepts=Concepts(tuple(CONCEPTS), model().text_vectors.numpy()),
         encoder=EncoderId(),
-        images=Pictures(),
+        images=Photos(),
         data_fingerprint="d",
         concepts_fingerprint="c",
     )

@@ -101,7 +101,7 @@ def stated_model(page):
 
 
 def stated_scores(page, tile):
-    """A picture's name, and the rows of its table of scores."""
+    """An image's name, and the rows of its table of scores."""
     page.locator(".rule .tile").nth(tile).click()
     page.locator("dialog summary").click()
     page.locator("dialog .totals").wait_for()

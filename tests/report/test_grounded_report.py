@@ -52,7 +52,7 @@ def opened(file, page):
 
 
 def outlined(frame):
-    """The picture's position, and the regions that are outlined on it."""
+    """The image's position, and the regions that are outlined on it."""
     corners = frame.locator("rect").evaluate_all(
         "(all) => all.map((box) => [box.x.baseVal.value, box.y.baseVal.value])"
     )
@@ -99,7 +99,7 @@ def test_the_outline_is_the_regions_that_make_the_score_and_stays_when_enlarged(
         assert outlined(opened.locator("dialog .view"))[1] == best(position, concept)
 
 
-def test_every_picture_with_a_concept_has_a_map(opened):
+def test_every_image_with_a_concept_has_a_map(opened):
     bare = opened.locator(".frame:not(:has(.highlight)) img").evaluate_all(
         "(all) => all.map((image) => parseInt(image.alt))"
     )
@@ -145,7 +145,7 @@ def test_what_would_read_as_zero_is_not_listed(opened):
     assert "under 0.005 are not listed" in opened.text_content("#formula")
 
 
-def test_a_picture_with_no_concept_is_only_a_guess(problem, page, tmp_path):
+def test_an_image_with_no_concept_is_only_a_guess(problem, page, tmp_path):
     alone = dataclasses.replace(problem, val=problem.val.take(problem.val.positions == EMPTY))
     page.goto(reports.of_model(tmp_path, MODEL, alone).as_uri())
     assert "Only a guess: no concept is present" in page.inner_text("#errors .case")
@@ -258,7 +258,7 @@ def test_a_few_errors_are_summarised_too(problem, opened):
     assert {(a, b): int(n) for a, b, n in rows} == {pair: wrong.count(pair) for pair in wrong}
 
 
-def test_it_warns_of_the_training_and_of_duplicates_and_needs_no_pictures(problem, page, tmp_path):
+def test_it_warns_of_the_training_and_of_duplicates_and_needs_no_images(problem, page, tmp_path):
     x = problem.test.x.copy()
     x[0] = problem.train.x[0]
     test, images = dataclasses.replace(problem.test, x=x), NoImages((("row", 0),), len(Y))
@@ -315,7 +315,7 @@ def test_no_table_is_cut_off_on_a_phone(opened):
     assert opened.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_large_pictures_are_fewer(problem, tmp_path, monkeypatch):
+def test_large_images_are_fewer(problem, tmp_path, monkeypatch):
     monkeypatch.setattr(gallery, "_FEWEST_IMAGES", 1)
     monkeypatch.setattr(gallery, "_MOST_PIXELS", 20 * SIZE[0] * SIZE[1])
     assert reports.of_model(tmp_path, MODEL, problem).read_text().count("data:image/webp") == 20

@@ -24,7 +24,7 @@ def test_an_encoder_without_regions_embeds_crops_in_their_place():
 
 
 @pytest.mark.parametrize("fit", ["squash", "crop", "pad"])
-def test_a_grounded_map_is_its_region_scores_over_the_whole_picture(fit):
+def test_a_grounded_map_is_its_region_scores_over_the_whole_image(fit):
     model, size = dataclasses.replace(grounded.model(), grid=Grid(4, 4, fit)), (128, 64)
     regions = grounded.planted()[2][:1]
     whys, first = explain_embeddings(model, regions, ["image"]), np.arange(1)
@@ -43,9 +43,9 @@ def test_a_grounded_map_is_its_region_scores_over_the_whole_picture(fit):
 
 
 def test_a_highlight_leaves_its_best_region_bright_and_a_crop_is_around_it():
-    scores, picture = np.zeros(16), Image.new("RGB", (160, 80), "red")
+    scores, image = np.zeros(16), Image.new("RGB", (160, 80), "red")
     scores[[6, 7]] = 2, 1.9
-    drawn = highlighted(picture, scores, Grid(4, 4))
+    drawn = highlighted(image, scores, Grid(4, 4))
     assert drawn.getpixel((100, 30))[0] > 240 > 160 > drawn.getpixel((20, 70))[0]
     assert drawn.getpixel((80, 30)) == drawn.getpixel((140, 20)) == (255, 176, 0)
-    assert cropped(picture, scores, Grid(4, 4)).size == (120, 60)
+    assert cropped(image, scores, Grid(4, 4)).size == (120, 60)

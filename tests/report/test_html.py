@@ -27,7 +27,7 @@ FRONT = pareto_front(RECORDS, INFO.objectives)
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (320, 320, 3), np.uint8))
 
 
-class Pictures:
+class Photos:
     def name(self, position):
         return f"{HOSTILE}{position}.png"
 
@@ -39,7 +39,7 @@ class Pictures:
 def dense(tmp_path_factory):
     arrays, listed = synthetic.arrays(classes=1000, concepts=5000, sizes=(1000, 500, 10))
     concepts = Concepts(tuple(listed["names"].tolist()), listed["embeddings"])
-    problem = reports.problem_of(arrays, concepts, Pictures())
+    problem = reports.problem_of(arrays, concepts, Photos())
     model = dataclasses.replace(
         start_training(
             TrainingSet.of(problem), concepts, recipe(trainer="plain", length=30)

@@ -57,7 +57,7 @@ def test_it_opens_with_the_whole_model(rules, opened):
         assert card.locator("img").count() == 4
 
 
-def test_errors_are_held_out_and_no_test_picture_is_opened(rules, opened):
+def test_errors_are_held_out_and_no_test_image_is_opened(rules, opened):
     val = rules.problem.val
     wrong = val.positions[rules.model.logits(val.x).argmax(dim=1).numpy() != val.y].tolist()
     overview = overview_in(rules.file)
@@ -88,7 +88,7 @@ def test_each_switch_gives_what_without_gives(rules, opened):
     assert changes
 
 
-def test_a_concept_page_has_its_highest_pictures_and_those_at_its_cut(rules, opened):
+def test_a_concept_page_has_its_highest_images_and_those_at_its_cut(rules, opened):
     model, x = rules.model, embeddings(rules)
     assert len(overview_in(rules.file)["pages"]) == model.in_use.sum()
     opened.locator("#concept-tiles .tile").first.click()
@@ -110,17 +110,17 @@ def test_a_concept_page_has_its_highest_pictures_and_those_at_its_cut(rules, ope
 
 
 @pytest.mark.parametrize("refined", [True, False])
-def test_a_map_is_of_its_own_picture_and_direction(rules, refined):
+def test_a_map_is_of_its_own_image_and_direction(rules, refined):
     overview = overview_in(rules.file)
     key = "maps" if refined else "maps_before"
     case = next(case for case in reversed(overview["cases"]) if case[key])
     concept, drawn = [*case[key].items()][-1]
-    picture = rules.problem.images.open(position(case["name"]))
+    image = rules.problem.images.open(position(case["name"]))
     vectors = rules.model.concept_vectors if refined else rules.model.anchors
-    regions = rules.encoder.encode_regions([picture])[1][0].astype(float)
+    regions = rules.encoder.encode_regions([image])[1][0].astype(float)
     expected = regions @ vectors[int(concept)].numpy()
     cells = np.frombuffer(base64.b64decode(drawn["heat"]), np.uint8)
-    best = rules.encoder.grid.box(expected.argmax(), picture.size)
+    best = rules.encoder.grid.box(expected.argmax(), image.size)
     assert drawn["outlines"][0] == pytest.approx(best, abs=0.5)
     assert cells[expected.argmax()] == 255
     assert (np.diff(cells[np.argsort(expected)].astype(int)) >= -1).all()  # rounding
@@ -228,10 +228,10 @@ def test_the_theme_follows_the_system(scheme, opened):
     assert (ink - paper if scheme == "dark" else paper - ink) > 180
 
 
-@pytest.mark.parametrize("lacking", ["pictures", "encoder", "weights"])
+@pytest.mark.parametrize("lacking", ["images", "encoder", "weights"])
 def test_it_does_without(lacking, rules, page, tmp_path, caplog):
     problem = rules.problem
-    if lacking == "pictures":
+    if lacking == "images":
         problem = dataclasses.replace(problem, images=NoImages((("train", 0), ("val", TRAIN)), 100))
     spec = rules.encoder.id.spec if lacking == "weights" else f"local-dir:{tmp_path}/gone"
     model = dataclasses.replace(rules.model, encoder=EncoderId(spec, "other weights"))
@@ -239,8 +239,8 @@ def test_it_does_without(lacking, rules, page, tmp_path, caplog):
     space = rules.info.space.model_copy(update={"objectives": names})
     info, trial = dataclasses.replace(rules.info, space=space), record(0, 0.8, 3, 0.1)
     page.goto(reports.write(tmp_path, info, [trial], trial, model, problem).as_uri())
-    assert ("no maps" in caplog.text) == (lacking != "pictures")  # No pictures, no loading.
-    assert (page.locator("img").count() == 0) == (lacking == "pictures")
+    assert ("no maps" in caplog.text) == (lacking != "images")  # No images, no loading.
+    assert (page.locator("img").count() == 0) == (lacking == "images")
     page.get_by_label("Horizontal axis").select_option("relevance")
     assert "No trial has both" in page.inner_text("#front")
     page.locator(".rule .link").first.click()

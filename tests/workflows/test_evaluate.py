@@ -30,7 +30,10 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("evaluate")
     data = write(folder / "data.npz", train=OLD)
     np.savez(folder / "concepts.npz", **CONCEPTS)
-    given = {"concepts": folder / "concepts.npz", "settings": {"epochs": 1, "length": 4}}
+    given = {
+        "concepts": folder / "concepts.npz",
+        "settings": {"epochs": 1, "length": 4, "trainer": "plain"},
+    }
     return ccr_ray.train(data, out=folder / "model", recipe="default", **given), data
 
 

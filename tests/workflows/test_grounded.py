@@ -1,4 +1,4 @@
-"""The commands under `grounded`, on drawn pictures whose content is known."""
+"""The commands under `grounded`, on drawn images whose content is known."""
 
 import csv
 import logging
@@ -20,7 +20,7 @@ QUICK = {"epochs": 1, "min_batches": 2}
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory, tiny_clip):
-    """A store of grey pictures with a square in their class's colour, the list, and the labels."""
+    """A store of grey images with a square in their class's colour, the list, and the labels."""
     folder, rng = tmp_path_factory.mktemp("squares"), np.random.default_rng(0)
     labels = [("image", "concept", "present")]
     for split, count in (("train", 30), ("test", 10)):
@@ -44,7 +44,7 @@ def inputs(tmp_path_factory, tiny_clip):
     return folder / "store", folder / "list.txt", folder / "labels.csv"
 
 
-def test_a_training_says_what_it_uses_and_is_taught_by_training_pictures_only(
+def test_a_training_says_what_it_uses_and_is_taught_by_training_images_only(
     inputs, tmp_path, caplog
 ):
     store, concepts, labels = inputs
@@ -57,7 +57,7 @@ def test_a_training_says_what_it_uses_and_is_taught_by_training_pictures_only(
     assert (len(taught), {name.split("/")[0] for name in taught}) == (54, {"train"})
     again = ccr_ray.evaluate(tmp_path, store, concept_labels=labels)
     assert again.true_concepts == result.test.true_concepts is not None
-    # Here the class says exactly what a picture shows.
+    # Here the class says exactly what an image shows.
     assert again.true_concepts_by_class == again.true_concepts
     assert ccr_ray.evaluate(tmp_path, store).true_concepts is None
     assert (tmp_path / "report.html").is_file()
@@ -83,7 +83,7 @@ def test_a_sweep_without_a_list_shows_its_patterns_and_resumes(inputs, tmp_path,
 def test_a_saved_model_is_compared_as_it_is(inputs, tmp_path, ray_instance):
     store, concepts, labels = inputs
     trained = ccr_ray.train(
-        store, concepts=concepts, out=tmp_path / "m", recipe="grounded", concept_labels=labels
+        store, concepts=concepts, out=tmp_path / "m", settings=QUICK, concept_labels=labels
     )
     (tmp_path / "space.yaml").write_text(
         "recipe: grounded\nfixed: {epochs: 1, min_batches: 2}\nsearch: {radius: {choices: [0.3]}}"

@@ -18,11 +18,11 @@ from tests import layouts, synthetic
 from tests.sweeps import rows
 
 PHRASES = ["red fur", "green fur", "blue fur", "=cmd|' /c calc'!A1", "a = b", "$x^$ <b>"]
-QUICK = {"epochs": 3, "length": 4}
+QUICK = {"epochs": 3, "length": 4, "trainer": "plain"}
 
 
 @pytest.fixture(scope="module")
-def base(tmp_path_factory, tiny_clip, ray_instance):
+def base(tmp_path_factory, tiny_clip):
     folder = tmp_path_factory.mktemp("models")
     layouts.class_folders(folder / "images", ("=cat", "dog", "fox"), {"train": 20, "test": 3})
     (folder / "concepts.txt").write_text("\n".join(PHRASES))

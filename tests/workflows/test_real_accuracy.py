@@ -6,6 +6,13 @@ import tarfile
 import pytest
 
 import ccr_ray
+from ccr_ray.workflows import train
+
+
+@pytest.fixture(autouse=True)
+def _no_report_and_one_phrase_cache(tmp_path_factory, monkeypatch, ccr_home):
+    monkeypatch.setattr(train, "report_model", lambda *arguments, **options: None)
+    monkeypatch.setenv("CCR_HOME", str(tmp_path_factory.getbasetemp() / "real-accuracy"))
 
 
 @pytest.mark.slow

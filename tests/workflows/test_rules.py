@@ -125,7 +125,7 @@ def test_a_bad_correction_is_refused(given, message, inputs, trained, tmp_path):
 def test_erasing_a_shortcut_makes_the_model_blind_to_it(tmp_path):
     marked = ((0.9, 0.05, 0.05), (0, 1, 1), (0, 1, 1))
     inputs = planted.write(tmp_path, sizes=(300, 300, 300), marked=marked, noise=0.3, mark=3)
-    settings = {"epochs": 4, "min_batches": 10}
+    settings = {"epochs": 4, "min_batches": 10, "trainer": "plain"}
     fooled = ccr_ray.train(
         inputs[0], concepts=inputs[1], out=tmp_path / "fooled", settings=settings
     )

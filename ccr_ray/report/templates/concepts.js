@@ -53,7 +53,7 @@ function conceptPage(page) {
     make("div", { class: "after" }, make("h3", {}, "As the model uses it"),
       strip("Highest scores", strips.highest, true), strip("Lowest scores at which it is found", strips.at_cut, true)),
     strips.highest_before ? make("div", { class: "before" }, make("h3", {}, pattern ? "Before training" : "The phrase alone, before training"),
-      strip("Highest scores", strips.highest_before, false), strip("The lowest, if it were found as often", strips.at_cut_before, false)) : null);
+      strip("Highest scores", strips.highest_before, false), strip("Lowest scores, if it were found in as many images", strips.at_cut_before, false)) : null);
   const elsewhere = cases.flatMap((image, number) => (overview.whole ? image.above_cut : image.codes)
     .filter(([active]) => active === concept).map(([, score]) => [number, score])).sort((a, b) => b[1] - a[1]).slice(0, 4);
   return [

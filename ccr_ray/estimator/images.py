@@ -1,4 +1,4 @@
-"""The pictures that a Python program holds: paths, encoded files, PIL images and pixel arrays."""
+"""Reads images in any form that X can hold: paths, encoded files, PIL images and pixel arrays."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _OVERSHOOT = 2  # Resampling takes pixels of 0 to 1 a little past 1, which is st
 
 
 @dataclass(frozen=True)
-class Pictures:
-    """The `Images` of an X. None is read until it is asked for."""
+class GivenImages:
+    """The images of X. Each is read only when it is needed."""
 
     items: Sequence[Any] = field(repr=False)
 
@@ -30,7 +30,7 @@ class Pictures:
         return len(self.items)
 
     def file(self, position: int) -> str | None:
-        """The path that the picture comes from, where that is known."""
+        """The path that the image comes from, where that is known."""
         item = self.items[position]
         path = item if isinstance(item, PATH) else getattr(item, "filename", None)
         return str(Location.of(path)) if path else None
@@ -39,7 +39,7 @@ class Pictures:
         return self.file(position) or f"row {position}"
 
     def content(self, position: int) -> bytes | Image.Image:
-        """A file's bytes, not yet decoded, or else the picture in RGB."""
+        """A file's bytes, not yet decoded, or else the image in RGB."""
         item = self.items[position]
         try:
             if isinstance(item, PATH):
@@ -65,8 +65,7 @@ class Pictures:
             return None
 
     def _unusable(self, position: int, error: RejectedImage) -> InputError:
-        item = self.items[position]
-        path = f" ({Location.of(item)})" if isinstance(item, PATH) else ""
+        path = f" ({file})" if (file := self.file(position)) else ""
         return InputError(f"Cannot use row {position} of X{path}: {error}. Correct or remove it.")
 
 
@@ -79,7 +78,7 @@ def _read(file: Location) -> bytes:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """As its file would be read, so that a path and its opened image get one answer."""
+    """Rotated and converted as its file would be, so that both get the same prediction."""
     if 0 in image.size:
         raise RejectedImage("it has no pixels")
     try:
@@ -96,8 +95,8 @@ def _of_pixels(item: Any) -> Image.Image:
         pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[..., 0]
-    is_picture = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in CHANNELS)
-    if not is_picture or not pixels.size or pixels.dtype.kind not in "biuf":
+    is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in CHANNELS)
+    if not is_image or not pixels.size or pixels.dtype.kind not in "biuf":
         raise RejectedImage(
             f"an array of {pixels.dtype} with the shape {pixels.shape} is not height x width "
             "pixels with 1, 3 or 4 channels"
@@ -106,12 +105,12 @@ def _of_pixels(item: Any) -> Image.Image:
         values = pixels.astype(np.float32)
         if not (values.min() >= 0 and values.max() < np.inf):
             raise RejectedImage(
-                "its pixels are negative or not finite. Give them before any normalising, from 0 "
-                "to 1 or to 255"
+                "its pixels are negative or not finite. Give them before any normalising: from 0 "
+                "to 1, or from 0 to 255"
             )
         if values.max() < _OVERSHOOT:
             values = values.clip(max=1)
-        # The channels side by side, so that all are scaled as one grey picture's values are.
+        # Lay the channels side by side, to scale them all as one grey image.
         flat = values.reshape(len(values), -1)
         grey = Image.fromarray(flat.astype(np.int32) if pixels.dtype.kind in "iu" else flat)
         pixels = np.asarray(to_rgb(grey))[..., 0].reshape(pixels.shape)

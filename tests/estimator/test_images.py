@@ -1,4 +1,4 @@
-"""`ConceptClassifier` on pictures, with a real encoder that is tiny."""
+"""`ConceptClassifier` on photos, with a real encoder that is tiny."""
 
 import os
 import pickle
@@ -21,8 +21,8 @@ from ccr_ray.embedding import by_content
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
 from ccr_ray.estimator import samples
-from ccr_ray.estimator.arguments import loaded_encoder
-from ccr_ray.estimator.pictures import Pictures
+from ccr_ray.estimator.images import GivenImages
+from ccr_ray.estimator.samples import loaded_encoder
 from tests.browser import chromium_page
 
 QUICK = {"epochs": 2, "settings": {"min_batches": 4}}
@@ -45,7 +45,7 @@ def classifier(tiny_siglip, tmp_path):
 
 @pytest.fixture
 def embedded(monkeypatch):
-    """The number of pictures in each batch that an encoder is given."""
+    """The number of images in each batch that an encoder is given."""
     batches, encode = [], Encoder.as_stored
 
     def counting(encoder, images, **options):
@@ -56,8 +56,8 @@ def embedded(monkeypatch):
     return batches
 
 
-def test_every_form_of_a_picture_gets_one_answer(classifier, pictures):
-    files, labels = pictures
+def test_every_form_of_an_image_gets_one_prediction(classifier, photos):
+    files, labels = images
     assert classifier.fit(files, labels).score(files, labels) > 0.9
     assert classifier.model_.takes_regions
     expected = classifier.predict_proba(files)
@@ -86,17 +86,17 @@ def test_an_opened_image_is_upright_and_opaque_as_its_file_is(tmp_path):
     exif[0x0112] = 6  # to be turned clockwise
     Image.fromarray(pixels).save(tmp_path / "a.png", exif=exif)
     pixels[0, 0] = 255
-    both = Pictures([tmp_path / "a.png", Image.open(tmp_path / "a.png")])
+    both = GivenImages([tmp_path / "a.png", Image.open(tmp_path / "a.png")])
     for position in range(2):
         np.testing.assert_array_equal(both.open(position), np.rot90(pixels[..., :3], -1))
 
 
-def test_grey_pictures_are_told_from_embeddings_of_regions():
+def test_grey_images_are_told_from_embeddings_of_regions():
     grey = np.random.default_rng(0).integers(0, 256, (2, 8, 8), np.uint8)
     for form in (grey, grey / 255, grey.astype(np.uint16) * 257, grey[..., None]):
-        np.testing.assert_array_equal(samples.samples_of(form).pictures.open(1).split()[0], grey[1])
+        np.testing.assert_array_equal(samples.samples_of(form).open(1).split()[0], grey[1])
     for form in (grey - 128.0, grey / np.linalg.norm(grey, axis=2, keepdims=True)):
-        assert samples.samples_of(form).pictures is None
+        assert not isinstance(samples.samples_of(form), GivenImages)
 
 
 @pytest.mark.parametrize(
@@ -110,14 +110,14 @@ def test_grey_pictures_are_told_from_embeddings_of_regions():
         (np.zeros((8, 8, 7)), r"the shape \(8, 8, 7\)"),
     ],
 )
-def test_a_bad_picture_is_named(classifier, pictures, item, message):
-    files, labels = pictures
+def test_a_bad_image_is_named(classifier, photos, item, message):
+    files, labels = images
     with pytest.raises(InputError, match=message):
         classifier.fit([*files[:4], item, *files[5:]], labels)
 
 
-def test_a_search_embeds_each_picture_once_and_a_changed_file_again(classifier, pictures, embedded):
-    files, labels = pictures
+def test_a_search_embeds_each_image_once_and_a_changed_file_again(classifier, photos, embedded):
+    files, labels = images
     grid = {"recipe": ["grounded", "rules"]}
     search = GridSearchCV(classifier, grid, cv=2, error_score="raise").fit(files, labels)
     assert sum(embedded) == 30
@@ -128,12 +128,10 @@ def test_a_search_embeds_each_picture_once_and_a_changed_file_again(classifier, 
     assert sum(embedded) == 31
 
 
-def test_jobs_that_run_at_once_share_the_embedding(tiny_siglip, pictures, embedded):
-    encoder, files = loaded_encoder(tiny_siglip), Pictures(pictures[0] * 2)
+def test_jobs_that_run_at_once_share_the_embedding(tiny_siglip, photos, embedded):
+    encoder, files = loaded_encoder(tiny_siglip), GivenImages(photos[0] * 2)
     with ThreadPoolExecutor(3) as pool:
-        jobs = [
-            pool.submit(samples.embed_pictures, files, encoder, regions=False) for _ in range(3)
-        ]
+        jobs = [pool.submit(samples.embed_images, files, encoder, regions=False) for _ in range(3)]
     assert sum(embedded) == 30
     expected = encoder.encode_images([Image.open(file) for file in files.items])
     for job in jobs:
@@ -141,42 +139,42 @@ def test_jobs_that_run_at_once_share_the_embedding(tiny_siglip, pictures, embedd
 
 
 def test_neither_the_cache_nor_memory_grows_past_its_limit(
-    tiny_siglip, pictures, monkeypatch, ccr_home
+    tiny_siglip, photos, monkeypatch, ccr_home
 ):
-    encoder, files = loaded_encoder(tiny_siglip), Pictures(pictures[0])
+    encoder, files = loaded_encoder(tiny_siglip), GivenImages(photos[0])
     regions = encoder.encode_regions([Image.open(file) for file in files.items])[1]
     monkeypatch.setattr(by_content, "MOST_BYTES", limit := 16 * (1000 + regions[0].nbytes))
     monkeypatch.setattr(samples, "_MOST_IN_MEMORY", 1000)
     for _ in range(2):
-        rows = samples.embed_pictures(files, encoder, regions=True)
+        rows = samples.embed_images(files, encoder, regions=True)
         assert isinstance(rows.regions.values, np.memmap)
         np.testing.assert_allclose(rows.regions.read(rows.positions), regions, atol=0.01)
     assert 0 < sum(file.stat().st_size for file in ccr_home.rglob("shards/*")) <= limit
 
 
-def test_a_damaged_cache_is_rebuilt(classifier, pictures, ccr_home, embedded):
-    before = classifier.fit(*pictures).predict_proba(pictures[0])
+def test_a_damaged_cache_is_rebuilt(classifier, photos, ccr_home, embedded):
+    before = classifier.fit(*photos).predict_proba(photos[0])
     for file in ccr_home.rglob("shards/*"):
         file.write_bytes(b"damaged" * 100)
     for _ in range(2):
-        np.testing.assert_allclose(classifier.predict_proba(pictures[0]), before, atol=1e-3)
+        np.testing.assert_allclose(classifier.predict_proba(photos[0]), before, atol=1e-3)
         assert sum(embedded) == 60
 
 
-def test_a_cache_that_cannot_be_written_costs_only_time(classifier, pictures, ccr_home, caplog):
-    before = classifier.fit(*pictures).predict_proba(pictures[0])
+def test_a_cache_that_cannot_be_written_costs_only_time(classifier, photos, ccr_home, caplog):
+    before = classifier.fit(*photos).predict_proba(photos[0])
     shutil.rmtree(ccr_home / "embeddings")
     (ccr_home / "embeddings").touch()
-    np.testing.assert_allclose(classifier.predict_proba(pictures[0]), before, atol=1e-3)
+    np.testing.assert_allclose(classifier.predict_proba(photos[0]), before, atol=1e-3)
     assert "cannot be cached" in caplog.text
 
 
 @pytest.mark.parametrize(("recipe", "precision"), [("grounded", "bfloat16"), ("rules", "float32")])
 def test_it_agrees_with_the_commands_whichever_trained(
-    classifier, pictures, tmp_path, recipe, precision
+    classifier, photos, tmp_path, recipe, precision
 ):
     photos = tmp_path / "photos"
-    classifier.set_params(recipe=recipe, precision=precision).fit(*pictures).save(tmp_path / "ours")
+    classifier.set_params(recipe=recipe, precision=precision).fit(*photos).save(tmp_path / "ours")
     ccr_ray.train(
         photos,
         concepts=classifier.concepts,
@@ -191,16 +189,16 @@ def test_it_agrees_with_the_commands_whichever_trained(
         loaded = pickle.loads(pickle.dumps(ConceptClassifier.load(tmp_path / name)))
         assert loaded.model_.encoder.precision == precision
         assert (loaded.recipe, loaded.concepts) == (recipe, PHRASES)
-        answers = loaded.explain([photos / image for image in rows["image"]])
-        assert [why.prediction for why in answers] == rows["prediction"].tolist()
+        explanations = loaded.explain([photos / image for image in rows["image"]])
+        assert [why.prediction for why in explanations] == rows["prediction"].tolist()
         for column in ("probability", "novelty"):
-            ours = [getattr(why, column) for why in answers]
+            ours = [getattr(why, column) for why in explanations]
             np.testing.assert_allclose(ours, rows[column], atol=0.005)
 
 
-def test_phrases_by_class_go_to_labels_of_any_type(classifier, pictures):
+def test_phrases_by_class_go_to_labels_of_any_type(classifier, photos):
     by_class = {0: ["a square", "Noise"], 1: "an edge", np.float64(2): ("noise", "a  corner")}
-    classifier.set_params(concepts=by_class).fit(pictures[0], np.arange(30) % 3)
+    classifier.set_params(concepts=by_class).fit(photos[0], np.arange(30) % 3)
     assert classifier.model_.constraints.written_for == {
         "0": ["a square", "Noise"],
         "1": ["an edge"],
@@ -209,11 +207,11 @@ def test_phrases_by_class_go_to_labels_of_any_type(classifier, pictures):
 
 
 @pytest.mark.slow
-def test_without_concepts_it_keeps_what_it_chose_and_no_class_name(classifier, pictures):
+def test_without_concepts_it_keeps_what_it_chose_and_no_class_name(classifier, photos):
     classifier.set_params(concepts=None, encoder="siglip2", recipe="rules")
     vectors = loaded_encoder("siglip2").encode_texts(["red", "green", "blue"])
     noise = np.random.default_rng(0).normal(scale=0.01, size=(30, vectors.shape[1]))
-    classifier.fit(vectors[np.arange(30) % 3] + noise, pictures[1])
+    classifier.fit(vectors[np.arange(30) % 3] + noise, photos[1])
     rules = classifier.rules().to_frame()
     assert set(classifier.get_feature_names_out()) == set(rules["concept"]) <= set(vocabulary())
     assert set(rules["class"]) == {"red", "green", "blue"}
@@ -221,8 +219,8 @@ def test_without_concepts_it_keeps_what_it_chose_and_no_class_name(classifier, p
         assert name != concept.split()[-1]  # "blue wings" are a thing, and "dark blue" is not.
 
 
-def test_a_table_names_images_by_any_clear_end_of_their_paths(classifier, pictures, tmp_path):
-    files, labels = pictures
+def test_a_table_names_images_by_any_clear_end_of_their_paths(classifier, photos, tmp_path):
+    files, labels = images
     table = tmp_path / "labels" / "table.csv"
     table.parent.mkdir()
     table.write_text(
@@ -235,9 +233,9 @@ def test_a_table_names_images_by_any_clear_end_of_their_paths(classifier, pictur
         classifier.fit(files, labels, table)
 
 
-def test_a_notebook_shows_pictures_and_users_text_stays_text(classifier, pictures):
+def test_a_notebook_shows_images_and_users_text_stays_text(classifier, photos):
     markup = '"><img src=x onerror="document.title=1"> {{ 7*7 }}'
-    files, labels = pictures
+    files, labels = images
     write_colours(classifier.concepts, classifier.encoder, [name + markup for name in PHRASES])
     classifier.fit([Image.open(file) for file in files], [label + markup for label in labels])
     views = [classifier.rules(), classifier.rules(files), classifier.explain(files[:3])]
@@ -253,8 +251,8 @@ def test_a_notebook_shows_pictures_and_users_text_stays_text(classifier, picture
     assert re.match(r".*red/0\.png: red \(\d+%\), from ", repr(views[-1]))
 
 
-def test_a_loaded_model_shows_its_patterns_by_their_crops(classifier, pictures, tmp_path):
-    files, labels = pictures
+def test_a_loaded_model_shows_its_patterns_by_their_crops(classifier, photos, tmp_path):
+    files, labels = images
     classifier.set_params(concepts=["a phrase"], discover=2).fit(files, labels).save(tmp_path / "m")
     loaded = ConceptClassifier.load(tmp_path / "m")
     assert loaded.score(files, labels) > 0.9
@@ -264,7 +262,7 @@ def test_a_loaded_model_shows_its_patterns_by_their_crops(classifier, pictures, 
 
 
 @pytest.mark.slow
-def test_it_imports_neither_ray_optuna_nor_mlflow(tiny_siglip, pictures, tmp_path):
+def test_it_imports_neither_ray_optuna_nor_mlflow(tiny_siglip, photos, tmp_path):
     program = f"""
 import pathlib, sys
 from ccr_ray import ConceptClassifier
