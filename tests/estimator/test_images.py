@@ -57,7 +57,7 @@ def embedded(monkeypatch):
 
 
 def test_every_form_of_an_image_gets_one_prediction(classifier, photos):
-    files, labels = images
+    files, labels = photos
     assert classifier.fit(files, labels).score(files, labels) > 0.9
     assert classifier.model_.takes_regions
     expected = classifier.predict_proba(files)
@@ -111,13 +111,13 @@ def test_grey_images_are_told_from_embeddings_of_regions():
     ],
 )
 def test_a_bad_image_is_named(classifier, photos, item, message):
-    files, labels = images
+    files, labels = photos
     with pytest.raises(InputError, match=message):
         classifier.fit([*files[:4], item, *files[5:]], labels)
 
 
 def test_a_search_embeds_each_image_once_and_a_changed_file_again(classifier, photos, embedded):
-    files, labels = images
+    files, labels = photos
     grid = {"recipe": ["grounded", "rules"]}
     search = GridSearchCV(classifier, grid, cv=2, error_score="raise").fit(files, labels)
     assert sum(embedded) == 30
@@ -220,7 +220,7 @@ def test_without_concepts_it_keeps_what_it_chose_and_no_class_name(classifier, p
 
 
 def test_a_table_names_images_by_any_clear_end_of_their_paths(classifier, photos, tmp_path):
-    files, labels = images
+    files, labels = photos
     table = tmp_path / "labels" / "table.csv"
     table.parent.mkdir()
     table.write_text(
@@ -235,7 +235,7 @@ def test_a_table_names_images_by_any_clear_end_of_their_paths(classifier, photos
 
 def test_a_notebook_shows_images_and_users_text_stays_text(classifier, photos):
     markup = '"><img src=x onerror="document.title=1"> {{ 7*7 }}'
-    files, labels = images
+    files, labels = photos
     write_colours(classifier.concepts, classifier.encoder, [name + markup for name in PHRASES])
     classifier.fit([Image.open(file) for file in files], [label + markup for label in labels])
     views = [classifier.rules(), classifier.rules(files), classifier.explain(files[:3])]
@@ -252,7 +252,7 @@ def test_a_notebook_shows_images_and_users_text_stays_text(classifier, photos):
 
 
 def test_a_loaded_model_shows_its_patterns_by_their_crops(classifier, photos, tmp_path):
-    files, labels = images
+    files, labels = photos
     classifier.set_params(concepts=["a phrase"], discover=2).fit(files, labels).save(tmp_path / "m")
     loaded = ConceptClassifier.load(tmp_path / "m")
     assert loaded.score(files, labels) > 0.9
