@@ -173,10 +173,10 @@ def test_a_cache_that_cannot_be_written_costs_only_time(classifier, photos, ccr_
 def test_it_agrees_with_the_commands_whichever_trained(
     classifier, photos, tmp_path, recipe, precision
 ):
-    photos = tmp_path / "photos"
+    folder = tmp_path / "photos"
     classifier.set_params(recipe=recipe, precision=precision).fit(*photos).save(tmp_path / "ours")
     ccr_ray.train(
-        photos,
+        folder,
         concepts=classifier.concepts,
         out=tmp_path / "theirs",
         recipe=recipe,
@@ -184,12 +184,12 @@ def test_it_agrees_with_the_commands_whichever_trained(
         options=DataOptions(encoder=classifier.encoder, precision=precision),
     )
     for name in ("ours", "theirs"):
-        ccr_ray.predict(tmp_path / name, photos, out=tmp_path / f"{name}.csv")
+        ccr_ray.predict(tmp_path / name, folder, out=tmp_path / f"{name}.csv")
         rows = pd.read_csv(tmp_path / f"{name}.csv")
         loaded = pickle.loads(pickle.dumps(ConceptClassifier.load(tmp_path / name)))
         assert loaded.model_.encoder.precision == precision
         assert (loaded.recipe, loaded.concepts) == (recipe, PHRASES)
-        explanations = loaded.explain([photos / image for image in rows["image"]])
+        explanations = loaded.explain([folder / image for image in rows["image"]])
         assert [why.prediction for why in explanations] == rows["prediction"].tolist()
         for column in ("probability", "novelty"):
             ours = [getattr(why, column) for why in explanations]
@@ -229,7 +229,7 @@ def test_a_table_names_images_by_any_clear_end_of_their_paths(classifier, photos
     taught = classifier.fit(files, labels, table).model_.taught
     assert taught == {"lime": {str(files[0]): True, str(files[1]): False, str(files[2]): True}}
     table.write_text("image,lime\n0.png,1\n")
-    with pytest.raises(InputError, match=r"'0\.png' could be more than one image"):
+    with pytest.raises(InputError, match=r"'0\.png' matches more than one image"):
         classifier.fit(files, labels, table)
 
 
