@@ -1,7 +1,7 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
-# The path of uv, to install with that in place of pip. It is several times quicker.
+# The path of uv, which then installs the extra test environments in place of pip.
 UV ?=
 # The demo uses siglip2, and the quick tests use both.
 ENCODERS ?= lite siglip2
@@ -48,7 +48,7 @@ setup: $(VENV)/.ready
 # compileall uses every core and skips unused files. pip would do neither.
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(call install,$(VENV)) --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(UNUSED)' ccr_ray $(VENV)/lib || true
 	touch $@
 
@@ -101,7 +101,7 @@ test-slow: setup setup-slow
 
 setup-newest: $(NEWEST)/.ready
 
-$(NEWEST)/.ready: $(VENV)/.installed
+$(NEWEST)/.ready: pyproject.toml constraints.txt $(if $(UV),,$(VENV)/.installed)
 	$(NEWEST_PYTHON) -m venv --clear --without-pip $(NEWEST)
 	$(call install,$(NEWEST)) --editable '.[dev]'
 	touch $@
