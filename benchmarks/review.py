@@ -28,8 +28,8 @@ from ccr_ray.method.config import recipe
 from ccr_ray.method.model import Model
 from ccr_ray.method.training import fit
 from ccr_ray.method.training_set import TrainingSet
-from ccr_ray.webapp.app import create_app
 from ccr_ray.webapp.journal import Journal
+from ccr_ray.webapp.server import create_app
 from ccr_ray.webapp.session import Session
 
 CLASSES, PHRASES, PARTS, DIM, SIZES = 365, 1000, 4, 768, (10_000, 100_000)
@@ -102,15 +102,15 @@ def seconds_of(model: Model, problem: Problem, folder: Location) -> dict[str, fl
     client = create_app(session, "").test_client()
     timed("measuring, in the background", lambda: wait(session.resume))
     timed("a page of rules", lambda: call("rules"))
-    timed("the doubtful rules", lambda: call("rules", flag=True))
+    timed("the doubtful rules", lambda: call("rules", doubtful=True))
     asked = timed("a round of questions", lambda: call("questions"))
     key, position = asked["concept"], asked["tiles"][0]["position"]
     answer = {"do": "answer", "concept": key, "present": False}
     timed("an answer", lambda: call("act", action=answer, position=position))
-    timed("a concept", lambda: call("concept", concept=key))
+    timed("a concept", lambda: call("concept", key=key))
     for name, side in (("the first preview", 0.2), ("a later preview", 0.3)):
         boxes = [{"position": position, "box": [0, 0, side, side]}]
-        timed(name, lambda boxes=boxes: call("try", boxes=boxes))  # type: ignore[misc]
+        timed(name, lambda boxes=boxes: call("preview", boxes=boxes))  # type: ignore[misc]
     label, prediction, _ = timed("the matrix", lambda: call("mistakes"))["pairs"][0]
     timed("one of its cells", lambda: call("cases", label=label, prediction=prediction))
     timed("retraining, for one epoch", lambda: wait(lambda: call("retrain")))

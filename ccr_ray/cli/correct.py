@@ -57,7 +57,7 @@ _CHANGES = {
 
 
 def _with_changes(edit: Callable[..., None]) -> Callable[..., None]:
-    """Give `edit` a flag for each of `_CHANGES`. All but the files may be repeated."""
+    """Give `edit` a flag for each of `_CHANGES`. All except the files may be repeated."""
     *own, _ = inspect.signature(edit, eval_str=True).parameters.values()
     for name, (metavar, text) in _CHANGES.items():
         flag = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
@@ -77,16 +77,23 @@ def _edit_in_words(result: EditResult) -> str:
         if c.name in result.new_classes
     ]
     if result.true_reasons:
-        parts.append("\n".join(["True reasons, in the spot check:", *result.true_reasons]))
-        # One figure for one thing. The metric has no interval, and overlooks unanswered reasons.
+        parts.append(
+            "\n".join(
+                [
+                    "Spot check of the reasons (the three concepts that add most to a prediction):",
+                    *result.true_reasons,
+                ]
+            )
+        )
+        # The metric would differ from the spot check, as it ignores unanswered reasons.
         before, after = (
             dataclasses.replace(metrics, true_reasons=None, true_reasons_by_class=None)
             for metrics in (before, after)
         )
     if result.spot_check:
         parts[-1] += (
-            f"\nThey are the first rows of {result.spot_check}. Fill them in, and run this command "
-            "again with that file as --concept-labels, and --overwrite."
+            f"\nFill in the blank rows of {result.spot_check}. Then run this command again, with "
+            "--overwrite and that file as --concept-labels."
         )
     if result.concepts:
         lines = [f"{concept.name}: {concept.words}" for concept in result.concepts[:_MOST_LINES]]
@@ -122,7 +129,7 @@ def _questions_in_words(result: Asked) -> str:
     return (
         f"Wrote {result.questions:,} questions about {len(result.concepts):,} concepts to "
         f"{result.out}\n"
-        f"{result.kept_aside:,} of them will not teach, but measure how true the reasons are.\n"
+        f"{result.kept_aside:,} of them only measure how many of the model's reasons are true.\n"
         "Under `present`, write 1 if the image shows the concept anywhere, and 0 if not. "
         "Then give the file to `ccr edit --concept-labels`."
     )
@@ -155,7 +162,7 @@ def ask(
     model: Model,
     data: OwnData,
     out: Annotated[str, Option("--out", metavar="FILE", help="The .csv file for the questions.")],
-    count: Annotated[int, Option("--count", metavar="N", help="How many to ask.")] = 100,
+    count: Annotated[int, Option("--count", metavar="N", help="How many questions to ask.")] = 100,
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Write the questions whose answers would teach a model most.
@@ -180,10 +187,10 @@ def review(
         str,
         Option("--host", metavar="H", help="Where to listen. By default, on this machine only."),
     ] = "127.0.0.1",
-    port: Annotated[int, Option("--port", metavar="N", help="0 takes any that is free.")] = 0,
+    port: Annotated[int, Option("--port", metavar="N", help="0 chooses a free port.")] = 0,
     allow_host: Annotated[
         list[str] | None,
-        Option("--allow-host", metavar="NAME", help="A name that a proxy or Service gives it."),
+        Option("--allow-host", metavar="NAME", help="The host name of a proxy or Service."),
     ] = None,
     overwrite: flags.Overwrite = False,
     *,
@@ -212,6 +219,4 @@ def review(
     if result.saved:
         announce(f"Model: {result.out}")
     else:
-        announce(
-            f"Your work is kept in {result.out}. Run the same command to continue and save it."
-        )
+        announce(f"Your work is in {result.out}. Run the same command to continue and to save it.")

@@ -1,4 +1,4 @@
-"""What retraining changed: accuracy, predictions and concepts. The words are shown as they are."""
+"""What retraining changed: accuracy, predictions and concepts, in figures and in sentences."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ import numpy as np
 from ccr_ray.core.errors import some
 from ccr_ray.core.problem import Problem
 from ccr_ray.data.names import counted
-from ccr_ray.evaluation.pool import Pool
-from ccr_ray.evaluation.questions import CUT_ANSWERS
+from ccr_ray.evaluation.intervals import paired_interval
+from ccr_ray.evaluation.questions import CUT_ANSWERS, Pool
 from ccr_ray.evaluation.validation import Validated
 from ccr_ray.method.metrics import Outcome
 from ccr_ray.method.model import Model
 
-_Z = 1.96  # standard errors in a 95% interval
 _MOST_ANSWERED = 2000  # images that are scored again, to see which answers the model follows
 
 
@@ -47,10 +46,10 @@ class Change:
     folds: int  # of cross-validation, or 0 if only validation images were predicted
     before: float  # accuracy
     after: float
-    low: float  # the 95% interval of `after` less `before`
+    low: float  # the 95% interval of `after` minus `before`
     high: float
-    within_noise: bool  # the interval holds zero
-    pictures: list[ChangedPrediction]
+    within_noise: bool  # the interval includes zero
+    pictures: list[ChangedPrediction]  # named as in the edit.json of earlier versions
     words: list[str]
 
 
@@ -72,43 +71,36 @@ class ConceptChange:
     left: list[str]
     answers: int  # about training images
     not_followed: list[Unfollowed]
-    waiting: bool  # It came from examples, and needs answers before it can enter a rule.
+    waiting: bool  # made from examples, and needs answers before it can enter a rule
     words: str
 
 
 def class_changes(classes: list[str], before: Outcome, after: Outcome) -> list[ClassChange]:
-    count = len(classes)
-    recalls = (
-        before.recalls(count).nan_to_num(),
-        after.recalls(count),
-    )  # A new class was never right.
-    columns = (after.labels.bincount(minlength=count), *recalls)
-    changes = map(ClassChange, classes, *(column.tolist() for column in columns))
+    images = after.labels.bincount(minlength=len(classes)).tolist()
+    was, now = (side.recalls(len(classes)).nan_to_num().tolist() for side in (before, after))
+    changes = map(ClassChange, classes, images, was, now)
     return sorted((c for c in changes if c.images), key=lambda c: -abs(c.after - c.before))
 
 
-def change_between(before: Validated, after: Validated, problem: Problem, note: str = "") -> Change:
-    """On the images that both predicted. `note` says why there was no cross-validation."""
+def change_between(before: Validated, after: Validated, problem: Problem, note: str) -> Change:
+    """Compare on the images that both predicted. `note` says why there is no cross-validation."""
     positions, old, new = np.intersect1d(before.positions, after.positions, return_indices=True)
     labels, was = before.outcome.labels.numpy()[old], before.outcome.predictions.numpy()[old]
     now, in_val = after.outcome.predictions.numpy()[new], np.isin(positions, problem.val.positions)
-    table = np.stack([positions, ~in_val, labels, was, now], axis=1)[was != now].tolist()
-    names = problem.classes
+    names, count = problem.classes, len(labels)
     changed = [
         ChangedPrediction(problem.images.name(at), at, names[y], names[a], names[b], bool(by_fold))
-        for at, by_fold, y, a, b in table
+        for at, y, a, b, by_fold in np.c_[positions, labels, was, now, ~in_val][was != now].tolist()
     ]
-    count, right = len(labels), (int((was == labels).sum()), int((now == labels).sum()))
-    fixed, broken = (
-        sum(c.after == c.label for c in changed),
-        sum(c.before == c.label for c in changed),
-    )
+    was_right, right = int((was == labels).sum()), int((now == labels).sum())
+    fixed = sum(one.after == one.label for one in changed)
+    broken = sum(one.before == one.label for one in changed)
     low, high = paired_interval(fixed, broken, count)
     verdict = "a real gain" if low > 0 else "a real loss" if high < 0 else "within noise"
     part = f"{count:,} of the {len(problem.val):,} " if count < len(problem.val) else ""
     words = [
-        f"{right[1]:,} of {count:,} held-out images are now predicted correctly "
-        f"({right[1] / count:.1%}). Before, {right[0]:,} were ({right[0] / count:.1%}).",
+        f"{right:,} of {count:,} held-out images are now predicted correctly "
+        f"({right / count:.1%}). Before, {was_right:,} were ({was_right / count:.1%}).",
         f"{counted(len(changed), 'prediction')} changed: {fixed:,} now right, {broken:,} now "
         f"wrong, and {len(changed) - fixed - broken:,} still wrong. That is "
         f"{100 * (fixed - broken) / count:+.1f} points (95% interval {100 * low:+.1f} to "
@@ -120,58 +112,42 @@ def change_between(before: Validated, after: Validated, problem: Problem, note: 
         if after.folds
         else f"These are {part}validation images. {note}".strip(),
     ]
-    shares = right[0] / count, right[1] / count
+    shares = was_right / count, right / count
     return Change(count, after.folds, *shares, low, high, low <= 0 <= high, changed, words)
-
-
-def paired_interval(fixed: int, broken: int, images: int) -> tuple[float, float]:
-    """The 95% interval of a change in accuracy, by Bonett and Price (2012).
-
-    A bootstrap would call four corrected images a real gain, which chance gives one time in 16.
-    """
-    up, down = (fixed + 1) / (images + 2), (broken + 1) / (images + 2)
-    reach = _Z * math.sqrt((up + down - (up - down) ** 2) / (images + 2))
-    return max(up - down - reach, -1), min(up - down + reach, 1)
 
 
 def concept_changes(
     before: Pool, after: Pool, problem: Problem, names: Mapping[str, str], waiting: Sequence[str]
 ) -> list[ConceptChange]:
-    """Each concept that was answered about, added, or moved between rules or across many images.
+    """Each concept that is new, has answers, changed rules, or is found far more or less often.
 
-    `names` gives the new name of each concept that stays. Those with unfollowed answers come first.
+    `names` maps the old name of each remaining concept to its new one.
     """
-    old_names, model = {new: old for old, new in names.items()}, after.model
-    old_rules, new_rules = _rules_using(before.model), _rules_using(model)
-    answered, changes = _answers_checked(model, problem), []
-    for name in model.concepts:
+    old_names, changes = {new: old for old, new in names.items()}, []
+    old_rules, new_rules = _rules_using(before.model), _rules_using(after.model)
+    answered = _answers_checked(after.model, problem)
+    for name in after.model.concepts:
         old = old_names.get(name)
         was = None if old is None else int(before.found(old).sum())
         now, (answers, missed) = int(after.found(name).sum()), answered.get(name, (0, []))
         had, has = old_rules.get(old or "", []), new_rules.get(name, [])
         joined, left = [c for c in has if c not in had], [c for c in had if c not in has]
-        moved = was is None or (has and abs(now - was) > max(2, was / 4))
-        if not (answers or joined or left or moved or name in waiting):
+        moved, waits = was is None or (has and abs(now - was) > max(2, was / 4)), name in waiting
+        if not (answers or joined or left or moved or waits):
             continue
-        noes = sum(not answer.present for answer in missed)
-        parts = {
-            f"Found in {now:,} of {counted(len(after.names), 'training image')}"
-            + ("." if was is None else f" (before: {was:,})."): True,
+        yeses = sum(answer.present for answer in missed)
+        noes, earlier = len(missed) - yeses, "" if was is None else f" (before: {was:,})"
+        sentences = {
+            f"Found in {now:,} of {counted(len(after.names), 'training image')}{earlier}.": True,
             f"It is now in the rule for {some(joined)}.": joined,
             f"It is no longer in the rule for {some(left)}.": left,
             f"It follows {answers - len(missed):,} of your {counted(answers, 'answer')}.": answers,
             f"It is found in {counted(noes, 'image')} where you answered no.": noes,
-            f"It is not found in {counted(len(missed) - noes, 'image')} where you answered yes.": (
-                len(missed) - noes
-            ),
-            f"It needs {CUT_ANSWERS} answers to set its cut before it can enter a rule.": (
-                name in waiting
-            ),
+            f"It is not found in {counted(yeses, 'image')} where you answered yes.": yeses,
+            f"It needs {CUT_ANSWERS} answers before it can enter a rule.": waits,
         }
-        words = " ".join(sentence for sentence, applies in parts.items() if applies)
-        changes.append(
-            ConceptChange(name, was, now, joined, left, answers, missed, name in waiting, words)
-        )
+        words = " ".join(sentence for sentence, applies in sentences.items() if applies)
+        changes.append(ConceptChange(name, was, now, joined, left, answers, missed, waits, words))
     return sorted(changes, key=lambda c: (not c.waiting, -len(c.not_followed), -c.answers))
 
 
@@ -189,18 +165,12 @@ def _answers_checked(model: Model, problem: Problem) -> dict[str, tuple[int, lis
     if labels is None or not len(labels.positions) or not model.has_presence:
         return {}
     rows = np.flatnonzero(np.isin(train.positions, labels.positions))
-    pool = Pool.of(
-        model, train.take(rows[:: math.ceil(len(rows) / _MOST_ANSWERED)]), problem.images
-    )
+    rows = rows[:: math.ceil(len(rows) / _MOST_ANSWERED)]
+    pool = Pool.of(model, train.take(rows), problem.images)
     shown, known = labels.of_rows(pool.rows.positions, model.concepts)
-    wrong = known & (shown != (pool.scores > pool.cuts))
-    return {
-        name: (
-            int(known[:, at].sum()),
-            [
-                Unfollowed(pool.names[row], int(pool.rows.positions[row]), bool(shown[row, at]))
-                for row in np.flatnonzero(wrong[:, at])
-            ],
-        )
-        for at, name in enumerate(model.concepts)
-    }
+    checked: dict[str, tuple[int, list[Unfollowed]]]
+    checked = {c: (n, []) for c, n in zip(model.concepts, known.sum(axis=0).tolist(), strict=True)}
+    for row, at in np.argwhere(known & (shown != (pool.scores > pool.cuts))):
+        answer = Unfollowed(pool.names[row], int(pool.rows.positions[row]), bool(shown[row, at]))
+        checked[model.concepts[at]][1].append(answer)
+    return checked

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from ccr_ray.evaluation import label_formats
 from ccr_ray.evaluation.image_names import AMBIGUOUS, find_images
 from ccr_ray.evaluation.label_formats import BLANK, MINUS_ONE, NO, UNKNOWN, YES, Column, key
 from ccr_ray.inputs import sources
+from ccr_ray.inputs.edits import Answers
 from ccr_ray.inputs.loading import build_problem, load_problem
 from ccr_ray.inputs.references import with_labels
 from ccr_ray.io.storage import Location, Where
@@ -75,6 +76,26 @@ class LabelTable:
         manifest = source.manifest if isinstance(source, Store) else source
         splits = sources.labels_by_split(manifest, np.ones(len(manifest), bool))
         return self.on(splits.values(), sources.ManifestImages(manifest))
+
+    def as_answers(self, problem: Problem, names: Mapping[str, str]) -> Answers:
+        """The rows about training and validation images, under the concepts' final `names`."""
+        splits, images = [problem.train, problem.val], problem.images
+        labels = self.on([*splits, problem.test], images)
+        labels = labels.only(np.concatenate([rows.positions for rows in splits]))
+        if not len(labels.positions):
+            raise InputError(
+                f"{self.file} labels only test images, which an edit never uses. `ccr ask` writes "
+                "questions about training images, and `ccr evaluate` takes this table."
+            )
+        answers: dict[str, dict[str, bool | None]] = defaultdict(dict)
+        blank = [image for image, _ in self.unanswered]
+        positions = find_images(blank, splits, images, self.file.parent).tolist()
+        for (_, concept), position in zip(self.unanswered, positions, strict=True):
+            if position >= 0:
+                answers[names.get(concept, concept)][images.name(position)] = None
+        for concept, said in labels.by_name().items():
+            answers[names.get(concept, concept)].update(said)
+        return dict(answers)
 
     def at(
         self, rows: NDArray[np.int64], positions: NDArray[np.int64], name: Callable[[int], str]

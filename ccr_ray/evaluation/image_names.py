@@ -1,4 +1,4 @@
-"""From the names that people give images to their positions in a data set."""
+"""Finding the images that a table names in a data set."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _FORMULA_GUARD = re.compile(r"^'(?=[-+=@])")  # as `io.formats` writes a CSV cel
 
 
 def find_images(
-    names: Sequence[str], splits: Sequence[Rows], images: Images, folder: Location | None = None
+    names: Sequence[str], splits: Sequence[Rows], images: Images, folder: Location
 ) -> NDArray[np.int64]:
     """`match_names` among the images of a data set."""
 
@@ -34,21 +34,16 @@ def find_images(
     return match_names(names, ids(), folder)
 
 
-def match_names(
-    names: Sequence[str], ids: Iterable[str], folder: Location | None
-) -> NDArray[np.int64]:
-    """The place of each name among `ids`, or else MISSING or AMBIGUOUS, which are negative.
+def match_names(names: Sequence[str], ids: Iterable[str], folder: Location) -> NDArray[np.int64]:
+    """The index of each name among `ids`, or else MISSING or AMBIGUOUS, which are negative.
 
-    A name is an id. Given `folder`, it may also be a path, absolute or from there, or the end of
-    an id with or without its extension. A store does not say where its images lie, so the data set
-    is taken to be in the one folder from which the most paths are ids.
+    A name may be an id, the end of an id with or without its extension, or a path, absolute or from
+    `folder`. For paths, the data set's root is taken to be the folder that makes most of them ids.
     """
     written = [_tidy(name) for name in names]
     bare = [_FORMULA_GUARD.sub("", name) for name in written]
     alike = _ids_like({*written, *bare}, ids)
     found = [alike.get(a, alike.get(b, MISSING)) for a, b in zip(written, bare, strict=True)]
-    if folder is None:
-        return np.array(found, np.int64)
     ends = defaultdict(list)
     for name, at in alike.items():
         for end in {name[start:] for start in _starts(name)}:
@@ -56,11 +51,7 @@ def match_names(
                 ends[spelling].append(at)
     # The ids of a table that lies beside its images' folder begin with "../".
     alike = {re.sub(r"^(\.\./)+", "", name): at for name, at in alike.items()} | alike
-    readings = {
-        row: _by_root(name if _ABSOLUTE.match(name) else _from(folder, name), alike)
-        for row, name in enumerate(bare)
-        if found[row] < 0
-    }
+    readings = {row: _by_root(bare[row], folder, alike) for row, at in enumerate(found) if at < 0}
     votes = Counter(root for roots in readings.values() for root in roots)
     root = max(votes, key=votes.__getitem__, default="")
     for row, roots in readings.items():
@@ -69,16 +60,14 @@ def match_names(
     return np.array(found, np.int64)
 
 
-def _from(folder: Location, path: str) -> str:
-    return posixpath.normpath(_tidy(f"{folder.path}/{path}"))
-
-
 def _starts(path: str) -> list[int]:
     return [0, *(slash.end() for slash in re.finditer("/", path))]
 
 
-def _by_root(path: str, ids: dict[str, int]) -> dict[str, int]:
-    """Each folder from which `path` is an id, the highest first, with that id's position."""
+def _by_root(path: str, folder: Location, ids: dict[str, int]) -> dict[str, int]:
+    """Each root from which `path` is an id, the highest first, with that id's position."""
+    if not _ABSOLUTE.match(path):
+        path = posixpath.normpath(_tidy(f"{folder.path}/{path}"))
     return {path[:start]: ids[path[start:]] for start in _starts(path) if path[start:] in ids}
 
 

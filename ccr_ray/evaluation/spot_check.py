@@ -1,50 +1,36 @@
-"""How true a model's reasons are, from answers about validation images, which never teach.
+"""The spot check: how many of a model's reasons are true, from answers about validation images.
 
-Each pair of an image and a concept has a fixed random place in one order, so a model's first
-reasons in that order are a random sample of its reasons. Two models are compared by asking about
-the first reasons of both. Most are shared, and are asked about once.
+All pairs of an image and a concept have one fixed random order, so a model's first reasons in that
+order are a random sample. Two models share most of them, which are then asked about only once.
 """
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from ccr_ray.data.names import counted
-from ccr_ray.evaluation.intervals import Share
-from ccr_ray.evaluation.pool import Pool
+from ccr_ray.evaluation.intervals import TAILS, Share
+from ccr_ray.evaluation.questions import Question, unasked
 from ccr_ray.inputs.edits import Answers
-from ccr_ray.method.metrics import reasons_of
-from ccr_ray.method.tensors import as_tensor
-
-
-@dataclass(frozen=True)
-class Question:
-    """Does this image show this concept?"""
-
-    image: str
-    position: int
-    concept: str
-    place: bytes = field(default=b"", compare=False)  # of a reason, in the random order
 
 
 @dataclass(frozen=True)
 class TrueReasons:
-    share: float  # of the answers, those that say the reason is in the image
-    low: float  # the 95% interval, in which each unanswered reason may go either way
+    share: float  # of the answers, those that say that the image shows the reason
+    low: float  # the 95% interval, in which each unanswered reason may be true or false
     high: float
     answers: int
-    unanswered: int  # reasons of the same sample
+    unanswered: int  # reasons in the same sample
     true: int
 
     def __str__(self) -> str:
         count = f"{self.true:,} of {self.answers:,} checked reasons are true"
-        if self.unanswered:  # Those that were checked for another model are no fair sample.
-            return f"{count}, and {self.unanswered:,} more are still to check."
+        if self.unanswered:  # Reasons that were checked for another model are not a fair sample.
+            return f"{count}, and {self.unanswered:,} more need checking."
         return f"{count} ({self.share:.0%}; 95% interval {self.low:.0%} to {self.high:.0%})."
 
 
@@ -52,33 +38,8 @@ class TrueReasons:
 class TruthChange:
     before: TrueReasons | None
     after: TrueReasons | None
-    pending: list[Question]  # to answer before the two can be compared
-    words: list[str]  # before, after, and whether the work helped
-
-
-def reasons_in_order(pool: Pool) -> list[Question]:
-    model = pool.model
-    codes = model.codes_of(as_tensor(pool.scores))
-    reasons = reasons_of(codes * model.weights.T[model.head(codes).argmax(dim=1)])
-    # By its vector and not its name, so that renaming a concept does not redraw the sample.
-    signs = np.packbits(model.text_vectors.numpy() > 0, axis=1)
-    found = [
-        Question(image, position, model.concepts[at], _place(image, signs[at].tobytes()))
-        for image, position, own in zip(
-            pool.names, pool.rows.positions.tolist(), reasons.tolist(), strict=True
-        )
-        for at in own
-        if at >= 0
-    ]
-    return sorted(found, key=lambda reason: reason.place)
-
-
-def unasked(answers: Answers, *models: Sequence[Question]) -> list[Question]:
-    """The reasons of one or more models that nobody was asked about, in the random order."""
-    waiting = (
-        r for reasons in models for r in reasons if r.image not in answers.get(r.concept, ())
-    )
-    return list(dict.fromkeys(sorted(waiting, key=lambda reason: reason.place)))
+    pending: list[Question]  # to answer before the two models can be compared
+    words: list[str]  # before, after, and whether the changes helped
 
 
 def true_reasons(reasons: Sequence[Question], answers: Answers) -> TrueReasons | None:
@@ -91,32 +52,26 @@ def true_reasons(reasons: Sequence[Question], answers: Answers) -> TrueReasons |
     return TrueReasons(true / count, worst.low, best.high, count, said[None], true)
 
 
-def compare_reasons(
-    before: Sequence[Question], after: Sequence[Question], answers: Answers
-) -> TruthChange:
-    """The reasons of two models, which call the concepts that they share by the same names."""
-    figures = [true_reasons(reasons, answers) for reasons in (before, after)]
-    end = max((r.place for own in (before, after) for r in _sample(own, answers)), default=b"")
-    samples = [[reason for reason in own if reason.place <= end] for own in (before, after)]
-    pending, left = unasked(answers, *samples), unasked(answers, before, after)
-    if pending:
+def compare_reasons(before: list[Question], after: list[Question], answers: Answers) -> TruthChange:
+    """Compare the reasons of two models, which must use the same names for shared concepts."""
+    was, now = true_reasons(before, answers), true_reasons(after, answers)
+    end = max((r.order for r in _sample(before, answers) + _sample(after, answers)), default=b"")
+    old, new = ([reason for reason in own if reason.order <= end] for own in (before, after))
+    if pending := unasked(answers, old + new):
         verdict = f"Check {counted(len(pending), 'more reason')} to compare the two."
-    elif not all(figures):
+    elif not (was and now):
         verdict = "Too few reasons have been checked to compare the two."
+    elif (interval := _difference(set(old), set(new), answers))[0] > 0:
+        verdict = "The changes helped: more of the reasons are true."
+    elif interval[1] < 0:
+        verdict = "The changes did harm: fewer of the reasons are true."
+    elif unasked(answers, before + after):
+        verdict = "The changes made no clear difference. Checking more reasons may show one."
     else:
-        low, high = _difference(set(samples[0]), set(samples[1]), answers)
-        more = "Check more reasons to be surer." if left else "Every reason has been checked."
-        verdict = (
-            "The changes helped: more of the reasons are true."
-            if low > 0
-            else "The changes did harm: fewer of the reasons are true."
-            if high < 0
-            else f"The changes made no clear difference to how true the reasons are. {more}"
-        )
-    old, new = (figure or "too few reasons have been checked." for figure in figures)
-    return TruthChange(
-        figures[0], figures[1], pending, [f"Before: {old}", f"After: {new}", verdict]
-    )
+        verdict = "The changes made no clear difference. Every reason has been checked."
+    few = "too few reasons have been checked."
+    words = [f"Before: {was or few}", f"After: {now or few}", verdict]
+    return TruthChange(was, now, pending, words)
 
 
 def _sample(reasons: Sequence[Question], answers: Answers) -> list[Question]:
@@ -125,23 +80,19 @@ def _sample(reasons: Sequence[Question], answers: Answers) -> list[Question]:
     answered = np.cumsum([reason.image in answers.get(reason.concept, ()) for reason in kept])
     if not answered.any():
         return []
-    # The sample ends where its interval should be narrowest, whatever the answers say: about
-    # 2/√n wide from chance, and wider by the share that is unanswered.
+    # The sample ends where its interval should be narrowest, whatever the answers are. Chance
+    # makes it about 2/√n wide, and the unanswered share widens it.
     sizes = np.arange(1, len(kept) + 1)
     size = 1 + int(np.where(answered, 2 / np.sqrt(sizes) - answered / sizes, np.inf).argmin())
-    return kept[:size] if 2 * answered[size - 1] >= size else []  # Picked answers are no sample.
+    return kept[:size] if 2 * answered[size - 1] >= size else []  # Else they were not at random.
 
 
 def _difference(before: set[Question], after: set[Question], answers: Answers) -> list[float]:
     """The 95% interval of the change in the true share, by a Bayesian bootstrap of the reasons."""
     groups = (before & after, before - after, after - before)
     said = [Counter(answers[reason.concept][reason.image] for reason in group) for group in groups]
-    # One imagined reason of each kind, so that a handful of changed reasons proves nothing.
+    # The prior adds one reason of each kind, so that a handful of changed reasons proves nothing.
     counts = 1 + np.array([[own[True], own[False]] for own in said])
     shared, old, new = np.random.default_rng(0).gamma(counts[..., None], size=(3, 2, 4000))
     was, now = ((shared + own)[0] / (shared + own).sum(axis=0) for own in (old, new))
-    return list(np.quantile(now - was, [0.025, 0.975]))
-
-
-def _place(image: str, vector: bytes) -> bytes:
-    return hashlib.blake2b(vector + image.encode(errors="surrogatepass"), digest_size=8).digest()
+    return list(np.quantile(now - was, TAILS))

@@ -1,8 +1,7 @@
-"""The held-out predictions of a way of training, by which sweeps, edits and reports judge it.
+"""Held-out predictions, by which sweeps, edits and reports all judge a training.
 
-Nothing that was chosen with an image is used to predict it. So the model of each cross-validation
-fold chooses its own concepts and rules, and what a fold cannot choose again is judged on the
-validation images alone.
+Nothing that was chosen with an image may be used to predict it. So each cross-validation fold
+chooses its own concepts and rules. If it cannot, only the validation images are predicted.
 """
 
 from __future__ import annotations
@@ -90,7 +89,7 @@ def folds_for_size(problem: Problem) -> int:
 
 
 def chosen_with_images(concepts: Concepts) -> bool:
-    """Whether these candidates hold what a training, or a person who saw one, chose."""
+    """Whether the training images influenced these candidates, even by way of a person."""
     return (
         concepts.origin == "model"
         or bool(concepts.constraints.fixed)
@@ -107,7 +106,7 @@ def is_suggested(phrases: Sequence[str]) -> bool:
 def folds_of(
     data: TrainingSet, problem: Problem, folds: int, seed: int
 ) -> list[tuple[TrainingSet, Rows]]:
-    """For each fold, the rest of train and the fold. Trainings of `data` share these sets."""
+    """For each fold, the other training images and the fold. They are cached on `data`."""
     if not folds:
         return []
     if data.folded is None or data.folded[0] != (folds, seed):
@@ -127,7 +126,7 @@ def split_folds(
     folds = min(folds, count)
     if folds < 2:
         return []
-    # Stratifying takes a Python loop over the groups, and with so many, chance does as well.
+    # Stratifying many groups is slow, and a random split of them is about as even.
     stratify = count <= _MOST_FOLDED and np.bincount(y).max() >= folds
     splitter = (StratifiedGroupKFold if stratify else GroupKFold)(
         folds, shuffle=True, random_state=seed % 2**32
@@ -150,7 +149,7 @@ def _inseparable(problem: Problem) -> NDArray[np.int64]:
 
 
 def _without_examples(held_out: HeldOut, problem: Problem) -> list[tuple[Model, Rows]]:
-    """An image that is an example of a concept is not predicted, and nor is its group."""
+    """Leave out the images that are examples of a concept, with their groups."""
     drawn = [p for p in held_out[0][0].patterns.values() if p.source == "examples"]
     used = [crop.position for p in drawn for crop in p.crops if crop.position is not None]
     if not used:

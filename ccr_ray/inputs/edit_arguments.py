@@ -1,4 +1,4 @@
-"""From the arguments of `ccr edit` to `Edits`, and back."""
+"""Converting the arguments of `ccr edit` to `Edits`, and back."""
 
 from __future__ import annotations
 
@@ -34,13 +34,11 @@ def read_edits(
     """
     given = defaultdict(tuple, {name: value for name, value in given.items() if value})
     known = {same_words(name): name for name in (*model.concepts, *model.erased)}
-    erased = (
-        known.get(same_words(phrase), clean_phrase(phrase)) for phrase in _each(given["erase"])
-    )
+    erased = {same_words(phrase): clean_phrase(phrase) for phrase in _each(given["erase"])}
     own = {name: name for name in model.concepts}
     edits = Edits(
         remove=list(dict.fromkeys(_named(name, own) for name in _each(given["remove"]))),
-        erase=list({same_words(phrase): phrase for phrase in erased}.values()),
+        erase=[known.get(words, phrase) for words, phrase in erased.items()],
         reword=_one_each(given["reword"], "--reword", "OLD=NEW", own),
         add=[clean_phrase(phrase) for phrase in _each(given["add"])],
         examples=_examples(given["example"]),
@@ -61,17 +59,13 @@ def read_edits(
 
 
 def known_names(model: Model, edits: Edits) -> dict[str, str]:
-    """Each name, old or new, by which a remaining concept may be called, and its final one."""
-    wordings = edits.wordings(model)
-    return {
-        **edits.carried(model),
-        **{wording: edits.final(wording) for wording in wordings},
-        **{name: name for name in map(edits.final, wordings)},
-    }
+    """Map every name of a remaining concept, old or new, to its final name."""
+    finals = {wording: edits.final(wording) for wording in edits.wordings(model)}
+    return edits.carried(model) | finals | {name: name for name in finals.values()}
 
 
 def arguments_of(edits: Edits) -> Iterator[tuple[str, str]]:
-    """The flags and values that give `edits`, but for what comes from files: lists and answers."""
+    """The flags and values that give `edits`, except for the answers, which need a file."""
     yield from (("--remove", name) for name in edits.remove)
     yield from (("--erase", phrase) for phrase in edits.erase)
     yield from (("--reword", f"{old}={new}") for old, new in edits.reword.items())
@@ -156,7 +150,7 @@ def _by_class(given: Pairs, flag: str, classes: Sequence[str], names: Mapping[st
 
 
 def _between_commas(text: str, names: Mapping[str, str]) -> list[str]:
-    """A phrase may have commas itself, so the longest that is known wins."""
+    """Split a list of phrases. A phrase may contain commas, so the longest known one is taken."""
     known = set(map(same_words, names))
     parts, phrases = text.split(","), []
     while parts:
@@ -170,7 +164,7 @@ def _between_commas(text: str, names: Mapping[str, str]) -> list[str]:
 def _pairs(
     given: Pairs, flag: str, form: str, names: Sequence[str], sign: str = "="
 ) -> Iterator[tuple[str, Any]]:
-    """A name may have `sign` in it, so a line is split where that leaves a known name."""
+    """Split each entry at `sign`. A name may contain it, so a known name is looked for first."""
     if isinstance(given, Mapping):
         yield from given.items()
         return

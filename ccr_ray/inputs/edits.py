@@ -1,9 +1,9 @@
-"""What a person wants changed in a model, and what that makes of its names, rules and answers."""
+"""The edits that a person asks for, and their effect on a model's names, rules and answers."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,12 +15,15 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.regions import Box
 from ccr_ray.data.concepts import clean_phrase
 from ccr_ray.data.limits import MAX_CONCEPTS
+from ccr_ray.io.formats import read_versioned, write_csv, write_json
+from ccr_ray.io.storage import Location
 from ccr_ray.method.config import TrainConfig
 from ccr_ray.method.model import Model
 
 ByClass = Mapping[str, Sequence[str]]  # class -> concepts
 Answers = Mapping[str, Mapping[str, bool | None]]  # concept -> image -> present; None: skipped
-Skipped = Mapping[str, Sequence[str]]  # concept -> the images that were skipped
+
+_SKIPPED, _FORMAT_VERSION = "skipped.json", 1
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,13 @@ class Example:
 
 @dataclass(frozen=True, kw_only=True)
 class Edits:
-    """They apply in this order, and each calls a concept what the earlier ones left it called."""
+    """The edits apply in this order, so those below `rename` use the new names."""
 
     remove: Sequence[str] = ()
     erase: Sequence[str] = ()
     reword: Mapping[str, str] = field(default_factory=dict)
     add: Sequence[str] = ()
-    vectors: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)  # ready, for `add`
+    vectors: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)  # of some of `add`
     written_for: ByClass = field(default_factory=dict)  # the headings of an added list
     examples: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     rename: Mapping[str, str] = field(default_factory=dict)
@@ -56,16 +59,16 @@ class Edits:
         return {*self.reword.values(), *self.add, *self.examples, *self.rename.values()}
 
     def kept(self, model: Model) -> dict[str, str]:
-        """Each concept of `model` that stays, and its wording. What is erased cannot be seen."""
+        """Each remaining concept of `model`, and its wording: its name before `rename`."""
         gone = {*self.remove, *self.erase}
         return {name: self.reword.get(name, name) for name in model.concepts if name not in gone}
 
     def wordings(self, model: Model) -> list[str]:
-        """All the concepts that there will be, before `rename`."""
+        """The wordings of all the concepts that the edited model will have."""
         return [*self.kept(model).values(), *self.add, *self.examples]
 
     def carried(self, model: Model) -> dict[str, str]:
-        """Each concept of `model` that stays, and its final name."""
+        """Each remaining concept of `model`, and its final name."""
         return {name: self.final(wording) for name, wording in self.kept(model).items()}
 
     def final(self, wording: str) -> str:
@@ -74,17 +77,17 @@ class Edits:
 
 @dataclass(frozen=True)
 class Revision:
-    """A model's description once the edits are made. Nothing in it needs an encoder."""
+    """What can be known of the edited model without an encoder or a training."""
 
     names: tuple[str, ...]
     patterns: dict[str, Pattern]  # those that stay
     constraints: Constraints
-    answers: dict[str, dict[str, bool | None]]
+    answers: Answers
     config: TrainConfig
 
 
-def revise(model: Model, edits: Edits, skipped: Skipped) -> Revision:
-    """Refuses edits that contradict each other or the model. `skipped` is the model's own."""
+def revise(model: Model, edits: Edits, skipped: Answers) -> Revision:
+    """Apply the edits, and refuse any that contradict each other or the model."""
     config = model.params.updated(edits.settings).refuse_unused(edits.settings)
     if config.regions != model.params.regions:
         raise InputError("An edit cannot change `regions`. Train a new model with that recipe.")
@@ -93,11 +96,9 @@ def revise(model: Model, edits: Edits, skipped: Skipped) -> Revision:
             "--rule, --forbid and --cut need a model with rules. Train with --recipe grounded or "
             "--recipe rules."
         )
-    names = _names(model, edits)
-    now = edits.carried(model)
-    patterns = _patterns(model, edits, now)
-    constraints = _constraints(model, edits, now, config.rule_size or 0)
-    return Revision(names, patterns, constraints, _answers(model, edits, now, skipped), config)
+    names, patterns = _names(model, edits), _patterns(model, edits)
+    constraints = _constraints(model, edits, config.rule_size or 0)
+    return Revision(names, patterns, constraints, _answers(model, edits, skipped), config)
 
 
 def renamed(model: Model, rename: Mapping[str, str]) -> Model:
@@ -107,8 +108,8 @@ def renamed(model: Model, rename: Mapping[str, str]) -> Model:
     return replace(
         model,
         concepts=list(now.values()),
-        patterns=_patterns(model, edits, now),
-        constraints=_constraints(model, edits, now, 0),
+        patterns=_patterns(model, edits),
+        constraints=_constraints(model, edits, 0),
         taught={now[name]: said for name, said in model.taught.items() if name in now},
         unconfirmed=[now[name] for name in model.unconfirmed],
     )
@@ -117,8 +118,8 @@ def renamed(model: Model, rename: Mapping[str, str]) -> Model:
 def for_fold(edits: Edits, original: Model, model: Model) -> Edits:
     """The same edits for the `model` of a cross-validation fold, which chose its own concepts.
 
-    To remove or forbid what the original does not use changes nothing in it. In a fold it would
-    leave just the concepts that were chosen with the fold's own images, so it is not repeated.
+    Removing or forbidding a concept that the original does not use is not repeated. That would
+    leave a fold with only the original's concepts, which were chosen with the fold's images.
     """
     rules = {label: dict(rule) for label, rule in original.rules().items()}
     used, now = {name for rule in rules.values() for name in rule}, edits.carried(original)
@@ -166,13 +167,14 @@ def _names(model: Model, edits: Edits) -> tuple[str, ...]:
                     "it back, edit the model from before the erasure."
                 )
             if words in seen and new & {name, seen[words]}:
-                spelt = "" if seen[words] == name else f", once as {seen[words]!r}"
-                raise InputError(f"The model would have {name!r} twice{spelt}.")
+                spelling = "" if seen[words] == name else f", once as {seen[words]!r}"
+                raise InputError(f"The model would have {name!r} twice{spelling}.")
             seen[words] = name
     return names
 
 
-def _patterns(model: Model, edits: Edits, now: dict[str, str]) -> dict[str, Pattern]:
+def _patterns(model: Model, edits: Edits) -> dict[str, Pattern]:
+    now = edits.carried(model)
     return {
         now[name]: replace(pattern, named=True) if name in edits.rename else pattern
         for name, pattern in model.patterns.items()
@@ -180,11 +182,13 @@ def _patterns(model: Model, edits: Edits, now: dict[str, str]) -> dict[str, Patt
     }
 
 
-def _constraints(model: Model, edits: Edits, now: dict[str, str], rule_size: int) -> Constraints:
-    """A new rule or ban overrides what an earlier edit said."""
+def _constraints(model: Model, edits: Edits, rule_size: int) -> Constraints:
+    """A new rule or ban overrides an earlier one."""
     for name, phrases in edits.rule.items():
         if both := [phrase for phrase in phrases if phrase in edits.forbid.get(name, ())]:
             raise InputError(f"{both[0]!r} is both in the rule of {name} and forbidden for it.")
+
+    old, now = model.constraints, edits.carried(model)
 
     def carried(old: ByClass, more: ByClass, less: ByClass) -> dict[str, list[str]]:
         lists = {c: [now[p] for p in old.get(c, ()) if p in now] for c in {**old, **more}}
@@ -193,7 +197,6 @@ def _constraints(model: Model, edits: Edits, now: dict[str, str], rule_size: int
             for c in lists
         }
 
-    old = model.constraints
     headings = {name: list(map(edits.final, listed)) for name, listed in edits.written_for.items()}
     fixed = carried(old.fixed, {}, edits.forbid) | {c: list(p) for c, p in edits.rule.items()}
     for name, phrases in fixed.items():
@@ -202,7 +205,7 @@ def _constraints(model: Model, edits: Edits, now: dict[str, str], rule_size: int
                 f"The rule of {name} would have {len(phrases)} concepts, and this model's "
                 f"`rule_size` is {rule_size}. Give fewer, or --set rule_size={len(phrases)}."
             )
-    # A cut is a score of one wording, and means nothing for another.
+    # A reworded concept has other scores, so it loses its cut.
     cuts = {now[c]: cut for c, cut in old.cuts.items() if c in now and c not in edits.reword}
     moved = {name: cut for name, cut in {**cuts, **edits.cuts}.items() if cut is not None}
     if odd := [name for name, cut in moved.items() if not math.isfinite(cut)]:
@@ -211,26 +214,37 @@ def _constraints(model: Model, edits: Edits, now: dict[str, str], rule_size: int
     return Constraints(carried(old.written_for, headings, {}), fixed, forbidden, moved)
 
 
-def _answers(
-    model: Model, edits: Edits, now: dict[str, str], skipped: Skipped
-) -> dict[str, dict[str, bool | None]]:
-    """Those about a removed phrase are kept, in case it comes back. The latest answer counts."""
+def _answers(model: Model, edits: Edits, skipped: Answers) -> Answers:
+    """The latest answer counts. Those about a removed phrase are kept, in case it comes back."""
+    now, taught = edits.carried(model), model.taught
+    earlier = {c: {**skipped.get(c, {}), **taught.get(c, {})} for c in (*taught, *skipped)}
+    removed = (name for name in earlier if name not in now and model.has_name(name))
+    names = {name: edits.final(name) if name in edits.add else name for name in removed} | now
+    carried = [(new, earlier[old]) for old, new in names.items() if old in earlier]
     answers: dict[str, dict[str, bool | None]] = {}
-    earlier = {
-        name: {**dict.fromkeys(skipped.get(name, ())), **model.taught.get(name, {})}
-        for name in {**model.taught, **skipped}
-    }
-    removed = [name for name in earlier if name not in now and model.has_name(name)]
-    for name, said in (
-        *((edits.final(name) if name in edits.add else name, earlier[name]) for name in removed),
-        *((now[name], earlier[name]) for name in now if name in earlier),
-        *edits.answers.items(),
-    ):
+    for name, said in (*carried, *edits.answers.items()):
         own = answers.setdefault(name, {})
         own |= {image: a for image, a in said.items() if a is not None or image not in own}
     return answers
 
 
-def rows_of(answers: Answers) -> list[tuple[str, str, bool | None]]:
-    """Each answer as a table has it: the image, the concept, and whether it is present."""
-    return [(image, name, said) for name in answers for image, said in answers[name].items()]
+def write_answers(file: Location, answers: Answers, ask: Iterable[tuple[str, str]] = ()) -> None:
+    """Write a concept-labels table, which starts with a blank row for each pair in `ask`."""
+    rows: list[tuple[str, str, int | None]] = [(image, concept, None) for image, concept in ask]
+    for concept, said in answers.items():
+        rows += [(image, concept, a if a is None else int(a)) for image, a in said.items()]
+    write_csv(file, ("image", "concept", "present"), rows)
+
+
+def read_skipped(folder: Location) -> Answers:
+    """A saved model's unanswered questions. Its answers are in `Model.taught`."""
+    if not (folder / _SKIPPED).is_file():
+        return {}
+    record = read_versioned(folder / _SKIPPED, kind="model", newest=_FORMAT_VERSION)
+    return {concept: dict.fromkeys(images) for concept, images in record.get("skipped", {}).items()}
+
+
+def write_skipped(folder: Location, answers: Answers) -> None:
+    images = {c: [image for image in said if said[image] is None] for c, said in answers.items()}
+    if skipped := {concept: listed for concept, listed in images.items() if listed}:
+        write_json(folder / _SKIPPED, {"format_version": _FORMAT_VERSION, "skipped": skipped})

@@ -1,26 +1,45 @@
-"""Listening, and keeping out everyone who does not have the page's address."""
+"""The review page's server: its routes, and the checks that keep other people and sites out."""
 
 from __future__ import annotations
 
-import contextlib
 import hmac
 import ipaddress
+import json
 import logging
 import re
 import secrets
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, abort, request
+from flask import Flask, Response, abort, request, send_from_directory
+from pydantic import TypeAdapter, ValidationError, validate_call
+from werkzeug.exceptions import HTTPException
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.webapp.app import create_app
-from ccr_ray.webapp.session import Session
+from ccr_ray.data.decoding import RejectedImage, decode_image
+from ccr_ray.data.limits import MAX_IMAGE_BYTES
+from ccr_ray.io.formats import plain
+from ccr_ray.method.explanation import UNCONFIRMED
+from ccr_ray.report.templating import TEMPLATES, templates
+from ccr_ray.webapp import views
+from ccr_ray.webapp.images import as_jpeg
+from ccr_ray.webapp.session import Session, failure_of
 
 log = logging.getLogger(__name__)
 
+_STATIC = Path(__file__).with_name("static")
+_API = {
+    name: validate_call(config={"arbitrary_types_allowed": True})(getattr(views, name))
+    for name in (
+        *("state", "act", "retrain", "answers", "result", "changed", "rules", "concepts"),
+        *("concept", "preview", "borderline", "questions", "browse", "mistakes", "cases", "case"),
+    )
+}
+_ARGUMENTS = TypeAdapter(views.View)
+_LARGEST_SIDE = 1200  # pixels
 _ALLOW = "To open the page under this name or behind a proxy, give `ccr review --allow-host NAME`."
 _HEADERS = {
     "Content-Security-Policy": (
@@ -34,18 +53,15 @@ _HEADERS = {
 }
 
 
-@contextlib.contextmanager
-def listening(host: str, port: int) -> Iterator[socket.socket]:
-    """Taken before the data is read, so that a port in use is reported at once."""
+def listen(host: str, port: int) -> socket.socket:
+    """Call this before reading the data, so that a port in use is reported at once."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family)
+        return socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise InputError(
             f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port."
         ) from None
-    with listener:
-        yield listener
 
 
 def serve(
@@ -55,7 +71,7 @@ def serve(
     allowed: Sequence[str],
     on_ready: Callable[[str], None],
 ) -> None:
-    """Until interrupted."""
+    """Serve the page until interrupted."""
     bound, port = listener.getsockname()[:2]
     address, token = ipaddress.ip_address(bound), secrets.token_urlsafe(24)
     app = create_app(session, token)
@@ -77,8 +93,65 @@ def serve(
         session.jobs.stop()
 
 
+def create_app(session: Session, token: str) -> Flask:
+    app, original = Flask(__name__, static_folder=None), session.editor.original
+    app.config["MAX_CONTENT_LENGTH"] = MAX_IMAGE_BYTES
+
+    @app.get("/")
+    def page() -> bytes:
+        facts = {
+            "name": session.journal.source.name,
+            "notice": original.encoder.notice,
+            "classes": original.classes,
+            "ruleSize": original.params.rule_size,
+            "regions": original.takes_regions,
+            "images": session.images.exist,
+            "shape": session.images.shape,
+            "unconfirmed": UNCONFIRMED,
+            "out": str(session.journal.file.parent),
+        }
+        html = templates(_STATIC).get_template("review.html").render(token=token, facts=facts)
+        return html.encode(errors="replace")
+
+    @app.get("/static/<name>")
+    def static(name: str) -> Response:
+        shared = name in ("shared.css", "widgets.js", "highlights.js")
+        return send_from_directory(TEMPLATES if shared else _STATIC, name)
+
+    @app.get("/image/<int:position>")
+    def image(position: int) -> Response:
+        found = session.images.open(position) or abort(404, "There is no such image.")
+        side = min(max(request.args.get("side", 448, int), 16), _LARGEST_SIDE)
+        regions, crop = request.args.getlist("region", int), "crop" in request.args
+        content = as_jpeg(found, side, original.grid, regions, crop)
+        return Response(content, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
+
+    @app.post("/api/explain")
+    def explain() -> Response:
+        try:
+            return _json(views.dropped(session, decode_image(request.get_data())))
+        except RejectedImage as error:
+            raise InputError(f"This file cannot be explained: {error}.") from None
+
+    @app.post("/api/<name>")
+    def call(name: str) -> Response:
+        view = _API.get(name) or abort(404)
+        return _json(view(session, **_ARGUMENTS.validate_python(request.get_json())))
+
+    @app.errorhandler(Exception)
+    def failed(error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            return _json({"error": error.description}, error.code or 500)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            return _json({"error": f"{'.'.join(map(str, first['loc']))}: {first['msg']}."}, 400)
+        return _json({"error": failure_of(error)}, 400 if isinstance(error, InputError) else 500)
+
+    return app
+
+
 def host_names(given: Sequence[str]) -> list[str]:
-    """The values of --allow-host, each a name that may come with a scheme or a port."""
+    """The names in the values of --allow-host, which may also have a scheme, a port or a path."""
     names = []
     for text in [given] if isinstance(given, str) else given:
         if not (found := re.fullmatch(r"(?:https?://)?([\w.-]+)(?::\d+)?(?:/\S*)?", text.strip())):
@@ -88,8 +161,7 @@ def host_names(given: Sequence[str]) -> list[str]:
 
 
 def guard(app: Flask, token: str, host: str, allowed: Sequence[str], *, loopback: bool) -> None:
-    # Any port will do, as a tunnel changes it. Another site's name may be pointed at this machine,
-    # so the only names that pass are its own and those that the user allows.
+    # Host names are checked against DNS rebinding. Any port passes, as a tunnel changes it.
     names = {"localhost", host.lower(), *allowed}
     names |= set() if loopback else {socket.gethostname().lower()}
 
@@ -117,8 +189,10 @@ def guard(app: Flask, token: str, host: str, allowed: Sequence[str], *, loopback
         return response
 
 
-class _Unlogged(WSGIRequestHandler):
-    """A request's line holds the token."""
+def _json(value: object, status: int = 200) -> Response:
+    return Response(json.dumps(plain(value)), status, mimetype="application/json")
 
+
+class _Unlogged(WSGIRequestHandler):
     def log(self, type: str, message: str, *args: object) -> None:
-        pass
+        """Requests are not logged, because their addresses hold the token."""

@@ -11,14 +11,13 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import progress
 from ccr_ray.data.wording import wording_warnings
-from ccr_ray.evaluation.answer_tables import answers_in, read_skipped, write_answers, write_skipped
 from ccr_ray.evaluation.audit import log_warnings, new_model_folder, save_with_audit
 from ccr_ray.evaluation.changes import Change, ClassChange, ConceptChange
 from ccr_ray.evaluation.concept_labels import read_label_table
 from ccr_ray.evaluation.editor import Edited, Editor
-from ccr_ray.evaluation.spot_check import TrueReasons, TruthChange
+from ccr_ray.evaluation.spot_check import TrueReasons
 from ccr_ray.inputs.edit_arguments import Pairs, known_names, read_edits
-from ccr_ray.inputs.edits import revise, rows_of
+from ccr_ray.inputs.edits import read_skipped, revise, write_answers, write_skipped
 from ccr_ray.inputs.for_model import problem_for_refit
 from ccr_ray.io.formats import write_json
 from ccr_ray.io.lock import claimed_folder
@@ -46,13 +45,13 @@ class EditResult:
     renamed: dict[str, str]
     answers: int  # all that the model now keeps
     change: Change
-    true_reasons_before: TrueReasons | None  # by the answers that were kept aside
+    true_reasons_before: TrueReasons | None  # from the spot check
     true_reasons_after: TrueReasons | None
     report: str
     concepts: list[ConceptChange]
     new_classes: list[str]
     true_reasons: list[str]  # the two figures and the verdict, in words
-    spot_check: str | None  # a table whose first rows must be answered before there is a verdict
+    spot_check: str | None  # the file of reasons to check before the two can be compared
 
 
 def edit(
@@ -100,16 +99,17 @@ def edit(
         problem = problem_for_refit(original, data, options, new_classes=True)
         edits = read_edits(original, given, options, problem.classes)
         if table is not None:
-            edits = replace(edits, answers=answers_in(table, problem, names))
+            edits = replace(edits, answers=table.as_answers(problem, names))
         editor = Editor(original, problem, options, skipped)
         if edits.only_renames and not (edits.rename or editor.new_classes):
             raise InputError("Nothing to edit. `ccr edit --help` lists the changes you can make.")
         with progress("Retraining, in percent", 100) as advance:
-            reached = [0]
+            percent = 0
 
             def on_progress(done: float) -> None:
-                reached.append(round(100 * done))
-                advance(reached[-1] - reached[-2])
+                nonlocal percent
+                advance(round(100 * done) - percent)
+                percent = round(100 * done)
 
             edited = editor.apply(edits, on_progress)
         with replacing(folder) as new:
@@ -125,17 +125,14 @@ def refuse_original(model: Where, out: Where) -> None:
 
 
 def save_edited(editor: Editor, edited: Edited, source: Location, folder: Location) -> EditResult:
-    model, edits, problem, truth = (
-        edited.model,
-        edited.edits,
-        edited.problem,
-        editor.true_reasons(edited),
-    )
-    before, after, classes = editor.on_validation(edited)
-    kept = edits.kept(editor.original)
+    model, edits, problem = edited.model, edited.edits, edited.problem
+    before, after, classes, truth = editor.on_validation(edited)
+    kept, spot_check = edits.kept(editor.original), folder / "spot-check.csv"
     log_warnings(model, after)
     audits = save_with_audit(model, problem.val, folder, problem.references.labels, problem.train)
     write_skipped(folder, edited.answers)
+    if truth.pending:  # With this edit's answers, so that the same command can take the file.
+        write_answers(spot_check, edits.answers, [(q.image, q.concept) for q in truth.pending])
     confusions = edited.validated.outcome.confusions
     report = report_model(
         folder, model, problem, audits=audits, confusions=confusions, spot_check=truth.after
@@ -160,16 +157,7 @@ def save_edited(editor: Editor, edited: Edited, source: Location, folder: Locati
         concepts=edited.concepts,
         new_classes=list(editor.new_classes),
         true_reasons=truth.words if truth.before or truth.after else [],
-        spot_check=_write_spot_check(folder / "spot-check.csv", truth, edited),
+        spot_check=str(spot_check) if truth.pending else None,
     )
     write_json(folder / "edit.json", result)
     return result
-
-
-def _write_spot_check(file: Location, truth: TruthChange, edited: Edited) -> str | None:
-    """With this edit's answers too, so that the same command with this table compares the two."""
-    if not truth.pending:
-        return None
-    pending = ((question.image, question.concept, None) for question in truth.pending)
-    write_answers(file, [*pending, *rows_of(edited.edits.answers)])
-    return str(file)

@@ -9,22 +9,21 @@ from pathlib import Path
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.evaluation.answer_tables import read_skipped, write_answers
 from ccr_ray.evaluation.audit import new_model_folder
 from ccr_ray.evaluation.editor import Edited, Editor
 from ccr_ray.inputs.edit_arguments import arguments_of
-from ccr_ray.inputs.edits import rows_of
+from ccr_ray.inputs.edits import read_skipped, write_answers
 from ccr_ray.inputs.for_model import problem_for_refit
 from ccr_ray.io.lock import claimed_folder
 from ccr_ray.io.storage import Location, Where
 from ccr_ray.io.writing import replacing
 from ccr_ray.method.saved import load_model, model_folder
 from ccr_ray.webapp.journal import JOURNAL, Journal
-from ccr_ray.webapp.server import host_names, listening, serve
+from ccr_ray.webapp.server import host_names, listen, serve
 from ccr_ray.webapp.session import Session
 from ccr_ray.workflows.edit import refuse_original, save_edited
 
-# The options that decide how DATA is read. The model has the rest.
+# The options for reading DATA, which rebuild.sh repeats. The model records the others.
 _REPEATED = (
     *("encoder", "precision", "max_rejected", "path_column", "label_column", "split_column"),
     *("group_column", "folder_labels", "encoding", "relevance_key"),
@@ -34,7 +33,7 @@ _REPEATED = (
 @dataclass(frozen=True)
 class Reviewed:
     out: str
-    answers: int  # given on the page, now and in earlier sittings
+    answers: int  # given on the page, in this run and in earlier ones
     saved: bool  # whether the model in `out` has all of the work
 
 
@@ -60,7 +59,7 @@ def review(
     if not Location.of(out).local:
         raise InputError("--out must be a local folder, as each answer is written there at once.")
     original, allowed = load_model(source), host_names(allow_host)
-    with listening(host, port) as listener, claimed_folder(out) as folder:
+    with listen(host, port) as listener, claimed_folder(out) as folder:
         if not (folder / JOURNAL).exists():
             new_model_folder(folder, overwrite=overwrite)
         journal = Journal(folder, original, source)
@@ -84,11 +83,11 @@ def review(
 def _rebuilding(
     edited: Edited, source: Location, data: Location, folder: Location, options: DataOptions
 ) -> str:
-    """The `ccr edit` that gives the same model, once this has written the answers that it reads."""
+    """Write answers.csv, and return the `ccr edit` command that makes the same model."""
     arguments: list[tuple[str, ...]] = [("--data", str(data))]
     arguments += [("--out", f"{folder}-rebuilt", "--overwrite"), *arguments_of(edited.edits)]
     if edited.edits.answers:
-        write_answers(folder / "answers.csv", rows_of(edited.edits.answers))
+        write_answers(folder / "answers.csv", edited.edits.answers)
         arguments.append(("--concept-labels", str(folder / "answers.csv")))
     for name in _REPEATED:
         if (value := getattr(options, name)) != getattr(DataOptions, name):

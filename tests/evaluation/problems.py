@@ -7,9 +7,11 @@ import torch
 
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import EncoderId, Problem, Rows
+from ccr_ray.io.storage import Location
 from ccr_ray.method.codes import Activation
 from ccr_ray.method.config import recipe
 from ccr_ray.method.model import Model
+from ccr_ray.method.saved import load_model, save_model
 from tests import synthetic
 
 
@@ -81,3 +83,9 @@ def noise(seed, *, train=100, classes=2, phrases=2000, origin="list"):
 def quick(name):
     dense = {"synthetic": 0, "trainer": "plain"} if name == "default" else {}
     return recipe(name, epochs=1, min_batches=4, **dense)
+
+
+def without_folds(source, out, **changes):
+    """A copy of a saved model, whose edits take one training and not nine of cross-validation."""
+    save_model(dataclasses.replace(load_model(source), origin="model", **changes), Location.of(out))
+    return out

@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import binomtest
 
 from ccr_ray import DataOptions
-from ccr_ray.evaluation.changes import paired_interval
 from ccr_ray.evaluation.editor import Editor
+from ccr_ray.evaluation.intervals import paired_interval
 from ccr_ray.evaluation.validation import validate
 from ccr_ray.inputs.edits import Edits, Example
 from ccr_ray.inputs.loading import load_problem

@@ -9,8 +9,7 @@ import pytest
 
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.core.problem import Rows
-from ccr_ray.evaluation.pool import Pool
-from ccr_ray.evaluation.questions import most_useful
+from ccr_ray.evaluation.questions import Pool, most_useful
 from ccr_ray.inputs.sources import NoImages
 from ccr_ray.method.config import recipe
 from ccr_ray.method.training import fit

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from ccr_ray.evaluation.spot_check import Question, compare_reasons, true_reasons
+from ccr_ray.evaluation.questions import Question
+from ccr_ray.evaluation.spot_check import compare_reasons, true_reasons
 
 REASONS = [Question(f"{n}.png", n, "a tail", n.to_bytes(2)) for n in range(500)]
 

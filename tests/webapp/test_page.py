@@ -5,17 +5,15 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
-from dataclasses import replace
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
 import ccr_ray
-from ccr_ray.io.storage import Location
-from ccr_ray.method.saved import save_model
 from tests.browser import chromium_page
-from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, QUICK, wardrobe
+from tests.evaluation.problems import without_folds
+from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, wardrobe
 from tests.webapp.pages import Client, serving
 
 pytestmark = pytest.mark.slow
@@ -57,8 +55,13 @@ def new_page(browser):
 
 
 @pytest.fixture
-def client(base, tmp_path):
-    with serving(base / "model", base / "store", tmp_path / "out") as client:
+def model(base, tmp_path):
+    return without_folds(base / "model", tmp_path / "model")
+
+
+@pytest.fixture
+def client(base, model, tmp_path):
+    with serving(model, base / "store", tmp_path / "out") as client:
         yield client
 
 
@@ -80,9 +83,9 @@ def given(page, count):
     expect(page.locator("#answered dd")).to_have_text(str(count))
 
 
-def test_no_answer_is_lost_to_a_reload_a_full_disk_or_a_kill(base, new_page, tmp_path):
+def test_no_answer_is_lost_to_a_reload_a_full_disk_or_a_kill(base, model, new_page, tmp_path):
     out = tmp_path / "out"
-    command = [sys.executable, "-m", "ccr_ray", "review", base / "model", "--data", base / "store"]
+    command = [sys.executable, "-m", "ccr_ray", "review", model, "--data", base / "store"]
     with ExitStack() as stack:
 
         def start():
@@ -216,12 +219,11 @@ def test_keys_and_undo_reach_only_the_answer_in_view(client, new_page):
 
 
 def test_a_full_rule_names_what_it_drops_and_unconfirmed_names_are_marked(base, new_page, tmp_path):
-    given = {"concepts": base / "concepts.txt", "settings": QUICK | {"rule_size": 1}}
-    ccr_ray.train(base / "store", out=tmp_path / "model", recipe="grounded", **given)
-    model = ccr_ray.load_model(tmp_path / "model")
-    doubted = replace(model, names_doubtful=True, unconfirmed=model.concepts)
-    save_model(doubted, Location.of(tmp_path / "doubted"))
-    with serving(tmp_path / "doubted", base / "store", tmp_path / "out") as client:
+    model = ccr_ray.load_model(base / "model")
+    full = model.params.updated({"rule_size": len(model.rules()["trouser"])})
+    changes = {"params": full, "names_doubtful": True, "unconfirmed": model.concepts}
+    doubted = without_folds(base / "model", tmp_path / "doubted", **changes)
+    with serving(doubted, base / "store", tmp_path / "out") as client:
         page = new_page(client.address)
         expect(page.locator("#view")).to_contain_text("names cannot be trusted")
         expect(page.locator(".concept").first).to_contain_text("unconfirmed")
@@ -239,6 +241,7 @@ def test_a_full_rule_names_what_it_drops_and_unconfirmed_names_are_marked(base, 
 
 def test_concepts_are_added_changed_and_retrained(client, new_page, base, tmp_path):
     page = new_page(client.address)
+    expect(page.locator("header")).to_contain_text("A reason is one of")
     expect(page.get_by_role("heading", name=HOSTILE_CLASS)).to_be_visible()
     press(page, "Concepts")
     page.get_by_label("A phrase").fill("long trousers")
@@ -280,7 +283,6 @@ def test_concepts_are_added_changed_and_retrained(client, new_page, base, tmp_pa
     press(page, "Save")
     expect(page.locator("#verdict")).to_contain_text("of 22 held-out images")
     expect(page.locator("#accuracy")).to_contain_text("before:")
-    expect(page.locator("#verdict")).to_contain_text("a rule that you set was chosen with")
     expect(page.locator(".changed-concept", has_text="a sole")).to_contain_text("your 8 answers")
     expect(page.locator("#saved pre")).to_contain_text("@28,56,84,84")
     model = ccr_ray.load_model(tmp_path / "out")

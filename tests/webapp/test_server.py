@@ -1,6 +1,7 @@
 """The review server, over real HTTP: its guards, its journal, and what it saves."""
 
 import io
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -15,6 +16,7 @@ from ccr_ray import InputError
 from ccr_ray.cli import app
 from ccr_ray.webapp.server import guard, host_names
 from tests import planted
+from tests.evaluation.problems import without_folds
 from tests.wardrobe import HOSTILE_CLASS, HOSTILE_PHRASE, PHRASES, wardrobe
 from tests.webapp.pages import serving
 
@@ -22,6 +24,12 @@ from tests.webapp.pages import serving
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
     return wardrobe(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="module")
+def quick(base, tmp_path_factory):
+    """The model and the data, where cross-validation is not the point."""
+    return without_folds(base / "model", tmp_path_factory.mktemp("quick")), base / "store"
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +141,21 @@ def test_the_matrix_adds_up_and_opens_onto_its_images(client):
                 why = client.call("case", position=case["tile"]["position"])
                 assert (why["tile"]["label"], why["heldOut"]) == (label, prediction)
                 assert why["prediction"] == case["prediction"]
-                assert why["prediction"] == prediction or not why["tile"]["kept_aside"]
+                assert why["prediction"] == prediction or not why["tile"]["validation"]
+
+
+def test_the_matrix_of_training_images_has_the_models_own_predictions(client):
+    found = client.call("mistakes", training=True)
+    assert sum(map(sum, found["matrix"])) == found["images"] == 50
+    cell = client.call("cases", label="trouser", prediction="trouser", training=True)
+    assert {(one["prediction"], one["tile"]["validation"]) for one in cell["items"]} == {
+        ("trouser", False)
+    }
+
+
+@pytest.mark.parametrize("body", [[], {"page": -1}, {"session": 1}, {"unknown": 1}])
+def test_a_bad_request_is_refused(body, client):
+    assert client.post("answers", json=body).status_code == 400
 
 
 def test_a_dropped_image_is_explained_as_by_the_command(client, base):
@@ -145,36 +167,36 @@ def test_a_dropped_image_is_explained_as_by_the_command(client, base):
     assert "not an image" in client.post("explain", data=b"<svg/>").json()["error"]
 
 
-def test_doubtful_concepts_are_marked(base, tmp_path):
-    with serving(base / "model", base / "store", tmp_path) as client:
+def test_doubtful_concepts_are_marked(quick, tmp_path):
+    with serving(*quick, tmp_path) as client:
 
         def marks(key):
-            return [doubt["mark"] for doubt in client.call("concept", concept=key)["doubts"]]
+            return [doubt["mark"] for doubt in client.call("concept", key=key)["doubts"]]
 
         assert "restates the class" in marks("a sneaker")
         key = client.call("questions")["concept"]
         assert "often wrong" not in marks(key)
-        for tile in client.call("concept", concept=key)["tiles"][:3]:
+        for tile in client.call("concept", key=key)["tiles"][:3]:
             client.act("answer", tile["position"], concept=key, present=False)
         assert "often wrong" in marks(key)
-        cards = client.call("rules", flag=True)["items"]
+        cards = client.call("rules", doubtful=True)["items"]
         assert key in [concept["key"] for card in cards for concept in card["concepts"]]
 
 
-def test_a_cut_changes_the_count_and_the_counts_by_class_alike(base, tmp_path):
-    with serving(base / "model", base / "store", tmp_path) as client:
-        ladder = client.call("concept", concept="shoelaces")["ladder"]
+def test_a_cut_changes_the_count_and_the_counts_by_class_alike(quick, tmp_path):
+    with serving(*quick, tmp_path) as client:
+        ladder = client.call("concept", key="shoelaces")["ladder"]
         for above in (3, 30):
             client.act("cut", concept="shoelaces", cut=(ladder[above - 1] + ladder[above]) / 2)
-            found = client.call("concept", concept="shoelaces")
+            found = client.call("concept", key="shoelaces")
             assert found["listed"] == sum(count for _, count, _ in found["classes"]) == above
 
 
-def test_an_undone_rule_change_does_not_return_with_the_next(base, tmp_path):
-    with serving(base / "model", base / "store", tmp_path) as client:
+def test_an_undone_rule_change_does_not_return_with_the_next(quick, tmp_path):
+    with serving(*quick, tmp_path) as client:
 
         def rule():
-            return dict(client.call("concept", concept="shoelaces")["rules"])["trouser"]
+            return dict(client.call("concept", key="shoelaces")["rules"])["trouser"]
 
         def put(key):
             given = {"label": "trouser", "concepts": [], "put": key, "replaced": chosen[0]}
@@ -190,16 +212,16 @@ def test_an_undone_rule_change_does_not_return_with_the_next(base, tmp_path):
         assert rule() == [*chosen[1:], second]
 
 
-def test_a_spot_check_covers_both_models_and_then_says_that_it_is_done(base, tmp_path):
+def test_a_spot_check_covers_both_models_and_then_says_that_it_is_done(quick, tmp_path):
     """Every reason is true but those of one concept, which is then removed."""
-    with serving(base / "model", base / "store", tmp_path) as client:
-        original = ccr_ray.explain(base / "model", data=base / "store", split="val", rows=range(22))
+    with serving(*quick, tmp_path) as client:
+        original = ccr_ray.explain(quick[0], data=quick[1], split="val", rows=range(22))
         reasons = [part.name for why in original.images for part in why.reasons]
         false = max(sorted(reasons), key=reasons.count)
         client.act("remove", concept=false)
         client.call("retrain")
         client.settled()
-        while tiles := client.call("questions", flag=True)["tiles"]:
+        while tiles := client.call("questions", check=True)["tiles"]:
             for tile in tiles:
                 key = tile["concept"]
                 client.act("answer", tile["position"], concept=key, present=key != false)
@@ -215,13 +237,13 @@ def test_the_saved_command_rebuilds_the_saved_model(base, tmp_path, monkeypatch)
     with serving(base / "model", base / "store", out) as client:
         for check in (False, False, True):
             for tile, said in zip(
-                client.call("questions", flag=check)["tiles"], [1, 0, None] * 3, strict=False
+                client.call("questions", check=check)["tiles"], [1, 0, None] * 3, strict=False
             ):
                 present = None if said is None else bool(said)
                 client.act("answer", tile["position"], concept=tile["concept"], present=present)
         tiles = client.call("browse", label="trouser")["items"]
         boxes = [{"position": t["position"], "box": [0.3, 0, 0.7, 0.4]} for t in tiles[:2]]
-        assert client.call("try", boxes=boxes)["tiles"][0]["label"] == "trouser"
+        assert client.call("preview", boxes=boxes)["tiles"][0]["label"] == "trouser"
         client.act("add", boxes=boxes, concept="-the top, of it")
         client.act("add", concept="a zip")
         client.act("answer", tiles[0]["position"], concept="a zip", present=False)
@@ -230,15 +252,16 @@ def test_the_saved_command_rebuilds_the_saved_model(base, tmp_path, monkeypatch)
         client.act("remove", concept="a sports shoe")
         client.act("rename", concept="a zip", name="a sports shoe")
         client.act("rename", concept=HOSTILE_PHRASE, name=f"{HOSTILE_PHRASE} = 1")
-        client.act("cut", concept="a zip", cut=client.call("concept", concept="a zip")["ladder"][9])
+        client.act("cut", concept="a zip", cut=client.call("concept", key="a zip")["ladder"][9])
         client.act("rule", label=HOSTILE_CLASS, concepts=["a flap, with a clasp", HOSTILE_PHRASE])
         client.act("forbid", label="sneaker", concept="a sneaker")
         undone = client.act("remove", concept="two long legs")["taken"][0]
         client.act("undo", action=undone)
-        client.call("retrain", flag=True)
+        client.call("retrain", save=True)
         state = client.settled()
         assert (state["failure"], state["saved"]) == (None, True)
         assert client.call("rules")["items"]
+        assert "a rule that you set was chosen with" in client.call("result")["accuracy"][2]
     assert before == {file: file.read_bytes() for file in (base / "model").iterdir()}
 
     # The shell runs the script. Its `ccr` prints the arguments, which are then run in this process.
@@ -246,10 +269,9 @@ def test_the_saved_command_rebuilds_the_saved_model(base, tmp_path, monkeypatch)
     (tmp_path / "ccr").chmod(0o755)
     printed = subprocess.check_output([out / "rebuild.sh"], env={"PATH": tmp_path}, text=True)
     monkeypatch.chdir("/")
-    for _ in range(2):
-        ran = CliRunner().invoke(app, printed.split("\0")[:-1], catch_exceptions=False)
-        assert "held-out images are now predicted correctly" in ran.stdout
-    rebuilt = Path(f"{out}-rebuilt")
+    rebuilt = shutil.copytree(base / "model", Path(f"{out}-rebuilt"))  # as if it had run before
+    ran = CliRunner().invoke(app, printed.split("\0")[:-1], catch_exceptions=False)
+    assert "held-out images are now predicted correctly" in ran.stdout
     for name in ("weights.safetensors", "config.json"):
         assert (rebuilt / name).read_bytes() == (out / name).read_bytes()
     model = ccr_ray.load_model(out)
@@ -257,8 +279,8 @@ def test_the_saved_command_rebuilds_the_saved_model(base, tmp_path, monkeypatch)
     assert (out / "report.html").is_file()
 
 
-def test_a_restart_goes_on_from_the_journal(base, tmp_path):
-    given = (base / "model", base / "store", tmp_path / "out")
+def test_a_restart_goes_on_from_the_journal(quick, tmp_path):
+    given = (*quick, tmp_path / "out")
     with serving(*given) as client:
         with pytest.raises(InputError, match="Another command"):
             ccr_ray.review(given[0], data=given[1], out=given[2])
@@ -297,13 +319,13 @@ def test_released_models_and_data_without_images_work_with_less(model, tmp_path)
         ccr_ray.train(data, concepts=concepts, out=folder, recipe="rules", settings={"epochs": 2})
     with serving(folder, data, tmp_path / "out") as client:
         key = client.call("rules")["items"][0]["concepts"][0]["key"]
-        assert client.call("concept", concept=key)["listed"] > 0
+        assert client.call("concept", key=key)["listed"] > 0
         tile = client.call("questions")["tiles"][0]
         assert client.get(f"image/{tile['position']}").status_code == 404
-        assert "--encoder" in client.post("try", json={"phrase": "a tail"}).json()["error"]
+        assert "--encoder" in client.post("preview", json={"phrase": "a tail"}).json()["error"]
         client.act("answer", tile["position"], concept=tile["concept"], present=True)
         client.act("remove", concept=key)
-        client.call("retrain", flag=True)
+        client.call("retrain", save=True)
         assert client.settled()["saved"]
         assert client.call("case", position=tile["position"])["prediction"]
     assert key not in ccr_ray.load_model(tmp_path / "out").concepts
@@ -311,11 +333,12 @@ def test_released_models_and_data_without_images_work_with_less(model, tmp_path)
 
 @pytest.mark.parametrize("recipe", ["rules", "default"])
 def test_pooled_models_try_phrases_and_examples(recipe, base, tmp_path):
-    given = {"concepts": base / "concepts.txt", "recipe": recipe, "settings": {"epochs": 1}}
+    settings = {"epochs": 1} | ({"trainer": "plain"} if recipe == "default" else {})
+    given = {"concepts": base / "concepts.txt", "recipe": recipe, "settings": settings}
     model = ccr_ray.train(base / "store", out=tmp_path / "model", **given).model
-    with serving(model, base / "store", tmp_path / "out") as client:
-        assert client.call("try", phrase="trousers")["tiles"][0]["label"] == "trouser"
+    with serving(without_folds(model, model), base / "store", tmp_path / "out") as client:
+        assert client.call("preview", phrase="trousers")["tiles"][0]["label"] == "trouser"
         tiles = client.call("browse", label="sneaker")["items"]
         boxes = [{"position": tile["position"], "box": [0, 0, 1, 1]} for tile in tiles[:3]]
         client.act("add", boxes=boxes, concept="a shoe")
-        assert client.call("concept", concept="a shoe")["tiles"][0]["label"] == "sneaker"
+        assert client.call("concept", key="a shoe")["tiles"][0]["label"] == "sneaker"

@@ -16,6 +16,7 @@ from ccr_ray.method.training import fit
 from ccr_ray.workflows.audit import audit
 from tests import synthetic
 
+QUICK = {"epochs": 1, "trainer": "plain"}
 SHAPE = {"noise": 2.0}
 IMAGES, CONCEPTS = synthetic.arrays(**SHAPE)
 
@@ -24,7 +25,7 @@ IMAGES, CONCEPTS = synthetic.arrays(**SHAPE)
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     data, concepts, _ = synthetic.task(**SHAPE)
-    model = fit(data, concepts, recipe(length=3, epochs=1, lr_concepts=0.01))
+    model = fit(data, concepts, recipe(length=3, epochs=1, lr_concepts=0.01, trainer="plain"))
     save_model(model, folder / "model")
     return model, folder / "model", synthetic.write(folder, **SHAPE)[0]
 
@@ -69,7 +70,7 @@ def test_labels_of_no_validation_image_are_refused(trained, tmp_path):
 
 def test_it_audits_the_models_own_split_whatever_the_seed(tmp_path):
     data, concepts = synthetic.write(tmp_path, sizes=(200,), **SHAPE)
-    given = {"settings": {"epochs": 1}, "options": DataOptions(seed=7, val_fraction=0.3)}
+    given = {"settings": QUICK, "options": DataOptions(seed=7, val_fraction=0.3)}
     train(data, concepts=concepts, out=tmp_path / "model", **given)
     assert audit(tmp_path / "model", data, out=tmp_path, options=DataOptions(seed=1)).images == 60
     assert (tmp_path / "audit.csv").read_text() == (tmp_path / "model/audit.csv").read_text()
@@ -77,7 +78,7 @@ def test_it_audits_the_models_own_split_whatever_the_seed(tmp_path):
 
 def test_a_small_training_reports_the_confusions_of_cross_validation(tmp_path):
     data, concepts = synthetic.write(tmp_path, sizes=(200, 20, 20), **SHAPE)
-    train(data, concepts=concepts, out=tmp_path / "model", settings={"epochs": 1})
+    train(data, concepts=concepts, out=tmp_path / "model", settings=QUICK)
     html = (tmp_path / "model/report.html").read_text()
     wrong = int(re.search(r"(\d+) of 220 predictions in cross-validation are wrong", html)[1])
     cells = json.loads(re.search(r'id="data">(.*?)</script>', html)[1])["confusions"]

@@ -15,11 +15,13 @@ from ccr_ray.inputs.for_model import problem_of
 from ccr_ray.inputs.pairing import encoder_for
 from ccr_ray.io.lock import claimed_folder
 from tests import planted
+from tests.evaluation.problems import without_folds
 from tests.sweeps import rows
 from tests.wardrobe import wardrobe
 
 NAMES = planted.PARTS + planted.NEVER_SHOWN
 QUICK = {"epochs": 3, "min_batches": 8}
+PLAIN = {"epochs": 1, "trainer": "plain"}
 SIZES = {"train": 150, "val": 60, "test": 30}
 
 
@@ -27,7 +29,8 @@ SIZES = {"train": 150, "val": 60, "test": 30}
 def base(tmp_path_factory):
     folder = tmp_path_factory.mktemp("edits")
     data, concepts = planted.write(folder, sizes=SIZES.values(), noise=0.2)
-    ccr_ray.train(data, concepts=concepts, out=folder / "model", recipe="rules", settings=QUICK)
+    ccr_ray.train(data, concepts=concepts, out=folder / "folded", recipe="rules", settings=QUICK)
+    without_folds(folder / "folded", folder / "model")
     return folder
 
 
@@ -71,14 +74,15 @@ def test_a_cut_holds_through_renaming_until_it_is_released(base, tmp_path):
 
 
 def test_a_harmful_edit_is_told_from_noise_on_the_same_folds(base, tmp_path):
-    result = edit(base, tmp_path / "a", remove=["fins", "scales, shiny", "a beak", "wings"])
+    harmful = ["fins", "scales, shiny", "a beak", "wings"]
+    result = edit(base, tmp_path / "a", base / "folded", remove=harmful)
     change = result.change
     assert (change.images, change.folds) == (SIZES["train"] + SIZES["val"], 4)
     assert change.low < change.after - change.before < change.high < 0
     assert not change.within_noise
     gained = sum((p.after == p.label) - (p.before == p.label) for p in change.pictures)
     assert gained / change.images == pytest.approx(change.after - change.before)
-    assert {picture.image.split("[")[0] for picture in change.pictures} == {"train", "val"}
+    assert {one.image.split("[")[0] for one in change.pictures} == {"train", "val"}
     assert json.loads((tmp_path / "a/edit.json").read_text())["change"]["high"] == change.high
 
 
@@ -113,7 +117,7 @@ def test_questions_are_answered_learnt_from_and_never_asked_again(base, tmp_path
     assert not set(again) & set(first)
 
 
-def test_only_training_pictures_teach(base, tmp_path):
+def test_only_training_images_teach(base, tmp_path):
     def taught_by(split):
         table = [(f"{split}[{n}]", "fins", 0) for n in range(2, 30, 3)]  # These are all fish.
         labels = write_rows(tmp_path / f"{split}.csv", table)
@@ -241,7 +245,7 @@ def test_a_contradictory_edit_is_refused(given, message, base, tmp_path):
 
 def test_an_erased_phrase_cannot_come_back_later(tmp_path):
     data, concepts = planted.write(tmp_path, marked=((0.5, 0.2, 0.2),) * 3, mark=3)
-    ccr_ray.train(data, concepts=concepts, out=tmp_path / "model", settings={"epochs": 1})
+    ccr_ray.train(data, concepts=concepts, out=tmp_path / "model", settings=PLAIN)
     erased = edit(tmp_path, tmp_path / "a", erase=["a watermark"])
     assert erased.removed == erased.erased == ["a watermark"]
     for given in ({"add": ["A watermark"]}, {"rename": ["fins=a watermark"]}):
@@ -256,7 +260,7 @@ def test_examples_make_a_concept_and_answers_follow_its_wording(tmp_path_factory
     asked = ccr_ray.ask(folder / "model", data=folder / "store", out=tmp_path / "q.csv", count=1)
     (question,), (concept,) = rows(asked.out), asked.concepts
     first = ccr_ray.edit(
-        folder / "model",
+        without_folds(folder / "model", tmp_path / "model"),
         data=folder / "store",
         out=tmp_path / "a",
         example=[f"a low shoe={outside}@0,40,112,90", f"A low shoe={copy}"],

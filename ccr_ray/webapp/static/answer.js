@@ -1,7 +1,7 @@
 // Rounds of questions: each about one concept, and every so often a spot check of the reasons.
 const ROUNDS_TO_A_CHECK = 5;
 const ANSWERS_TO_A_RETRAINING = 100;
-const NEEDS_ANSWERS = "Answer these questions before this concept can enter a rule. They set its cut: the score above which it counts as found.";
+const NEEDS_ANSWERS = "Answer these questions before this concept can enter a rule. They set its cut.";
 let rounds = 0;
 let wanted = ""; // the concept of the next round; empty: the one that needs it most
 let check = false; // whether the next round is a spot check
@@ -19,7 +19,7 @@ tabs.answer = () => {
   const round = later(async () => {
     await turn; // The server must know the last answers, or it would ask them again.
     const due = !wanted && !check && ++rounds % ROUNDS_TO_A_CHECK === 0;
-    let found = await call("questions", { concept: wanted, flag: check || due });
+    let found = await call("questions", { key: wanted, check: check || due });
     if (due && !found.tiles.length) found = await call("questions");
     [wanted, check] = ["", false];
     return drawRound(found, next);
@@ -39,7 +39,7 @@ function drawRound({ concept, tiles, about }, next) {
   const outline = facts.regions && facts.images ? " The outline is where the model looked, but anywhere in the image counts." : "";
   const heading = concept === null
     ? [make("h2", {}, "Spot check: is each reason in its image?"),
-      quiet(REASON, " These are drawn at random from the reasons of the original and the retrained model. Your answers here measure the models, and do not teach them.")]
+      quiet("These reasons are a random sample from the original and the retrained model. Your answers here measure the models, and do not teach them.")]
     : [make("h2", {}, "Does the image show ", link(`${nameOf(concept)}?`, () => openConcept(concept))),
       of(concept).crops.length > 0 && make("div", { class: "row" }, "It looks like this:", typical(of(concept))),
       quiet(state.waiting.includes(concept) ? NEEDS_ANSWERS : "The model would learn most from these images.", outline)];

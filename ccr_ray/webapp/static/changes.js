@@ -1,4 +1,4 @@
-// What was changed, what retraining made of it, and what was saved.
+// What was changed, what retraining did, and what was saved.
 function inWords(action) {
   const concept = action.concept !== undefined && quoted(action.concept);
   switch (action.do) {
@@ -14,19 +14,19 @@ function inWords(action) {
   }
 }
 
-function conceptChange({ key, words, notFollowed }) {
+function conceptChange([key, words, notFollowed]) {
   return make("div", { class: "card changed-concept" }, make("h4", {}, link(marked(key), () => openConcept(key))), make("p", {}, words),
     notFollowed.length > 0 && make("div", { class: "tiles" }, notFollowed.map((one) => caseTile(one, one.present ? "You said yes. Not found." : "You said no. Still found."))));
 }
 
-function retraining({ change, truth, warnings, items }) {
-  if (!change) return quiet("Nothing has been retrained yet.");
+function retraining({ accuracy, truth, warnings, items }) {
+  if (!accuracy) return quiet("Nothing has been retrained yet.");
   const card = (id, title, lines, verdict, ...more) => make("div", { class: "card", id }, make("h3", {}, title),
     lines.map((words, at) => make("p", { class: at === verdict ? "verdict" : "" }, words)), more);
   return [
     warnings.map((words) => warning(words)),
-    make("div", { class: "cards" }, card("verdict", "Accuracy", change.words, 1),
-      card("reasons", "True reasons", truth, 2, quiet(REASON), button("Check some reasons", () => startAnswering("", true)))),
+    make("div", { class: "cards" }, card("verdict", "Accuracy", accuracy, 1),
+      card("reasons", "True reasons", truth, 2, button("Check some reasons", () => startAnswering("", true)))),
     make("h3", {}, items.length ? "Concepts that changed" : "No concept changed much"), items.map(conceptChange),
   ];
 }
@@ -48,7 +48,7 @@ tabs.changes = () => [
       make("p", {}, `The model and its report.html are in ${facts.out}. Run rebuild.sh there to make the same model from the original.`),
       state.command && make("pre", {}, state.command)),
     make("h2", {}, "What retraining did"),
-    state.busy ? quiet("Retraining is under way.") : state.untrained > 0 && make("p", { class: "callout" }, `The model has yet to learn ${counted(state.untrained, "change")}. Press Retrain.`),
+    state.busy ? quiet("Retraining is under way.") : state.untrained > 0 && make("p", { class: "callout" }, `Press Retrain to apply ${counted(state.untrained, "change")}.`),
   ]),
   paged(async (page) => (await call("result", { page })) ?? { total: 0, size: 1 }, retraining, live),
   paged((page) => call("changed", { page }), changedPredictions, live),

@@ -6,7 +6,7 @@ function foundIn({ listed, images, classes }) {
 
 function openConcept(key) {
   openPage(live(async () => {
-    const about = await call("concept", { concept: key });
+    const about = await call("concept", { key });
     return [
       make("h2", {}, nameOf(key), " ", make("span", { class: "badge" }, SOURCES[about.source])),
       foundIn(about),
@@ -14,12 +14,12 @@ function openConcept(key) {
       about.waiting && make("p", { class: "callout" }, NEEDS_ANSWERS),
       about.crops.length > 0 && make("div", { class: "row" }, "It looks like this:", typical(about)),
       about.source !== "phrase" && naming(about),
-      make("div", { class: "ends" }, make("h3", {}, about.waiting ? "Does each image show it?" : "Where it is clearest"),
+      make("div", { class: "ends" }, make("h3", {}, about.waiting ? "Does each image show it?" : "The images in which it scores highest"),
         facts.ruleSize ? button("Ask me more", () => startAnswering(key), "primary") : null),
       questionGrid(about.tiles),
       facts.ruleSize ? [cutMover(about), ruleChanger(about)] : null,
       about.source === "phrase" && [make("h3", {}, "Its name"), naming(about)],
-      make("h3", {}, "Take it out"),
+      make("h3", {}, "Remove or erase it"),
       make("div", { class: "choices" },
         button("Remove", () => takeOut("remove", key)), quiet("Drops this concept. Others may still respond to the same thing."),
         button("Erase", () => takeOut("erase", key)), quiet("Takes what it finds out of every image, so that no concept can respond to it. For shortcuts, such as a watermark.")),
@@ -50,14 +50,14 @@ function cutMover({ key, ladder, listed, moved, images }) {
   const look = soon(() => sides.again(), 120);
   const slider = make("input", { type: "range", min: 1, max: ladder.length - 1, value: listed, "aria-label": "Images above the cut", input: () => { say(); look(); } });
   const sides = later(async () => {
-    const found = await call("borderline", { concept: key, cut: cut() });
+    const found = await call("borderline", { key, cut: cut() });
     const side = (title, tiles, look) => make("div", { class: look }, make("h4", {}, title), make("div", { class: "strip" }, tiles.map((tile) => thumbnail(tile, { side: 320 }))));
     return make("div", { class: "borderline" }, side("Just above the cut", found.above, "above"), side("Just below the cut", found.below, "below"));
   });
   say();
   return [
     make("h3", {}, "Its cut"),
-    quiet("The cut is the score above which the concept counts as found. Move it until the images just above it show the concept, and those just below mostly do not."),
+    quiet("Move the cut until the images just above it show the concept, and those just below mostly do not."),
     make("div", { class: "slider" }, "Stricter", slider, "Looser"),
     sides,
     make("div", { class: "row" }, button("Use this cut", () => act({ do: "cut", concept: key, cut: cut() })),
@@ -86,6 +86,6 @@ function ruleChanger({ key, rules }) {
       make("button", { class: "link", "aria-label": `Forbid it for ${label}`, click: () => act({ do: "forbid", concept: key, label }) }, "Forbid"))))
       : quiet("None yet. Retraining may give it to any class that it helps."),
     others.length > 0 && make("div", { class: "row" }, choice, room, button("Put it in this rule", join),
-      make("span", { class: "quiet" }, "Training then keeps exactly this rule's concepts.")),
+      make("span", { class: "quiet" }, "Training will then not change which concepts this rule has.")),
   ];
 }

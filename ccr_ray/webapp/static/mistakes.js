@@ -7,7 +7,7 @@ function explanation(why, source, tile = null, keys = []) {
     put(shown, frame(source, tile?.image ?? "The dropped image", maps.get(key)));
     choosers.forEach((node, other) => node.setAttribute("aria-pressed", other === key));
     put(asked, key !== undefined && [tile && question({ ...tile, concept: key }, make("p", {}, `Does this image show ${quoted(key)}?`)),
-      tile?.kept_aside && make("small", {}, "This is a validation image, so your answer measures the model and does not teach it."),
+      tile?.validation && make("small", {}, "This is a validation image, so your answer measures the model and does not teach it."),
       quiet(link(`Open ${quoted(key)}`, () => openConcept(key)))]);
     if (tile) setTimeout(() => sync("state").catch(() => {}));
   };
@@ -34,19 +34,19 @@ function openCase(position) {
     const [why, concepts] = await Promise.all([call("case", { position }), call("concepts")]);
     const keys = concepts.map(({ key }) => key).sort((a, b) => nameOf(a).localeCompare(nameOf(b)));
     return [make("h2", {}, why.tile.image), explanation(why, facts.images && imageUrl(why.tile, { side: 900 }), why.tile, keys),
-      why.heldOut && why.heldOut !== why.prediction && quiet(`The model learnt from this image. In cross-validation, a model trained without it predicted ${why.heldOut}.`)];
+      why.heldOut && why.heldOut !== why.prediction && quiet(`The model was trained on this image. In cross-validation, a model trained without it predicted ${why.heldOut}.`)];
   }));
 }
 
 const caseTile = (tile, ...words) => make("button", { class: "tile", click: () => openCase(tile.position) }, thumbnail(tile, { side: 320 }), words);
-let learnt = false; // whether the matrix is of the training images, and not of held-out ones
+let training = false; // whether the matrix is of the training images, and not of held-out ones
 
 function openCell(label, prediction) {
   openPage([make("h2", {}, label === prediction ? `${label}, predicted correctly` : `${label}, predicted as ${prediction}`),
-    quiet("Under each image are the model's reasons. ", REASON),
-    paged((page) => call("cases", { label, prediction, page, flag: learnt }), ({ items }) => make("div", { class: "tiles roomy" },
+    quiet("Under each image are the model's reasons."),
+    paged((page) => call("cases", { label, prediction, page, training }), ({ items }) => make("div", { class: "tiles roomy" },
       items.map((one) => caseTile(one.tile, one.reasons.length ? one.reasons.map((key) => make("strong", {}, marked(key))) : "no reason",
-        one.prediction !== prediction && make("span", {}, `Having learnt from it, the model predicts ${one.prediction}.`)))))]);
+        one.prediction !== prediction && make("span", {}, `The model, which was trained on it, predicts ${one.prediction}.`)))))]);
 }
 
 function matrix({ classes, matrix: counts, pairs }) {
@@ -69,14 +69,14 @@ function explainFile(file) {
 
 tabs.mistakes = () => [
   make("h2", {}, "Mistakes"),
-  make("label", { class: "tick" }, Object.assign(make("input", { type: "checkbox", change: () => { learnt = !learnt; showTab("mistakes"); } }), { checked: learnt }),
+  make("label", { class: "tick" }, Object.assign(make("input", { type: "checkbox", change: () => { training = !training; showTab("mistakes"); } }), { checked: training }),
     "Show the training images, where your answers teach the model"),
   live(async () => {
-    const found = await call("mistakes", { flag: learnt });
+    const found = await call("mistakes", { training });
     if (!found) return quiet("The model is being measured. Its mistakes will appear here.");
     return [
       quiet(`${count(found.wrong)} of ${count(found.images)} predictions are wrong. `,
-        learnt ? "The model learnt from these images." : found.folds ? `These are for the validation images, and for the training images by ${found.folds}-fold cross-validation.` : "These are for validation images.",
+        training ? "The model was trained on these images." : found.folds ? `These are for the validation images, and for the training images by ${found.folds}-fold cross-validation.` : "These are for validation images.",
         found.classes.length < facts.classes.length && ` The matrix has the ${found.classes.length} classes that are confused most.`, " Open a cell to see its images."),
       make("div", { class: "confusions" }, matrix(found), found.pairs.length > 0 && make("div", { class: "card" },
         table(found.pairs, [["Confusion", ([label, given]) => `${label}, predicted as ${given}`], ["Images", (pair) => pair[2], count]], { open: ([label, given]) => openCell(label, given) }))),

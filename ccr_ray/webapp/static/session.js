@@ -15,7 +15,6 @@ const warning = (...words) => make("p", { class: "callout warn" }, words);
 const badges = (doubts) => doubts.map(({ mark, why }) => make("span", { class: "badge warn", title: why }, mark));
 // A concept's name wherever it stands as a reason.
 const marked = (key) => [nameOf(key), state.unconfirmed.includes(key) && [" ", badges([{ mark: "unconfirmed", why: facts.unconfirmed }])]];
-const REASON = "A reason is one of the three concepts that add most to a prediction.";
 
 async function call(name, body = {}) {
   const [type, content] = body instanceof Blob ? ["application/octet-stream", body] : ["application/json", JSON.stringify(body)];
@@ -88,7 +87,7 @@ function live(draw) {
   return node;
 }
 
-// Pages that the server cuts: `load(page)` gives `total` and `size`, and `show` draws what it gave.
+// A list that the server pages: `load(page)` gives `total` and `size`, and `show` draws what it gave.
 function paged(load, show, container = later) {
   let page = 0;
   const node = container(async () => {

@@ -21,7 +21,7 @@ function drawFigures() {
   const checked = trueReasons && !trueReasons.unanswered;
   fill("figures",
     figure("accuracy", accuracy ? `${count(accuracy.right)} of ${count(accuracy.images)}` : "…", accuracy ? `held-out predictions are right (${whole(accuracy.right / accuracy.images)}${before})` : "accuracy is being measured"),
-    figure("true-share", checked ? `${count(trueReasons.true)} of ${count(trueReasons.answers)}` : "?", checked ? `checked reasons are true (${whole(trueReasons.share)})` : "true reasons: do a spot check"),
+    figure("true-share", checked ? `${count(trueReasons.true)} of ${count(trueReasons.answers)}` : "?", checked ? `checked reasons are true (${whole(trueReasons.share)})` : "reasons are true: do a spot check under Answer"),
     figure("answered", count(answered), answered === 1 ? "answer given" : "answers given"));
 }
 
@@ -60,7 +60,7 @@ addEventListener("state", ({ detail: previous }) => {
 async function retrain(save) {
   complain(null);
   try {
-    await sync("retrain", () => ({ flag: save }));
+    await sync("retrain", () => ({ save }));
     undoable = [];
     showTab("changes");
   } catch (error) {

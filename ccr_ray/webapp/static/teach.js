@@ -9,11 +9,11 @@ async function addConcept(name, boxes = []) {
 }
 
 function byPhrase() {
-  call("try", { phrase: "a shadow" }).catch(() => {}); // The encoder loads while the person thinks.
+  call("preview", { phrase: "a shadow" }).catch(() => {}); // The encoder loads while the person thinks.
   const phrase = make("input", { type: "search", maxlength: 300, placeholder: "a thing that can be seen, such as a brick wall", "aria-label": "A phrase", input: soon(() => found.again(), 350) });
   const found = later(async () => {
     if (!phrase.value.trim()) return null;
-    const tried = await call("try", { phrase: phrase.value });
+    const tried = await call("preview", { phrase: phrase.value });
     return [tried.warnings.map((words) => warning(words)), finds(tried)];
   });
   return make("div", { class: "card" }, make("h3", {}, "From a phrase"), quiet("Type it, and see what it finds."),
@@ -74,7 +74,7 @@ function byExample() {
       make("span", { class: "drawn" }, make("img", { src: imageUrl(one, { side: 240 }), alt: "An example" }), placeBox(make("span", { class: "box" }), one.box)),
       link("Discard", () => { boxes.splice(at, 1); drawn.again(); })))),
     make("form", { class: "row wide", submit: add }, name, make("button", { class: "button primary" }, "Add this concept")),
-    later(async () => finds(await call("try", { boxes }))),
+    later(async () => finds(await call("preview", { boxes }))),
   ]);
   return make("div", { class: "card", id: "by-example" }, make("h3", {}, "From examples"),
     quiet("If no phrase finds it, open an image and drag a box around the thing. Give several, from different images."),
