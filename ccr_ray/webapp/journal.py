@@ -22,6 +22,7 @@ from ccr_ray.io.storage import Location
 from ccr_ray.method.model import Model
 
 JOURNAL = "review.jsonl"
+REMOVED = "{!r} is no longer one of the concepts. To restore it, undo its removal under Changes."
 _FORMAT_VERSION = 2  # Version 1 has no `put` in a rule.
 
 Name = Annotated[str, Field(max_length=300, pattern=r"^[^\x00]*$"), AfterValidator(clean_phrase)]
@@ -129,32 +130,26 @@ class Work:
             answers=answers if self.answered else {},
         )
 
-
-def check_action(action: Action, work: Work, original: Model) -> None:
-    """Refuse an action on something that is gone. Another tab may have removed it."""
-    if isinstance(action, Milestone):
-        raise InputError("Only the server records a retraining.")
-    if isinstance(action, Undo):
-        if action.action not in work.actions:
-            raise InputError("That was already undone.")
-    elif isinstance(action, Add):
-        for key in (*work.keys, *original.concepts, *work.by_key.erase):
-            if same_words(key) == same_words(action.concept):
-                raise InputError(
-                    f"The model has {work.name(key)!r} already."
-                    if key in work.keys
-                    else f"{key!r} was removed. To restore it, undo that under Changes."
-                )
-    else:
-        about = [*action.concepts, action.put] if isinstance(action, Rule) else [action.concept]
-        if gone := [key for key in about if key not in (None, *work.keys)]:
-            raise InputError(f"{gone[0]!r} is no longer one of the concepts.")
-        if action.do == "erase" and about[0] in [*work.by_key.examples]:
-            raise InputError(
-                "A new concept from examples cannot be erased until the model is saved."
-            )
-    if isinstance(action, Rule | Forbid) and action.label not in original.classes:
-        raise InputError(f"The model has no class {action.label!r}.")
+    def check(self, action: Action, original: Model) -> None:
+        """Refuse an action on something that is gone. Another tab may have removed it."""
+        if isinstance(action, Milestone):
+            raise InputError("Only the server records a retraining.")
+        if isinstance(action, Undo):
+            if action.action not in self.actions:
+                raise InputError("That was already undone.")
+        elif isinstance(action, Add):
+            for key in (*self.keys, *original.concepts, *self.by_key.erase):
+                if same_words(key) == same_words(action.concept):
+                    has = f"The model has {self.name(key)!r} already."
+                    raise InputError(has if key in self.keys else REMOVED.format(key))
+        else:
+            about = [*action.concepts, action.put] if isinstance(action, Rule) else [action.concept]
+            if gone := [key for key in about if key not in (None, *self.keys)]:
+                raise InputError(REMOVED.format(gone[0]))
+            if action.do == "erase" and about[0] in [*self.by_key.examples]:
+                raise InputError("To erase a new concept from examples, review the saved model.")
+        if isinstance(action, Rule | Forbid) and action.label not in original.classes:
+            raise InputError(f"The model has no class {action.label!r}.")
 
 
 def work_of(journal: Sequence[Action], concepts: Sequence[str]) -> Work:

@@ -17,16 +17,7 @@ from ccr_ray.inputs.edits import Answers, Edits, Example, renamed, revise
 from ccr_ray.method.model import Model
 from ccr_ray.method.training_set import TrainingSet
 from ccr_ray.webapp.images import ShownImages
-from ccr_ray.webapp.journal import (
-    Action,
-    Answer,
-    Journal,
-    Milestone,
-    Rule,
-    Work,
-    check_action,
-    work_of,
-)
+from ccr_ray.webapp.journal import REMOVED, Action, Answer, Journal, Milestone, Rule, Work, work_of
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +41,7 @@ def rules_of(model: Model) -> dict[str, dict[str, float]]:
 
 
 class Session:
-    """Requests come on many threads, so its values are replaced and never changed in place."""
+    """Requests come on many threads, so these values are replaced and never changed in place."""
 
     def __init__(self, editor: Editor, journal: Journal, save: Callable[[Edited], str]) -> None:
         self.editor, self.problem, self.journal = editor, editor.problem, journal
@@ -82,7 +73,7 @@ class Session:
             # A spot check also asks about the original's reasons, whose concepts may be gone.
             asked = (action.image, action.concept) if isinstance(action, Answer) else None
             if not any(asked == (r.image, r.concept) for r in self.editor.checked.reasons):
-                check_action(action, self.work, self.editor.original)
+                self.work.check(action, self.editor.original)
             if isinstance(action, Rule) and action.put:
                 if action.put in self.waiting:
                     raise InputError("Answer this concept's questions first, to set its cut.")
@@ -103,11 +94,11 @@ class Session:
         ]
 
     def pool_with(self, key: str, examples: tuple[Example, ...] | None = None) -> Pool:
-        """The pool, with a concept that the model may not have yet. `examples` are for a preview."""
+        """The pool, with a concept that the model may lack. `examples` are for a preview."""
         trained = self.trained
         if examples is None:
             if key not in self.work.keys:
-                raise InputError(f"{key!r} was removed. To restore it, undo that under Changes.")
+                raise InputError(REMOVED.format(key))
             examples = tuple(self.work.by_key.examples.get(key, ()))
         as_trained = examples == tuple(trained.work.by_key.examples.get(key, ()))
         if as_trained and key in trained.pool.model.concepts:

@@ -9,7 +9,7 @@ import ccr_ray
 from ccr_ray import DataOptions, InputError
 from ccr_ray.inputs.edit_arguments import arguments_of, read_edits
 from ccr_ray.inputs.edits import renamed, revise
-from ccr_ray.webapp.journal import ACTION, check_action, work_of
+from ccr_ray.webapp.journal import ACTION, work_of
 
 OWN = ["fur", "a tail, long", "x=1", "a: b"]
 NAMES = st.sampled_from([*OWN, "Fur", "-e", "new, too", "y=2", "é@1,2"])
@@ -43,7 +43,7 @@ def test_the_arguments_give_back_the_edits(actions):
     for one in actions:
         work = work_of([*journal, one], MODEL.concepts)
         try:
-            check_action(one, work_of(journal, MODEL.concepts), MODEL)
+            work_of(journal, MODEL.concepts).check(one, MODEL)
             revise(MODEL, work.edits, {})
         except InputError:
             continue
