@@ -163,17 +163,17 @@ def _before_and_after(
         for at, name in enumerate(after.concepts):
             fields = {"top_images_changed": (top - kept[at]) / top}
             if labels and name in labels.concepts:
-                where = known[:, at]
-                fields |= _detection(old[at, where], new[at, where], shown[where, at])
+                has = known[:, at]
+                fields |= _detection(old.numpy()[at, has], new.numpy()[at, has], shown[has, at])
             yield fields
 
 
-def _detection(before: torch.Tensor, after: torch.Tensor, shown: NDArray[Any]) -> dict[str, Any]:
+def _detection(before: NDArray[Any], after: NDArray[Any], shown: NDArray[Any]) -> dict[str, Any]:
     from sklearn.metrics import average_precision_score, roc_auc_score  # It imports slowly.
 
     fields: dict[str, Any] = {"labelled_images": len(shown), "positive_images": int(shown.sum())}
     if shown.any() and not shown.all():
-        for when, scores in (("before", before.numpy()), ("after", after.numpy())):
+        for when, scores in (("before", before), ("after", after)):
             fields[f"auroc_{when}"] = float(roc_auc_score(shown, scores))
             fields[f"average_precision_{when}"] = float(average_precision_score(shown, scores))
     return fields

@@ -58,6 +58,11 @@ def useless_edits(editor):
     }
 
 
+@functools.cache
+def edited_by(edit, editor):
+    return editor.apply(useless_edits(editor)[edit])
+
+
 def is_chance(validated):
     correct = validated.outcome.correct
     return binomtest(int(correct.sum()), len(correct), alternative="greater").pvalue > 0.005
@@ -69,7 +74,7 @@ def test_a_useless_edit_is_never_a_gain_and_random_labels_give_chance(
     route, edit, tmp_path_factory
 ):
     editor = editor_of(route, tmp_path_factory.getbasetemp())
-    edited = editor.apply(useless_edits(editor)[edit])
+    edited = edited_by(edit, editor)
     assert edited.change.low <= 0
     assert is_chance(editor.baseline())
     assert is_chance(edited.validated)
@@ -80,7 +85,7 @@ def test_a_useless_edit_is_never_a_gain_and_random_labels_give_chance(
 def test_a_large_validation_split_is_sampled_alike_for_both_models(monkeypatch, tmp_path_factory):
     monkeypatch.setattr("ccr_ray.evaluation.editor._MOST_JUDGED", 7)
     known = editor_of("list", tmp_path_factory.getbasetemp())
-    editor = Editor(known.original, known.problem, DataOptions(), {})
+    editor = Editor(replace(known.original, origin="model"), known.problem, DataOptions(), {})
     edited = editor.apply(useless_edits(editor)["pin"])
     assert edited.change.images == len(edited.validated.positions) == 7
     assert "7 of the 20 validation images" in edited.change.words[2]
@@ -88,7 +93,7 @@ def test_a_large_validation_split_is_sampled_alike_for_both_models(monkeypatch, 
 
 def test_the_leak_that_these_tests_guard_against_would_show(tmp_path_factory):
     editor = editor_of("list", tmp_path_factory.getbasetemp())
-    pinned = editor.apply(useless_edits(editor)["pin"])
+    pinned = edited_by("pin", editor)
     by_fold = [pinned.problem.concepts] * 4
     assert not is_chance(validate(pinned.model, editor.data, pinned.problem, 4, by_fold=by_fold))
 

@@ -166,7 +166,8 @@ def test_a_new_class_is_added_and_the_answers_names_rules_and_splits_stay(splits
     ccr_ray.train(two, concepts=concepts, out=tmp_path / "model", recipe="rules", settings=QUICK)
     labels = write_rows(tmp_path / "a.csv", [(f"train[{n}]", "fins", n % 2) for n in range(12)])
     given = {"rename": ["fins=flippers"], "concept_labels": labels}
-    first = ccr_ray.edit(tmp_path / "model", data=two, out=tmp_path / "a", **given)
+    model = without_folds(tmp_path / "model", tmp_path / "model")
+    first = ccr_ray.edit(model, data=two, out=tmp_path / "a", **given)
 
     result = edit(tmp_path, tmp_path / "b", first.model)
     old, new = map(ccr_ray.load_model, (first.model, result.model))
