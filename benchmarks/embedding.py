@@ -31,7 +31,6 @@ from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.store import keys_of, open_store
 from ccr_ray.embedding.stored_regions import regions_of
-from ccr_ray.embedding.writer import ShardWriter
 from ccr_ray.io.storage import Location
 from ccr_ray.method.devices import best_device
 from ccr_ray.workflows.embed import embed
@@ -114,11 +113,10 @@ def regions(scratch: Path, spec: str, precision: str, images: int) -> None:
     for number, positions in enumerate(np.array_split(np.arange(images), images // _BATCH)):
         for wanted in (False, True) if number % 2 else (True, False):
             began = time.process_time()
-            batch = steps.decode(
-                steps.rows_to_embed(manifest, positions), reader, encoder.preprocessing
-            )
-            with ShardWriter(Location.of(scratch / "timed"), "0" * 32, keys) as writer:
-                writer.add(steps.encode(batch, tower, wanted))
+            batch = steps.decode(steps.rows_at(manifest, positions), reader, encoder.preprocessing)
+            writer = steps.ShardWriter(Location.of(scratch / "timed"), "0" * 32, keys)
+            writer.add(steps.encode(batch, tower, wanted))
+            writer.flush()
             seconds[wanted].append(time.process_time() - began)
     ratios = np.divide(seconds[True], seconds[False])[1:]  # The first warms up.
 

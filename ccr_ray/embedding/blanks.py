@@ -1,7 +1,7 @@
 """Embeddings of blank and noise images, so that a model can flag such inputs as unfamiliar.
 
-An encoder puts a blank frame or noise near plain, blurred photographs, so distance from the
-training set alone does not always flag one.
+An encoder puts blank frames and noise near plain, blurred photographs, so their distance from the
+training set is not always enough to flag them.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class Blanks(list[Image.Image]):
 
 
 def with_blanks(model: Model, fingerprint: str, encoder: Callable[[], Encoder]) -> Model:
-    """`model` with their embeddings. `encoder` is called only if those are not cached yet."""
+    """`model` with the blanks' embeddings. `encoder` is called only if they are not cached."""
     if model.novelty_limit is None:
         return model
     blanks, identity = Blanks(), replace(model.encoder, fingerprint=fingerprint)

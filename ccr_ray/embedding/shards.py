@@ -1,8 +1,8 @@
 """The files that hold a store's vectors.
 
 A shard is written once under a new name and never changed. Each vector has a key, not a row number,
-so a shard stays valid through crashes, other writers and changes to the data set.
-Its regions are in a file beside it, as records of one length, so that any one can be read alone.
+so a shard stays valid through crashes, other writers and changes to the data set. Its images'
+regions are in a file beside it, as records of equal length, so that any one can be read alone.
 """
 
 from __future__ import annotations
@@ -10,14 +10,14 @@ from __future__ import annotations
 import errno
 import hashlib
 import io
-import itertools
 import re
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,19 +25,27 @@ from numpy.typing import NDArray
 from ccr_ray.core.errors import CCRError
 from ccr_ray.io.storage import Location
 
-KEY = np.dtype("S16")
+KEY = np.dtype("S16")  # of both keys and digests
 Keys = NDArray[np.bytes_]
-DIGEST_BYTES = KEY.itemsize
+Indices = NDArray[np.int64]
 
-_NAME = re.compile(r"(?P<encoder>[0-9a-f]{32})-(?P<precision>b?float\d\d|int8)-[0-9a-f]{32}\.npz")
-_REGIONS = ".regions"
+SHARD_NAME = re.compile(r"([0-9a-f]{32})-(b?float\d\d|int8)-[0-9a-f]{32}\.(?:npz|regions)")
+PARALLEL_REQUESTS = 32  # to an object store
 _CHECKSUM = np.dtype("<u4")  # CRC-32, after each record
-_GAP_WORTH_READING = 8  # records; a longer gap costs more than another request
-_RECORDS_AT_ONCE = 1_024
+_LONGEST_GAP = 8  # unwanted records in one read. A longer gap costs more than another request.
 
 
 class DamagedShard(Exception):
-    """A shard that is cut short, fails its checksum, or has just been removed."""
+    """A shard is truncated, fails its checksum, or has just been removed."""
+
+
+class Entries(NamedTuple):
+    """What a shard holds for some images, with one row an image."""
+
+    keys: Keys
+    digests: Keys  # of the image files' bytes
+    vectors: NDArray[np.float16]
+    records: NDArray[np.uint8]  # the packed regions. Without regions, it has no columns.
 
 
 @dataclass(frozen=True)
@@ -47,142 +55,144 @@ class Shard:
     precision: str  # of the computation; vectors are always stored as float16
     has_regions: bool = False
 
-    @property
-    def regions_file(self) -> Location:
-        return _regions_file(self.file)
-
     def read(self, *names: str) -> list[NDArray[Any]]:
-        """Some of `keys`, `digests` and `vectors`. The others are not fetched."""
+        """Some of the arrays `keys`, `digests` and `vectors`. The others are not fetched."""
         try:
             with self.file.open() as stream, zipfile.ZipFile(stream) as arrays:
-                # Each is read whole first, which is what checks its checksum.
+                # zipfile verifies a member's checksum only if the member is read whole.
                 return [np.load(io.BytesIO(arrays.read(f"{name}.npy"))) for name in names]
         except (CCRError, PermissionError, MemoryError):
             raise
-        except Exception as error:  # A flipped bit can name any compression, size or offset.
+        except Exception as error:  # A flipped bit can give any compression, size or offset.
             if getattr(error, "errno", None) not in (None, errno.ENOENT, errno.EINVAL):
-                raise  # The disk has failed, and the file may be whole.
+                raise  # The disk has failed, and the file may be intact.
             raise DamagedShard(f"{self.file}: {error}") from None
 
-    def records(self, rows: NDArray[np.int64], size: int) -> NDArray[np.uint8]:
-        """The regions of these ascending rows: rows x `size` bytes."""
-        found, length = np.empty((len(rows), size), np.uint8), size + _CHECKSUM.itemsize
+    def records(self, rows: Indices, size: int) -> NDArray[np.uint8]:
+        """The packed regions of these ascending rows: rows x `size` bytes."""
+        if not size:
+            return np.empty((len(rows), 0), np.uint8)
+        file, length, parts = regions_file(self.file), size + _CHECKSUM.itemsize, []
         try:
-            with self.regions_file.open() as stream:
-                for run in _runs(rows):
-                    first, count = int(rows[run][0]), int(rows[run][-1] - rows[run][0]) + 1
+            with file.open() as stream:
+                for near in np.split(rows, np.flatnonzero(np.diff(rows) > _LONGEST_GAP) + 1):
+                    first, count = int(near[0]), int(near[-1] - near[0]) + 1
                     stream.seek(first * length)
                     content = np.frombuffer(stream.read(count * length), np.uint8)
-                    if len(content) < count * length:
-                        raise ValueError("it is cut short")
-                    read = content.reshape(count, length)[rows[run] - first]
-                    found[run] = read[:, :size]
-                    if not np.array_equal(_checksums(found[run]), read[:, size:]):
-                        raise ValueError("it fails its checksum")
-        except (FileNotFoundError, ValueError) as error:
-            raise DamagedShard(f"{self.regions_file}: {error}") from None
-        return found
+                    parts.append(content.reshape(count, length)[near - first])
+        except (FileNotFoundError, ValueError):
+            raise DamagedShard(f"{file} is missing or truncated") from None
+        records, checksums = np.split(np.concatenate(parts), [size], axis=1)
+        if not np.array_equal(_checksums(records), checksums):
+            raise DamagedShard(f"{file} fails its checksum")
+        return records
+
+    def entries(self, record_size: int, rows: Indices | None = None) -> Entries:
+        """These ascending rows, or all. A `record_size` of 0 leaves the regions out."""
+        keys, digests, vectors = self.read("keys", "digests", "vectors")
+        rows = np.arange(len(keys)) if rows is None else rows
+        records = self.records(rows, record_size)
+        return Entries(keys[rows], as_keys(digests[rows]), vectors[rows], records)
 
     def remove(self) -> None:
         self.file.remove()
         if self.has_regions:
-            self.regions_file.remove()
+            regions_file(self.file).remove()
 
 
-def _regions_file(shard: Location) -> Location:
-    return shard.parent / (shard.name.removesuffix(".npz") + _REGIONS)
-
-
-def _runs(rows: NDArray[np.int64]) -> Iterator[slice]:
-    """Parts of the ascending `rows`, each near enough together for one read."""
-    apart = (np.diff(rows) > _GAP_WORTH_READING) | (np.diff(rows // _RECORDS_AT_ONCE) > 0)
-    edges = [0, *(np.flatnonzero(apart) + 1), len(rows)] if len(rows) else []
-    return (slice(start, stop) for start, stop in itertools.pairwise(edges))
+def regions_file(shard: Location) -> Location:
+    return shard.parent / (shard.name.removesuffix(".npz") + ".regions")
 
 
 def _checksums(records: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    sums = np.array([zlib.crc32(record) for record in records], _CHECKSUM)
-    return sums.view(np.uint8).reshape(len(records), _CHECKSUM.itemsize)
+    return np.array([[zlib.crc32(record)] for record in records], _CHECKSUM).view(np.uint8)
 
 
 def digest_of(stored: bytes | NDArray[np.uint8]) -> bytes:
     content = stored if isinstance(stored, bytes) else stored.tobytes()
-    return hashlib.sha256(content).digest()[:DIGEST_BYTES]
+    return hashlib.sha256(content).digest()[: KEY.itemsize]
 
 
-def list_shards(store: Location) -> list[Shard]:
+def as_keys(digests: NDArray[np.uint8]) -> Keys:
+    """Files and Ray's batches hold digests as images x bytes. This makes each row one value."""
+    return np.ascontiguousarray(digests).view(KEY)[:, 0]
+
+
+def list_shards(store: Location, encoder: str | None = None, regions: bool = False) -> list[Shard]:
+    """The store's shards: all, or only those of one encoder, or only those with regions."""
     files = {file.name: file for file in (store / "shards").children()}
-    return [
-        Shard(file, parts["encoder"], parts["precision"], _regions_file(file).name in files)
+    shards = [
+        Shard(file, parts[1], parts[2], regions_file(file).name in files)
         for name, file in files.items()
-        if (parts := _NAME.fullmatch(name))
+        if name.endswith(".npz") and (parts := SHARD_NAME.fullmatch(name))
     ]
+    return [s for s in shards if encoder in (None, s.encoder) and (s.has_regions or not regions)]
 
 
-def stray_regions(store: Location) -> list[Location]:
-    """Region files without a shard, left by a run that was killed between writing the two."""
-    owned = {shard.regions_file for shard in list_shards(store)}
-    return [
-        file
-        for file in (store / "shards").children()
-        if file not in owned and _NAME.fullmatch(file.name.removesuffix(_REGIONS) + ".npz")
-    ]
-
-
-def write_shard(
-    store: Location,
-    encoder: str,
-    precision: str,
-    *,
-    keys: Keys,
-    digests: NDArray[np.uint8],
-    vectors: NDArray[np.float16],
-    records: NDArray[np.uint8] | None = None,
-) -> None:
+def write_shard(store: Location, encoder: str, precision: str, *parts: Entries) -> None:
+    keys, digests, vectors, records = map(np.concatenate, zip(*parts, strict=True))
     content = io.BytesIO()
-    np.savez(content, keys=keys, digests=digests, vectors=vectors)
+    np.savez(content, keys=keys, digests=digests[:, None].view(np.uint8), vectors=vectors)
     file = store / "shards" / f"{encoder}-{precision}-{uuid.uuid4().hex}.npz"
-    if records is not None:  # First, so that a shard which exists is whole.
+    if records.size:  # The regions go first, so that any shard which exists is complete.
         records = np.ascontiguousarray(records)
-        _regions_file(file).write_bytes(np.hstack([records, _checksums(records)]).tobytes())
+        regions_file(file).write_bytes(np.hstack([records, _checksums(records)]).tobytes())
     file.write_bytes(content.getvalue())
 
 
-def copy_rows(
-    shard: Shard, rows: NDArray[np.int64], keys: Keys, store: Location, record_size: int | None
-) -> None:
-    """Write these ascending rows as a new shard of `store`, with regions if given their size."""
-    digests, vectors = (array[rows] for array in shard.read("digests", "vectors"))
-    write_shard(
-        store,
-        shard.encoder,
-        shard.precision,
-        keys=keys,
-        digests=digests,
-        vectors=vectors,
-        records=shard.records(rows, record_size) if record_size else None,
-    )
+def lookup(known: Keys, wanted: Keys) -> Indices:
+    """The index in `known` of each wanted key, or -1."""
+    if not len(known):
+        return np.full(len(wanted), -1)
+    order = np.argsort(known)
+    nearest = order[np.searchsorted(known[order], wanted).clip(max=len(known) - 1)]
+    return np.where(known[nearest] == wanted, nearest, -1)
 
 
-class KeyIndex:
-    """Finds where keys stand in one array of distinct keys."""
+def read_ids(shards: Sequence[Shard]) -> tuple[Keys, Keys, Indices]:
+    """The keys and digests of all the shards, joined, and the offsets between the shards.
 
-    def __init__(self, keys: Keys) -> None:
-        self._order = np.argsort(keys)
-        self._sorted = keys[self._order]
+    A damaged shard counts as empty.
+    """
+    empty = np.empty((2, 0), KEY)
 
-    def match(self, keys: Keys) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
-        """Which of `keys` are known, and where those stand."""
-        if not len(self._sorted):
-            return np.zeros(len(keys), bool), np.empty(0, np.int64)
-        at = np.minimum(np.searchsorted(self._sorted, keys), len(self._sorted) - 1)
-        known = self._sorted[at] == keys
-        return known, self._order[at[known]]
+    def read(shard: Shard) -> Keys:
+        try:
+            keys, digests = shard.read("keys", "digests")
+        except DamagedShard:
+            return empty
+        return np.stack([keys, as_keys(digests)])
+
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        parts = [empty, *pool.map(read, shards)]
+    keys, digests = np.hstack(parts)
+    return keys, digests, np.cumsum([part.shape[1] for part in parts])
 
 
-def shards_of(
-    store: Location, encoder: str | None, precision: str | None = None, *, regions: bool = False
-) -> list[Shard]:
-    """This encoder's shards: all of them, or only those of one precision or with regions."""
-    shards = (s for s in list_shards(store) if s.encoder == encoder and s.has_regions >= regions)
-    return [shard for shard in shards if precision in (None, shard.precision)]
+@dataclass(frozen=True)
+class Places:
+    """Which shard and row holds each of some images."""
+
+    shards: Sequence[Shard]
+    offsets: Indices  # as `read_ids` gives them
+    rows: Indices  # counted through all the shards; -1 for an image that none holds
+
+    def require(self, images: Indices | slice = slice(None)) -> Places:
+        """The places of these images only. It raises if any of them is missing."""
+        if missing := np.count_nonzero(self.rows[images] < 0):
+            raise DamagedShard(f"{missing:,} are in no readable shard")
+        return Places(self.shards, self.offsets, self.rows[images])
+
+    def by_shard(self) -> Iterator[tuple[Shard, Indices, Indices]]:
+        """Each shard that holds some of the images, their ascending rows in it, and the images."""
+        order = np.argsort(self.rows)
+        groups = np.split(order, np.searchsorted(self.rows[order], self.offsets))[1:]
+        for shard, offset, images in zip(self.shards, self.offsets, groups, strict=False):
+            if len(images):
+                yield shard, self.rows[images] - offset, images
+
+
+def locate(shards: Sequence[Shard], wanted: Keys, *, by_digest: bool = False) -> Places:
+    """Find images in `shards` by their keys, or by their digests."""
+    keys, digests, offsets = read_ids(shards)
+    return Places(shards, offsets, lookup(digests if by_digest else keys, wanted))

@@ -1,6 +1,6 @@
 """A data set's embeddings on disk or behind a URI: the format, and reading it.
 
-`store.json` is written last and names the index, so a store is always its last complete state.
+`store.json` is written last and names the index, so readers always see a complete state.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from ccr_ray.core.problem import EncoderId
 from ccr_ray.core.regions import Grid
 from ccr_ray.data.manifest import SCHEMA, Manifest
 from ccr_ray.embedding.encoders.precision import most_exact
-from ccr_ray.embedding.shards import KEY, DamagedShard, KeyIndex, Keys, Shard, list_shards
+from ccr_ray.embedding.shards import KEY, DamagedShard, Indices, Keys, Shard, list_shards, locate
 from ccr_ray.io.formats import read_versioned
 from ccr_ray.io.storage import Location, Where
 
@@ -51,23 +51,24 @@ class Contents(BaseModel, frozen=True):
     images: int
     rejected: int
     data_fingerprint: str
-    regions: Grid | None = None  # where every image has them
+    regions: Grid | None = None  # None if the store has no regions
 
     @property
     def precisions(self) -> list[str]:
         """The precisions in which the vectors were computed."""
         return list(self.precision.get("computed", ()))
 
-    def uses(self, shard: Shard) -> bool:
-        """An unfinished run may have left shards of another encoder or precision."""
-        return shard.encoder == self.encoder_fingerprint and shard.precision in self.precisions
+    def shards(self, store: Location, regions: bool = False) -> list[Shard]:
+        """Leaves out shards of another encoder or precision, which an unfinished run may add."""
+        found = list_shards(store, self.encoder_fingerprint, regions)
+        return [shard for shard in found if shard.precision in self.precisions]
 
 
 class StoreInfo(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     kind: Literal["ccr-ray embedding store"] = "ccr-ray embedding store"
     root: str  # where the images are
-    salt: str  # enters every key: the root at the time of the first embedding
+    salt: str  # part of every key: the root at the time of the first embedding
     source: str | None = None  # the DATA that was embedded, which may be a table in `root`
     whole_strips: bool = False  # as in `EncoderId`
     contents: Contents | None = None  # None until the first run finishes
@@ -94,33 +95,25 @@ class Store:
         """Which rows of the manifest have a vector."""
         return np.asarray(self.manifest.table["rejected"].is_null())
 
-    def vectors(self, positions: NDArray[np.int64]) -> NDArray[np.float16]:
-        """The vectors of these distinct rows, holding one shard at a time beside them."""
-        index = KeyIndex(self.keys[positions])
+    def vectors(self, positions: Indices) -> NDArray[np.float16]:
+        """The vectors of these rows. Only one shard at a time is held in memory beside them."""
         vectors = np.empty((len(positions), self.contents.dim), np.float16)
-        filled = np.zeros(len(positions), bool)
-        damaged: dict[Location, str] = {}
-        # A second look finds the rows that another run has just moved to a new shard.
-        for _ in range(2):
-            for shard in filter(self.contents.uses, list_shards(self.location)):
-                try:
-                    keys, held = shard.read("keys", "vectors")
-                except DamagedShard as error:
-                    damaged[shard.file] = f" ({error})"
-                    continue
-                known, at = index.match(keys)
-                vectors[at], filled[at] = held[known], True
-            if filled.all():
+        for _ in range(2):  # Another run may have just moved the rows to a new shard.
+            try:
+                places = locate(self.contents.shards(self.location), self.keys[positions])
+                for shard, rows, images in places.require().by_shard():
+                    vectors[images] = shard.read("vectors")[0][rows]
                 return vectors
+            except DamagedShard as error:
+                cause = error
         raise IncompleteStore(
-            f"{self.location} lacks the vectors of {(~filled).sum():,} images"
-            f"{next(iter(damaged.values()), '')}. Run `ccr embed` on it again, which embeds only "
-            "those."
+            f"{self.location} lacks the vectors of some images ({cause}). Run `ccr embed` on it "
+            "again, which embeds only those."
         )
 
 
 class IncompleteStore(InputError):
-    """Running the embedding again repairs it."""
+    """The store is unfinished or damaged. Running `ccr embed` again repairs it."""
 
 
 def is_store(where: Where) -> bool:
@@ -132,22 +125,31 @@ def is_store(where: Where) -> bool:
         return b"ccr-ray" in stream.read(256) or (file.parent / "shards").is_dir()
 
 
-def read_header(location: Location) -> StoreInfo:
+def read_header(location: Location) -> StoreInfo | None:
+    """None if the header is missing or damaged. A format that is too new is refused."""
     file = location / HEADER
     damage = (json.JSONDecodeError, UnicodeDecodeError, ValidationError, TypeError, KeyError)
     with contextlib.suppress(FileNotFoundError, *damage):
-        if not is_store(location) or json.loads(file.read_bytes())["format_version"] > 0:
+        if is_store(location) and json.loads(file.read_bytes())["format_version"] > 0:
             record = read_versioned(file, kind="store", newest=FORMAT_VERSION)
             return StoreInfo.model_validate(record)
-    raise IncompleteStore(
-        f"{file} is damaged or missing. Run `ccr embed` on the store again, with the same "
-        "--encoder, which rebuilds it."
-    )
+    return None
+
+
+def precisions_in(location: Location, encoder: str | None) -> set[str]:
+    """The precisions of the shards of the encoder with this fingerprint, finished or not."""
+    return {shard.precision for shard in list_shards(location, encoder)}
 
 
 def open_store(where: Where) -> Store:
     location = Location.of(where)
-    header = read_header(location)
+    if not is_store(location):
+        raise InputError(f"{location} is not a store. Make one with `ccr embed`.")
+    if (header := read_header(location)) is None:
+        raise IncompleteStore(
+            f"{location / HEADER} is damaged or missing. Run `ccr embed` on the store again, with "
+            "the same --encoder, which rebuilds it."
+        )
     if (contents := header.contents) is None:
         raise IncompleteStore(
             f"The embedding into {location} has not finished. To resume it, run the same `ccr "
@@ -174,7 +176,7 @@ def read_index(location: Location, contents: Contents, columns: list[str]) -> tu
 
 
 def keys_of(manifest: Manifest, salt: str) -> Keys:
-    """A key changes whenever its image may have, and not with its label or split."""
+    """An image's key depends on its name and stamp (size and time), not its label or split."""
     keys = np.empty(len(manifest), KEY)
     columns = manifest.table.select(["id", "stamp"])
     for at in range(0, len(keys), _ROWS_AT_ONCE):
@@ -191,7 +193,7 @@ def _index_name(content: bytes | memoryview) -> str:
 
 
 def write_index(location: Location, rows: pa.Table, keys: Keys) -> str:
-    """Write the manifest's rows with their keys, under a name that their content gives."""
+    """Write the manifest's rows with their keys, to a file named after its own checksum."""
     column = pa.Array.from_buffers(pa.binary(KEY.itemsize), len(keys), [None, pa.py_buffer(keys)])
     content = io.BytesIO()
     pq.write_table(rows.append_column("key", column).combine_chunks(), content)
@@ -201,8 +203,8 @@ def write_index(location: Location, rows: pa.Table, keys: Keys) -> str:
     return file.name
 
 
-def data_fingerprint(manifest: Manifest, kept: NDArray[np.bool_], digests: NDArray[Any]) -> str:
-    """Of the images' names, labels, splits, groups and stored bytes."""
+def data_fingerprint(manifest: Manifest, kept: NDArray[np.bool_], digests: Keys) -> str:
+    """A hash of the images' names, labels, splits, groups and stored bytes."""
     digest = hashlib.sha256(json.dumps(manifest.classes).encode())
     rows = manifest.table.select(["id", "label", "split", "group"]).filter(kept)
     for at in range(0, len(rows), _ROWS_AT_ONCE):

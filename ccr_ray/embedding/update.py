@@ -1,15 +1,15 @@
-"""Bring a store up to date with a data set, embedding only what it lacks."""
+"""Brings a store up to date with a data set, embedding only the images that it lacks."""
 
 from __future__ import annotations
 
 import logging
-import time
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Literal
 
+import filelock
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,34 +18,24 @@ from numpy.typing import NDArray
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.progress import progress
 from ccr_ray.data.images import ImageReader, RejectedImage
-from ccr_ray.data.manifest import MISSING, Manifest
+from ccr_ray.data.manifest import MISSING
 from ccr_ray.data.names import counted
+from ccr_ray.embedding import shards, steps
 from ccr_ray.embedding import store as stores
-from ccr_ray.embedding.maintenance import claimed, header_if_whole, prune
-from ccr_ray.embedding.shards import (
-    DIGEST_BYTES,
-    KEY,
-    DamagedShard,
-    KeyIndex,
-    Keys,
-    Shard,
-    copy_rows,
-    list_shards,
-    shards_of,
-)
-from ccr_ray.embedding.steps import KILLER, EmbeddedBatches, Positions, content_digests, spread
-from ccr_ray.embedding.store import Contents, Store, StoreInfo
-from ccr_ray.embedding.writer import Seconds, ShardWriter
+from ccr_ray.embedding.encoders.precision import AUTO, Precision, most_exact
+from ccr_ray.embedding.shards import DamagedShard, Indices, Keys, Shard, list_shards
+from ccr_ray.embedding.steps import Batches, Job, Seconds
+from ccr_ray.embedding.store import HEADER, REJECTED, Contents, Store, StoreInfo
 from ccr_ray.io.formats import write_csv, write_json
 from ccr_ray.io.redaction import redact
 from ccr_ray.io.storage import Location
 
-if TYPE_CHECKING:
-    from ccr_ray.embedding.encoders.encoder import Encoder
-
 log = logging.getLogger(__name__)
 
-_MOST_CHECKED_IN_PASSING = 50_000  # Up to this many images, every run checks all their regions.
+_LOCK = ".lock"
+_PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")  # what a killed `write_bytes` leaves
+_IGNORED = {_LOCK, ".DS_Store", "lost+found"}
+_MOST_ALWAYS_CHECKED = 50_000  # Above this many images, only `ccr embed` verifies all regions.
 
 
 @dataclass(frozen=True)
@@ -56,332 +46,304 @@ class Update:
     seconds: Seconds
 
 
-@dataclass(frozen=True)
-class _Wanted:
-    """The shards that can serve an update."""
-
-    encoder: str | None  # its fingerprint
-    precision: str | None  # None: any
-    record_size: int | None  # of an image's regions; None: they are not needed
-    check_regions: bool  # in full, and not only that their files are not cut short
-
-    def shards(self, store: Location) -> list[Shard]:
-        return shards_of(store, self.encoder, self.precision, regions=bool(self.record_size))
-
-
-@dataclass(frozen=True)
-class _StoredRows:
-    """What the shards hold of a manifest's rows."""
-
-    salt: str
-    keys: Keys
-    held: NDArray[np.bool_]
-    digests: NDArray[np.uint8]
-
-
 def update_store(
     location: Location,
-    manifest: Manifest,
-    encoder: Encoder,
-    embed: Callable[[Positions], EmbeddedBatches],
+    job: Job,
+    embed: Callable[[Job, Indices], Batches] = steps.embed_here,
     *,
     max_rejected: float,
-    precision: str | None = None,
-    regions: bool = False,
-    repair: bool = False,
-    borrow_from: Sequence[Location] = (),
     source: str | None = None,
     overwrite: bool = True,
+    cache: Location | None = None,
 ) -> Update:
-    """Call `embed` with the rows of the manifest that have no vector yet, if there are any.
+    """Call `embed` for the images that have no vector yet, if there are any.
 
-    Vectors in another precision than `precision`, or without the `regions` asked for, are replaced.
-    `repair` reads all regions, however many, to find damage. Vectors that the stores in
-    `borrow_from` hold are copied. Only `overwrite` deletes vectors of other DATA than `source`.
+    Vectors are replaced if they lack the job's regions or its required precision. `source` is the
+    DATA given to `ccr embed`: the vectors of other DATA are deleted only with `overwrite`. Vectors
+    that the store `cache` holds are copied from it.
     """
-    wanted = _Wanted(
-        encoder.id.fingerprint,
-        precision,
-        encoder.image_tower.codec.size if regions else None,
-        repair or len(manifest) <= _MOST_CHECKED_IN_PASSING,
-    )
-    root = str(manifest.root)
-    new = StoreInfo(root=root, salt=root, source=source, whole_strips=encoder.id.whole_strips)
-    with claimed(location, new) as header:
-        if not header.contents and _lost_its_header(location, encoder):
-            raise InputError(
-                f"{location / stores.HEADER} was damaged, and the store's vectors are not from "
-                f"{encoder.id.spec}. Pass the --encoder that made them, or embed into a new folder."
-            )
-        earlier = list_shards(location), location.children()
-        stock = _stored_rows(location, manifest, header.salt, wanted)
-        if header.root != root and not _same_images(manifest, stock):
-            stock = _stored_rows(location, manifest, root, wanted)
-        renamed, lost = _match_by_content(location, manifest, stock)
-        if lost and not overwrite and not _same_data(header, new, manifest, stock):
+    root = str(job.manifest.root)
+    new = StoreInfo(root=root, salt=root, source=source, whole_strips=job.encoder.id.whole_strips)
+    with _claimed(location, new) as old:
+        run = _Run(location, job, old, max_rejected)
+        run.remove_damaged(thorough=bool(source) or len(job.manifest) <= _MOST_ALWAYS_CHECKED)
+        earlier_shards, earlier_files = list_shards(location), location.children()
+        cached = run.shards_to_borrow(cache) if cache else []
+        lost = run.identify_images(earlier_shards, cached)
+        if lost and not overwrite and not run.is_same_data(source):
             raise InputError(
                 f"{location} holds the vectors of {counted(lost, 'image')} from "
-                f"{header.source or header.root} that are not in {source}. Choose another --out, "
-                "or pass --overwrite to delete them."
+                f"{old.source or old.root} that are not in {source}. Choose another --out, or pass "
+                "--overwrite to delete them."
             )
-        _warn_of_replacing(location, header, encoder, precision)
-        _copy(wanted.shards(location), "digests", renamed, location, stock, wanted)
-        for other in borrow_from:
-            _borrow(other, location, manifest, stock, wanted, encoder)
-        reused = int(stock.held.sum())
-        rejected = _known_rejections(location, manifest, encoder, stock)
-        missing = np.setdiff1d(np.flatnonzero(~stock.held), list(rejected)).astype(np.int64)
-
-        def stop_if_too_many() -> None:
-            if len(rejected) > max_rejected * len(manifest):
-                raise _too_many(location, manifest, rejected, max_rejected)
-
-        stop_if_too_many()
-        with ShardWriter(location, str(encoder.id.fingerprint), stock.keys) as writer:
-            if len(missing):
-                log.info("Embedding %s with %s.", counted(len(missing), "image"), encoder.id.spec)
-                with (
-                    progress("Embedding", len(missing), unit="images") as advance,
-                    closing(embed(missing)) as batches,
-                ):
-                    for batch in batches:
-                        writer.add(batch)
-                        good, at = batch["rejected"] == "", batch["position"]
-                        stock.held[at[good]], stock.digests[at] = True, batch["digest"]
-                        rejected.update(zip(at[~good], batch["rejected"][~good], strict=True))
-                        advance(len(at))
-                        stop_if_too_many()
-        began = time.perf_counter()
-        store = _commit(location, new, manifest, encoder, stock, rejected, wanted)
-        prune(store, *earlier, wanted.record_size)
-        seconds = writer.seconds()
-        seconds = replace(seconds, writing=seconds.writing + time.perf_counter() - began)
-    if rejected:
-        log.warning(
-            "%s could not be read and got no vector. %s lists the reasons.",
-            counted(len(rejected), "image"),
-            location / stores.REJECTED,
-        )
-    if len(mixed := store.contents.precisions) > 1 and "int8" in mixed:
-        log.warning(
-            "%s mixes %s vectors, which give slightly different predictions. To make them all "
-            "alike, embed again with --precision float32.",
-            location,
-            " and ".join(mixed),
-        )
+        reused = run.reuse_vectors(cached)
+        run.reject_known_failures()
+        seconds = run.embed_missing(embed)
+        store = run.commit(new)
+        _prune(store, earlier_shards, earlier_files, run.record_size)
     return Update(store, store.contents.images - reused, reused, seconds)
 
 
-def _lost_its_header(location: Location, encoder: Encoder) -> bool:
-    """Whether this is a finished store of another encoder, whose header has been lost."""
-    finished = any(stores.INDEX_NAME.fullmatch(file.name) for file in location.children())
-    return finished and not shards_of(location, encoder.id.fingerprint)
-
-
-def _stored_rows(location: Location, manifest: Manifest, salt: str, wanted: _Wanted) -> _StoredRows:
-    keys = stores.keys_of(manifest, salt)
-    held, digests = np.zeros(len(keys), bool), np.zeros((len(keys), DIGEST_BYTES), np.uint8)
-    index = KeyIndex(keys)
-    for shard in wanted.shards(location):
-        try:
-            # Reading the vectors checks them, so that a damaged shard is embedded again.
-            shard_keys, shard_digests, _ = shard.read("keys", "digests", "vectors")
-            if wanted.record_size:
-                rows = np.arange(len(shard_keys))
-                shard.records(rows if wanted.check_regions else rows[-1:], wanted.record_size)
-        except DamagedShard as error:
-            log.warning("A shard is damaged, so its images are embedded again (%s).", error)
-            shard.remove()
-            continue
-        known, at = index.match(shard_keys)
-        held[at], digests[at] = True, shard_digests[known]
-    return _StoredRows(salt, keys, held, digests)
-
-
-def _match_by_content(
-    location: Location, manifest: Manifest, stock: _StoredRows
-) -> tuple[Keys, int]:
-    """Finds the images that the store holds under other names, as after a copy or a rename.
-
-    Returns each row's digest, where it was worth reading, and how many stored images no row has.
-    """
-    index, known = KeyIndex(stock.keys), np.zeros(len(manifest), bool)
-    unused, kept = [np.empty(0, KEY)], [np.empty(0, KEY)]
-    for shard in list_shards(location):
-        with suppress(DamagedShard):
-            keys, held = shard.read("keys", "digests")
-            used, at = index.match(keys)
-            known[at] = True
-            unused.append(_as_keys(held[~used]))
-            kept.append(_as_keys(held[used]))
-    spare, digests = np.unique(np.concatenate(unused)), np.zeros(len(manifest), KEY)
-    unknown = np.flatnonzero(~known)
-    if len(spare) and np.isin(_as_keys(content_digests(manifest, spread(unknown))), spare).any():
-        digests[unknown] = _as_keys(content_digests(manifest, unknown))
-    return digests, len(np.setdiff1d(spare, np.concatenate([digests, *kept])))
-
-
-def _as_keys(digests: NDArray[np.uint8]) -> Keys:
-    return np.ascontiguousarray(digests).view(KEY)[:, 0]
-
-
-def _same_data(old: StoreInfo, new: StoreInfo, manifest: Manifest, stock: _StoredRows) -> bool:
-    """Whether this is the DATA that was embedded before, in the same place or moved."""
-    if old.root == new.root and old.source:
-        return old.source == new.source
-    alike = stock.held.any() and (not old.contents or old.contents.layout == manifest.layout)
-    return bool(alike) and (old.root == new.root or not Location.of(old.root).exists())
-
-
-def _same_images(manifest: Manifest, stock: _StoredRows) -> bool:
-    """Whether the data set has moved, rather than another having the same names and stamps."""
-    sample = spread(np.flatnonzero(stock.held))
-    return len(sample) > 0 and np.array_equal(
-        content_digests(manifest, sample), stock.digests[sample]
-    )
-
-
-def _warn_of_replacing(
-    location: Location, header: StoreInfo, encoder: Encoder, precision: str | None
-) -> None:
-    if header.contents and header.contents.encoder_fingerprint != encoder.id.fingerprint:
-        old, new = header.contents.encoder, encoder.id.spec
-        log.warning("Replacing the vectors of %s in %s with those of %s.", old, location, new)
-    held = {shard.precision for shard in shards_of(location, encoder.id.fingerprint)}
-    if precision and (others := sorted(held - {precision})):
-        log.warning("Replacing the %s vectors in %s with %s.", others[0], location, precision)
-
-
-def _borrow(
-    other: Location,
-    location: Location,
-    manifest: Manifest,
-    stock: _StoredRows,
-    wanted: _Wanted,
-    encoder: Encoder,
-) -> None:
-    """Copy the rows that `stock` lacks from another store that embedded them in the same way."""
-    header = None if stock.held.all() or other == location else header_if_whole(other)
-    if header is None or header.root != str(manifest.root):
-        return
-    if encoder.crops and header.whole_strips != encoder.id.whole_strips:
-        return
-    shards = wanted.shards(other)
-    precisions = {shard.precision for shard in wanted.shards(location) or shards[:1]}
-    alike = [shard for shard in shards if precisions == {shard.precision}]
-    _copy(alike, "keys", stores.keys_of(manifest, header.salt), location, stock, wanted)
-
-
-def _copy(
-    shards: list[Shard],
-    column: Literal["keys", "digests"],
-    values: Keys,
-    location: Location,
-    stock: _StoredRows,
-    wanted: _Wanted,
-) -> None:
-    """Give each row that `stock` lacks the vector whose `column` holds that row's value."""
-    for shard in shards:
-        lacking = np.flatnonzero(~stock.held & (values != b""))
-        if not len(lacking):
-            return
-        with suppress(DamagedShard):
-            keys, digests = shard.read("keys", "digests")
-            index = KeyIndex(keys if column == "keys" else _as_keys(digests))
-            found, rows = index.match(values[lacking])
-            at, rows = lacking[found][np.argsort(rows)], np.sort(rows)
-            if len(rows):
-                copy_rows(shard, rows, stock.keys[at], location, wanted.record_size)
-                stock.held[at], stock.digests[at] = True, digests[rows]
-
-
-def _known_rejections(
-    location: Location, manifest: Manifest, encoder: Encoder, stock: _StoredRows
-) -> dict[int, str]:
-    """Images that need no Ray to be rejected: missing ones, and those that failed before."""
-    absent = np.flatnonzero(np.asarray(pc.equal(manifest.table["stamp"], MISSING)))
-    rejected = dict.fromkeys(absent.tolist(), "the file is missing")
-    try:
-        before = stores.open_store(location)
-    except stores.IncompleteStore:
-        return rejected
-    failed = np.flatnonzero(~before.embedded)
-    known, positions = KeyIndex(stock.keys).match(before.keys[failed])
-    reasons = before.manifest.table["rejected"].take(failed[known]).to_pylist()
-    reader = ImageReader(manifest.root)
-    for at, reason in zip(positions.tolist(), reasons, strict=True):
-        if at in rejected or stock.held[at]:
-            continue
-        if reason == KILLER:
-            rejected[at] = reason
-            continue
-        # Try again, since a cause such as a lost connection leaves the file unchanged.
-        try:
-            reader.read(manifest.row(at))
-        except RejectedImage as rejection:
-            rejected[at] = str(rejection)
-    return rejected
-
-
-def _write_rejected(location: Location, manifest: Manifest, rejected: dict[int, str]) -> None:
-    def lines() -> Iterator[tuple[str, ...]]:
-        for at in sorted(rejected):
-            row = manifest.row(at)
-            yield *map(redact_uri, (row["id"], row["path"])), row["split"], redact_uri(rejected[at])
-
-    def redact_uri(text: str) -> str:
-        return redact(text) if "://" in text else text
-
-    write_csv(location / stores.REJECTED, ("id", "path", "split", "reason"), lines())
-
-
-def _too_many(
-    location: Location, manifest: Manifest, rejected: dict[int, str], limit: float
-) -> InputError:
-    _write_rejected(location, manifest, rejected)
-    reason, count = Counter(rejected.values()).most_common(1)[0]
-    example = manifest.row(next(at for at in sorted(rejected) if rejected[at] == reason))["id"]
-    return InputError(
-        f"At least {len(rejected):,} of the {counted(len(manifest), 'image')} in {manifest.root} "
-        f"cannot be used, which is over the limit of {100 * limit:g}%. The most common reason "
-        f"({count:,}, such as {example}): {reason}. {location / stores.REJECTED} lists them. "
-        "Repair them or raise --max-rejected, and run the command again. Finished work is kept."
-    )
-
-
-def _commit(
-    location: Location,
-    header: StoreInfo,
-    manifest: Manifest,
-    encoder: Encoder,
-    stock: _StoredRows,
-    rejected: dict[int, str],
-    wanted: _Wanted,
-) -> Store:
-    _write_rejected(location, manifest, rejected)
-    if not stock.held.any():
+def check_claimable(location: Location) -> None:
+    """Refuse a location that holds anything but a store which this version can read."""
+    if location.is_file():
+        raise InputError(f"{location} is a file. Give a folder for the embeddings.")
+    names = [file.name for file in location.children()]
+    foreign = [name for name in names if name not in _IGNORED and not _PARTIAL.fullmatch(name)]
+    if foreign and not stores.read_header(location) and not stores.is_store(location):
         raise InputError(
-            f"No image in {manifest.root} can be read. {location / stores.REJECTED} says why."
+            f"{location} is not an embedding store, and already holds {foreign[0]}. Give a new or "
+            "an empty folder."
         )
-    reasons = np.full(len(manifest), None, object)
-    reasons[list(rejected)] = list(rejected.values())
-    rows = manifest.table.append_column("rejected", pa.array(reasons, pa.string()))
-    computed = sorted({shard.precision for shard in wanted.shards(location)})
-    contents = Contents(
-        index=stores.write_index(location, rows, stock.keys),
-        encoder=str(encoder.id.spec),
-        encoder_fingerprint=str(encoder.id.fingerprint),
-        notice=encoder.id.notice,
-        dim=encoder.dim,
-        preprocessing=asdict(encoder.preprocessing),
-        precision={"stored": "float16", "computed": computed},
-        layout=manifest.layout,
-        classes=manifest.classes,
-        images=int(stock.held.sum()),
-        rejected=len(rejected),
-        data_fingerprint=stores.data_fingerprint(manifest, stock.held, stock.digests),
-        regions=encoder.grid if wanted.record_size else None,
-    )
-    header = header.model_copy(update={"salt": stock.salt, "contents": contents})
-    write_json(location / stores.HEADER, header)
-    return Store(location, contents, replace(manifest, table=rows), stock.keys, header.whole_strips)
+
+
+@contextmanager
+def _claimed(location: Location, new: StoreInfo) -> Iterator[StoreInfo]:
+    """Yield the store's header, or `new` if it has none. Runs on a local store take turns.
+
+    Object stores have no locks. Runs may overlap there, since no shard is ever overwritten.
+    """
+    check_claimable(location)
+    location.mkdir()
+    with ExitStack() as stack:
+        if folder := location.local:
+            lock = filelock.FileLock(folder / _LOCK)
+            try:
+                stack.enter_context(lock.acquire(timeout=0))
+            except filelock.Timeout:
+                log.warning("Another run is embedding into %s. Waiting for it.", location)
+                stack.enter_context(lock)
+            # A killed run may leave a partial file, or regions without their shard.
+            paired = {shards.regions_file(shard.file) for shard in list_shards(location)}
+            for file in (*location.children(), *(location / "shards").children()):
+                is_regions = file.suffix == ".regions" and shards.SHARD_NAME.fullmatch(file.name)
+                if _PARTIAL.fullmatch(file.name) or (is_regions and file not in paired):
+                    file.remove()
+        if (header := stores.read_header(location)) is None:
+            write_json(location / HEADER, new)
+        yield header or new
+
+
+class _Run:
+    """The steps of one update, and what they have found out about each image of the manifest."""
+
+    salt: str
+    keys: Keys
+    digests: Keys  # empty where not known yet
+    has_vector: NDArray[np.bool_]
+    shares_keys: bool  # whether the store already knew any image by its name and stamp
+
+    def __init__(self, location: Location, job: Job, old: StoreInfo, max_rejected: float) -> None:
+        self.location, self.job, self.old, self.max_rejected = location, job, old, max_rejected
+        self.manifest, self.encoder = job.manifest, job.encoder
+        self.fingerprint = str(job.encoder.id.fingerprint)
+        self.record_size = job.encoder.image_tower.codec.size if job.regions else 0
+        self.rejected: dict[int, str] = {}  # position -> reason
+        has_index = any(stores.INDEX_NAME.fullmatch(file.name) for file in location.children())
+        if has_index and not old.contents and not list_shards(location, self.fingerprint):
+            raise InputError(
+                f"{location / HEADER} was damaged, and the store's vectors are not from "
+                f"{self.encoder.id.spec}. Pass the --encoder that made them, or embed into a new "
+                "folder."
+            )
+
+    def usable_shards(self, other_store: Location | None = None) -> list[Shard]:
+        found = list_shards(other_store or self.location, self.fingerprint, self.job.regions)
+        wanted = self.job.precision
+        return [shard for shard in found if not wanted.required or shard.precision == wanted.name]
+
+    def shards_to_borrow(self, cache: Location) -> list[Shard]:
+        """Only those of one precision, which is the store's own if it has any."""
+        # Without its header, it is not known how the cache resized long images.
+        offered = self.usable_shards(cache) if stores.read_header(cache) else []
+        precision = most_exact({s.precision for s in self.usable_shards() or offered})
+        return [shard for shard in offered if shard.precision == precision]
+
+    def remove_damaged(self, *, thorough: bool) -> None:
+        """Unless `thorough`, regions are checked only for truncation."""
+        for shard in self.usable_shards():
+            try:
+                rows = np.arange(len(shard.entries(0).keys))
+                shard.records(rows if thorough else rows[-1:], self.record_size)
+            except DamagedShard as error:
+                log.warning("A shard is damaged, so its images are embedded again (%s).", error)
+                shard.remove()
+
+    def identify_images(self, own: list[Shard], cached: list[Shard]) -> int:
+        """Find each image's key and digest. Returns how many stored images the manifest lacks."""
+        stored_keys, stored_digests, _ = shards.read_ids(own)
+        root = str(self.manifest.root)
+        # A data set that has moved keeps its keys, but not another with the same names and stamps.
+        for salt in (self.old.salt, root):
+            self.salt, self.keys = salt, stores.keys_of(self.manifest, salt)
+            self.digests = np.append(stored_digests, b"")[shards.lookup(stored_keys, self.keys)]
+            known = steps.sample(np.flatnonzero(self.digests != b""))
+            if self.old.root == root or (len(known) and self._digests_match(known)):
+                break
+        self.shares_keys = len(known) > 0
+
+        # Renamed and cached images are found by content. That reads them all, so try a sample.
+        unknown = np.flatnonzero(self.digests == b"")
+        spare = np.setdiff1d(np.append(stored_digests, shards.read_ids(cached)[1]), self.digests)
+        sample = steps.sample(unknown if len(spare) else unknown[:0])
+        if np.isin(steps.read_digests(self.manifest, sample), spare).any():
+            self.digests[unknown] = steps.read_digests(self.manifest, unknown)
+        return len(np.setdiff1d(stored_digests, self.digests))
+
+    def _digests_match(self, positions: Indices) -> bool:
+        return np.array_equal(steps.read_digests(self.manifest, positions), self.digests[positions])
+
+    def is_same_data(self, source: str | None) -> bool:
+        """Whether this is the DATA that was embedded before, in the same place or moved."""
+        old, same_root = self.old, self.old.root == str(self.manifest.root)
+        if same_root and old.source:
+            return old.source == source
+        same_layout = not old.contents or old.contents.layout == self.manifest.layout
+        is_in_its_place = same_root or not Location.of(old.root).exists()
+        return self.shares_keys and same_layout and is_in_its_place
+
+    def reuse_vectors(self, cached: list[Shard]) -> int:
+        """Copy the vectors that exist under other keys. Returns how many images have a vector."""
+        own = self.usable_shards()
+        self.has_vector = shards.locate(own, self.keys).rows >= 0
+        lacking = np.flatnonzero(~self.has_vector & (self.digests != b""))
+        sources = own + cached if len(lacking) else []
+        places = shards.locate(sources, self.digests[lacking], by_digest=True)
+        for shard, rows, images in places.by_shard():
+            with suppress(DamagedShard):
+                entries = shard.entries(self.record_size, rows)
+                entries = entries._replace(keys=self.keys[lacking[images]])
+                shards.write_shard(self.location, shard.encoder, shard.precision, entries)
+                self.has_vector[lacking[images]] = True
+        return int(self.has_vector.sum())
+
+    def reject_known_failures(self) -> None:
+        """Reject missing images, and those that failed before and still do. This needs no Ray."""
+        missing = np.flatnonzero(np.asarray(pc.equal(self.manifest.table["stamp"], MISSING)))
+        self.rejected = dict.fromkeys(missing.tolist(), "the file is missing")
+        reader = ImageReader(self.manifest.root)
+        with suppress(stores.IncompleteStore):
+            before = stores.open_store(self.location)
+            positions = shards.lookup(self.keys, before.keys[~before.embedded]).tolist()
+            reasons = before.manifest.table["rejected"].drop_null().to_pylist()
+            for at, reason in zip(positions, reasons, strict=True):
+                if at < 0 or at in self.rejected or self.has_vector[at]:
+                    continue
+                try:
+                    if reason == steps.CRASHES_WORKER:
+                        raise RejectedImage(reason)
+                    reader.read(self.manifest.row(at))  # A failed connection, say, may work now.
+                except RejectedImage as rejection:
+                    self.rejected[at] = str(rejection)
+        self._stop_if_too_many_rejected()
+
+    def embed_missing(self, embed: Callable[[Job, Indices], Batches]) -> Seconds:
+        missing = np.setdiff1d(np.flatnonzero(~self.has_vector), list(self.rejected))
+        if not len(missing):
+            return Seconds()
+        job, old = self.job, self.old.contents
+        if job.precision.name == AUTO:  # A store is finished in the precision that it began with.
+            stored = stores.precisions_in(self.location, self.fingerprint)
+            job = replace(job, precision=Precision.of(AUTO, stored))
+        if old and {*old.shards(self.location, bool(old.regions))} - {*self.usable_shards()}:
+            log.warning(
+                "Replacing the vectors in %s (%s, %s), because this run asks for another encoder, "
+                "another precision or regions.",
+                *(self.location, old.encoder, " and ".join(old.precisions)),
+            )
+        log.info("Embedding %s with %s.", counted(len(missing), "image"), self.encoder.id.spec)
+        writer = steps.ShardWriter(self.location, self.fingerprint, self.keys)
+        with ExitStack() as stack:
+            stack.callback(writer.flush)
+            advance = stack.enter_context(progress("Embedding", len(missing), unit="images"))
+            for batch in stack.enter_context(closing(embed(job, missing))):
+                good, positions = batch["rejected"] == "", batch["position"]
+                if good.any():
+                    writer.add(batch)
+                    self.has_vector[positions[good]] = True
+                    self.digests[positions] = shards.as_keys(batch["digest"])
+                self.rejected.update(zip(positions[~good], batch["rejected"][~good], strict=True))
+                advance(len(positions))
+                self._stop_if_too_many_rejected()
+        return writer.seconds
+
+    def _stop_if_too_many_rejected(self) -> None:
+        manifest, rejected = self.manifest, self.rejected
+        if len(rejected) <= self.max_rejected * len(manifest) and len(rejected) < len(manifest):
+            return
+        self._write_rejected()
+        reason, count = Counter(rejected.values()).most_common(1)[0]
+        example = manifest.row(min(at for at in rejected if rejected[at] == reason))["id"]
+        limit = f" That is over the limit of {100 * self.max_rejected:g}% (--max-rejected)."
+        raise InputError(
+            f"At least {len(rejected):,} of the {counted(len(manifest), 'image')} in "
+            f"{manifest.root} cannot be used.{limit if self.max_rejected < 1 else ''} The most "
+            f"common reason ({count:,}, such as {example}): {reason}. {self.location / REJECTED} "
+            "lists them. Repair them and run the command again. Finished work is kept."
+        )
+
+    def _write_rejected(self) -> None:
+        columns = ("id", "path", "split", "reason")
+        rows = (
+            self.manifest.row(at) | {"reason": why} for at, why in sorted(self.rejected.items())
+        )
+        cells = ([redact(row[c]) if "://" in row[c] else row[c] for c in columns] for row in rows)
+        write_csv(self.location / REJECTED, columns, cells)
+
+    def commit(self, header: StoreInfo) -> Store:
+        """Write the index and then the header, which makes the new state the store's."""
+        location, manifest, encoder = self.location, self.manifest, self.encoder
+        self._write_rejected()
+        reasons = np.full(len(manifest), None, object)
+        reasons[list(self.rejected)] = list(self.rejected.values())
+        rows = manifest.table.append_column("rejected", pa.array(reasons, pa.string()))
+        precisions = sorted({shard.precision for shard in self.usable_shards()})
+        contents = Contents(
+            index=stores.write_index(location, rows, self.keys),
+            encoder=str(encoder.id.spec),
+            encoder_fingerprint=self.fingerprint,
+            notice=encoder.id.notice,
+            dim=encoder.dim,
+            preprocessing=asdict(encoder.preprocessing),
+            precision={"stored": "float16", "computed": precisions},
+            layout=manifest.layout,
+            classes=manifest.classes,
+            images=int(self.has_vector.sum()),
+            rejected=len(self.rejected),
+            data_fingerprint=stores.data_fingerprint(manifest, self.has_vector, self.digests),
+            regions=encoder.grid if self.job.regions else None,
+        )
+        header = header.model_copy(update={"salt": self.salt, "contents": contents})
+        write_json(location / HEADER, header)
+        if self.rejected:
+            count = counted(len(self.rejected), "image")
+            log.warning("Left out %s that could not be read. See %s.", count, location / REJECTED)
+        if len(precisions) > 1 and "int8" in precisions:
+            log.warning(
+                "%s mixes %s vectors, which give slightly different predictions. To make them all "
+                "alike, embed again with --precision float32.",
+                *(location, " and ".join(precisions)),
+            )
+        manifest = replace(manifest, table=rows)
+        return Store(location, contents, manifest, self.keys, header.whole_strips)
+
+
+def _prune(store: Store, earlier: list[Shard], files: list[Location], record_size: int) -> None:
+    """Delete the vectors and indexes that `store` does not use.
+
+    Only shards and files from before this run are touched, so an overlapping run's work is safe.
+    """
+    current = set(store.contents.shards(store.location, regions=bool(record_size)))
+    keys, _, offsets = shards.read_ids(earlier)
+    needed = shards.lookup(store.keys[store.embedded], keys) >= 0
+    for shard, used in zip(earlier, np.split(needed, offsets[1:]), strict=False):
+        with suppress(DamagedShard):
+            if shard in current and used.all():
+                continue
+            if shard in current and used.any():
+                entries = shard.entries(record_size, np.flatnonzero(used))
+                shards.write_shard(store.location, shard.encoder, shard.precision, entries)
+            shard.remove()
+    for file in files:
+        if stores.INDEX_NAME.fullmatch(file.name) and file.name != store.contents.index:
+            file.remove()

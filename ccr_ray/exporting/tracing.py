@@ -17,7 +17,6 @@ from ccr_ray.embedding.encoders.onednn import Int8Matrix
 from ccr_ray.method.model import Model
 from ccr_ray.method.novelty import unit_novelty
 
-PIXELS, EMBEDDINGS = "pixels", "embeddings"
 _OPSET = 20  # the first with GELU
 
 
@@ -108,10 +107,3 @@ def trace(module: nn.Module, example: Tensor, name: str, outputs: Sequence[str])
     for part in (graph.graph, *graph.graph.node, *graph.graph.value_info):
         part.ClearField("metadata_props")
     return graph
-
-
-def join(embedder: onnx.ModelProto, classifier: onnx.ModelProto) -> onnx.ModelProto:
-    inner = onnx.compose.add_prefix(embedder, "tower/", rename_inputs=False)
-    return onnx.compose.merge_models(
-        inner, classifier, [(f"tower/{EMBEDDINGS}", EMBEDDINGS)], producer_name="ccr-ray"
-    )

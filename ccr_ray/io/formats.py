@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import dataclasses
 import io
+import itertools
 import json
 import math
 import os
@@ -47,7 +48,7 @@ def write_json(file: Location, value: Any) -> None:
 
 
 def read_versioned(file: Location, *, kind: str, newest: int) -> dict[str, Any]:
-    """The JSON object that heads a store, sweep or model, refused if its format is too new."""
+    """The main JSON file of a store, sweep or model. A format that is too new is refused."""
     if not file.is_file():
         raise InputError(f"{file.parent} is not a {kind}: it has no {file.name}.")
     try:
@@ -65,18 +66,12 @@ def read_versioned(file: Location, *, kind: str, newest: int) -> dict[str, Any]:
     return dict(record)
 
 
-def to_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """CSV in which text that a spreadsheet would run as a formula has an apostrophe before it."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_cell, columns))
-    writer.writerows(map(_cell, row) for row in rows)
-    return text.getvalue()
-
-
 def write_csv(file: Location, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    # File names that are not UTF-8 reach here as surrogates.
-    file.write_bytes(to_csv(columns, rows).encode(errors="backslashreplace"))
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in itertools.chain([columns], rows))
+    # File names that are not UTF-8 arrive here as surrogates.
+    file.write_bytes(text.getvalue().encode(errors="backslashreplace"))
 
 
 def _cell(value: Any) -> Any:

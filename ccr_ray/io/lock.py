@@ -27,7 +27,7 @@ class LockLost(CCRError):
 
 @contextlib.contextmanager
 def claimed_folder(out: Where) -> Iterator[Location]:
-    """`out`, writable, and no other command's until the block ends.
+    """`out` as a writable folder, locked against other commands until the block ends.
 
     Look for earlier results inside the block: before it, another command may be about to write.
     """
@@ -39,7 +39,7 @@ def claimed_folder(out: Where) -> Iterator[Location]:
 
 
 def sweep_lock(folder: Location) -> contextlib.AbstractContextManager[Callable[[], None]]:
-    """Hold the sweep. The function yielded raises if another driver has taken it over since."""
+    """Lock a sweep. The function yielded raises if another driver has taken it over since."""
     return _held(
         folder,
         f"Another driver is running the sweep {folder}. Watch it with `ccr status`, stop it, or "
@@ -50,26 +50,20 @@ def sweep_lock(folder: Location) -> contextlib.AbstractContextManager[Callable[[
 @contextlib.contextmanager
 def _held(folder: Location, refusal: str) -> Iterator[Callable[[], None]]:
     folder.mkdir()
-    if not folder.local:
-        with _lease(folder, refusal) as check:
-            finish_replacing(folder)
-            yield check
-        return
-    # The kernel drops this lock when its process dies. `is_locked` holds it for an instant.
-    lock = filelock.FileLock(folder.local / _LOCK, timeout=0.3)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(refusal) from None
-    try:
+    with contextlib.ExitStack() as stack:
+        if folder.local:
+            # The kernel drops this lock when its process dies. `is_locked` holds it for an instant.
+            try:
+                stack.enter_context(filelock.FileLock(folder.local / _LOCK, timeout=0.3))
+            except filelock.Timeout:
+                raise InputError(refusal) from None
+        check = (lambda: None) if folder.local else stack.enter_context(_lease(folder, refusal))
         finish_replacing(folder)
-        yield lambda: None
-    finally:
-        lock.release()
+        yield check
 
 
 def is_locked(folder: Location) -> bool:
-    """Whether a driver is running the sweep. Behind a URI, telling takes a few seconds."""
+    """Whether a driver is running the sweep. On an object store, this takes a few seconds."""
     if not (folder / _LOCK).is_file():
         return False
     if not folder.local:
@@ -77,16 +71,16 @@ def is_locked(folder: Location) -> bool:
     try:
         with filelock.FileLock(folder.local / _LOCK, blocking=False):
             return False
-    except OSError as error:  # A folder that is read-only here cannot tell.
+    except OSError as error:  # In a read-only folder, the lock cannot be tested.
         return isinstance(error, filelock.Timeout)
 
 
 def _abandoned_text(file: Location, timeout: float) -> str | None:
-    """What the file holds once it is missing or has stood still. None if it is being renewed."""
-    held, deadline = read_or_empty(file), time.monotonic() + timeout
+    """The lease's text once it is missing or has stopped changing. None if it is being renewed."""
+    held, deadline = _read(file), time.monotonic() + timeout
     while held and time.monotonic() < deadline:
         time.sleep(_RENEWAL / 4)
-        if (now := read_or_empty(file)) and now != held:
+        if (now := _read(file)) and now != held:
             return None
         held = now
     return held
@@ -101,13 +95,13 @@ def _lease(folder: Location, refusal: str) -> Iterator[Callable[[], None]]:
     file, me, stop = folder / _LOCK, uuid.uuid4().hex, threading.Event()
 
     def check() -> None:
-        if not read_or_empty(file).startswith(me):
+        if not _read(file).startswith(me):
             raise LockLost(f"Another driver took over {folder}, so this one stops.")
 
     def renew() -> None:
         while not stop.wait(_RENEWAL):
             with contextlib.suppress(OSError, CCRError):
-                if not (held := read_or_empty(file)).startswith(me):
+                if not (held := _read(file)).startswith(me):
                     return
                 replace_if(file, held, f"{me} {time.monotonic()}")
 
@@ -126,7 +120,7 @@ def _lease(folder: Location, refusal: str) -> Iterator[Callable[[], None]]:
             file.remove()
 
 
-def read_or_empty(file: Location) -> str:
+def _read(file: Location) -> str:
     try:
         return file.read_bytes().decode(errors="replace")
     except FileNotFoundError:
@@ -143,9 +137,9 @@ def replace_if(file: Location, expected: str, text: str) -> bool:
     if not (
         s3 and with_retries(f"write {file}", lambda: s3.put_if(expected.encode(), text.encode()))
     ):
-        if read_or_empty(file) != expected:
+        if _read(file) != expected:
             return False
         file.write_text(text)
         time.sleep(_SECONDS_TO_SETTLE)
-    # A write that is sent again after its answer was lost is refused, though it took effect.
-    return read_or_empty(file) == text
+    # A write that is sent again after its response was lost is refused, though it took effect.
+    return _read(file) == text

@@ -34,7 +34,7 @@ def redact(text: str) -> str:
 
 
 def without_password(uri: str) -> str:
-    """One server's or database's URI as it may be kept: with its user, whatever the password."""
+    """A server's or database's URI in a form that is safe to store. A database keeps its user."""
     scheme, mark, rest = uri.partition("://")
     login, at, place = rest.rpartition("@")
     if not at or rest.startswith("/"):

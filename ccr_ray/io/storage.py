@@ -17,8 +17,7 @@ from urllib.parse import quote, unquote
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.io.redaction import redact
-from ccr_ray.io.remote_file import RemoteFile, ask_about, with_retries
-from ccr_ray.io.s3 import S3Object
+from ccr_ray.io.remote_file import RemoteFile, S3Object, read_with_retries, with_retries
 
 if TYPE_CHECKING:
     import pyarrow.fs
@@ -67,7 +66,7 @@ class Location:
             return cls(os.path.abspath(unquote(text[len("file://") :].removeprefix("localhost"))))
         path, user = uri["path"].rstrip("/"), uri["user"] or ""
         if scheme.startswith("abfs") and user and ":" not in user:
-            path, user = f"{user}@{path}", ""  # CONTAINER@ACCOUNT is a place, and no login.
+            path, user = f"{user}@{path}", ""  # CONTAINER@ACCOUNT is part of the path, not a login.
         return cls(path, scheme, user, uri["query"] or "")
 
     def __str__(self) -> str:
@@ -119,13 +118,13 @@ class Location:
         return S3Object(bucket, key, region, self.user, self.query)
 
     def exists(self) -> bool:
-        return os.path.exists(self.path) if self.local else self._kind() != "NotFound"
+        return os.path.exists(self.path) if self.local else self.info().type.name != "NotFound"
 
     def is_dir(self) -> bool:
-        return os.path.isdir(self.path) if self.local else self._kind() == "Directory"
+        return os.path.isdir(self.path) if self.local else self.info().type.name == "Directory"
 
     def is_file(self) -> bool:
-        return os.path.isfile(self.path) if self.local else self._kind() == "File"
+        return os.path.isfile(self.path) if self.local else self.info().type.name == "File"
 
     def size(self) -> int:
         if self.local:
@@ -144,11 +143,11 @@ class Location:
         return [self / name for name in sorted(names)]
 
     def info(self) -> pyarrow.fs.FileInfo:
-        """What the store says of this location."""
-        return ask_about(str(self), self._look, self.parent._look)
+        """This location's type, size and time."""
+        return read_with_retries(str(self), self._look, self.parent._look)
 
     def infos(self, recursive: bool = False) -> list[pyarrow.fs.FileInfo]:
-        """What the store says of each thing in this folder. Their paths begin with `path`."""
+        """The `info` of everything in this folder, with paths that begin with `path`."""
         from pyarrow.fs import FileInfo, FileSelector
 
         def request() -> list[FileInfo]:
@@ -168,12 +167,7 @@ class Location:
         """The file, seekable, for reading."""
         if self.local:
             return open(self.path, "rb")
-        file = RemoteFile(
-            str(self),
-            lambda: self.filesystem.open_input_file(self.arrow_path),
-            self.parent._look,
-            self.on_s3,
-        )
+        file = RemoteFile(str(self), self._open_remote, self.parent._look, self.on_s3)
         return cast(BinaryIO, file)
 
     def read_bytes(self) -> bytes:
@@ -188,8 +182,8 @@ class Location:
         if not self.local:
             # Arrow completes an upload that is dropped, with whatever it has so far. Ctrl-C lands
             # only in the main thread, so in another it cannot leave an empty object.
-            with ThreadPoolExecutor(1) as apart:
-                with_retries(f"write {self}", lambda: apart.submit(self._upload, content).result())
+            with ThreadPoolExecutor(1) as thread:
+                with_retries(f"write {self}", lambda: thread.submit(self._upload, content).result())
             return
         self.parent.mkdir()
         partial = Path(self.parent.temporary().path)
@@ -219,7 +213,7 @@ class Location:
             os.makedirs(self.path, exist_ok=True)
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(
-                f"Cannot make the folder {self}: {error.strerror}. Choose another place."
+                f"Cannot make the folder {self}: {error.strerror}. Choose another path."
             ) from None
 
     def remove(self) -> None:
@@ -248,12 +242,11 @@ class Location:
         if on_gcs:
             _gcs_written_at[self.path] = time.monotonic()
 
+    def _open_remote(self) -> pyarrow.NativeFile:
+        return self.filesystem.open_input_file(self.arrow_path)
+
     def _look(self) -> pyarrow.fs.FileInfo:
         return self.filesystem.get_file_info(self.arrow_path)
-
-    def _kind(self) -> str:
-        kind: str = self.info().type.name
-        return kind
 
 
 Where: TypeAlias = str | os.PathLike[str] | Location
@@ -283,10 +276,10 @@ def _filesystem(
 
 
 def arrow_uri(scheme: str, user: str, bucket: str, query: str) -> str:
-    """With no region in it, Arrow asks AWS where the bucket is.
+    """The bucket's URI for Arrow. If it has no region, Arrow asks AWS where the bucket is.
 
-    AWS_REGION says where the caller is, and a bucket may be elsewhere. It stands for the bucket's
-    only on a server that is not AWS.
+    AWS_REGION says where the caller is, and a bucket may be elsewhere. So it is used as the
+    bucket's region only on a server that is not AWS.
     """
     login = quote(unquote(user), safe=":") + "@" if user else ""
     if scheme == "s3" and "region=" not in query:

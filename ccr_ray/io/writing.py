@@ -21,7 +21,7 @@ Row = Mapping[str, Any]
 
 
 def writable_folder(where: Where) -> Location:
-    """The folder, once a file has been written there: no work is done that could not be saved."""
+    """The folder, after a test write, so that no work is started that could not be saved."""
     folder = Location.of(where)
     probe = folder.temporary()
     try:
@@ -53,8 +53,8 @@ def replacing(folder: Location) -> Iterator[Location]:
     """`folder`, in which all the files written or removed in the block change together, or none.
 
     Reads in the block see the old files, and files that it does not touch stay. The new ones are
-    written under temporary names, and then a plan that lists them. Writing the plan is the one
-    step: a failure before it changes nothing, and `finish_replacing` completes the work after it.
+    written under temporary names, and then a plan that lists them. Writing the plan commits
+    them: a failure before it changes nothing, and `finish_replacing` completes the work after it.
     """
     if folder.pending is not None:
         yield folder
@@ -86,7 +86,7 @@ def replacing(folder: Location) -> Iterator[Location]:
 
 
 def finish_replacing(folder: Location) -> None:
-    """Complete a replacement whose plan is written. A reader may do so beside the writer."""
+    """Complete a replacement whose plan is written. A reader may call this while the writer does."""
     if not (folder / _PLAN).is_file():
         return
     with suppress(FileNotFoundError):  # Another process has just completed it.

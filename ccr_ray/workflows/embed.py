@@ -8,14 +8,13 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data.ready import is_ready
 from ccr_ray.embedding.encoders.precision import Precision
-from ccr_ray.embedding.maintenance import check_claimable, header_if_whole
-from ccr_ray.embedding.shards import shards_of
-from ccr_ray.embedding.store import is_store
-from ccr_ray.embedding.writer import Seconds
+from ccr_ray.embedding.steps import Seconds
+from ccr_ray.embedding.store import is_store, read_header
+from ccr_ray.embedding.update import check_claimable
 from ccr_ray.inputs.loading import default_encoder
 from ccr_ray.inputs.pairing import cpu_encoder
 from ccr_ray.inputs.sources import list_images
-from ccr_ray.inputs.stores import cached_store, fill_store, warn_if_embedded_otherwise
+from ccr_ray.inputs.stores import fill_store, warn_if_embedded_otherwise
 from ccr_ray.io.storage import Location, Where
 
 
@@ -29,8 +28,8 @@ class EmbedResult:
     notice: str | None
     seconds: Seconds
     images_per_second: float | None  # after start-up; None when nothing was embedded
-    precision: str = "float32"  # that the vectors were computed in; several are joined by " and "
-    regions: int = 0  # that the store holds of each image
+    precision: str  # in which the vectors were computed; several are joined by " and "
+    regions: int  # how many the store holds for each image
 
 
 def embed(
@@ -47,10 +46,8 @@ def embed(
     store's own, and for a new store to the paper's, or with regions to `siglip2`. `overwrite`
     allows deleting the vectors of another data set.
     """
-    options = options or DataOptions()
+    options, location = options or DataOptions(), Location.of(out)
     options = replace(options, regions=regions or options.regions)
-    encoder = options.encoder
-    location = Location.of(out)
     if is_store(data) or is_ready(data):
         raise InputError(
             f"{Location.of(data)} holds embeddings already. Give it to `ccr train` or `ccr tune` "
@@ -58,22 +55,11 @@ def embed(
         )
     Precision.of(options.precision)  # Refuses a misspelling before the slow steps.
     check_claimable(location)
-    manifest = list_images(data, options)
-    if encoder is None and (header := header_if_whole(location)) and header.contents:
-        encoder = header.contents.encoder
-    loaded = cpu_encoder(encoder or default_encoder(options))
-    held = {shard.precision for shard in shards_of(location, loaded.id.fingerprint)}
-    source, precision = str(Location.of(data)), Precision.of(options.precision, held).name
-    update = fill_store(
-        location,
-        manifest,
-        loaded,
-        options,
-        repair=True,
-        borrow_from=[cached_store(source, loaded, precision)],
-        source=source,
-        overwrite=overwrite,
-    )
+    manifest, header = list_images(data, options), read_header(location)
+    stored = header.contents.encoder if header and header.contents else None
+    encoder = cpu_encoder(options.encoder or stored or default_encoder(options))
+    source = str(Location.of(data))
+    update = fill_store(location, manifest, encoder, options, source=source, overwrite=overwrite)
     warn_if_embedded_otherwise(update.store, Precision(), whole_strips=True)
     contents = update.store.contents
     return EmbedResult(

@@ -158,24 +158,14 @@ def test_missing_weights_never_give_a_random_model(tmp_path):
         load_encoder(spec)
 
 
-@pytest.mark.slow
-def test_weights_that_cannot_be_had_say_how_to_get_them(tmp_path):
-    program = """
-        from ccr_ray.embedding.encoders.load import load_encoder
-        from ccr_ray.core.errors import InputError
-        from ccr_ray.core.options import DEFAULT_ENCODER
-
-        for spec in DEFAULT_ENCODER, "lite":
-            try:
-                load_encoder(spec)
-            except InputError as error:
-                print(error)
-    """
-    empty = dict.fromkeys(("HF_HOME", "HF_HUB_CACHE", "HF_ASSETS_CACHE"), str(tmp_path))
-    clip, lite = output_of(program, HF_HUB_OFFLINE="1", **empty).splitlines()
-    assert "`ccr fetch-encoder ViT-B-16-quickgelu:openai`" in clip
-    assert "--encoder siglip2" in clip
-    assert "`ccr fetch-encoder lite`" in lite
+@pytest.mark.parametrize("spec", [DEFAULT_ENCODER, "lite"])
+def test_weights_that_cannot_be_fetched_say_how_to_get_them(spec, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for name in ("HF_HUB_CACHE", "HF_ASSETS_CACHE"):
+        monkeypatch.setattr(f"huggingface_hub.constants.{name}", str(tmp_path))
+    with pytest.raises(InputError, match=f"`ccr fetch-encoder {spec}`") as raised:
+        load_encoder(spec)
+    assert ("--encoder siglip2" in str(raised.value)) == (spec != "lite")
 
 
 def test_the_default_encoder_is_looked_for_where_open_clip_looks():
@@ -218,18 +208,21 @@ def test_lite_tells_cifar10_apart_from_the_class_names_alone(lite, test_data):
 
 
 @pytest.mark.slow
-def test_lite_embeds_images_without_the_heavy_imports(lite):
+def test_images_and_cached_phrases_need_no_slow_import(lite, tiny_siglip, ccr_home):
+    load_encoder(tiny_siglip).encode_texts(["fur"])
     program = """
         import sys
         from PIL import Image
         from ccr_ray.embedding.encoders.load import load_encoder
 
-        encoder = load_encoder("lite")
-        encoder.encode_images([Image.new("RGB", (8, 8))])
-        heavy = {"ray", "optuna", "mlflow", "transformers", "open_clip"}
-        print(encoder.id.fingerprint, *heavy.intersection(sys.modules))
+        slow = {"ray", "optuna", "mlflow", "transformers", "open_clip"}
+        siglip, images = load_encoder(sys.argv[1]), [Image.new("RGB", (8, 8))]
+        siglip.encode_images(images), siglip.encode_texts(["fur"])
+        print(*{*slow, "torchvision"}.intersection(sys.modules))
+        (lite := load_encoder("lite")).encode_images(images)
+        print(lite.id.fingerprint, *slow.intersection(sys.modules))
     """
-    assert output_of(program).split() == [lite.id.fingerprint]
+    assert output_of(program, tiny_siglip, CCR_HOME=str(ccr_home)).split() == [lite.id.fingerprint]
 
 
 @pytest.mark.gpu

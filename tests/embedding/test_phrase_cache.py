@@ -67,7 +67,7 @@ def test_another_encoder_has_its_own_vectors(encoder, tmp_path):
 
 
 def test_an_interrupted_run_keeps_what_it_embedded(encoder, monkeypatch):
-    monkeypatch.setattr(phrase_cache, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(phrase_cache, "_PHRASES_PER_FILE", 16)
     encoder.text_tower.most = 20
     with pytest.raises(KeyboardInterrupt):
         encoder.encode_texts(PHRASES)

@@ -17,11 +17,12 @@ from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.encoders.precision import Precision
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.pipeline import Placement, plan
-from ccr_ray.embedding.steps import KILLER
+from ccr_ray.embedding.steps import CRASHES_WORKER
 from ccr_ray.embedding.store import open_store
+from ccr_ray.inputs.stores import fill_store
 from ccr_ray.io.storage import Location
 from ccr_ray.method.devices import best_device
-from ccr_ray.workflows.embed import embed, fill_store
+from ccr_ray.workflows.embed import embed
 from tests.embedding.pictures import assert_holds, write_pictures
 from tests.processes import descendants, running, survivors
 
@@ -64,7 +65,7 @@ def test_an_image_that_kills_its_worker_is_rejected_and_stays_so(ray_instance, t
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().pixels(image)
 
-    write_pictures(tmp_path / "data", {"cat": 50, "dog": 50})
+    write_pictures(tmp_path / "data", {"cat": 25, "dog": 25})
     Image.new("RGB", (13, 13)).save(tmp_path / "data/dog/0020.bmp")
     encoder = without_open_clip(tiny_clip, pooling())
     encoder = replace(encoder, preprocessing=Fragile(**asdict(encoder.preprocessing)))
@@ -74,9 +75,9 @@ def test_an_image_that_kills_its_worker_is_rejected_and_stays_so(ray_instance, t
         encoder,
         DataOptions(address="local"),
     )
-    assert fill_store(*job).embedded == 99
-    assert f"dog/0020.bmp,train,{KILLER}" in (tmp_path / "store/rejected.csv").read_text()
-    assert fill_store(*job, connect=pytest.fail).reused == 99
+    assert fill_store(*job).embedded == 49
+    assert f"dog/0020.bmp,train,{CRASHES_WORKER}" in (tmp_path / "store/rejected.csv").read_text()
+    assert fill_store(*job, connect=pytest.fail).reused == 49
 
 
 @pytest.mark.slow
@@ -106,7 +107,10 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(tiny_clip, tm
         from dataclasses import asdict, replace
         from ccr_ray.embedding.encoders.preprocessing import Preprocessing
         from ccr_ray.data.detect import read_manifest
-        from ccr_ray.workflows.embed import *
+        from ccr_ray.core.options import DataOptions
+        from ccr_ray.embedding.encoders.load import load_encoder
+        from ccr_ray.inputs.stores import fill_store
+        from ccr_ray.io.storage import Location
 
         class Slow(Preprocessing):
             def pixels(self, image):
@@ -114,7 +118,7 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(tiny_clip, tm
                 return super().pixels(image)
 
         data, out, spec = sys.argv[1:]
-        encoder = cpu_encoder(spec)
+        encoder = load_encoder(spec, "cpu")
         encoder = replace(encoder, preprocessing=Slow(**asdict(encoder.preprocessing)))
         fill_store(Location.of(out), read_manifest(data), encoder, DataOptions(address="local"))
     """

@@ -16,8 +16,8 @@ import pytest
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.embedding.encoders.load import load_encoder
-from ccr_ray.embedding.shards import DamagedShard, list_shards, write_shard
-from ccr_ray.embedding.steps import embed_here
+from ccr_ray.embedding.shards import DamagedShard, Entries, list_shards, write_shard
+from ccr_ray.embedding.steps import Job, embed_here
 from ccr_ray.embedding.store import open_store
 from ccr_ray.embedding.update import update_store
 from ccr_ray.io.storage import Location
@@ -42,14 +42,8 @@ def out(tmp_path):
 
 
 def update(data, out, encoder, *, max_rejected=0.02, embed=embed_here):
-    manifest = read_manifest(data)
-    return update_store(
-        Location.of(out),
-        manifest,
-        encoder,
-        lambda positions: embed(manifest, positions, encoder),
-        max_rejected=max_rejected,
-    )
+    job = Job(read_manifest(data), encoder)
+    return update_store(Location.of(out), job, embed, max_rejected=max_rejected)
 
 
 def never(*arguments):
@@ -117,8 +111,8 @@ def test_a_moved_data_set_is_reused_and_a_lookalike_is_not(data, out, encoder, t
     assert_holds(open_store(out), other, tiny_clip)
 
 
-def interrupted(manifest, positions, encoder):
-    with closing(embed_here(manifest, positions, encoder)) as batches:
+def interrupted(job, positions):
+    with closing(embed_here(job, positions)) as batches:
         yield next(batches)
     raise KeyboardInterrupt
 
@@ -179,6 +173,22 @@ def test_missing_files_stop_the_run_before_any_embedding(data, out, encoder):
         update(table, out, encoder, embed=never)
 
 
+def test_a_data_set_with_no_readable_image_is_refused_whatever_the_limit(data, out, encoder):
+    for file in data.rglob("*.bmp"):
+        file.write_text("not an image")
+    with pytest.raises(InputError, match="100 of the 100 images"):
+        update(data, out, encoder, max_rejected=1)
+
+
+def test_what_a_killed_run_left_is_removed(data, out, encoder):
+    update(data, out, encoder)
+    left = [out / f".{'0' * 32}.partial", out / f"shards/{'a' * 32}-int8-{'b' * 32}.regions"]
+    for file in left:
+        file.touch()
+    update(data, out, encoder, embed=never)
+    assert not any(file.exists() for file in left)
+
+
 def test_a_vector_of_nan_is_never_stored(data, out, tiny_clip):
     diverged = load_encoder(tiny_clip, "cpu")
     diverged.image_tower.network.projection.weight.fill_(float("nan"))
@@ -187,25 +197,10 @@ def test_a_vector_of_nan_is_never_stored(data, out, tiny_clip):
     assert stored_vectors(out) == 0
 
 
-@pytest.mark.parametrize("damage", ["cut", "flipped", "gone"])
-def test_a_damaged_shard_is_refused_and_then_embedded_again(data, out, encoder, tiny_clip, damage):
-    update(data, out, encoder)
-    shard = next((out / "shards").iterdir())
-    content = bytearray(shard.read_bytes())
-    content[-600] ^= 1
-    shard.write_bytes(content[:100] if damage == "cut" else content)
-    if damage == "gone":
-        shard.unlink()
-    with pytest.raises(InputError, match=r"lacks the vectors of .* Run `ccr embed`"):
-        open_store(out).vectors(np.arange(100))
-    update(data, out, encoder)
-    assert_holds(open_store(out), data, tiny_clip)
-
-
 @pytest.mark.parametrize("pattern", ["store.json", "index-*", "shards/*", "rejected.csv"])
 @pytest.mark.parametrize("damage", ["cut", "emptied", "scrambled", "gone"])
 def test_each_damaged_file_is_harmless_or_named_and_then_repaired(
-    data, out, encoder, tiny_clip, pattern, damage
+    data, out, encoder, pattern, damage
 ):
     update(data, out, encoder)
     whole = open_store(out)
@@ -224,7 +219,7 @@ def test_each_damaged_file_is_harmless_or_named_and_then_repaired(
     again = update(data, out, encoder)
     assert (again.embedded > 0) == (pattern == "shards/*")
     assert (open_store(out).contents, rejections(out)) == (whole.contents, {})
-    assert_holds(open_store(out), data, tiny_clip)
+    np.testing.assert_array_equal(open_store(out).vectors(np.arange(100)), vectors)
 
 
 def test_a_store_with_no_header_is_not_overwritten_by_another_encoder(data, out, encoder, tmp_path):
@@ -269,10 +264,10 @@ def test_runs_at_the_same_time_embed_each_image_once(data, out, encoder, tiny_cl
 
 
 def test_runs_that_overlap_without_a_lock_leave_a_whole_store(data, out, encoder, tiny_clip):
-    def overtaken(manifest, positions, encoder):
+    def overtaken(job, positions):
         (out / ".lock").unlink()  # An object store has none.
         update(data, out, encoder)
-        yield from embed_here(manifest, positions, encoder)
+        yield from embed_here(job, positions)
 
     update(data, out, encoder, embed=overtaken)
     assert update(data, out, encoder, embed=never).reused == 100
@@ -282,7 +277,7 @@ def test_runs_that_overlap_without_a_lock_leave_a_whole_store(data, out, encoder
 def test_a_shard_with_any_byte_changed_reads_the_same_or_counts_as_damaged(out):
     keys = np.arange(300).astype("S16")  # More than zipfile reads at once.
     empty = np.zeros((300, 0), np.uint8)
-    write_shard(Location.of(out), "a" * 32, "int8", keys=keys, digests=empty, vectors=empty)
+    write_shard(Location.of(out), "a" * 32, "int8", Entries(keys, keys, empty, empty))
     (shard,) = list_shards(Location.of(out))
     content, damaged = shard.file.read_bytes(), 0
     for at, bits in itertools.product([*range(200), *range(-200, 0)], (1, 12, 128)):

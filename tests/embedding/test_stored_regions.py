@@ -8,9 +8,9 @@ from ccr_ray import embed
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.embedding import writer
+from ccr_ray.embedding import steps
 from ccr_ray.embedding.encoders.load import load_encoder
-from ccr_ray.embedding.steps import embed_here
+from ccr_ray.embedding.steps import Job, embed_here
 from ccr_ray.embedding.store import IncompleteStore, open_store
 from ccr_ray.embedding.stored_regions import regions_of
 from ccr_ray.embedding.update import update_store
@@ -27,7 +27,7 @@ def encoder(tiny_clip):
 
 @pytest.fixture
 def data(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_SHORTEST_WAIT", 0)  # A shard for each batch of 64.
+    monkeypatch.setattr(steps, "_SHORTEST_WAIT", 0)  # A shard for each batch of 64.
     write_pictures(tmp_path / "data", {"cat": 50, "dog": 50})
     return tmp_path / "data"
 
@@ -81,12 +81,12 @@ def test_a_store_says_what_adds_regions_and_then_keeps_them(run, data, encoder, 
 def test_adding_regions_resumes_and_leaves_the_store_usable_meanwhile(run, data, encoder):
     store, manifest = Location.of(run(regions=False).store), read_manifest(data)
 
-    def interrupted(positions):
-        yield next(embed_here(manifest, positions, encoder, regions=True))
+    def interrupted(job, positions):
+        yield next(embed_here(job, positions))
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        update_store(store, manifest, encoder, interrupted, max_rejected=0, regions=True)
+        update_store(store, Job(manifest, encoder, regions=True), interrupted, max_rejected=0)
     assert open_store(store).vectors(np.arange(100)).shape == (100, 16)
     assert run().embedded == 36
     assert_holds_regions(store, data, encoder)

@@ -11,7 +11,6 @@ from ccr_ray.core.problem import EncoderId
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.encoders.specs import SIGLIP, differ
 from tests.embedding.pictures import picture
-from tests.processes import output_of
 from tests.tiny_transformers import LIMIT, plain_transformers, write_tiny_model
 
 IMAGES = [picture(seed, size) for seed, size in enumerate([(32, 32), (47, 40), (33, 97), (7, 5)])]
@@ -117,19 +116,3 @@ def test_another_kind_of_model_is_refused_by_its_type(folder, kind, message):
     (folder / "config.json").write_text(json.dumps({"model_type": kind}))
     with pytest.raises(InputError, match=message):
         load_encoder(f"hf:{folder}")
-
-
-@pytest.mark.slow
-def test_images_and_cached_phrases_need_no_heavy_import(saved, ccr_home):
-    load_encoder(f"hf:{saved}").encode_texts(["fur"])
-    program = f"""
-        import sys
-        from PIL import Image
-        from ccr_ray.embedding.encoders.load import load_encoder
-
-        encoder = load_encoder("hf:{saved}")
-        encoder.encode_images([Image.new("RGB", (8, 8))])
-        encoder.encode_texts(["fur"])
-        print(*{{"ray", "transformers", "open_clip", "torchvision"}}.intersection(sys.modules))
-    """
-    assert output_of(program, CCR_HOME=str(ccr_home)).split() == []

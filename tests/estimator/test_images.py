@@ -49,7 +49,7 @@ def embedded(monkeypatch):
     batches, encode = [], Encoder.as_stored
 
     def counting(encoder, images, **options):
-        batches.append(len(images))
+        batches.append(len(images := list(images)))
         return encode(encoder, images, **options)
 
     monkeypatch.setattr(Encoder, "as_stored", counting)

@@ -1,11 +1,10 @@
 import csv
-import io
 import pickle
 
 import pytest
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.io.formats import to_csv, to_json
+from ccr_ray.io.formats import to_json, write_csv
 from ccr_ray.io.redaction import redact, without_password
 from ccr_ray.io.storage import Location
 
@@ -59,19 +58,15 @@ def test_local_paths_and_file_uris_agree(tmp_path):
         Location.of(path / "below").mkdir()
 
 
-def test_text_is_never_a_formula_and_numbers_stay_numbers():
-    row = ["=1+1", " @x", "-a", "+b", "plain", -0.5, 'a,"b"\nc']
-    header, written = csv.reader(io.StringIO(to_csv(["=h"], [row]), newline=""))
-    assert header == ["'=h"]
-    assert written == ["'=1+1", "' @x", "'-a", "'+b", "plain", "-0.5", 'a,"b"\nc']
+def test_text_is_never_a_formula_and_numbers_stay_numbers(tmp_path):
+    plain = ["plain", 'a,"b"\nc', "-1", "+3", "-0.5", "-.5", "-1,5", "-1e-3", " -2"]
+    formulas = ["=1+1", " @x", "-a", "+b", "-1+2", "-1-1", "-", "-e1", "-inf", "+1|cmd", "-1\n=2"]
+    write_csv(Location.of(tmp_path / "table.csv"), ["=h", "\t1"], [[*plain, -0.5], formulas])
+    with open(tmp_path / "table.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'=h", "'\t1"]
+    assert rows == [[*plain, "-0.5"], [f"'{formula}" for formula in formulas]]
 
 
 def test_json_has_no_nan():
     assert to_json([float("nan"), 1.5]).split() == ["[", "null,", "1.5", "]"]
-
-
-def test_a_plain_number_is_no_formula_though_a_sum_is():
-    numbers = ["-1", "+3", "-0.5", "-.5", "-1,5", "-1e-3", " -2"]
-    formulas = ["-1+2", "-1-1", "-", "=1", "-e1", "-inf", "+1|cmd", "-1\n=2", "\t1"]
-    (written,) = csv.reader(io.StringIO(to_csv([*numbers, *formulas], []), newline=""))
-    assert written == [*numbers, *(f"'{formula}" for formula in formulas)]

@@ -6,7 +6,7 @@ import pytest
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.io.lock import claimed_folder, sweep_lock
-from ccr_ray.io.s3 import S3Object
+from ccr_ray.io.remote_file import S3Object
 
 
 def test_an_output_folder_is_one_commands_at_a_time(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from pyarrow.fs import FileSystem, LocalFileSystem, SubTreeFileSystem
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.io import storage
+from ccr_ray.io import lock, storage
 from ccr_ray.io.lock import sweep_lock
 from ccr_ray.io.redaction import redact
 from ccr_ray.io.storage import Location, arrow_uri
@@ -66,7 +66,11 @@ def test_the_study_is_rewritten_no_more_than_once_a_second_on_gcs(folder_as_stor
     assert len(AtomicJournal(file).read_logs(0)) == 3
 
 
-def test_a_store_with_no_conditional_write_still_refuses_a_second_driver(folder_as_store):
+def test_a_store_with_no_conditional_write_still_refuses_a_second_driver(
+    folder_as_store, monkeypatch
+):
+    monkeypatch.setattr(lock, "_RENEWAL", 0.1)
+    monkeypatch.setattr(lock, "_SECONDS_TO_SETTLE", 0.01)
     folder = Location.of("abfs://account@box/data")
     with sweep_lock(folder) as check:
         with pytest.raises(InputError, match="Another driver"), sweep_lock(folder):

@@ -3,7 +3,7 @@
 import pytest
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.io import lock, s3
+from ccr_ray.io import lock, remote_file
 from ccr_ray.io.lock import replace_if
 from ccr_ray.io.storage import Location
 from ccr_ray.tracking.client import open_client
@@ -60,7 +60,7 @@ def test_a_rival_that_writes_between_the_look_and_the_write_wins(services, befor
     def rival(**request):
         services.s3.put_object(Bucket="ccr", Key=key, Body=b"rival")
 
-    events = s3._client(file.user, file.query, "us-east-1").meta.events
+    events = remote_file._client(file.user, file.query, "us-east-1").meta.events
     events.register("before-call.s3.PutObject", rival)
     try:
         with pytest.raises(InputError, match="Another driver"), lock.sweep_lock(file.parent):

@@ -2,7 +2,6 @@ import json
 import shutil
 import subprocess
 import sys
-from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.data import inspection
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.embedding.encoders.load import load_encoder
-from ccr_ray.embedding.steps import embed_here
+from ccr_ray.embedding.steps import Job
 from ccr_ray.embedding.update import update_store
 from ccr_ray.io.storage import Location
 from ccr_ray.workflows.check import CheckResult, check
@@ -141,8 +140,7 @@ def test_a_store_is_checked_without_its_images(pets, tmp_path, tiny_clip):
     shutil.copy(pets / "train/cat/00003.png", pets / "test/cat/copy.png")
     write(pets / "train/cat/bad.png", "text")
     manifest, encoder = read_manifest(pets), load_encoder(tiny_clip)
-    embed = partial(embed_here, manifest, encoder=encoder)
-    update_store(Location.of(tmp_path / "store"), manifest, encoder, embed, max_rejected=1)
+    update_store(Location.of(tmp_path / "store"), Job(manifest, encoder), max_rejected=1)
     shutil.rmtree(pets)
 
     result = check(tmp_path / "store")

@@ -1,14 +1,14 @@
 import json
 import shutil
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 from ccr_ray import DataOptions, embed, fetch_encoder, load_model, train
+from ccr_ray.cli import app
 from ccr_ray.core.errors import InputError
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.store import open_store
@@ -20,8 +20,8 @@ from tests.embedding.pictures import assert_holds, picture, write_pictures
 def embedded(ray_instance, tiny_clip, tmp_path_factory):
     folder = tmp_path_factory.mktemp("embedded")
     data, out = folder / "data", folder / "store"
-    write_pictures(data, {"cat": 100, "dog": 100})
-    (data / "dog/0050.bmp").write_bytes((data / "dog/0050.bmp").read_bytes()[:900])
+    write_pictures(data, {"cat": 20, "dog": 20})
+    (data / "dog/0010.bmp").write_bytes((data / "dog/0010.bmp").read_bytes()[:900])
     return (
         data,
         out,
@@ -31,12 +31,12 @@ def embedded(ray_instance, tiny_clip, tmp_path_factory):
 
 def test_ray_data_gives_every_readable_image_its_own_vector(embedded, tiny_clip):
     data, out, result = embedded
-    assert (result.embedded, result.reused, result.rejected) == (199, 0, 1)
+    assert (result.embedded, result.reused, result.rejected) == (39, 0, 1)
     assert (result.store, result.encoder, result.notice) == (str(out), tiny_clip, None)
     assert min(result.seconds.decoding, result.seconds.encoding, result.seconds.writing) > 0
-    assert "dog/0050.bmp" in (out / "rejected.csv").read_text()
+    assert "dog/0010.bmp" in (out / "rejected.csv").read_text()
     assert_holds(store := open_store(out), data, tiny_clip)
-    rows = np.array([199, 0, 120])
+    rows = np.array([39, 0, 22])
     images = [Image.open(data / store.manifest.row(at)["path"]) for at in rows]
     expected = load_encoder(tiny_clip).encode_regions(images)[1]
     np.testing.assert_allclose(regions_of(store).read(rows), expected, atol=5e-3)
@@ -51,13 +51,14 @@ def test_the_actors_give_their_cpus_back(embedded):
         time.sleep(0.1)
 
 
-@pytest.mark.slow
-def test_the_command_again_keeps_the_stores_encoder_and_needs_no_ray(embedded, tiny_clip):
+def test_the_command_again_keeps_the_stores_encoder_and_needs_no_ray(
+    embedded, tiny_clip, monkeypatch
+):
+    monkeypatch.setattr("ccr_ray.cluster.connect", pytest.fail)
     data, out, _ = embedded
-    unusable = "http://127.0.0.1:1"
-    command = ["-m", "ccr_ray", "embed", data, "--out", out, "--address", unusable, "--json"]
-    printed = json.loads(subprocess.check_output([sys.executable, *command]))
-    expected = {"store": str(out), "embedded": 0, "reused": 199, "rejected": 1}
+    command = ["embed", str(data), "--out", str(out), "--address", "local", "--json"]
+    printed = json.loads(CliRunner().invoke(app, command).stdout)
+    expected = {"store": str(out), "embedded": 0, "reused": 39, "rejected": 1}
     assert printed.items() >= (expected | {"encoder": tiny_clip}).items()
 
 

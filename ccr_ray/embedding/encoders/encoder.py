@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,8 +30,10 @@ class Encoder:
     preprocessing: Preprocessing
     image_tower: ImageTower  # with float32 weights, whatever `id.precision` is
     text_tower: TextTower
-    lower_case: bool = False  # It was trained on lower case, which its tokenizer may not enforce.
-    text_id: EncoderId | None = None  # where the text tower is a model of its own, with its cache
+    lower_case: bool = False  # whether phrases must be put in lower case before tokenizing
+    text_id: EncoderId | None = (
+        None  # set if the text tower is a separate model, with its own cache
+    )
 
     @property
     def grid(self) -> Grid:
@@ -53,14 +55,14 @@ class Encoder:
     def in_precision(self, name: str | None, *, required: bool = False) -> Encoder:
         """This encoder, embedding images in that precision. None and `auto` leave it as it is.
 
-        On a machine that lacks the precision it warns, and `id.precision` names the one it uses,
-        unless the precision is `required`.
+        A machine that lacks the precision refuses it if it is `required`. Otherwise it warns, and
+        `id.precision` names the precision used instead.
         """
-        if name in (None, AUTO, self.id.precision):
+        if name is None or name in (AUTO, self.id.precision):
             return self
-        usable = replace(Precision.preferring(name), required=required).on(
-            self.image_tower, best_device()
-        )
+        if name != "float16":  # Models from a GPU record this one, but it is not an option.
+            Precision.of(name)
+        usable = Precision(name, required).on(self.image_tower, best_device())
         return replace(self, id=replace(self.id, precision=usable))
 
     @functools.cached_property
@@ -77,33 +79,25 @@ class Encoder:
         self, images: Sequence[Image]
     ) -> tuple[NDArray[np.float16], NDArray[np.float16]]:
         """images x dim and images x regions x dim, exactly as a store gives them back."""
-        codec = self.image_tower.codec
         pooled, records = self.as_stored(images, regions=True)
-        return pooled, codec.unpack(records)
+        return pooled, self.image_tower.codec.unpack(records)
 
     def as_stored(
-        self, images: Sequence[Image], *, regions: bool
+        self, images: Iterable[Image], *, regions: bool
     ) -> tuple[NDArray[np.float16], NDArray[np.uint8]]:
-        """images x dim, and each image's regions as a record, which is empty without `regions`."""
-        records = np.empty((len(images), 0), np.uint8)
-        if not images:
-            return np.empty((0, self.dim), np.float16), records
-        pixels = np.stack([self.preprocessing.pixels(image) for image in images])
-        if regions:
+        """images x dim, and each image's packed regions, which are empty without `regions`."""
+        pixels = np.array([self.preprocessing.pixels(image) for image in images])
+        if regions and len(pixels):
             pooled, records = self._tower.encode_regions(pixels)
         else:
-            pooled = self._tower.encode(pixels)
+            pooled = self._tower.encode(pixels) if len(pixels) else np.empty((0, self.dim), "f4")
+            records = np.empty((len(pixels), 0), np.uint8)
         return pooled.astype(np.float16), records
 
     def encode_texts(self, phrases: Sequence[str]) -> NDArray[np.float32]:
-        """phrases x dim, unit rows. Warns of phrases whose end the encoder never sees.
-
-        Embeddings are cached on disk, so only new phrases take time.
-        """
-        vectors = embed_phrases(
-            self.text_tower, self.text_id or self.id, self.as_tokenized(phrases)
-        )
-        return vectors.reshape(len(phrases), self.dim)
+        """phrases x dim, unit rows. They are cached on disk, so only new phrases take time."""
+        texts, identity = self.as_tokenized(phrases), self.text_id or self.id
+        return embed_phrases(self.text_tower, identity, texts).reshape(len(phrases), self.dim)
 
     def as_tokenized(self, phrases: Sequence[str]) -> list[str]:
         """The text that the tokenizer gets, by which vectors are cached."""

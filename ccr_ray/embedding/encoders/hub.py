@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.embedding.encoders.specs import LITE, SIGLIP, SIGLIP2
 
 OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
-_SECONDS_FOR_AN_ANSWER = 8
+_TIMEOUT = 8  # seconds
 
 
 def cached(repo: str, names: Sequence[str]) -> Path | None:
@@ -23,18 +24,25 @@ def cached(repo: str, names: Sequence[str]) -> Path | None:
 
 
 def check_available(spec: str, repo: str, names: Sequence[str]) -> None:
-    """Refuse unless one of these files can be had. A download would retry for minutes first."""
-    try:
+    """Refuse unless one of these files can be fetched. A download would retry for minutes first."""
+    with fetching(spec):
         if cached(repo, names):
             return
         for name in names:
-            try:
+            with suppress(huggingface_hub.errors.EntryNotFoundError):
                 url = huggingface_hub.hf_hub_url(repo, name)
-                huggingface_hub.get_hf_file_metadata(url, timeout=_SECONDS_FOR_AN_ANSWER)
+                huggingface_hub.get_hf_file_metadata(url, timeout=_TIMEOUT)
                 return
-            except huggingface_hub.errors.EntryNotFoundError:
-                if name == names[-1]:
-                    raise
+        raise FileNotFoundError(f"{repo} has no {names[0]}")
+
+
+@contextmanager
+def fetching(spec: str) -> Iterator[None]:
+    """Turns a failure to fetch this encoder into an error that says what to do."""
+    try:
+        yield
+    except InputError:
+        raise
     except Exception as error:  # The hub passes on the errors of its HTTP client.
         raise unavailable(spec, error) from None
 
@@ -54,9 +62,7 @@ def unavailable(spec: str, error: Exception) -> InputError:
                 "fetched now. Wait a few minutes and run the command again, or set HF_TOKEN: an "
                 "account has a higher limit. Files that have arrived are kept."
             )
-    other = (
-        "" if spec in (SIGLIP, SIGLIP2, LITE) else "Pass --encoder siglip2 to use that instead. "
-    )
+    other = "" if spec in (SIGLIP, SIGLIP2, LITE) else "You can use --encoder siglip2 instead. "
     return InputError(
         f"Cannot get the weights of {spec} ({one_line(error)}). {other}To work offline, run "
         f"`ccr fetch-encoder {spec}` on a machine that reaches Hugging Face, and copy its cache "

@@ -35,7 +35,7 @@ class ImageTower(nn.Module):
 
     mean: Tensor
     std: Tensor
-    int8_is_verified = False  # A test of its real weights shows that int8 stays near float32.
+    int8_is_verified = False  # True if a test with its real weights shows int8 near float32.
 
     def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class ImageTower(nn.Module):
 
     @property
     def is_large(self) -> bool:
-        """Whether the network, rather than decoding or start-up, is where the time goes."""
+        """Whether the network takes more time than decoding and start-up do."""
         return sum(tensor.numel() for tensor in self.network.state_dict().values()) >= _LARGE
 
     @property
@@ -57,7 +57,7 @@ class ImageTower(nn.Module):
 
     @property
     def grid(self) -> Grid:
-        """For its rows and columns. `Encoder.grid` says where they lie on an image."""
+        """The regions' rows and columns. `Encoder.grid` says where they lie on an image."""
         patches = self._patch_grid()
         side = min(_MOST_REGIONS_A_SIDE, math.isqrt(most_regions(self._dim)))
         shrink = min(1, side / max(patches))
@@ -72,7 +72,7 @@ class ImageTower(nn.Module):
         return int8.can_convert(self.network)
 
     def converted(self, precision: str, device: torch.device) -> ImageTower:
-        """This float32 tower in `precision` on `device`, leaving it as it is."""
+        """A copy of this float32 tower, in `precision` on `device`."""
         target = torch.device("cpu") if precision == "int8" else device
         there = self.mean.device.type == target.type
         network = self.network if there else copy.deepcopy(self.network).to(target)
@@ -173,7 +173,7 @@ class ImageTower(nn.Module):
 
     @torch.inference_mode()
     def _groups_agree(self) -> bool:
-        """Whether this CPU gives an image in a group what it gives it alone."""
+        """Whether this CPU gives an image the same embedding in a group as alone."""
         if self._agreement is None:
             shape = (_GROUP, self.preprocessing.height, self.preprocessing.width, 3)
             noise = torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
@@ -186,10 +186,10 @@ class ImageTower(nn.Module):
 
 @contextmanager
 def _single_threads() -> Iterator[ThreadPoolExecutor]:
-    """As many threads as PyTorch has, each of which computes alone.
+    """A pool with as many threads as PyTorch has, each of which runs PyTorch single-threaded.
 
-    The order in which a sum is taken depends on how many threads share it. Coarse rounding grows
-    that last-bit difference, layer by layer, to the size of its own error.
+    The order of a sum depends on how many threads share it. Coarse rounding amplifies that
+    last-bit difference, layer by layer, until embeddings would depend on the number of threads.
     """
 
     def use_one_thread() -> None:

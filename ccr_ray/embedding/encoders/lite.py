@@ -44,7 +44,7 @@ _PREPROCESSING = Preprocessing(
 
 
 def lite_folder() -> Path:
-    """Beside the Hugging Face cache, so that copying HF_HOME takes every encoder along."""
+    """Beside the Hugging Face cache, so that a copy of HF_HOME includes every encoder."""
     return Path(huggingface_hub.constants.HF_ASSETS_CACHE, "ccr-ray", f"lite-{_RECIPE}")
 
 
@@ -67,7 +67,7 @@ def read_texts(phrases: Sequence[str]) -> NDArray[np.float32]:
 
 
 def joining_map(texts: Tensor, classifier: Tensor) -> Tensor:
-    """(TᵀT + I)⁻¹TᵀW: image features to the text whose likeness to each class is its logit.
+    """(TᵀT + I)⁻¹TᵀW: maps image features to a text vector whose class similarities are logits.
 
     T is classes x text width and W is classes x features, both centred over the classes.
     """
@@ -78,7 +78,7 @@ def joining_map(texts: Tensor, classifier: Tensor) -> Tensor:
 
 
 class _ResNet(nn.Module):
-    """The embedding is the mean of the patches' own, since only a linear map follows it."""
+    """Only a linear map follows the pooling, so each patch has an embedding of its own."""
 
     patch_size = 32
 
@@ -175,10 +175,8 @@ class _SentenceText:
 
 def _download(repo: str, name: str) -> Path:
     hub.check_available(LITE, repo, [name])
-    try:
+    with hub.fetching(LITE):
         return hub.cached(repo, [name]) or Path(huggingface_hub.hf_hub_download(repo, name))
-    except Exception as error:  # The hub passes on the errors of its HTTP client.
-        raise hub.unavailable(LITE, error) from None
 
 
 def _is_whole(file: Path) -> bool:
@@ -199,14 +197,14 @@ def _fetch_text_model(folder: Path) -> None:
 
 
 def _build(folder: Path) -> None:
-    """Each file appears whole, and the image file last, so builds may race or be killed."""
+    """Files are written atomically, the image file last, so builds may overlap or be killed."""
     log.info("Building the lite encoder from %s and %s.", IMAGE_MODEL, TEXT_MODEL)
     image_file = _download(IMAGE_MODEL, "model.safetensors")
     _fetch_text_model(folder)
     from open_clip import IMAGENET_CLASSNAMES
 
     weights = safetensors.torch.load_file(image_file)
-    # The map's last bits vary between machines, so the fingerprint is of what it is made from.
+    # The map's last bits vary between machines, so the fingerprint covers its inputs instead.
     settings = {"recipe": _RECIPE, "preprocessing": _PREPROCESSING.published}
     sources = weights | safetensors.torch.load_file(folder / "model.safetensors")
     metadata = {"fingerprint": fingerprint(settings, sources)}

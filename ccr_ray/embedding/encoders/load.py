@@ -17,12 +17,12 @@ DEFAULT_REPO = "timm/vit_base_patch16_clip_224.openai"  # where open_clip finds 
 
 
 def load_encoder(spec: str, device: str | torch.device | None = None) -> Encoder:
-    """The encoder with its real weights, fetched if need be. Never a random model.
+    """The encoder with its real weights, fetched if need be. It never has random ones.
 
     Images are encoded on `device`, by default CUDA where there is one, and phrases on the CPU.
     """
     spec = canonical(spec)
-    if spec == DEFAULT_ENCODER:  # Asked before the imports below, which take seconds.
+    if spec == DEFAULT_ENCODER:  # Checked before the imports below, which take seconds.
         hub.check_available(spec, DEFAULT_REPO, hub.OPEN_CLIP_WEIGHTS)
     from ccr_ray.method.devices import best_device
 

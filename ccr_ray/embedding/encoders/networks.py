@@ -33,7 +33,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """What the shapes of one tower's weights leave open."""
+    """The settings of one tower that cannot be read from the shapes of its weights."""
 
     layers: int
     heads: int
@@ -63,16 +63,11 @@ def _norm(weights: Mapping[str, Tensor], name: str, architecture: Architecture) 
     return norm
 
 
-def by_head(x: Tensor, heads: int) -> Tensor:
-    """batch x tokens x width, to batch x heads x tokens x head width."""
-    return x.unflatten(2, (heads, -1)).transpose(1, 2)
-
-
 def attend(query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor | None) -> Tensor:
-    query, key, value = (by_head(part, heads) for part in (query, key, value))
-    return (
-        functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
-    )
+    """Multi-head attention. The inputs and the result are batch x tokens x width."""
+    query, key, value = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (query, key, value))
+    mixed = functional.scaled_dot_product_attention(query, key, value, mask)
+    return mixed.transpose(1, 2).flatten(2)
 
 
 class FeedForward(nn.Module):
@@ -214,18 +209,13 @@ class SiglipImage(_VisionTransformer):
     def with_regions(self, pixels: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
         """A region's embedding is what the pooling would give, with `shares` as its attention."""
         pooled, values = self._pooled_and_values(pixels)
-        return pooled, self.after_pooling(shares @ values)
+        return pooled, self.feed_forward(self.out(shares @ values))
 
     def _pooled_and_values(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         x = self.norm(self.layers(self._patches(pixels) + self.positions))
         query, values = self.query(self.probe).expand(x.shape[0], -1, -1), self.value(x)
         mixed = attend(query, self.key(x), values, self.heads, None)
-        return self.after_pooling(mixed[:, 0]), values
-
-    def after_pooling(self, mixed: Tensor) -> Tensor:
-        """The embeddings, from rows of what the query gathered."""
-        vectors: Tensor = self.feed_forward(self.out(mixed))
-        return vectors
+        return self.feed_forward(self.out(mixed[:, 0])), values
 
 
 class _TextTransformer(nn.Module):

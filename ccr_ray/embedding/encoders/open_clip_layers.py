@@ -1,4 +1,4 @@
-"""open_clip's and timm's vision transformers, or their layers, as those of `networks`."""
+"""Converts open_clip's and timm's vision transformers, or their layers, to those of `networks`."""
 
 from __future__ import annotations
 

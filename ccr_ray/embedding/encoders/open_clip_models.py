@@ -115,7 +115,7 @@ def _name_and_tag(spec: str) -> tuple[str, str | None]:
 
 
 def _architecture(name: str) -> Any:
-    """Weights alone leave open the activation, the number of heads and the pooling."""
+    """The model's config, since weights do not determine the activation, heads or pooling."""
     if name.startswith(LOCAL):
         file = Path(name.removeprefix(LOCAL), _CONFIG)
     elif name.startswith(HUB):

@@ -8,9 +8,8 @@ from __future__ import annotations
 import io
 import logging
 import os
-import time
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ccr_ray.core.errors import CCRError
+from ccr_ray.core.errors import CCRError, some
 from ccr_ray.core.home import ccr_home
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.core.progress import progress
@@ -28,7 +27,7 @@ from ccr_ray.io.storage import Location
 log = logging.getLogger(__name__)
 
 _BATCH = 16
-_SECONDS_BETWEEN_SAVES = 10.0
+_PHRASES_PER_FILE = 128  # An interrupted run loses at most this many.
 
 
 class EmbeddedPhrase(NamedTuple):
@@ -47,55 +46,44 @@ class TextTower(Protocol):
 def embed_phrases(
     tower: TextTower, encoder: EncoderId, phrases: Sequence[str], task: str = "Embedding phrases"
 ) -> NDArray[np.float32]:
-    """Unit rows, of which only those neither shipped nor cached are computed. Warns of cut ones."""
+    """Unit rows. Only phrases that are neither shipped nor cached are computed."""
     fingerprint, distinct = str(encoder.fingerprint), dict.fromkeys(phrases)
+    folder = Location.of(os.environ.get("CCR_CACHE") or ccr_home()) / "phrases" / fingerprint
     shipped = shipped_vectors(fingerprint)
     known = {p: EmbeddedPhrase(shipped[p], cut=False) for p in distinct if p in shipped}
-    known |= _read(fingerprint, distinct.keys() - known)
-    known |= _embed(
-        tower, fingerprint, [phrase for phrase in distinct if phrase not in known], task
-    )
+    known |= _read(folder, distinct.keys() - known)
+    new = [phrase for phrase in distinct if phrase not in known]
+    with progress(task, len(new), unit="phrases") as advance:
+        for at in range(0, len(new), _PHRASES_PER_FILE):
+            known |= _embed_and_save(tower, new[at : at + _PHRASES_PER_FILE], folder)
+            advance(min(_PHRASES_PER_FILE, len(new) - at))
     if cut := [phrase for phrase in distinct if known[phrase].cut]:
         log.warning(
             "The tokenizer of %s cuts the end off %d of the phrases. Shorten them: %s",
-            encoder.spec,
-            len(cut),
-            ", ".join(f"{phrase[:60]!r}..." for phrase in cut[:5]),
+            *(encoder.spec, len(cut), some(f"{phrase[:60]!r}..." for phrase in cut)),
         )
     return np.array([known[phrase].vector for phrase in phrases], np.float32)
 
 
 @torch.inference_mode()
-def _embed(
-    tower: TextTower, fingerprint: str, phrases: list[str], task: str
+def _embed_and_save(
+    tower: TextTower, phrases: list[str], folder: Location
 ) -> dict[str, EmbeddedPhrase]:
-    """Saves as it goes, so that an interrupted run loses seconds at most."""
-    embedded: dict[str, EmbeddedPhrase] = {}
-    unsaved: dict[str, EmbeddedPhrase] = {}
-    saved_at = time.monotonic()
-    with progress(task, len(phrases), unit="phrases") as advance:
-        for at in range(0, len(phrases), _BATCH):
-            batch = phrases[at : at + _BATCH]
-            vectors = torch.nn.functional.normalize(tower.encode(batch)).numpy()
-            rows = map(EmbeddedPhrase, vectors, map(tower.too_long, batch))
-            unsaved.update(zip(batch, rows, strict=True))
-            last = at + len(batch) == len(phrases)
-            if last or time.monotonic() - saved_at >= _SECONDS_BETWEEN_SAVES:
-                _save(fingerprint, unsaved)
-                embedded |= unsaved
-                unsaved, saved_at = {}, time.monotonic()
-            advance(len(batch))
-    return embedded
+    batches = [tower.encode(phrases[at : at + _BATCH]) for at in range(0, len(phrases), _BATCH)]
+    vectors = torch.nn.functional.normalize(torch.cat(batches)).numpy()
+    cut, content = [tower.too_long(phrase) for phrase in phrases], io.BytesIO()
+    np.savez_compressed(content, phrases=phrases, vectors=vectors, cut=cut)
+    try:
+        (folder / f"{uuid.uuid4().hex}.npz").write_bytes(content.getvalue())
+    except (OSError, CCRError) as error:  # This only costs time later, so the command goes on.
+        log.warning("Cannot cache the embeddings of the phrases: %s", error)
+    return dict(zip(phrases, map(EmbeddedPhrase, vectors, cut), strict=True))
 
 
-def _folder(fingerprint: str) -> Location:
-    return Location.of(os.environ.get("CCR_CACHE") or ccr_home()) / "phrases" / fingerprint
-
-
-def _read(fingerprint: str, wanted: Collection[str]) -> dict[str, EmbeddedPhrase]:
+def _read(folder: Location, wanted: Collection[str]) -> dict[str, EmbeddedPhrase]:
     """Those of `wanted` that are cached. A damaged file's phrases count as not cached."""
     found: dict[str, EmbeddedPhrase] = {}
-    for file in _folder(fingerprint).children():
+    for file in folder.children():
         if file.suffix != ".npz" or len(found) == len(wanted):
             continue
         try:
@@ -105,16 +93,5 @@ def _read(fingerprint: str, wanted: Collection[str]) -> dict[str, EmbeddedPhrase
                     rows = map(EmbeddedPhrase, arrays["vectors"], arrays["cut"].tolist())
                     found |= {p: row for p, row in zip(phrases, rows, strict=True) if p in wanted}
         except Exception as error:  # zipfile, zlib and NumPy report damage in many ways.
-            log.debug("Passing over %s: %s", file, error)
+            log.debug("Skipping %s: %s", file, error)
     return found
-
-
-def _save(fingerprint: str, embedded: Mapping[str, EmbeddedPhrase]) -> None:
-    """A cache that cannot be written costs time later, and does not stop the command."""
-    vectors, cut = map(np.array, zip(*embedded.values(), strict=True))
-    content = io.BytesIO()
-    np.savez_compressed(content, phrases=np.array(list(embedded)), vectors=vectors, cut=cut)
-    try:
-        (_folder(fingerprint) / f"{uuid.uuid4().hex}.npz").write_bytes(content.getvalue())
-    except (OSError, CCRError) as error:
-        log.warning("Cannot cache the embeddings of the phrases: %s", error)

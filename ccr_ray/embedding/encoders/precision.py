@@ -24,20 +24,14 @@ _MOST_EXACT_FIRST = ("float32", "float16", "bfloat16", "int8")
 @dataclass(frozen=True)
 class Precision:
     name: str = AUTO
-    required: bool = False  # If not, a device that lacks it computes in float32, or float16.
+    required: bool = False  # Otherwise a device that lacks it uses float32, or float16 on a GPU.
 
     @classmethod
     def of(cls, option: str, stored: Collection[str] = ()) -> Precision:
-        """What `--precision` means beside vectors of these precisions, in a store or a model."""
+        """What `--precision` means for a store or a model whose vectors have `stored` ones."""
         if option not in CHOICES:
             raise InputError(f"There is no --precision {option!r}. {suggest(option, CHOICES)}")
         return cls(most_exact(stored) or AUTO) if option == AUTO else cls(option, required=True)
-
-    @classmethod
-    def preferring(cls, name: str | None) -> Precision:
-        """The precision that a model records. One that records none gets the most exact."""
-        name = "float16" if name in (None, AUTO) else str(name)
-        return cls(name if name in _MOST_EXACT_FIRST else cls.of(name).name)
 
     def on(self, tower: ImageTower, device: torch.device) -> str:
         """The precision to use for `tower` on `device`. It depends on no image and no timing."""
@@ -69,7 +63,7 @@ class Precision:
 
 
 def most_exact(precisions: Collection[str]) -> str | None:
-    """The precision that stands for a mixture."""
+    """The precision that is recorded for a mixture of these."""
     return next((name for name in _MOST_EXACT_FIRST if name in precisions), None)
 
 

@@ -1,4 +1,4 @@
-"""An image's regions in few enough bytes to store, by a rule that depends on no data set.
+"""Packs an image's regions into few enough bytes to store. The rule depends on no data set.
 
 In each dimension, the range from the image's lowest region to its highest is cut into equal
 steps, and a value is stored as the number of its step. So what all regions share costs nothing,
@@ -22,7 +22,7 @@ from torch.nn import functional
 # For a record and the pooled vector. Of 16,000 bytes an image, the rest is left for the index.
 _BYTES = 15_700
 _STEPS = {1: 256, 2: 16, 3: 6, 4: 4}  # values to a byte -> the steps that each can then have
-_PICTURES_AT_ONCE = 8  # whose float32 values fit a CPU's cache
+_IMAGES_AT_ONCE = 8  # whose float32 values fit a CPU's cache
 
 
 def most_regions(dim: int) -> int:
@@ -70,8 +70,8 @@ class RegionCodec:
     def unpack(self, records: NDArray[np.uint8]) -> NDArray[np.float16]:
         """images x `size` bytes, to images x regions x dim, unit along the last axis."""
         result = torch.empty(len(records), self.regions, self.dim, dtype=torch.float16)
-        for at in range(0, len(records), _PICTURES_AT_ONCE):
-            part = records[at : at + _PICTURES_AT_ONCE]
+        for at in range(0, len(records), _IMAGES_AT_ONCE):
+            part = records[at : at + _IMAGES_AT_ONCE]
             ends, packed = np.split(part, [2 * self.dim], 1)
             low, high = torch.tensor(ends.view(np.int8)).float()[:, None].chunk(2, 2)
             digits = np.empty((len(part), self.per_byte, packed.shape[1]), np.uint8)

@@ -36,7 +36,7 @@ def canonical(spec: str) -> str:
 
 
 def differ(one: EncoderId, other: EncoderId) -> bool:
-    """Whether these are known to be two encoders. Weights decide, since a folder may move."""
+    """Whether these are known to be two encoders. Fingerprints decide, as a folder may move."""
     if one.fingerprint and other.fingerprint:
         return one.fingerprint != other.fingerprint
     if one.spec and other.spec:
@@ -47,7 +47,7 @@ def differ(one: EncoderId, other: EncoderId) -> bool:
 
 
 def refuse_mixed(one: EncoderId, owner: str, other: EncoderId, other_owner: str) -> None:
-    """Vectors of two encoders share no space, whatever their widths."""
+    """Refuse inputs from two encoders. Their vectors are not comparable, even at equal widths."""
     if not differ(one, other):
         return
     changed = ", with other weights or preprocessing" if one.spec == other.spec else ""

@@ -7,16 +7,17 @@ import functools
 import hashlib
 import json
 import logging
-import pickle
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import huggingface_hub
 import safetensors.torch
 import torch
 from PIL.Image import Resampling
+from safetensors import SafetensorError
 from torch import Tensor
 
 from ccr_ray.core.errors import InputError
@@ -65,13 +66,7 @@ def load_transformers_model(spec: str) -> Encoder:
         return _load(spec, folder)
     except KeyError as error:
         cause = f"it lacks {error}"
-    except (
-        OSError,
-        ValueError,
-        RuntimeError,
-        pickle.UnpicklingError,
-        safetensors.SafetensorError,
-    ) as error:
+    except (OSError, ValueError, RuntimeError, UnpicklingError, SafetensorError) as error:
         cause = hub.one_line(error)
     raise InputError(
         f"Cannot load the encoder {spec}: {cause}. {folder} must hold what `save_pretrained` "
@@ -142,21 +137,19 @@ class _Text:
             max_length=len(self.network.positions),
             return_tensors="pt",
         )
-        if clip:
-            ends = (tokens.input_ids == self._tokenizer.eos_token_id).int().argmax(1)
-            vectors: Tensor = self.network(tokens.input_ids, ends)
-        else:
-            vectors = self.network(tokens.input_ids, tokens.get("attention_mask"))
-        return vectors
+        if not clip:
+            return self.network.forward(tokens.input_ids, tokens.get("attention_mask"))
+        ends = (tokens.input_ids == self._tokenizer.eos_token_id).int().argmax(1)
+        return self.network.forward(tokens.input_ids, ends)
 
 
 def _snapshot(spec: str, repo: str) -> Path:
-    """The repository's folder in the cache. One that is complete costs no request."""
+    """The repository's folder in the cache. If it is complete, no request is made."""
     hub.check_available(spec, repo, [_CONFIG])
     config = hub.cached(repo, [_CONFIG])
     if config and _is_complete(config.parent):
         return config.parent
-    try:
+    with hub.fetching(spec):
         _read_config(spec, Path(huggingface_hub.hf_hub_download(repo, _CONFIG)))
         names = huggingface_hub.list_repo_files(repo)
         announce(f"Downloading {repo}.")
@@ -167,10 +160,6 @@ def _snapshot(spec: str, repo: str) -> Path:
         # The weights come last, so that a folder which has them has everything.
         weights = [kind] if kind in names else [file.name for file in _weight_files(folder)]
         huggingface_hub.snapshot_download(repo, revision=folder.name, allow_patterns=weights)
-    except InputError:
-        raise
-    except Exception as error:  # The hub passes on the errors of its HTTP client.
-        raise hub.unavailable(spec, error) from None
     return folder
 
 
@@ -272,7 +261,7 @@ def _remembered_fingerprint(
         known, again = note.read_text().split()  # It is written twice, so that damage shows.
         if known == again:
             return known
-    # Older files hold their `position_ids`, which are no weights.
+    # Older files hold their `position_ids`, which are not weights.
     found = fingerprint(settings, {k: v for k, v in weights.items() if "position_ids" not in k})
     with contextlib.suppress(OSError, InputError):
         Location.of(note).write_text(f"{found} {found}")
