@@ -170,7 +170,7 @@ def _with_readers(placement: Placement, job: Job) -> Placement:
 
 def _workers_precision(weights: ray.ObjectRef[Any], placement: Placement) -> Precision:
     """What `auto` means on the workers' hardware. One decides for all, to avoid a mixed store."""
-    ask = ray.remote(max_calls=1, num_cpus=placement.cpus, num_gpus=placement.gpus)(
+    ask: Any = ray.remote(max_calls=1, num_cpus=placement.cpus, num_gpus=placement.gpus)(
         lambda tower: Precision().on(tower, _take_device(placement.cpus))
     )
     try:
@@ -179,7 +179,7 @@ def _workers_precision(weights: ray.ObjectRef[Any], placement: Placement) -> Pre
         raise _failure("The encoder could not be started", error) from error
 
 
-def _decoder(job: Job) -> Callable[[Any], Batch]:
+def _decoder(job: Job) -> functools.partial[Batch]:
     reader, preprocessing = ImageReader(job.manifest.root), job.encoder.preprocessing
     return functools.partial(decode, reader=reader, preprocessing=preprocessing)
 
@@ -212,7 +212,9 @@ def _dataset(job: Job, positions: Indices, weights: Any, placement: Placement) -
     decoder: Any = _decoder(job)
     inputs: dict[str, Any] = {"batch_format": "pyarrow", "label_selector": placement.readers}
     if placement.gpus:
-        dataset = dataset.map_batches(decoder, num_cpus=1, max_retries=_RETRIES, **inputs)
+        dataset = dataset.map_batches(
+            decode, fn_kwargs=decoder.keywords, num_cpus=1, max_retries=_RETRIES, **inputs
+        )
         decoder, inputs = None, {"batch_size": size}
     embedded: ray.data.Dataset = dataset.map_batches(
         Encode,
@@ -235,9 +237,8 @@ def _fatal_images(job: Job, suspects: Indices, placement: Placement) -> Indices:
     The encoder sees only pixels of one size, so only decoding can depend on the image.
     """
     decoder = _decoder(job)
-    task = ray.remote(max_retries=_RETRIES, label_selector=placement.readers)(
-        lambda rows: len(decoder(rows))
-    )
+    task: Any = ray.remote(lambda rows: len(decoder(rows)))
+    task = task.options(max_retries=_RETRIES, label_selector=placement.readers)
 
     def failing(groups: list[Indices]) -> list[Indices]:
         started, failed = [task.remote(rows_at(job.manifest, group)) for group in groups], []

@@ -86,7 +86,7 @@ def replacing(folder: Location) -> Iterator[Location]:
 
 
 def finish_replacing(folder: Location) -> None:
-    """Complete a replacement whose plan is written. A reader may call this while the writer does."""
+    """Complete a replacement whose plan is written. Several processes may do so at once."""
     if not (folder / _PLAN).is_file():
         return
     with suppress(FileNotFoundError):  # Another process has just completed it.

@@ -14,7 +14,7 @@ from ccr_ray.embedding.encoders import open_clip_models
 from ccr_ray.embedding.encoders.lite import TEXT_MODEL, joining_map, lite_folder, read_texts
 from ccr_ray.embedding.encoders.load import DEFAULT_REPO, load_encoder
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
-from tests.embedding.pictures import assert_same_vectors, picture, plain_open_clip
+from tests.embedding.images import assert_same_vectors, plain_open_clip, random_image
 from tests.processes import output_of
 from tests.tiny_clip import write_tiny_clip
 
@@ -53,7 +53,7 @@ def test_a_thin_strip_is_cropped_without_being_scaled_whole():
 
 def test_images_and_phrases_match_plain_open_clip(tiny_clip):
     encoder = load_encoder(tiny_clip, "cpu").with_whole_strips(False)
-    images = [picture(seed, size) for seed, size in enumerate(SIZES * 4)]
+    images = [random_image(seed, size) for seed, size in enumerate(SIZES * 4)]
     assert_same_vectors(encoder.encode_images(images), plain_open_clip(tiny_clip, images))
     phrases = [f"{number} stripes" for number in range(130)]
     model, _ = open_clip.create_model_from_pretrained(tiny_clip)
@@ -64,7 +64,11 @@ def test_images_and_phrases_match_plain_open_clip(tiny_clip):
 
 
 def test_a_long_image_is_fitted_whole_and_any_other_is_cropped(tiny_clip):
-    encoder, strip, photo = load_encoder(tiny_clip, "cpu"), picture(0, (400, 100)), picture(1)
+    encoder, strip, photo = (
+        load_encoder(tiny_clip, "cpu"),
+        random_image(0, (400, 100)),
+        random_image(1),
+    )
     squashed = strip.resize((32, 32), Image.Resampling.BICUBIC)
     expected = plain_open_clip(tiny_clip, [squashed, photo])
     assert_same_vectors(encoder.encode_images([strip, photo]), expected)
@@ -75,7 +79,7 @@ def test_open_clips_naflex_model_runs_at_one_size_and_has_no_regions(tmp_path):
     vision = {"image_size": 32, "timm_model_name": "naflexvit_base_patch16_siglip"}
     vision |= {"timm_pool": "map", "timm_proj": "none", "timm_model_kwargs": small}
     spec = write_tiny_clip(tmp_path, vision=vision, preprocess={"resize_mode": "squash"})
-    encoder, images = load_encoder(spec, "cpu"), [*map(picture, range(len(SIZES)), SIZES)]
+    encoder, images = load_encoder(spec, "cpu"), [*map(random_image, range(len(SIZES)), SIZES)]
     assert_same_vectors(encoder.encode_images(images), plain_open_clip(spec, images))
     with pytest.raises(InputError, match="no regions"):
         encoder.encode_regions(images)
@@ -229,7 +233,7 @@ def test_images_and_cached_phrases_need_no_slow_import(lite, tiny_siglip, ccr_ho
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_half_precision_on_a_gpu_keeps_the_direction(tiny_clip):
     encoder = load_encoder(tiny_clip, "cuda")
-    images = [picture(seed) for seed in range(300)]
+    images = [random_image(seed) for seed in range(300)]
     assert encoder.image_tower.precision == "float16"
     cosines = (encoder.encode_images(images) * plain_open_clip(tiny_clip, images)).sum(1)
     assert cosines.min() >= 0.999

@@ -23,7 +23,7 @@ from ccr_ray.inputs.stores import fill_store
 from ccr_ray.io.storage import Location
 from ccr_ray.method.devices import best_device
 from ccr_ray.workflows.embed import embed
-from tests.embedding.pictures import assert_holds, write_pictures
+from tests.embedding.images import assert_holds, write_images
 from tests.processes import descendants, running, survivors
 
 
@@ -65,7 +65,7 @@ def test_an_image_that_kills_its_worker_is_rejected_and_stays_so(ray_instance, t
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().pixels(image)
 
-    write_pictures(tmp_path / "data", {"cat": 25, "dog": 25})
+    write_images(tmp_path / "data", {"cat": 25, "dog": 25})
     Image.new("RGB", (13, 13)).save(tmp_path / "data/dog/0020.bmp")
     encoder = without_open_clip(tiny_clip, pooling())
     encoder = replace(encoder, preprocessing=Fragile(**asdict(encoder.preprocessing)))
@@ -94,7 +94,7 @@ def test_an_encoder_that_cannot_work_ends_in_a_clear_failure(
                 os.kill(os.getpid(), signal.SIGKILL)
             raise MemoryError("no room")
 
-    write_pictures(tmp_path / "data", {"cat": 5, "dog": 5})
+    write_images(tmp_path / "data", {"cat": 5, "dog": 5})
     job = Location.of(tmp_path / "store"), read_manifest(tmp_path / "data")
     with pytest.raises(CCRError, match=message):
         fill_store(*job, without_open_clip(tiny_clip, Broken()), DataOptions(address="local"))
@@ -123,7 +123,7 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(tiny_clip, tm
         fill_store(Location.of(out), read_manifest(data), encoder, DataOptions(address="local"))
     """
     data, out = tmp_path / "data", tmp_path / "store"
-    write_pictures(data, {"cat": 300, "dog": 300})
+    write_images(data, {"cat": 300, "dog": 300})
     with running(program, data, out, tiny_clip) as driver:
         while not list(out.glob("shards/*.npz")):
             assert driver.poll() is None
@@ -142,7 +142,7 @@ def test_after_kill_9_the_same_command_embeds_only_what_is_missing(tiny_clip, tm
 def test_under_auto_a_worker_chooses_the_precision_of_a_large_encoder(
     ray_instance, tiny_clip, tmp_path
 ):
-    write_pictures(tmp_path / "data", {"cat": 5, "dog": 5})
+    write_images(tmp_path / "data", {"cat": 5, "dog": 5})
     tower = (encoder := load_encoder(tiny_clip, "cpu")).image_tower
     tower.network.register_buffer("ballast", torch.zeros(20_000_000, dtype=torch.uint8))
     tower.int8_is_verified = True

@@ -15,11 +15,11 @@ from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.encoders.precision import Precision
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
 from ccr_ray.embedding.store import open_store
-from tests.embedding.pictures import assert_holds, picture, write_pictures
+from tests.embedding.images import assert_holds, random_image, write_images
 from tests.tiny_transformers import write_tiny_model
 
 CPU = torch.device("cpu")
-PIXELS = np.stack([np.asarray(picture(seed, (32, 32))) for seed in range(12)])
+PIXELS = np.stack([np.asarray(random_image(seed, (32, 32))) for seed in range(12)])
 needs_int8 = pytest.mark.skipif(
     not torch.cpu.get_capabilities().get("avx2"), reason="needs an x86 CPU with AVX2"
 )
@@ -53,7 +53,7 @@ def test_a_fast_precision_stays_close_to_float32(tower, name):
     exact = tower.encode(PIXELS)
     fast = Precision(name, required=True).apply(tower, CPU)
     vectors = fast.encode(PIXELS)
-    # Against the spread between pictures, since a random network gives all of them much the same.
+    # Against the spread between images, since a random network gives all of them much the same.
     error = np.linalg.norm(vectors - exact) / np.linalg.norm(exact - exact.mean(0))
     assert 1e-4 < error < 0.1
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fast)).encode(PIXELS), vectors)
@@ -67,7 +67,7 @@ def test_a_vector_does_not_depend_on_its_batch(tower, name):
     np.testing.assert_allclose(fast.encode(PIXELS[1:]), alone[1:], atol=1e-6)
 
 
-def test_only_the_picture_that_overflows_float16_is_computed_again():
+def test_only_the_image_that_overflows_float16_is_computed_again():
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(32 * 32 * 3, 4))
     torch.nn.init.uniform_(network[1].weight, 0, 100, torch.Generator().manual_seed(0))
     exact = ImageTower(network, Preprocessing(height=32, width=32, mean=(0.5,), std=(0.5,)))
@@ -132,8 +132,8 @@ def test_a_misspelt_precision_is_refused_before_anything_is_read(tmp_path):
 
 @pytest.fixture
 def run(tmp_path, tiny_clip):
-    """Embeds 70 pictures into one store, and gives the result and the precisions of its shards."""
-    write_pictures(tmp_path / "data", {"cat": 35, "dog": 35})
+    """Embeds 70 images into one store, and gives the result and the precisions of its shards."""
+    write_images(tmp_path / "data", {"cat": 35, "dog": 35})
 
     def run(**options):
         options = DataOptions(encoder=tiny_clip, **options)
@@ -157,7 +157,7 @@ def test_a_stores_precision_is_recorded_kept_and_replaced_on_request(
     assert (result.precision, shards) == ("bfloat16", {"bfloat16"})
 
     monkeypatch.setattr("ccr_ray.method.devices.has_bfloat16", lambda device: False)
-    picture(1).save(tmp_path / "data/cat/new.png")
+    random_image(1).save(tmp_path / "data/cat/new.png")
     result, shards = run()
     assert (result.embedded, shards) == (1, {"bfloat16"})
 
@@ -172,7 +172,7 @@ def test_extending_an_int8_store_beside_a_gpu_says_that_it_is_idle(
 ):
     run(precision="int8")
     assert "idle" not in caplog.text
-    picture(1).save(tmp_path / "data/cat/new.png")
+    random_image(1).save(tmp_path / "data/cat/new.png")
     monkeypatch.setattr("ccr_ray.method.devices.best_device", lambda: torch.device("cuda"))
     assert run()[1] == {"int8"}
     assert "the GPU stays idle" in caplog.text
@@ -181,7 +181,7 @@ def test_extending_an_int8_store_beside_a_gpu_says_that_it_is_idle(
 @needs_int8
 def test_a_cpu_without_int8_extends_such_a_store_and_says_so(run, tmp_path, monkeypatch, caplog):
     run(precision="int8")
-    picture(1).save(tmp_path / "data/cat/new.png")
+    random_image(1).save(tmp_path / "data/cat/new.png")
     monkeypatch.setattr("ccr_ray.embedding.encoders.int8.is_available", lambda: False)
     assert run()[1] == {"int8", "float32"}
     assert "mixes float32 and int8" in caplog.text
@@ -190,6 +190,6 @@ def test_a_cpu_without_int8_extends_such_a_store_and_says_so(run, tmp_path, monk
 
 def test_a_store_begun_in_float32_is_finished_so(run, auto_is_bfloat16, tmp_path):
     run(precision="float32")
-    write_pictures(tmp_path / "data", {"fox": 70})
+    write_images(tmp_path / "data", {"fox": 70})
     result, shards = run()
     assert (result.embedded, shards) == (70, {"float32"})

@@ -17,14 +17,14 @@ from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.encoders.open_clip_layers import own_network
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing, TransformersPreprocessing
 from ccr_ray.embedding.encoders.region_codec import RegionCodec, most_regions
-from tests.embedding.pictures import picture
+from tests.embedding.images import random_image
 from tests.tiny_transformers import write_tiny_model
 
 PLAIN = {"mean": (0.5,) * 3, "std": (0.5,) * 3}
 
 
 def pixels_of(side):
-    return torch.tensor(np.stack([picture(seed, (side, side)) for seed in range(3)]))
+    return torch.tensor(np.stack([random_image(seed, (side, side)) for seed in range(3)]))
 
 
 def visual_of(side, **vision):

@@ -21,7 +21,7 @@ from ccr_ray.embedding.steps import Job, embed_here
 from ccr_ray.embedding.store import open_store
 from ccr_ray.embedding.update import update_store
 from ccr_ray.io.storage import Location
-from tests.embedding.pictures import assert_holds, picture, write_pictures
+from tests.embedding.images import assert_holds, random_image, write_images
 from tests.tiny_clip import write_tiny_clip
 
 
@@ -32,7 +32,7 @@ def encoder(tiny_clip):
 
 @pytest.fixture
 def data(tmp_path):
-    write_pictures(tmp_path / "data", {"train/cat": 40, "train/dog": 40, "test/dog": 20})
+    write_images(tmp_path / "data", {"train/cat": 40, "train/dog": 40, "test/dog": 20})
     return tmp_path / "data"
 
 
@@ -77,9 +77,9 @@ def test_only_added_and_changed_images_are_embedded_and_removed_ones_leave(
 ):
     update(data, out, encoder)
     assert update(data, out, encoder, embed=never).reused == 100
-    picture(1).save(data / "train/cat/0003.bmp")  # The same name and size.
+    random_image(1).save(data / "train/cat/0003.bmp")  # The same name and size.
     os.utime(data / "train/cat/0003.bmp", (1, 1))
-    picture(2).save(data / "train/cat/new.png")
+    random_image(2).save(data / "train/cat/new.png")
     for name in "0000.bmp", "0001.bmp", "0002.bmp":
         (data / "train/dog" / name).unlink()
     again = update(data, out, encoder)
@@ -105,7 +105,7 @@ def test_a_moved_data_set_is_reused_and_a_lookalike_is_not(data, out, encoder, t
     assert update(moved, out, encoder, embed=never).reused == 100
 
     other = tmp_path / "other"
-    for file in write_pictures(other, {"train/cat": 40, "train/dog": 40, "test/dog": 20}, seed=1):
+    for file in write_images(other, {"train/cat": 40, "train/dog": 40, "test/dog": 20}, seed=1):
         shutil.copystat(tmp_path / "moved" / file.relative_to(other), file)
     assert update(other, out, encoder).reused == 0
     assert_holds(open_store(out), other, tiny_clip)
@@ -283,6 +283,7 @@ def test_a_shard_with_any_byte_changed_reads_the_same_or_counts_as_damaged(out):
     for at, bits in itertools.product([*range(200), *range(-200, 0)], (1, 12, 128)):
         changed = bytearray(content)
         changed[at] ^= bits
+        shard.file.local.unlink()  # Truncating a file in place is slow.
         shard.file.local.write_bytes(changed)
         try:
             np.testing.assert_array_equal(shard.read("keys")[0], keys)

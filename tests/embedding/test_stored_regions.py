@@ -16,7 +16,7 @@ from ccr_ray.embedding.stored_regions import regions_of
 from ccr_ray.embedding.update import update_store
 from ccr_ray.inputs.loading import load_problem, load_rows
 from ccr_ray.io.storage import Location
-from tests.embedding.pictures import picture, write_pictures
+from tests.embedding.images import random_image, write_images
 from tests.object_store import serving
 
 
@@ -28,7 +28,7 @@ def encoder(tiny_clip):
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     monkeypatch.setattr(steps, "_SHORTEST_WAIT", 0)  # A shard for each batch of 64.
-    write_pictures(tmp_path / "data", {"cat": 50, "dog": 50})
+    write_images(tmp_path / "data", {"cat": 50, "dog": 50})
     return tmp_path / "data"
 
 
@@ -45,9 +45,9 @@ def run(data, tmp_path, tiny_clip):
 def assert_holds_regions(where, data, encoder):
     store = open_store(where)
     positions = np.random.default_rng(0).choice(np.flatnonzero(store.embedded), 60)
-    pictures = [Image.open(data / store.manifest.row(at)["path"]) for at in positions]
+    images = [Image.open(data / store.manifest.row(at)["path"]) for at in positions]
     found = pickle.loads(pickle.dumps(regions_of(store))).read(positions)
-    np.testing.assert_allclose(found, encoder.encode_regions(pictures)[1], atol=5e-3)
+    np.testing.assert_allclose(found, encoder.encode_regions(images)[1], atol=5e-3)
 
 
 def stored_rows(store):
@@ -68,7 +68,7 @@ def test_a_store_says_what_adds_regions_and_then_keeps_them(run, data, encoder, 
     with pytest.raises(InputError, match=f"ccr embed {data} --out {store} --regions"):
         load_rows(store, encoder=encoder.id, dim=16, options=DataOptions(regions=True))
     assert run().embedded == 100
-    picture(1).save(data / "cat/new.png")
+    random_image(1).save(data / "cat/new.png")
     (data / "dog/0007.bmp").unlink()
     assert run(regions=False).embedded == 1
     assert_holds_regions(store, data, encoder)
@@ -122,13 +122,13 @@ def test_embed_copies_what_a_training_has_cached(run, data, encoder, tmp_path, r
     problem = load_problem(data, tmp_path / "list.txt", options)
     assert problem.val.regions.read(problem.val.positions).shape == (len(problem.val), 16, 16)
     assert problem.encoder.precision == "float32"
-    picture(1).save(data / "cat/new.png")
+    random_image(1).save(data / "cat/new.png")
     result = run(regions)
     assert (result.embedded, result.reused) == (1, 100)
     found = open_store(result.store)
-    pictures = [Image.open(data / path) for path in found.manifest.table["path"].to_pylist()]
+    images = [Image.open(data / path) for path in found.manifest.table["path"].to_pylist()]
     np.testing.assert_allclose(
-        found.vectors(np.arange(101)), encoder.encode_images(pictures), atol=1e-3
+        found.vectors(np.arange(101)), encoder.encode_images(images), atol=1e-3
     )
     if regions:
         assert_holds_regions(result.store, data, encoder)

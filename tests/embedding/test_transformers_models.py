@@ -10,10 +10,12 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import EncoderId
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.encoders.specs import SIGLIP, differ
-from tests.embedding.pictures import picture
+from tests.embedding.images import random_image
 from tests.tiny_transformers import LIMIT, plain_transformers, write_tiny_model
 
-IMAGES = [picture(seed, size) for seed, size in enumerate([(32, 32), (47, 40), (33, 97), (7, 5)])]
+IMAGES = [
+    random_image(seed, size) for seed, size in enumerate([(32, 32), (47, 40), (33, 97), (7, 5)])
+]
 PHRASES = ["fur", "Black/White, 2!", "a phrase that goes on well past the limit", "żółty"]
 
 

@@ -49,7 +49,7 @@ def exported(model, folder, **options):
     return ccr_ray.export(folder / "model", out=folder / "model.onnx", **options)
 
 
-def answers(file, encoder, shown):
+def outputs(file, encoder, shown):
     session = onnxruntime.InferenceSession(file)
     values = session.run(None, {"pixels": np.stack([*map(encoder.preprocessing.pixels, shown)])})
     about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
@@ -71,7 +71,7 @@ def slow(*values):
 def test_it_gives_the_models_explanations(encoders, kind, recipe, tmp_path):
     encoder = encoders(kind)
     model = fitted(encoder, recipe)
-    found, about = answers(exported(model, tmp_path).out, encoder, SHOWN)
+    found, about = outputs(exported(model, tmp_path).out, encoder, SHOWN)
     x, model = embedded(encoder, model, SHOWN), with_blanks(model, "any", lambda: encoder)
     own = explain_embeddings(model, x, [""] * len(x))
 
@@ -102,7 +102,7 @@ def test_it_gives_the_models_explanations(encoders, kind, recipe, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_model_of_int8_pictures_gets_int8_and_one_answer_in_any_batch(encoders, tmp_path):
+def test_a_model_of_int8_images_gets_int8_and_one_prediction_in_any_batch(encoders, tmp_path):
     encoder = encoders("siglip").in_precision("int8")
     if encoder.id.precision != "int8":
         pytest.skip("needs a CPU with AVX2")
@@ -110,8 +110,8 @@ def test_a_model_of_int8_pictures_gets_int8_and_one_answer_in_any_batch(encoders
     result = exported(model, tmp_path)
     assert result.precision == "int8"
     assert "MatMulInteger" in {node.op_type for node in onnx.load(result.out).graph.node}
-    together = answers(result.out, encoder, SHOWN)[0]["probabilities"]
-    alone = answers(result.out, encoder, SHOWN[2:3])[0]["probabilities"]
+    together = outputs(result.out, encoder, SHOWN)[0]["probabilities"]
+    alone = outputs(result.out, encoder, SHOWN[2:3])[0]["probabilities"]
     assert alone[0] == pytest.approx(together[2], abs=1e-5)
     own = model.probabilities(model.logits(embedded(encoder, model, SHOWN)))
     assert together == pytest.approx(own.numpy(), abs=0.02)
@@ -131,7 +131,7 @@ def test_a_bfloat16_model_with_an_erasure_and_no_novelty_or_encoder(
         erased=["a stain"],
         encoder=EncoderId(precision="bfloat16"),
     )
-    found, about = answers(exported(model, tmp_path, encoder=tiny_clip).out, encoder, SHOWN)
+    found, about = outputs(exported(model, tmp_path, encoder=tiny_clip).out, encoder, SHOWN)
     own = model.probabilities(model.logits(encoder.encode_images(SHOWN)))
     assert found["probabilities"] == pytest.approx(own.numpy(), abs=0.01)
     assert np.isnan(found["novelty"]).all()

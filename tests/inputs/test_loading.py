@@ -15,7 +15,7 @@ from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.inputs.candidates import background_for
 from ccr_ray.inputs.loading import load_problem, load_rows
 from ccr_ray.inputs.stores import cached_store
-from tests.embedding.pictures import assert_same_vectors, picture, plain_open_clip, write_pictures
+from tests.embedding.images import assert_same_vectors, plain_open_clip, random_image, write_images
 from tests.processes import output_of
 from tests.tiny_clip import write_tiny_clip
 
@@ -30,7 +30,7 @@ def encoder(tiny_clip):
 
 @pytest.fixture
 def data(tmp_path):
-    write_pictures(tmp_path / "data", COUNTS)
+    write_images(tmp_path / "data", COUNTS)
     return tmp_path / "data"
 
 
@@ -106,7 +106,7 @@ def test_the_fingerprint_is_of_the_data_alone(data, phrases, encoder, tmp_path):
     copy = shutil.copytree(data, tmp_path / "copy", copy_function=shutil.copy)
     os.utime(copy / "test/cat/0000.bmp", (1, 1))
     assert fingerprint(copy, seed=3, val_fraction=0.3, train_fraction=0.5) == first
-    picture(99).save(copy / "test/cat/0000.bmp")
+    random_image(99).save(copy / "test/cat/0000.bmp")
     changed = fingerprint(copy)
     (copy / "test/cat/0000.bmp").rename(copy / "test/sea_lion/moved.bmp")
     assert len({first, changed, fingerprint(copy)}) == 3
@@ -161,7 +161,7 @@ def test_random_labels_of_clips_validate_at_chance(tmp_path, phrases, encoder):
 
 def test_cheap_checks_come_before_the_encoder(data, phrases, tmp_path):
     options = DataOptions(encoder="no-such-encoder")
-    write_pictures(tmp_path, {"cats/cat": 3, "singles/cat": 1, "singles/dog": 1})
+    write_images(tmp_path, {"cats/cat": 3, "singles/cat": 1, "singles/dog": 1})
     with pytest.raises(InputError, match=r"absent\.txt"):
         load_problem(data, tmp_path / "absent.txt", options)
     with pytest.raises(InputError, match="two or more classes"):

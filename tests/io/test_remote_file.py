@@ -103,7 +103,7 @@ def test_an_outage_makes_no_file_a_non_image_and_no_shard_damaged(store, tmp_pat
             read()
 
 
-def test_pictures_for_a_report_are_given_up_at_the_first_failure(store, tmp_path):
+def test_images_for_a_report_are_given_up_at_the_first_failure(store, tmp_path):
     layouts.class_folders(tmp_path / "data")
     images, asked = ManifestImages(read_manifest(store.uri("data"))), set()
     assert images.open(0).size == (32, 32)

@@ -9,7 +9,7 @@ import pytest
 
 import ccr_ray
 from ccr_ray.embedding.store import open_store
-from tests.embedding.pictures import assert_holds
+from tests.embedding.images import assert_holds
 from tests.kubernetes.kuberay import WORKER_CPUS, WORKERS, RayCluster
 from tests.kubernetes.manifests import Manifests
 from tests.kubernetes.sweeps import CHEAP, TRIAL_ACTOR, Sweep, everything_written, holding

@@ -13,14 +13,14 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.store import open_store
 from ccr_ray.embedding.stored_regions import regions_of
-from tests.embedding.pictures import assert_holds, picture, write_pictures
+from tests.embedding.images import assert_holds, random_image, write_images
 
 
 @pytest.fixture(scope="module")
 def embedded(ray_instance, tiny_clip, tmp_path_factory):
     folder = tmp_path_factory.mktemp("embedded")
     data, out = folder / "data", folder / "store"
-    write_pictures(data, {"cat": 20, "dog": 20})
+    write_images(data, {"cat": 25, "dog": 25})
     (data / "dog/0010.bmp").write_bytes((data / "dog/0010.bmp").read_bytes()[:900])
     return (
         data,
@@ -31,12 +31,12 @@ def embedded(ray_instance, tiny_clip, tmp_path_factory):
 
 def test_ray_data_gives_every_readable_image_its_own_vector(embedded, tiny_clip):
     data, out, result = embedded
-    assert (result.embedded, result.reused, result.rejected) == (39, 0, 1)
+    assert (result.embedded, result.reused, result.rejected) == (49, 0, 1)
     assert (result.store, result.encoder, result.notice) == (str(out), tiny_clip, None)
     assert min(result.seconds.decoding, result.seconds.encoding, result.seconds.writing) > 0
     assert "dog/0010.bmp" in (out / "rejected.csv").read_text()
     assert_holds(store := open_store(out), data, tiny_clip)
-    rows = np.array([39, 0, 22])
+    rows = np.array([49, 0, 22])
     images = [Image.open(data / store.manifest.row(at)["path"]) for at in rows]
     expected = load_encoder(tiny_clip).encode_regions(images)[1]
     np.testing.assert_allclose(regions_of(store).read(rows), expected, atol=5e-3)
@@ -58,7 +58,7 @@ def test_the_command_again_keeps_the_stores_encoder_and_needs_no_ray(
     data, out, _ = embedded
     command = ["embed", str(data), "--out", str(out), "--address", "local", "--json"]
     printed = json.loads(CliRunner().invoke(app, command).stdout)
-    expected = {"store": str(out), "embedded": 0, "reused": 39, "rejected": 1}
+    expected = {"store": str(out), "embedded": 0, "reused": 49, "rejected": 1}
     assert printed.items() >= (expected | {"encoder": tiny_clip}).items()
 
 
@@ -71,7 +71,7 @@ def test_what_is_embedded_already_is_refused(embedded, tmp_path):
 
 
 def test_a_bad_place_is_refused_before_the_encoder_is_loaded(tmp_path):
-    write_pictures(tmp_path, {"cat": 1})
+    write_images(tmp_path, {"cat": 1})
     with pytest.raises(InputError, match="not an embedding store"):
         embed(tmp_path, out=tmp_path, options=DataOptions(encoder="no-such-encoder"))
 
@@ -84,7 +84,7 @@ def test_fetching_reports_the_encoder_that_a_store_names(embedded, tiny_clip):
 @pytest.fixture
 def photos(tmp_path, tiny_clip):
     """Twelve files in `photos/`, embedded into `store/`."""
-    files = write_pictures(tmp_path / "photos", {"cat": 6, "dog": 6})
+    files = write_images(tmp_path / "photos", {"cat": 6, "dog": 6})
     embed(tmp_path / "photos", out=tmp_path / "store", options=DataOptions(encoder=tiny_clip))
     return files
 
@@ -102,7 +102,7 @@ def test_another_data_sets_vectors_are_deleted_only_with_overwrite(photos, tmp_p
     elif other == "a table of a part":
         data = write_table(tmp_path / "photos/part.csv", photos[1:-1])
     else:
-        write_pictures(data, {"cat": 5, "dog": 5}, seed=1)
+        write_images(data, {"cat": 5, "dog": 5}, seed=1)
     if other == "first is gone":
         shutil.rmtree(tmp_path / "photos")
     before = {file: file.read_bytes() for file in store.rglob("*") if file.is_file()}
@@ -131,7 +131,7 @@ def test_a_table_of_the_same_files_by_absolute_path_reuses_their_vectors(
 
 def test_a_defect_at_the_end_of_a_strip_is_learnt(tmp_path, tiny_clip):
     for number in range(80):
-        strip, name = picture(0, (400, 100)), ("sound", "faulty")[number % 2]
+        strip, name = random_image(0, (400, 100)), ("sound", "faulty")[number % 2]
         strip.paste((number, 0, 0), (190, 40, 210, 60))
         if name == "faulty":
             strip.paste("white", (330, 0, 400, 100))

@@ -31,9 +31,7 @@ class Encoder:
     image_tower: ImageTower  # with float32 weights, whatever `id.precision` is
     text_tower: TextTower
     lower_case: bool = False  # whether phrases must be put in lower case before tokenizing
-    text_id: EncoderId | None = (
-        None  # set if the text tower is a separate model, with its own cache
-    )
+    text_id: EncoderId | None = None  # if the text tower is a separate model, with its own cache
 
     @property
     def grid(self) -> Grid:

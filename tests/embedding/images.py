@@ -1,4 +1,4 @@
-"""Small seeded pictures, and what plain open_clip makes of them."""
+"""Small seeded images, and what plain open_clip makes of them."""
 
 import numpy as np
 import open_clip
@@ -6,20 +6,20 @@ import torch
 from PIL import Image
 
 
-def picture(seed, size=(48, 40)):
-    """Smooth blotches, so that two pictures differ even once they are resized."""
+def random_image(seed, size=(48, 40)):
+    """Smooth blotches, so that two images differ even once they are resized."""
     blotches = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
     return Image.fromarray(blotches).resize(size, Image.Resampling.BICUBIC)
 
 
-def write_pictures(root, counts, *, seed=0):
-    """`counts` maps a folder to its number of pictures. Returns the files, sorted."""
+def write_images(root, counts, *, seed=0):
+    """`counts` maps a folder to its number of images. Returns the files, sorted."""
     files = []
     for folder, count in counts.items():
         (root / folder).mkdir(parents=True, exist_ok=True)
         for number in range(count):
             files.append(root / folder / f"{number:04}.bmp")
-            picture([seed, len(files)]).save(files[-1])
+            random_image([seed, len(files)]).save(files[-1])
     return sorted(files)
 
 
@@ -32,7 +32,7 @@ def plain_open_clip(spec, images):
 
 
 def assert_same_vectors(found, expected):
-    """Row by row, and far closer than two different pictures come."""
+    """Row by row, and far closer than two different images come."""
     assert found.shape == expected.shape
     np.testing.assert_allclose(found.astype(np.float32), expected, atol=2e-3)
 
