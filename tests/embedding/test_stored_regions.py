@@ -109,7 +109,7 @@ def test_damaged_regions_are_refused_and_embedded_again(run, data, encoder, tmp_
 
 def test_ready_embeddings_say_that_they_have_no_regions(tmp_path, encoder):
     np.savez(tmp_path / "ready.npz", train_x=np.eye(16), train_y=np.arange(16) % 2)
-    with pytest.raises(InputError, match="one embedding an image"):
+    with pytest.raises(InputError, match="one embedding per image"):
         load_rows(
             tmp_path / "ready.npz", encoder=encoder.id, dim=16, options=DataOptions(regions=True)
         )
