@@ -62,7 +62,9 @@ def _describe_reproduction(result: Reproduction) -> str:
     ]
     if params := result.params:
         sparsity = f"length {params.length}" if params.length else f"threshold {params.threshold}"
-        lines.append(f"\nOn validation, from {sparsity} and lr_concepts {params.lr_concepts:g}.")
+        lines.append(
+            f"\nValidation scores, with {sparsity} and lr_concepts {params.lr_concepts:g}."
+        )
     return "\n".join([*lines, "", *result.files])
 
 
@@ -78,7 +80,7 @@ def _describe_audit(result: AuditResult) -> str:
             "images."
         )
     else:
-        lines.append("It takes --concept-labels to find the concepts that are often wrong.")
+        lines.append("Give --concept-labels to find the concepts that are often wrong.")
     return "\n".join([*lines, f"Next, open {result.file} to see every concept."])
 
 
@@ -88,11 +90,7 @@ def compare(
     out: flags.Out,
     max_concepts: Annotated[
         float,
-        Option(
-            "--max-concepts",
-            metavar="K",
-            help="Limit CCR and IP-OMP to K listed concepts per image, on average.",
-        ),
+        Option("--max-concepts", metavar="K", help="Limit CCR to K concepts per image on average."),
     ],
     concepts: flags.ConceptFile = None,
     max_drift: Annotated[
@@ -100,18 +98,13 @@ def compare(
         Option(
             "--max-drift",
             metavar="D",
-            help="Limit CCR's mean drift: the distance from a concept's trained unit vector to "
-            "its phrase's embedding. Default: 0.1, and 0.3 under `grounded`.",
+            help="Limit the mean distance of CCR's concepts from their phrases. Default: 0.3 in "
+            "the spaces grounded and rules, and otherwise 0.1.",
         ),
     ] = None,
     space: Annotated[
         str | None,
-        Option(
-            "--space",
-            metavar="NAME|FILE",
-            help="The settings to search for CCR: default, rules, grounded or a YAML file. The "
-            "paper's are always compared too. Default: as for `ccr tune`.",
-        ),
+        Option("--space", metavar="NAME|FILE", help="CCR's search space, as for `ccr tune`."),
     ] = None,
     seeds: Seeds = SEEDS,
     trials: Annotated[
@@ -122,8 +115,8 @@ def compare(
         Option(
             "--model",
             metavar="MODEL",
-            help="A saved model, such as an edited one, to put beside the others as it is. Its "
-            "splits are used, and without --concepts its concepts. DATA needs a test split.",
+            help="Also test this saved model, unchanged. All methods then use its splits, and by "
+            "default its concepts. DATA needs a test split.",
         ),
     ] = None,
     concept_labels: flags.ConceptLabels = None,
@@ -131,7 +124,7 @@ def compare(
 ) -> None:
     """Compare CCR with its baselines.
 
-    They are IP-OMP, label-free CBM, a linear probe, zero-shot, and CCR itself with the paper's
+    The baselines are IP-OMP, label-free CBM, a linear probe, zero-shot, and CCR with the paper's
     settings, with untrained concepts, and with random vectors in place of the phrases.
     --concept-labels adds a supervised concept bottleneck, and each method's true reasons.
     """
@@ -161,10 +154,7 @@ def reproduce(
     seeds: Seeds = SEEDS,
     settings: flags.Settings = None,
 ) -> None:
-    """Run an experiment of the CCR paper.
-
-    It says which of the paper's claims the numbers support.
-    """
+    """Run an experiment of the CCR paper, and check its claims."""
 
 
 @command(_describe_audit, *flags.EMBEDDING, "blank_means_no")

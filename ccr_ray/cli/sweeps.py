@@ -15,19 +15,14 @@ from ccr_ray.core.options import SweepOptions
 from ccr_ray.io.formats import to_json
 
 Sweep = Annotated[str, Argument(metavar="DIR", help="A sweep's folder or URI.")]
-Trials = Annotated[
-    int,
-    Option(
-        "--trials", help="Stop when this many trials have finished, counting earlier runs in --out."
-    ),
-]
+_TRIALS = "Stop when this many trials have finished, counting those already in --out."
 MaxConcepts = Annotated[
     float | None,
     Option(
         "--max-concepts",
         metavar="K",
-        help="Choose among models that list at most K concepts per image, on average. "
-        "Default: what the search space says, 10 in grounded, rules and default.",
+        help="Choose a model that lists at most K concepts per image, on average. Default: the "
+        "search space's limit, usually 10.",
     ),
 ]
 MaxDrift = Annotated[
@@ -35,9 +30,8 @@ MaxDrift = Annotated[
     Option(
         "--max-drift",
         metavar="D",
-        help="Choose among models whose mean drift is at most D. Drift is the distance "
-        "from a concept's trained unit vector to that of its phrase or its labels. Default: "
-        "what the search space says, 0.3 in grounded and rules, and 0.1 in the others.",
+        help="Choose a model whose concepts are on average at most D from their phrases, as unit "
+        "vectors. Default: 0.3 in the spaces grounded and rules, and otherwise 0.1.",
     ),
 ]
 StudyStorage = Annotated[str | None, flags.option(SweepOptions, "study_storage")]
@@ -66,20 +60,15 @@ def tune(
         Option(
             "--space",
             metavar="NAME|FILE",
-            help="Which settings to search: `grounded` (a few concepts per class, each found in "
-            "the image), `rules` (the same on pooled embeddings), `default` (every class weighs "
-            "every concept), `paper`, or a YAML file. If left out, it is `grounded` for images and "
-            "for stores with regions. For pooled embeddings it is `default` with --concepts, and "
-            "otherwise `rules`.",
+            help="The search space: grounded (a few concepts per class, located in the image), "
+            "rules (the same without locations), default (every class uses every concept), paper, "
+            "or a YAML file. If left out: grounded for images and stores with regions. For other "
+            "embeddings, default with --concepts and rules without.",
         ),
     ] = None,
     trials: Annotated[
         int | None,
-        Option(
-            "--trials",
-            help="Stop when this many trials have finished, counting earlier runs in --out. "
-            "Default: 40, or on a small data set when the front stops improving.",
-        ),
+        Option("--trials", help=f"{_TRIALS} Default: 40, or fewer on a small data set."),
     ] = None,
     max_concepts: MaxConcepts = None,
     max_drift: MaxDrift = None,
@@ -91,39 +80,29 @@ def tune(
 ) -> None:
     """Search the settings, and save the best model.
 
-    It keeps the Pareto front of higher validation accuracy, fewer concepts per image and less
-    drift, and saves the most accurate model within --max-concepts and --max-drift, or else the
-    nearest to them. Given here, those two also keep the search from trying larger values. The
-    same command again resumes the sweep.
+    The sweep finds the Pareto front of validation accuracy, concepts per image and drift. It
+    saves the most accurate model within --max-concepts and --max-drift, which also narrow the
+    search. Run the same command again to resume a sweep.
     """
 
 
 @command(describe.sweep, "encoder", "precision", "seed", "address", sweep=["tracking_uri"])
 def demo(
-    out: flags.Out = "ccr-demo",
-    trials: Trials = 8,
+    out: flags.Out = "ccr-demo", trials: Annotated[int, Option("--trials", help=_TRIALS)] = 8
 ) -> None:
-    """Run the whole flow on a bundled sample.
-
-    The sample is from Fashion-MNIST, and the encoder is siglip2.
-    """
+    """Run a sweep on a bundled sample of Fashion-MNIST."""
 
 
 @command(describe.status)
 def status(folder: Sweep, study_storage: StudyStorage = None) -> None:
-    """Show a sweep's progress and its best trials so far."""
+    """Show a sweep's progress and its Pareto front so far."""
 
 
 @command(lambda r: f"Run {r.mlflow_run_id} at {r.tracking_uri} has all {r.trials} trials.")
 def sync(
-    folder: Sweep,
-    tracking_uri: flags.TrackingUri = None,
-    study_storage: StudyStorage = None,
+    folder: Sweep, tracking_uri: flags.TrackingUri = None, study_storage: StudyStorage = None
 ) -> None:
-    """Copy a sweep's missing trials into MLflow.
-
-    Use it after MLflow was unreachable.
-    """
+    """Copy a sweep's missing trials into MLflow, after an outage."""
 
 
 @command(describe.choice)
@@ -132,16 +111,11 @@ def select(
     out: Annotated[str, Option("--out", metavar="MODEL", help="The folder for the model.")],
     max_concepts: MaxConcepts = None,
     max_drift: MaxDrift = None,
-    trial: Annotated[
-        int | None, Option("--trial", help="Take this trial's model, which must be on the front.")
-    ] = None,
+    trial: Annotated[int | None, Option("--trial", help="Take the model of this trial.")] = None,
     data: Annotated[
         str | None, Option("--data", metavar="DATA", help="The sweep's data, if it has moved.")
     ] = None,
     overwrite: flags.Overwrite = False,
     study_storage: StudyStorage = None,
 ) -> None:
-    """Save another of a sweep's models.
-
-    It must be on the Pareto front, which `ccr status` shows. Nothing is trained.
-    """
+    """Save another model from a sweep's Pareto front, without training."""

@@ -140,7 +140,7 @@ def _describe(request: SweepRequest, problem: Problem) -> SweepInfo:
     """The request as a new sweep."""
 
     def place(where: Where | None) -> str | None:
-        return None if where is None else str(Location.of(where))
+        return str(Location.of(where)) if where else None
 
     sweep, key, labels = request.sweep, problem.references.key, problem.references.labels
     used = labels and labels.only(np.concatenate([problem.train.positions, problem.val.positions]))
