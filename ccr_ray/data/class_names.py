@@ -1,70 +1,36 @@
-"""Class names as words, and the concept phrases that say no more than a class name does."""
+"""Class names as words: matching them, and finding phrases or labels that only repeat them."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from ccr_ray.core.errors import some
 from ccr_ray.data.names import class_name, words_of
 
 _LEAD = re.compile(
     r"^(?:(?:an?|the) )?(?:(?:photo(?:graph)?|picture|image)s? of )?(?:(?:an?|the|some) )?"
 )
-_PLURALS = tuple(
-    (re.compile(plural), singular)
-    for plural, singular in (
-        (r"(?<!s)s$", ""),
-        (r"(?:(?<=[sxzo])|(?<=[cs]h))es$", ""),
-        (r"ies$", "y"),
-        (r"ves$", "f"),
-        (r"ves$", "fe"),
-        (r"men$", "man"),
-        (r"mice$", "mouse"),
-        (r"geese$", "goose"),
-        (r"children$", "child"),
-        (r"people$", "person"),
-    )
+_PLURALS = (  # the ending of a plural, and of its singular
+    *((r"(?<!s)s", ""), (r"(?:(?<=[sxzo])|(?<=[cs]h))es", ""), ("ies", "y"), ("ves", "f")),
+    *(("ves", "fe"), ("men", "man"), ("mice", "mouse"), ("geese", "goose")),
+    *(("children", "child"), ("people", "person")),
 )
 _PARTICIPLE = re.compile(r"(?=.*[aeiouy].*(?:ed|ing)$)(.{3,}?)(?:(?<!e)ed|ing)")
 _SHORT_SYLLABLE = re.compile(r"[^aeiou]*[aeiou][^aeiouwxy]")
-# Words that name no other thing when they follow a class's name.
-_NO_THING = frozenset(
-    [
-        "in",
-        "on",
-        "at",
-        "of",
-        "by",
-        "with",
-        "from",
-        "under",
-        "near",
-        "and",
-        "or",
-        "that",
-        "area",
-        "areas",
-        "scene",
-        "scenes",
-        "view",
-        "interior",
-        "setting",
-        "mark",
-        "marks",
-        "pattern",
-        "patterns",
-        "texture",
-        "surface",
-        "shape",
-        "material",
-        "image",
-        "photo",
-        "picture",
-    ]
+# After one of these, a phrase is still about the class: "scratch marks", but not "traffic light".
+_SAME_SUBJECT = re.compile(
+    r"in|on|at|of|by|with|from|under|near|and|or|that|areas?|scenes?|view|interior|setting|marks?|"
+    r"patterns?|texture|surface|shape|material|image|photo|picture"
 )
-_UNSPACED = re.compile(r"[\u3040-\u9fff]|[^\u3040-\u9fff]+")  # Chinese and Japanese: a word a sign
+_UNSPACED = re.compile(r"[\u3040-\u9fff]|[^\u3040-\u9fff]+")  # Each CJK character is a word.
+# Separators between labels, each with the share of the classes that must be combinations by it.
+# Spaces and hyphens need a share, as "pickup truck" may stand beside "pickup" and "truck".
+_SEPARATORS = ((r"(?:[^\w .'’-]|\s(?:and|-)\s|(?<!\w)'|'(?!\w))+", 0.0), (r"[^\w.]+|_", 0.2))
+_LIST = re.compile(r"\w *\|+ *\w|^\[.*,.*\]$")  # No single name looks like this.
 
 
 def readable_class_name(name: str) -> str:
@@ -91,9 +57,8 @@ def restates_class(phrase: str, classes: Sequence[str]) -> str | None:
 def restating(phrases: Iterable[str], classes: Sequence[str]) -> dict[str, list[str]]:
     """For each class that has any, the phrases that describe the class itself.
 
-    Such a phrase explains nothing of that class, though it may of another. A thing that is only
-    named after the class is not one. Words count whole, in any number, spaced or joined, and with
-    or without -ed or -ing.
+    Such a phrase cannot explain that class, though it may explain another. Whole words match,
+    singular or plural, spaced or joined, and with or without -ed or -ing.
 
     >>> restating(["scratch marks", "heavy traffic", "a traffic light"], ["traffic", "scratches"])
     {'scratches': ['scratch marks'], 'traffic': ['heavy traffic']}
@@ -122,6 +87,47 @@ def match_class(name: str, classes: Sequence[str]) -> str | None:
         if spelling in classes:
             return spelling
     return restates_class(readable_class_name(name), classes) or restates_class(name, classes)
+
+
+def several_labels_warnings(classes: Sequence[str]) -> list[str]:
+    """A warning if some classes are combinations of others, such as "rust, scab"."""
+    for separator, share in _SEPARATORS:
+        parts = {
+            name: list(filter(None, map(str.strip, re.split(separator, name.casefold()))))
+            for name in classes
+        }
+        sets = _combinations(parts) or list(filter(_LIST.search, classes))
+        if sets and len(sets) >= share * len(classes):
+            return [
+                f"Some cells seem to hold several labels: {some(map(repr, sets), 3)}. An image has "
+                f"one class, so each such combination is a class of its own ({len(sets):,} of "
+                f"{len(classes):,}). If that is not meant, give each image one label, or make a "
+                "column of 0 and 1 for one label and name it with --label-column."
+            ]
+    return []
+
+
+def _combinations(parts: dict[str, list[str]]) -> list[str]:
+    """The names whose parts are all classes, or all recur with one of them changing position.
+
+    In "red circle" and "church/indoor" each part keeps its position, counted from either end.
+    """
+    if any(len(own) == 2 and own[0] == own[1] and own[0].isdigit() for own in parts.values()):
+        return []  # grades such as 3+3 and 3+4
+    uses = Counter(part for own in parts.values() for part in set(own))
+    alone = {own[0] for own in parts.values() if len(own) == 1}
+    from_start, from_end = defaultdict(set), defaultdict(set)
+    for own in parts.values():
+        for at, part in enumerate(own):
+            from_start[part].add(at)
+            from_end[part].add(len(own) - at)
+    moving = {part for part in uses if len(from_start[part]) > 1 and len(from_end[part]) > 1}
+    return [
+        name
+        for name, own in parts.items()
+        if len(own) > 1
+        and (alone.issuperset(own) or (moving & set(own) and all(uses[part] > 1 for part in own)))
+    ]
 
 
 @functools.lru_cache(maxsize=4)
@@ -154,14 +160,14 @@ def _without_lead(text: str) -> str:
 
 
 def _keys(text: str) -> list[str]:
-    """The letters of `text` without its lead, followed by each singular that they could have."""
+    """The letters of `text` without "a photo of" and the like, then each possible singular."""
     return _singulars(_without_lead(text))
 
 
 def _singulars(key: str) -> list[str]:
     if len(key) <= 2 or not key.endswith(("s", "en", "e")):
         return [key]
-    return list(dict.fromkeys([key, *(plural.sub(one, key) for plural, one in _PLURALS)]))
+    return list(dict.fromkeys([key, *(re.sub(f"{end}$", one, key) for end, one in _PLURALS)]))
 
 
 def _stems(key: str) -> list[str]:
@@ -176,13 +182,15 @@ def _stems(key: str) -> list[str]:
 
 
 def _runs(phrase: str, longest: int) -> Iterator[str]:
-    """The letters of each run of words, up to `longest`, that does not just qualify the next."""
+    """Each run of words, joined, that has at most `longest` letters and modifies no later noun."""
     words = [part for word in words_of(phrase) for part in _UNSPACED.findall(word)]
     for start in range(len(words)):
         run = ""
         for word, following in itertools.zip_longest(words[start:], words[start + 1 :]):
             if len(run := run + word) > longest:
                 break
-            is_subject = not following or following in _NO_THING or _PARTICIPLE.fullmatch(word)
+            is_subject = (
+                not following or _SAME_SUBJECT.fullmatch(following) or _PARTICIPLE.fullmatch(word)
+            )
             if is_subject and (run not in ("a", "an", "the") or len(words) == 1):
                 yield run

@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
-from ccr_ray.data import arrays
 from ccr_ray.data.class_names import restates_class
 from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES, MAX_CONCEPTS, MAX_PHRASE_CHARACTERS
 from ccr_ray.data.names import counted
 from ccr_ray.data.phrase_lists import Phrase, text_phrases
-from ccr_ray.data.ready import read_encoder
-from ccr_ray.data.tables import TABLE_SUFFIXES, Sheet, match_headers, read_sheets, sheet_with
+from ccr_ray.data.ready import npz_arrays, read_encoder
+from ccr_ray.data.tables import TABLE_SUFFIXES, match_headers, read_sheets
 from ccr_ray.data.text import parse_json, read_text, unfenced
 from ccr_ray.data.wording import wording_warnings
 from ccr_ray.io.storage import Location, Where
@@ -31,7 +30,6 @@ _HEADERS = {
     ),
     "class": ("class", "class_name", "classes", "label", "category"),
 }
-_OTHER_HEADERS = {"labels", "id"}
 _JSON_START = re.compile(r'\s*[\[{]\s*["{]')
 _MARKDOWN_TABLE = re.compile(r"^ *\|? *:?-{3,}:? *\|", re.MULTILINE)
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\u00ad\u200e\u200f"))
@@ -50,8 +48,7 @@ class ConceptList:
 
 def read_concepts(where: Where, options: DataOptions | None = None) -> ConceptList:
     """The distinct phrases of a file, in its order."""
-    encoding = options.encoding if options else None
-    file = Location.of(where)
+    file, encoding = Location.of(where), options.encoding if options else None
     if file.suffix == ".npz":
         return _read_npz(file)
     if file.suffix in (".npy", ".pt", ".pth"):
@@ -76,77 +73,100 @@ def read_concepts(where: Where, options: DataOptions | None = None) -> ConceptLi
     return replace(concepts, warnings=(*concepts.warnings, warning))
 
 
-def distinct_concepts(source: Location, phrases: Iterable[Phrase]) -> ConceptList:
-    """`phrases` tidied, checked and without repeats. Messages call them `source`."""
-    return _distinct(source, phrases)[0]
+def distinct_concepts(file: Location, phrases: Iterable[Phrase]) -> ConceptList:
+    """`phrases` cleaned, checked and without repeats. Case and spacing do not make a new phrase."""
+    kept: dict[str, str] = {}  # the first spelling of each
+    written_for: dict[str, dict[str, None]] = {}
+    repeated: list[str] = []
+    for place, written, classes in phrases:
+        if len(written) > MAX_PHRASE_CHARACTERS:
+            raise InputError(
+                f"{file}, {place}: the phrase has {len(written):,} characters, and the limit is "
+                f"{MAX_PHRASE_CHARACTERS:,}. Give each concept a line of its own."
+            )
+        if not (phrase := clean_phrase(written)):
+            continue
+        first = kept.setdefault(phrase.lower(), phrase)
+        # Classes share features, so a phrase may repeat under another class.
+        if first in written_for and written_for[first].keys() >= set(classes):
+            repeated.append(phrase)
+        written_for.setdefault(first, {}).update(dict.fromkeys(classes))
+        _check_count(file, len(kept))
+    if not kept:
+        raise InputError(
+            f"{file} holds no concepts. Write a phrase on each line, like `a red beak`."
+        )
+    names, dropped = tuple(kept.values()), counted(len(repeated), "duplicate concept")
+    warning = f"Dropped {dropped} from {file.name}: {some(map(repr, dict.fromkeys(repeated)))}."
+    return ConceptList(
+        names,
+        warnings=(*([warning] if repeated else []), *wording_warnings(names)),
+        written_for={phrase: tuple(held) for phrase, held in written_for.items() if held},
+    )
+
+
+def clean_phrase(phrase: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(phrase.translate(_INVISIBLE).split()))
 
 
 def drop_class_names(concepts: ConceptList, classes: Sequence[str]) -> ConceptList:
-    """`concepts` without those that only restate a class. A warning lists what went."""
-    known = tuple(classes)
-    keep = np.array([restates_class(name, known) is None for name in concepts.names], bool)
-    if keep.all():
+    """`concepts` without those that only restate a class. A warning lists them."""
+    dropped = {name: None for name in concepts.names if restates_class(name, tuple(classes))}
+    if not dropped:
         return concepts
-    if not keep.any():
+    if not (kept := [at for at, name in enumerate(concepts.names) if name not in dropped]):
         raise InputError(
             "Every concept only restates a class, so --drop-class-names leaves none. "
             "Add phrases for what is seen in the images, such as parts, colours and settings."
         )
-    dropped = [name for name, kept in zip(concepts.names, keep, strict=True) if not kept]
-    warning = (
-        f"Dropped {counted(len(dropped), 'concept')} for only restating a class: "
-        f"{some(map(repr, dropped))}."
-    )
+    count, examples = counted(len(dropped), "concept"), some(map(repr, dropped))
     return replace(
         concepts,
-        names=tuple(name for name, kept in zip(concepts.names, keep, strict=True) if kept),
-        vectors=None if concepts.vectors is None else concepts.vectors[keep],
-        warnings=(*concepts.warnings, warning),
+        names=tuple(concepts.names[at] for at in kept),
+        vectors=None if concepts.vectors is None else concepts.vectors[kept],
+        warnings=(*concepts.warnings, f"Dropped {count} for only restating a class: {examples}."),
         written_for={n: held for n, held in concepts.written_for.items() if n not in dropped},
     )
 
 
 def _read_npz(file: Location) -> ConceptList:
-    with arrays.npz_arrays(file) as stored:
-        for key in ("embeddings", "names"):
-            if key not in stored:
-                raise InputError(
-                    f"{file} has no `{key}`: it holds {some(stored, 10) or 'nothing'}. Save the "
-                    "vectors as `embeddings` and their phrases as `names`."
-                )
-        shape = arrays.shape_of(stored["embeddings"])
-        count = max(arrays.shape_of(stored["names"]), default=1)
-        if count > MAX_CONCEPTS:
-            raise _too_many(file)
-        if shape[:1] != (count,):
+    with npz_arrays(file) as stored:
+        if absent := [key for key in ("embeddings", "names") if key not in stored]:
             raise InputError(
-                f"{file} has {count:,} names, but embeddings of the shape {shape}. "
-                "Save one row a name."
+                f"{file} has no `{absent[0]}`: it holds {some(stored, 10) or 'nothing'}. Save the "
+                "vectors as `embeddings` and their phrases as `names`."
             )
-        names = arrays.read_strings(stored["names"])
-        if blank := [row for row, name in enumerate(names) if not clean_phrase(name)]:
-            raise InputError(f"{file}: names, row {blank[0]} is empty. Name every concept.")
-        concepts, rows = _distinct(file, (Phrase(f"row {at}", n) for at, n in enumerate(names)))
-        vectors = arrays.read_unit_rows(stored["embeddings"], np.float32)[rows]
+        _check_count(file, count := max(stored["names"].shape, default=1))
+        if (shape := stored["embeddings"].shape)[:1] != (count,):
+            raise InputError(f"{file} has {count:,} names, but embeddings of the shape {shape}.")
+        names = list(map(clean_phrase, stored["names"].strings()))
+        if "" in names:
+            raise InputError(f"{file}: names, row {names.index('')} is empty. Name every concept.")
+        concepts = distinct_concepts(file, (Phrase(f"row {at}", n) for at, n in enumerate(names)))
+        first_row = {name: at for at, name in reversed(list(enumerate(names)))}
+        vectors = stored["embeddings"].unit_rows(np.float32)[[first_row[n] for n in concepts.names]]
         return replace(concepts, vectors=vectors, encoder=read_encoder(stored))
 
 
 def _table_phrases(file: Location, encoding: str | None) -> Iterator[Phrase]:
     sheets = read_sheets(file, _HEADERS, encoding=encoding, max_bytes=MAX_CONCEPT_FILE_BYTES)
-    sheets = [s.header_as_row(["concept"]) if _is_bare_list(s) else s for s in sheets]
-    sheet = sheet_with(sheets, _HEADERS, ["concept"])
-    table = sheet.table(match_headers(sheet.header, _HEADERS))
+    tables = []
+    for sheet in sheets:
+        found = match_headers(sheet.header, _HEADERS)
+        is_list = len(sheet.header) == 1 and sheet.header_line and not found
+        if "concept" in found:
+            tables.append(sheet.select(found))
+        elif is_list and sheet.header[0].lower() not in ("labels", "id"):
+            tables.append(sheet.without_header().select({"concept": 0}))
+    if not tables:
+        raise sheets[0].lacks("concept column", "Name the column of phrases `concept`.")
+    table, *others = tables
+    if others:
+        titles = some(repr(sheet.title) for sheet in tables)
+        raise InputError(f"{file} has several sheets of concepts: {titles}. Keep one.")
     classes = table.values("class") if "class" in table.columns else [""] * len(table)
     for line, phrase, name in zip(table.lines, table.values("concept"), classes, strict=True):
         yield Phrase(f"{table.unit} {line}", phrase.strip("*"), (name.strip("*"),) if name else ())
-
-
-def _is_bare_list(sheet: Sheet) -> bool:
-    if len(sheet.header) != 1 or not sheet.header_line:
-        return False
-    return (
-        not match_headers(sheet.header, _HEADERS) and sheet.header[0].lower() not in _OTHER_HEADERS
-    )
 
 
 def _json_phrases(
@@ -185,45 +205,6 @@ def _record(
     return pairs[found["concept"]][1], (*classes, *(str(n) for n in names if n is not None))
 
 
-def _distinct(file: Location, phrases: Iterable[Phrase]) -> tuple[ConceptList, list[int]]:
-    """The distinct phrases and their indices. Encoders see no difference in case or spacing."""
-    kept: dict[str, tuple[str, int]] = {}
-    written_for: dict[str, dict[str, None]] = {}
-    repeated: list[str] = []
-    for index, (place, written, classes) in enumerate(phrases):
-        if len(written) > MAX_PHRASE_CHARACTERS:
-            raise InputError(
-                f"{file}, {place}: the phrase has {len(written):,} characters, and the limit is "
-                f"{MAX_PHRASE_CHARACTERS:,}. Give each concept a line of its own."
-            )
-        if not (phrase := clean_phrase(written)):
-            continue
-        first, first_index = kept.setdefault(phrase.lower(), (phrase, index))
-        held = written_for.setdefault(first, {})
-        # Classes share features, so a phrase under a further class is no mistake.
-        if first_index != index and all(name in held for name in classes):
-            repeated.append(phrase)
-        held.update(dict.fromkeys(classes))
-        if len(kept) > MAX_CONCEPTS:
-            raise _too_many(file)
-    if not kept:
-        raise InputError(
-            f"{file} holds no concepts. Write one phrase a line, such as `a red beak`."
-        )
-    dropped, examples = counted(len(repeated), "duplicate concept"), dict.fromkeys(repeated)
-    warning = f"Dropped {dropped} from {file.name}: {some(map(repr, examples))}."
-    names = tuple(phrase for phrase, _ in kept.values())
-    concepts = ConceptList(
-        names,
-        warnings=(*([warning] if repeated else []), *wording_warnings(names)),
-        written_for={phrase: tuple(held) for phrase, held in written_for.items() if held},
-    )
-    return concepts, [index for _, index in kept.values()]
-
-
-def clean_phrase(phrase: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(phrase.translate(_INVISIBLE).split()))
-
-
-def _too_many(file: Location) -> InputError:
-    return InputError(f"{file} has more than {MAX_CONCEPTS:,} concepts, the limit. Shorten it.")
+def _check_count(file: Location, count: int) -> None:
+    if count > MAX_CONCEPTS:
+        raise InputError(f"{file} has more than {MAX_CONCEPTS:,} concepts, the limit. Shorten it.")

@@ -1,4 +1,4 @@
-"""Any common image file, as the RGB image that a viewer would show."""
+"""Decode any common image file into the RGB image that a viewer would show."""
 
 from __future__ import annotations
 
@@ -23,15 +23,13 @@ _OVERSHOOT = 0.3  # of the range. A Lanczos filter overshoots a sharp corner by 
 class RejectedImage(InputError):
     """An image that cannot be used. Its message is the reason, as `rejected.csv` gives it."""
 
-    @property
-    def reason(self) -> str:
-        return str(self)
-
 
 def decode_image(content: bytes) -> Image.Image:
     """The first frame, upright, in 8-bit RGB, with what is transparent laid on white."""
     if not content:
         raise RejectedImage("the file is empty")
+    if content.startswith(b"version https://git-lfs"):
+        raise RejectedImage("a Git LFS pointer, not the image: run `git lfs pull`")
     Image.init()
     if content[4:8] == b"ftyp" and "HEIF" not in Image.OPEN:
         import pillow_heif
@@ -56,7 +54,7 @@ def decode_image(content: bytes) -> Image.Image:
     except Image.DecompressionBombError:
         raise RejectedImage(f"more pixels than the limit of {MAX_PIXELS:,}") from None
     except UnidentifiedImageError:
-        raise RejectedImage(_what_it_is(content)) from None
+        raise RejectedImage("not an image, or its header is damaged") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise RejectedImage(f"truncated or damaged: {error}") from None
 
@@ -96,12 +94,6 @@ def _check_size(width: int, height: int) -> None:
         raise RejectedImage(
             f"{width:,} x {height:,} pixels, thinner than the limit of {MAX_ASPECT_RATIO:,} to 1"
         )
-
-
-def _what_it_is(content: bytes) -> str:
-    if content.startswith(b"version https://git-lfs"):
-        return "a Git LFS pointer, not the image: run `git lfs pull`"
-    return "not an image, or its header is damaged"
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

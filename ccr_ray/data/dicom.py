@@ -44,7 +44,7 @@ def decode_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Imag
 
 
 def _gather_display_tags(dataset: Dataset) -> None:
-    """pydicom looks for them only at the top level, and takes an empty one for a value."""
+    """Move display tags to the top level, where pydicom looks, and drop the empty ones."""
     for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
         for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
             if dataset.get(groups) and (items := dataset[groups][0].get(name)):
@@ -61,13 +61,13 @@ def _padding(stored: NDArray[Any], dataset: Dataset) -> NDArray[np.bool_]:
     """The pixels that only fill the frame, as do those outside a CT scanner's circle."""
     if (first := dataset.get("PixelPaddingValue")) is None:
         return np.zeros(stored.shape, bool)
-    # The cast mends a signed value that was written as unsigned.
+    # The cast corrects a signed value that was written as unsigned.
     ends = np.array([first, dataset.get("PixelPaddingRangeLimit", first)]).astype(stored.dtype)
     return (ends.min() <= stored) & (stored <= ends.max())
 
 
 def _looked_up(values: NDArray[Any], lut: Dataset) -> tuple[NDArray[Any], tuple[Any, Any]]:
-    """Values through a VOI table, and its range. In pydicom's own, an index can overflow."""
+    """Values through a VOI table, and its range. pydicom's version can overflow an index."""
     count, first, _ = lut.LUTDescriptor
     table = lut.LUTData
     if isinstance(table, bytes):

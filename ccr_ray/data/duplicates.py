@@ -1,8 +1,8 @@
-"""Which rows are copies of one image, going by their vectors.
+"""Find the rows that are copies of one image, by their vectors.
 
-No fixed distance tells a copy from a similar image under every encoder. So a near duplicate is a
-row that lies far nearer than the other neighbours of its class do: nearer than chance would bring
-it, given how quickly that class's neighbours thin out with distance (its intrinsic dimension).
+No fixed distance separates copies from similar images under every encoder. So a near duplicate is
+a row that is much nearer than chance would allow, given the distances to the other neighbours in
+its class and how quickly those distances grow (the class's intrinsic dimension).
 """
 
 from __future__ import annotations
@@ -17,22 +17,12 @@ Indices = NDArray[np.int64]
 Pairs = NDArray[np.int64]  # pairs x 2, of row numbers
 
 MIN_COSINE = 0.9
-_NEIGHBOUR = 8  # the first to count as an ordinary one; an image may have fewer near copies
+_NEIGHBOUR = 8  # This neighbour is assumed not to be a copy.
 _RATIOS = (0.03, 0.4)  # the bounds of a near duplicate's distance, as a share of that neighbour's
 _CHANCE = 1e-4  # that an unrelated neighbour comes as near
-_BLOCK = 2048  # the most rows that are compared each with each
+_BLOCK = 2048  # the most rows that are all compared with one another
 _SKETCH_WIDTH = 16
 _CHUNK = 4096
-
-
-def exact_duplicates(parts: Sequence[NDArray[Any]]) -> Pairs:
-    """Each repeated row with the first that equals it. Rows are numbered through `parts`."""
-    weights = np.random.default_rng(0).integers(1, 2**47, parts[0].shape[1], np.uint64)
-    chunks = (x[at : at + _CHUNK] for x in parts for at in range(0, len(x), _CHUNK))
-    hashes = np.concatenate([c.astype(np.float16).view(np.uint16) @ weights for c in chunks])
-    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    repeats = np.flatnonzero(first[inverse] != np.arange(len(hashes)))
-    return np.stack([first[inverse[repeats]], repeats], axis=1)
 
 
 def find_duplicates(
@@ -45,7 +35,7 @@ def find_duplicates(
     """The exact and the near duplicates among unit rows, which are numbered through `parts`.
 
     Near duplicates are sought for the rows from `first_query` on. Time grows with the number of
-    rows, not with its square: beyond `_BLOCK` rows, each meets only a block of its own class.
+    rows, not with its square: beyond `_BLOCK` rows, each is compared only with part of its class.
     """
     starts = np.cumsum([0, *map(len, parts)])
 
@@ -54,7 +44,7 @@ def find_duplicates(
         held = (x[rows[cuts[at] : cuts[at + 1]] - starts[at]] for at, x in enumerate(parts))
         return np.concatenate(list(held), dtype=np.float32)
 
-    exact = exact_duplicates(parts)
+    exact = _exact_duplicates(parts)
     distinct = np.delete(np.arange(len(y)), exact[:, 1])
     by_class = distinct[np.argsort(y[distinct], kind="stable")]
     classes = np.split(by_class, np.flatnonzero(np.diff(y[by_class])) + 1)
@@ -74,6 +64,16 @@ def connected(count: int, pairs: Pairs) -> Indices:
 
     links = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
     return np.asarray(csgraph.connected_components(links, directed=False)[1], np.int64)
+
+
+def _exact_duplicates(parts: Sequence[NDArray[Any]]) -> Pairs:
+    """Each repeated row with the first that equals it. Rows are numbered through `parts`."""
+    weights = np.random.default_rng(0).integers(1, 2**47, parts[0].shape[1], np.uint64)
+    chunks = (x[at : at + _CHUNK] for x in parts for at in range(0, len(x), _CHUNK))
+    hashes = np.concatenate([c.astype(np.float16).view(np.uint16) @ weights for c in chunks])
+    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    repeats = np.flatnonzero(first[inverse] != np.arange(len(hashes)))
+    return np.stack([first[inverse[repeats]], repeats], axis=1)
 
 
 def _blocks(rows: Indices, take: Callable[[Indices], NDArray[np.float32]]) -> Iterator[Indices]:

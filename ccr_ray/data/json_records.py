@@ -1,37 +1,39 @@
-"""JSON and JSON Lines as flat records, with the nesting that labelling tools export undone."""
+"""JSON and JSON Lines as flat records, without the nesting that labelling tools export."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ccr_ray.data.delimited import lines_of, names_image
+from ccr_ray.data.listing import names_image
 from ccr_ray.data.names import split_named
-from ccr_ray.data.text import parse_json
+from ccr_ray.data.text import cell_text, lines_of, parse_json
 from ccr_ray.io.storage import Location
 
-_NOT_THE_TRUTH = ("predictions", "drafts")  # in Label Studio's export
+Record = dict[str, list[str]]  # Each key's values, as text.
 
 
-def json_records(file: Location, text: str) -> tuple[str, Iterator[tuple[int, Any]]]:
-    """What the records' numbers count, "line" or "item", and the numbered records."""
+def json_records(file: Location, text: str) -> tuple[str, Iterator[tuple[int, Record | None]]]:
+    """What the numbers count ("line" or "item"), and the numbered records. None is no object."""
     is_list = re.match(r"\s*\[", text)
     if is_list or (file.suffix == ".json" and not re.match(r"\s*\{.*\}\s*\n\{", text[:100_000])):
-        return "item", enumerate(_items(parse_json(text, file)), 1)
+        return "item", enumerate(map(_flattened, _items(parse_json(text, file))), 1)
     return "line", (
-        (number, parse_json(line.rstrip(), file, first_line=number))
+        (number, _flattened(parse_json(line.rstrip(), file, first_line=number)))
         for number, line in enumerate(lines_of(text), 1)
         if line.strip() and not line.lstrip().startswith("//")
     )
 
 
-def flattened(record: dict[str, Any]) -> dict[str, list[str]]:
-    """Each key's values as text. A nested key counts unless a shallower one has its name."""
-    flat: dict[str, list[str]] = {}
-    level = [pair for pair in record.items() if pair[0] not in _NOT_THE_TRUTH]
+def _flattened(record: Any) -> Record | None:
+    """A nested key counts unless a shallower key has the same name."""
+    if not isinstance(record, dict):
+        return None
+    flat: Record = {}
+    # Label Studio exports a model's predictions and unfinished drafts beside the labels.
+    level = [pair for pair in record.items() if pair[0] not in ("predictions", "drafts")]
     while level:
         above = set(flat)
         deeper: list[tuple[str, Any]] = []
@@ -43,16 +45,6 @@ def flattened(record: dict[str, Any]) -> dict[str, list[str]]:
                     flat.setdefault(key, []).append(cell_text(item))
         level = deeper
     return flat
-
-
-def cell_text(value: Any) -> str:
-    """A value of JSON or of a workbook, as a CSV file would hold it."""
-    if value is None or value != value:
-        return ""
-    # Data frames write the whole numbers of a column with gaps as 3.0.
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return json.dumps(value) if isinstance(value, bool) else str(value).replace("\0", "").strip()
 
 
 def _items(value: Any) -> list[Any]:

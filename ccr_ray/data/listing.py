@@ -1,4 +1,4 @@
-"""Which files a folder holds, as Arrow columns, without what operating systems leave behind."""
+"""List a folder's files as Arrow columns, without hidden and system files."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.fs import FileInfo, FileType
@@ -24,7 +25,9 @@ IMAGE_SUFFIXES = (
     *(".tif", ".tiff", ".bmp", ".dib", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
     *(".heic", ".heif", ".hif", ".dcm", ".dicom"),
 )
-# What lies beside images in such numbers that opening each to look inside would be slow.
+IMAGE_SUFFIX = f"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
+_IMAGE_NAME = re.compile(rf"{IMAGE_SUFFIX}(?: +\S+)?$", re.IGNORECASE)
+# Files that are too common beside images to open each one and look at its first bytes.
 _NOT_IMAGES = (
     *(".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".csv", ".tsv", ".yaml", ".yml", ".cls"),
     *(".npy", ".npz", ".mat", ".pt", ".parquet", ".tar", ".gz", ".tgz", ".zip", ".py", ".html"),
@@ -45,13 +48,15 @@ _CHUNK = 65_536
 _BASE = r"\w+://[^/]*/|/|(?:\.\./)*"
 
 
-def is_junk(name: str) -> bool:
-    """Hidden files such as ._photo.jpg, and the litter of Windows, Office and a NAS."""
-    return name.startswith((".", "~$")) or name.lower() in _JUNK
+def names_image(text: str) -> bool:
+    """Whether `text` ends with an image's extension, perhaps followed by one word."""
+    return _IMAGE_NAME.search(text) is not None
 
 
-def in_junk(path: str) -> bool:
-    return any(is_junk(part) for part in path.split("/") if part not in (".", ".."))
+def is_junk(path: str) -> bool:
+    """Whether `path` is, or lies in, a hidden file or one that Windows, Office or a NAS made."""
+    names = (name for name in path.split("/") if name not in (".", ".."))
+    return any(name.startswith((".", "~$")) or name.lower() in _JUNK for name in names)
 
 
 def entries(folder: Location) -> list[Location]:
@@ -69,7 +74,15 @@ def find(folders: Iterable[Location], *names: str) -> Location | None:
 
 
 def relative(root: Location, file: Location) -> str:
+    """`file` as a manifest's path: relative to `root`, or a URI if it is on another filesystem."""
+    if file.scheme != root.scheme:
+        return f"file://{file}" if file.local else str(file)
     return escaped(posixpath.relpath(file.path, root.path))
+
+
+def folders_of(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Each path's folder with its final slash, as in "a/b/". At the top it is ""."""
+    return pc.replace_substring_regex(paths, "[^/]*$", "", max_replacements=1)
 
 
 def escaped(name: str) -> str:
@@ -103,11 +116,11 @@ def stamp_of(file: Location) -> str:
     try:
         return _local_stamp(file.path) if file.local else _stamp(file.info())
     except PermissionError:
-        return "0:forbidden"  # Reading it gives the reason for rejecting it.
+        return "0:forbidden"  # The file is rejected, with the reason, when it is read.
 
 
 def stamps_of(root: Location, paths: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
-    """The stamp of each of `paths`, or MISSING. An object store is listed, not asked one by one."""
+    """The stamp of each of `paths`, or MISSING. An object store is listed in bulk."""
     remote = pc.match_substring(paths, "://")
     if root.local and not pc.any(remote).as_py():
         chunks = (paths[at : at + _CHUNK].to_pylist() for at in range(0, len(paths), _CHUNK))
@@ -123,17 +136,16 @@ def stamps_of(root: Location, paths: pa.Array | pa.ChunkedArray) -> pa.ChunkedAr
     return listed["stamp"].take(pc.index_in(paths, listed["path"])).fill_null(MISSING)
 
 
-def with_suffix(files: pa.Table, *suffixes: str) -> pa.Table:
-    return files.filter(_ends_with(files["path"], suffixes))
+def with_suffix(files: pa.Table, *suffixes: str) -> list[str]:
+    """The paths among `files` that have one of these extensions."""
+    return list(files["path"].filter(_ends_with(files["path"], suffixes)).to_pylist())
 
 
 def images_among(root: Location, files: pa.Table) -> pa.Table:
     """The files with an image's extension, and those with an unknown one that begin as images."""
-    known = _ends_with(files["path"], IMAGE_SUFFIXES)
-    keep = known.to_numpy().copy()
-    unknown = pc.invert(pc.or_(known, _ends_with(files["path"], _NOT_IMAGES)))
-    for index in unknown.to_numpy().nonzero()[0]:
-        keep[index] = begins_as_image(locate(root, files["path"][index].as_py()))
+    keep = np.array(_ends_with(files["path"], IMAGE_SUFFIXES), bool)
+    for row in np.flatnonzero(~keep & ~np.array(_ends_with(files["path"], _NOT_IMAGES), bool)):
+        keep[row] = begins_as_image(locate(root, files["path"][row].as_py()))
     return files if keep.all() else files.filter(keep)
 
 
@@ -163,8 +175,8 @@ def _walk(
                 if is_junk(entry.name):
                     continue
                 path = prefix + escaped(entry.name)
-                if not _is_folder(entry):
-                    yield path, _local_stamp(entry.path)
+                if (stamp := _local_stamp(entry.path)) != MISSING or not os.path.isdir(entry):
+                    yield path, stamp
                 elif recursive:
                     yield from _walk(entry.path, f"{path}/", True, (*above, real))
     except (FileNotFoundError, NotADirectoryError):
@@ -173,20 +185,13 @@ def _walk(
         raise InputError(f"Cannot list {folder}: permission denied. Make it readable.") from None
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # A link to itself.
-        return False
-
-
 def _list(folder: Location, prefix: str, recursive: bool) -> Iterator[tuple[str, str]]:
     # Arrow returns a listing whole, so taking it one subfolder at a time keeps it small.
     for child in folder.infos():
         descend = recursive and child.type == FileType.Directory and not is_junk(child.base_name)
         for info in replace(folder, path=child.path).infos(True) if descend else [child]:
             path = info.path[len(folder.path) + 1 :]
-            if info.is_file and not in_junk(path):
+            if info.is_file and not is_junk(path):
                 yield prefix + path, _stamp(info)
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.core.problem import UNLABELLED
 from ccr_ray.data.names import SPLITS, counted, encode_labels
 from ccr_ray.io.storage import Location
 
@@ -31,19 +30,20 @@ SCHEMA = pa.schema(
         ("length", pa.int64()),  # in a zip or a tar the number of bytes
     ]
 )
-_DEFAULTS = {"label": UNLABELLED, "split": "train", "kind": "file", "offset": 0, "length": 0}
+# Until `make_manifest` numbers the classes, a label is a class name or null.
+_ROWS = SCHEMA.set(SCHEMA.get_field_index("label"), pa.field("label", pa.string()))
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """One row an image: train, then val, then test, as the data set itself names them."""
+    """A row for each image, sorted by the data set's own splits: train, val, test."""
 
     root: Location
     layout: str
     classes: tuple[str, ...]
     table: pa.Table
     warnings: tuple[str, ...] = ()
-    # Why it has no labels, where a file may hold them. Only predicting can go on without an answer.
+    # Why no labels were read, although a file may hold them. Prediction still works.
     open_question: str | None = None
 
     def __len__(self) -> int:
@@ -56,10 +56,14 @@ class Manifest:
         return {entry["values"]: entry["counts"] for entry in found}
 
     def settled(self) -> Manifest:
-        """Itself, for a command that needs the labels. An open question stops the command."""
+        """This manifest, for a command that needs labels. Raises `open_question` if it is set."""
         if self.open_question:
             raise InputError(self.open_question)
         return self
+
+    def warn(self, *warnings: str) -> Manifest:
+        """A copy with these warnings added."""
+        return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *warnings))))
 
     def row(self, position: int) -> dict[str, Any]:
         """One image, as `ImageReader.read` takes it."""
@@ -68,16 +72,16 @@ class Manifest:
 
 def manifest_rows(count: int, **columns: Any) -> pa.Table:
     """`count` rows, from arrays or from one value for all. The id defaults to the path."""
-    given = _DEFAULTS | {"id": columns["path"]} | columns
+    given = {"id": columns["path"], "split": "train", "kind": "file", "offset": 0, "length": 0}
     arrays = []
-    for field in SCHEMA:
-        value = given.get(field.name)
+    for field in _ROWS:
+        value = columns.get(field.name, given.get(field.name))
         if value is None or isinstance(value, str | int):
             value = pa.repeat(pa.scalar(value, field.type), count)
         elif not isinstance(value, pa.Array | pa.ChunkedArray):
             value = pa.array(value, field.type)
         arrays.append(value.cast(field.type))
-    return pa.table(arrays, schema=SCHEMA)
+    return pa.table(arrays, schema=_ROWS)
 
 
 def container_rows(path: str, count: int, **columns: Any) -> pa.Table:
@@ -87,41 +91,24 @@ def container_rows(path: str, count: int, **columns: Any) -> pa.Table:
     return manifest_rows(count, id=ids, path=path, offset=offsets, **columns)
 
 
+def with_column(rows: pa.Table, name: str, values: pa.ChunkedArray) -> pa.Table:
+    return rows.set_column(rows.schema.get_field_index(name), name, values)
+
+
 def make_manifest(
-    root: Location,
-    layout: str,
-    classes: Sequence[str],
-    parts: Iterable[pa.Table],
-    warnings: Sequence[str] = (),
+    root: Location, layout: str, parts: Iterable[pa.Table], known: Sequence[str] = ()
 ) -> Manifest:
-    """Join `parts`, keeping their order within each split."""
-    table = pa.concat_tables([SCHEMA.empty_table(), *parts])
+    """Join `parts`, keeping their order within each split. `known` classes are numbered first."""
+    table = pa.concat_tables([_ROWS.empty_table(), *parts])
+    classes, labels = encode_labels(table["label"], root, known=known)
+    table = with_column(table, "label", labels)
     rank = pc.index_in(table["split"], pa.array(SPLITS))
     if pc.any(pc.less(rank[1:], rank[:-1])).as_py():
         table = table.take(pc.sort_indices(rank))
-    missing = table["path"].filter(pc.equal(table["stamp"], MISSING))
-    if len(missing):
-        warnings = [
-            *warnings,
-            f"Missing: {len(missing):,} of {counted(len(table), 'image')}, "
-            f"such as {missing[0].as_py()} (looked for in {root}).",
-        ]
-    return Manifest(root, layout, tuple(classes), table, tuple(warnings))
-
-
-def named_manifest(
-    root: Location,
-    layout: str,
-    parts: Sequence[pa.Table],
-    names: Sequence[pa.ChunkedArray | None],
-    *,
-    known: Sequence[str] = (),
-    warnings: Sequence[str] = (),
-) -> Manifest:
-    """As `make_manifest`, given each part's labels as class names, so that they match by name."""
-    chunks: list[pa.Array] = []
-    for part, column in zip(parts, names, strict=True):
-        chunks += [pa.nulls(len(part), pa.string())] if column is None else column.chunks
-    classes, labels = encode_labels(pa.chunked_array(chunks, pa.string()), root, known=known)
-    table = pa.concat_tables(parts).set_column(SCHEMA.get_field_index("label"), "label", labels)
-    return make_manifest(root, layout, classes, [table], warnings)
+    manifest = Manifest(root, layout, classes, table)
+    if not len(missing := table["path"].filter(pc.equal(table["stamp"], MISSING))):
+        return manifest
+    return manifest.warn(
+        f"Missing: {len(missing):,} of {counted(len(table), 'image')}, such as {missing[0]} "
+        f"(looked for in {root})."
+    )

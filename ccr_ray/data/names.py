@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -52,36 +54,52 @@ def split_within(path: str) -> str | None:
 
 
 def class_name(text: str) -> str:
-    """A label as written, but for padding, no-break spaces and macOS's decomposed accents."""
+    """A label without padding, no-break spaces or the decomposed accents of macOS."""
     return unicodedata.normalize("NFC", text.strip().replace("\u00a0", " "))
-
-
-def ordered_classes(names: Iterable[str]) -> tuple[str, ...]:
-    """The distinct names in label order: by value if all are numbers, or else by code point."""
-    distinct = sorted(set(names))
-    if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in distinct):
-        distinct.sort(key=int)
-    return tuple(distinct)
 
 
 def encode_labels(
     names: pa.Array | pa.ChunkedArray, source: object, *, known: Sequence[str] = ()
 ) -> tuple[tuple[str, ...], pa.Array]:
-    """The classes, `known` ones first, and each name's index. Null and "" are UNLABELLED."""
+    """The classes, and each name's index among them. Null and "" are UNLABELLED.
+
+    `known` classes come first. The rest are sorted by value if all are numbers, or else as text.
+    """
     written = pc.unique(names).drop_null()
     check_class_count(len(written), source)
-    cleaned = _one_spelling_a_number([class_name(name) for name in written.to_pylist()])
-    classes = (*known, *ordered_classes(set(cleaned) - {"", *known}))
+    cleaned = _merge_whole_numbers([class_name(name) for name in written.to_pylist()])
+    others = sorted(set(cleaned) - {"", *known})
+    if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in others):
+        others.sort(key=int)
+    classes = (*known, *others)
     index = {name: label for label, name in enumerate(classes)}
     labels = pa.array([index.get(name, UNLABELLED) for name in cleaned], pa.int32())
     return classes, labels.take(pc.index_in(names, written)).fill_null(UNLABELLED)
 
 
-def _one_spelling_a_number(names: list[str]) -> list[str]:
+def _merge_whole_numbers(names: list[str]) -> list[str]:
     """Beside "1", "1.0" is the same label: a data frame writes a column with gaps that way."""
     held = set(names)
     plain = (re.sub(r"[.,]0+$", "", unicodedata.normalize("NFKC", name)) for name in names)
     return [p if p.isdigit() and p in held else n for n, p in zip(names, plain, strict=True)]
+
+
+def name_labels(numbers: Any, classes: Sequence[str], source: object) -> pa.ChunkedArray:
+    """Whole-number labels as class names, or as digits if `classes` is empty.
+
+    A negative label becomes null: published test sets use -1 to withhold their labels.
+    """
+    labels = pa.chunked_array(numbers if isinstance(numbers, pa.ChunkedArray) else [numbers])
+    labels = labels.cast(pa.int64())
+    labels = pc.if_else(pc.less(labels, 0), None, labels)
+    if not classes:
+        return labels.cast(pa.string())
+    if (highest := pc.max(labels).as_py() or 0) >= len(classes):
+        raise InputError(
+            f"{source}, row {pc.index(labels, highest).as_py()}: the label is {highest}, but only "
+            f"{len(classes):,} classes are named. Labels count from 0; name every class."
+        )
+    return pa.chunked_array([classes], pa.string()).take(labels)
 
 
 def check_class_count(count: int, source: object) -> None:
@@ -93,14 +111,11 @@ def check_class_count(count: int, source: object) -> None:
 
 
 def distinct_classes(names: Sequence[str], ids: Sequence[object] = ()) -> tuple[str, ...]:
-    """`names`, with those that two classes share told apart by an id, or else by the label."""
+    """`names`, with an id added to each that is empty or repeated. The default id is the label."""
     cleaned = [class_name(name) for name in names]
-    seen: set[str] = set()
-    shared = {""}
-    for name in cleaned:
-        (shared if name in seen else seen).add(name)
+    uses = Counter(["", *cleaned])
     return tuple(
-        f"{name} ({id})".lstrip() if name in shared else name
+        f"{name} ({id})".lstrip() if uses[name] > 1 else name
         for name, id in zip(cleaned, ids or range(len(names)), strict=True)
     )
 

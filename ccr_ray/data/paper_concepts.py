@@ -52,8 +52,7 @@ def paper_concepts(name: str, *, source: str = SOURCE) -> Location:
         raise InputError(f"Cannot download the paper's concepts ({error}). {by_hand}") from None
     if hashlib.sha256(content).hexdigest() != SHA256[name]:
         raise InputError(
-            f"The download of the paper's concepts has the wrong SHA-256 checksum: a proxy may "
-            f"have answered in its place. {by_hand}"
+            f"The download has the wrong checksum, perhaps because of a proxy. {by_hand}"
         )
     file.write_bytes(content)
     return file

@@ -29,15 +29,15 @@ _CHATTER = re.compile(
     re.IGNORECASE,
 )
 _LITERAL = re.compile(r'"(?:[^"\\]|\\.)+"(?=:?$)')  # as in JSON, perhaps as a heading
-# What needs no quotes: it begins with a letter, and has nothing that markup or prose is known by.
+# A phrase needs no quotes if it begins with a letter and has no sign of markup or prose.
 _PLAIN = re.compile(r"[^\W\d_](?:[^\W_]|[ ,'&/()-]|(?<=[^\W_])_(?=[^\W_]))*(?<! )")
 _BELOW_HASHES = 10  # Other headings rank below every level of Markdown's.
 
 
 class Phrase(NamedTuple):
-    place: str  # where in its file it stands
+    place: str  # its place in the file, for messages
     text: str
-    classes: tuple[str, ...] = ()  # what the file lists it under
+    classes: tuple[str, ...] = ()  # those that the file lists it under
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class _Line:
 
     @property
     def literal(self) -> str | None:
-        """What its double quotes hold, if the line is no more than that or that and a colon."""
+        """The text in double quotes, if the line is only that, perhaps followed by a colon."""
         if found := _LITERAL.match(self.written):
             with contextlib.suppress(ValueError):
                 return str(json.loads(found[0]))
@@ -200,7 +200,7 @@ def _roles(lines: Sequence[_Line]) -> list[str]:
 def _class_and_list(text: str) -> tuple[str, list[str]] | None:
     """The parts of a line such as "cat: whiskers, slit pupils"."""
     found = _CLASS_AND_LIST.fullmatch(text)
-    # Several words before the colon and a sentence after it are a phrase and its gloss.
+    # Several words before the colon and a sentence after it are a phrase and its explanation.
     if found is None or len(found[1].split()) > (1 if text.endswith(".") else 3):
         return None
     phrases = [_unquoted(part.strip()) for part in re.split(r"[,;，、]", found[2].rstrip("."))]
@@ -211,7 +211,7 @@ def _class_and_list(text: str) -> tuple[str, list[str]] | None:
 def _phrase(line: _Line) -> str:
     if line.literal:
         return line.literal
-    # "**Long whiskers**: used to feel" is a phrase and its gloss. "**Ears**: pointed" is not.
+    # In "**Long whiskers**: used to feel", the bold part is the phrase. Not in "**Ears**: pointed".
     if (lead := _BOLD_LEAD.match(line.written)) and " " in lead[1]:
         return lead[1]
     return _unquoted(line.text)

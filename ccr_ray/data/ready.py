@@ -1,33 +1,34 @@
-"""Embeddings made elsewhere: one .npz file, or a folder of separate .npy arrays."""
+"""Embeddings made elsewhere: an .npz file, or a folder of .npy arrays. Pickle is never used."""
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Mapping
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.problem import Rows
-from ccr_ray.data import arrays
-from ccr_ray.data.arrays import StoredArray
-from ccr_ray.data.layouts.lists import name_labels, read_class_names
+from ccr_ray.data import limits, names
 from ccr_ray.data.listing import entries, find
-from ccr_ray.data.names import (
-    SPLIT_WORDS,
-    SPLITS,
-    check_class_count,
-    distinct_classes,
-    encode_labels,
-    split_named,
-    split_within,
-    words_of,
-)
-from ccr_ray.data.text import read_text
+from ccr_ray.data.text import read_class_names, read_text
 from ccr_ray.io.storage import Location, Where
+
+SAVE_AS_IMAGES = (
+    "Save each image as a PNG file in a folder for its class, or pass the pixels to "
+    "`ccr_ray.ConceptClassifier` in Python."
+)
 
 _ROLES = {
     **dict.fromkeys(("x", "embeddings", "embedding", "embeds", "emb", "features", "feats"), "x"),
@@ -44,75 +45,176 @@ class ReadyEmbeddings:
     class_vectors: NDArray[np.float32] | None = None  # classes x dim, unit rows
 
 
+@dataclass(frozen=True)
+class StoredArray:
+    """An array in a file. Its shape can be checked before its values are read."""
+
+    place: str  # the file, and the key within it, for messages
+    size: int  # in bytes, with the header
+    open: Callable[[], IO[bytes]]
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        with self._reading() as (shape, *_):
+            return shape
+
+    def read(self) -> NDArray[Any]:
+        with self._reading() as (shape, order, dtype, stream):
+            return np.frombuffer(stream.read(), dtype, math.prod(shape)).reshape(shape, order=order)
+
+    def strings(self) -> list[str]:
+        if self.size > (most := limits.MAX_TABLE_BYTES):
+            raise InputError(f"{self.place} has {limits.too_large(self.size, most)}. Shorten it.")
+        if math.prod(self.shape) != max(self.shape, default=1):
+            raise InputError(f"{self.place} has the shape {self.shape}. Save one list of names.")
+        items = self.read().ravel().tolist()
+        return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in items]
+
+    def unit_rows(self, result_type: type[np.floating[Any]]) -> NDArray[Any]:
+        """The matrix with each row scaled to length 1. If saved by rows, it is read in chunks."""
+        self.check_matrix()
+        rows = np.empty(self.shape, result_type)
+        with self._reading() as ((count, width), order, dtype, stream):
+            if dtype.kind not in "fiu":
+                raise InputError(f"{self.place} holds {dtype}. Save embeddings as floats.")
+            whole, step = self.read() if order == "F" else None, limits.MB // width
+            for start in range(0, count, step):
+                if whole is None:
+                    size = min(step, count - start) * width
+                    chunk = np.frombuffer(stream.read(size * dtype.itemsize), dtype, size)
+                else:
+                    chunk = whole[start : start + step]
+                chunk = chunk.reshape(-1, width).astype(np.float64)
+                lengths = np.sqrt(np.einsum("ij,ij->i", chunk, chunk))
+                for row in np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))[:1]:
+                    problem = "is all zeros" if lengths[row] == 0 else "holds NaN or infinity"
+                    raise InputError(
+                        f"{self.place}, row {start + row} (counting from 0) {problem}. "
+                        "Embed it again, or remove the row."
+                    )
+                rows[start : start + step] = np.divide(chunk, lengths[:, None], out=chunk)
+        return rows
+
+    def refuse_pixels(self) -> None:
+        """Pixels need their own advice: flattened into rows, they would train a useless model."""
+        with self._reading() as (shape, _, dtype, _):
+            if len(shape) > 3 or (len(shape) == 3 and (dtype.kind in "iu" or shape[1] == shape[2])):
+                raise InputError(f"{self.place} holds pixels, of shape {shape}. {SAVE_AS_IMAGES}")
+
+    def check_matrix(self) -> None:
+        has_shape = f"{self.place} has the shape {self.shape}"
+        if len(self.shape) != 2 or self.shape[1] == 0:
+            raise InputError(f"{has_shape}. Save a matrix with one embedding in each row.")
+        rows, width = limits.MAX_EMBEDDING_ROWS, limits.MAX_EMBEDDING_WIDTH
+        if self.shape[0] > rows or self.shape[1] > width:
+            raise InputError(f"{has_shape}, and the limit is {rows:,} rows of width {width:,}.")
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[tuple[int, ...], Any, np.dtype[Any], IO[bytes]]]:
+        """The shape, order and type, and a stream at the first value."""
+        try:
+            with self.open() as stream:
+                first_version = npy.read_magic(stream) == (1, 0)
+                read = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+                shape, by_columns, dtype = read(stream)
+                if dtype.hasobject:
+                    raise InputError(
+                        f"{self.place} holds Python objects, which only pickle could read. Save "
+                        "names with dtype=str, and embeddings as floats in rows of one width."
+                    )
+                if math.prod(shape) * dtype.itemsize > self.size:
+                    raise EOFError(f"too short for the shape {shape}")
+                yield shape, "F" if by_columns else "C", dtype, stream
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, zlib.error, EOFError, TokenError, SyntaxError, ValueError) as e:
+            problem = f"{self.place} is truncated or not a NumPy array ({e})"
+            raise InputError(f"{problem}. Copy or save it again.") from None
+
+
+@contextmanager
+def npz_arrays(file: Location) -> Iterator[dict[str, StoredArray]]:
+    if not file.is_file():
+        raise InputError(f"{file} does not exist. Check the path.")
+    try:
+        with file.open() as stream, zipfile.ZipFile(stream) as archive:
+            keys = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+            yield {
+                key: StoredArray(f"{file}: {key}", info.file_size, partial(archive.open, info))
+                for key, info in keys.items()
+            }
+    except zipfile.BadZipFile:
+        raise InputError(f"{file} is truncated or not an .npz file. Save it again.") from None
+
+
 def is_ready(where: Where) -> bool:
     """Whether `where` names embeddings rather than images. No array is read."""
-    location = Location.of(where)
-    if not location.is_dir():
+    if not (location := Location.of(where)).is_dir():
         return location.suffix in (".npz", ".npy")
     held = entries(location)
-    names = [file.name[:-4] for file in held if file.suffix == ".npy"]
-    names = [name for name in names if (meaning := _parse(name)) and meaning[1].endswith("_x")]
-    if not names:
+    stems = [file.name[:-4] for file in held if file.suffix == ".npy"]
+    if not (stems := [stem for stem in stems if _parse(stem)[1].endswith("_x")]):
         return False
     # Features cached beside split folders or class folders do not hide the images.
     folders = [child.name for child in held if child.is_dir()]
-    return not any(map(split_named, folders)) and (
-        len(folders) < 2 or any(map(split_within, names))
-    )
+    has_classes = len(folders) > 1 and not any(map(names.split_within, stems))
+    return not has_classes and not any(map(names.split_named, folders))
 
 
 def read_ready(where: Where, encoding: str | None = None) -> ReadyEmbeddings:
     location = Location.of(where)
     if location.suffix == ".npz" and not location.is_dir():
-        with arrays.npz_arrays(location) as stored:
+        with npz_arrays(location) as stored:
             if "names" in stored and "embeddings" in stored:
                 raise InputError(f"{location} holds concepts, not images. Give it as --concepts.")
             return _read(location, _choose(location, stored, None)[1], ())
     if not location.exists():
         raise InputError(f"{location} does not exist. Check the path.")
-    folder = location if location.is_dir() else location.parent
-    key = None if location.is_dir() else _parse(location.name[:-4])
-    if location != folder and key is None:
-        return _read(location, {"train_x": arrays.npy_array(location)}, ())
-    stored = {f.name[:-4]: arrays.npy_array(f) for f in entries(folder) if f.suffix == ".npy"}
-    prefix, chosen = _choose(location, stored, key[0] if key else None)
-    ready = _read(location, chosen, read_class_names([folder], f"{prefix}_", encoding=encoding))
+    folder, prefix = location, None
+    if not location.is_dir():
+        folder, (prefix, key) = location.parent, _parse(location.name[:-4])
+        if not key:
+            return _read(location, {"train_x": _npy(location)}, ())
+    stored = {file.name[:-4]: _npy(file) for file in entries(folder) if file.suffix == ".npy"}
+    prefix, chosen = _choose(location, stored, prefix)
+    ready = _read(location, chosen, read_class_names([folder], encoding, f"{prefix}_"))
     if ready.encoder is None and (file := find([folder], "encoder.txt")):
         return replace(ready, encoder=read_text(file, max_bytes=4096).strip() or None)
     return ready
 
 
 def read_encoder(stored: Mapping[str, StoredArray]) -> str | None:
-    """The encoder that a file of ready vectors names."""
-    if "encoder" not in stored:
-        return None
-    return "".join(arrays.read_strings(stored["encoder"])).strip() or None
+    """The encoder that a file of embeddings names, if any."""
+    return "".join(stored["encoder"].strings()).strip() or None if "encoder" in stored else None
 
 
-def _parse(name: str) -> tuple[str, str] | None:
-    """The data set and the key that a name means: cub_test_labels is ("cub", "test_y")."""
-    words = words_of(name)
+def _npy(file: Location) -> StoredArray:
+    return StoredArray(str(file), file.size(), file.open)
+
+
+def _parse(name: str) -> tuple[str, str]:
+    """The data set and key in an array's name, or "": cub_test_labels gives ("cub", "test_y")."""
+    words = names.words_of(name)
     if extra := _EXTRAS.fullmatch("_".join(words)):
         return extra[1] or "", extra[2].replace("class_names", "classes")
-    splits = [SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS]
+    splits = [names.SPLIT_WORDS[word] for word in words if word in names.SPLIT_WORDS]
     roles = {_ROLES[word] for word in words if word in _ROLES}
-    if len(splits) > 1 or len(roles) != 1:
-        return None
-    rest = [word for word in words if word not in SPLIT_WORDS and word not in _ROLES]
-    if not splits and set(rest) - {"image", "img", "clip"}:
-        return None
-    return "_".join(rest) if splits else "", f"{splits[0] if splits else 'train'}_{roles.pop()}"
+    rest = [word for word in words if word not in names.SPLIT_WORDS and word not in _ROLES]
+    if len(splits) > 1 or len(roles) != 1 or (not splits and set(rest) - {"image", "img", "clip"}):
+        return "", ""
+    return (
+        ("_".join(rest), f"{splits[0]}_{roles.pop()}") if splits else ("", f"train_{roles.pop()}")
+    )
 
 
 def _choose(
     location: Location, stored: Mapping[str, StoredArray], prefix: str | None
 ) -> tuple[str, dict[str, StoredArray]]:
-    """The arrays of one data set by their keys, from a place that may hold several."""
-    parsed = {name: meaning for name in stored if (meaning := _parse(name))}
-    prefixes = sorted({owner for owner, key in parsed.values() if key.endswith("_x")})
-    if not prefixes:
+    """The name and the arrays of one data set, from a file or folder that may hold several."""
+    parsed = [(*_parse(name), array) for name, array in stored.items()]
+    if not (prefixes := sorted({owner for owner, key, _ in parsed if key.endswith("_x")})):
         if stored:
-            arrays.refuse_pixels(max(stored.values(), key=lambda array: array.size))
+            max(stored.values(), key=lambda array: array.size).refuse_pixels()
         raise InputError(
             f"{location} has no train_x: it holds {some(stored, 10) or 'nothing'}. Save the "
             "embeddings as train_x and the labels as train_y, and likewise for val and test."
@@ -120,96 +222,78 @@ def _choose(
     if prefix is None and len(prefixes) > 1:
         raise InputError(
             f"{location} holds the embeddings of several data sets: {some(prefixes)}. "
-            "Give one .npy file of the set that you mean, or save each set apart."
+            "Give one .npy file of the set that you mean, or save each set separately."
         )
     prefix = prefixes[0] if prefix is None else prefix
-    chosen: dict[str, StoredArray] = {}
-    for name, (owner, key) in parsed.items():
-        if owner == prefix and key in chosen:
-            raise InputError(f"{chosen[key].place} and {name} both look like {key}. Remove one.")
-        if owner == prefix:
-            chosen[key] = stored[name]
-    for name, (owner, key) in parsed.items():
-        # clip_train_features.npy goes with train_labels.npy.
-        if not owner and not key.endswith("_x"):
-            chosen.setdefault(key, stored[name])
-    return prefix, chosen
+    own: dict[str, StoredArray] = {}
+    for owner, key, array in parsed:
+        if key and owner == prefix and own.setdefault(key, array) is not array:
+            raise InputError(
+                f"{own[key].place} and {array.place} both look like {key}. Remove one."
+            )
+    # clip_train_features.npy goes with train_labels.npy.
+    shared = {key: array for owner, key, array in parsed[::-1] if not owner and key[-2:] != "_x"}
+    return prefix, shared | own
 
 
 def _read(
     location: Location, stored: Mapping[str, StoredArray], known: tuple[str, ...]
 ) -> ReadyEmbeddings:
     if "classes" in stored:
-        check_class_count(max(arrays.shape_of(stored["classes"]), default=1), location)
-        known = distinct_classes(arrays.read_strings(stored["classes"]))
-    counts = _count_rows(location, stored)
-    names = [_label_names(stored.get(f"{s}_y"), count, known) for s, count in counts.items()]
-    chunks = [chunk for column in names for chunk in column.chunks]
-    classes, labels = encode_labels(pa.chunked_array(chunks, pa.string()), location, known=known)
-    y = np.asarray(labels).astype(np.int64)
-
-    splits, start = {}, 0
-    for split, count in counts.items():
-        x = arrays.read_unit_rows(stored[f"{split}_x"], np.float16)
-        splits[split] = Rows(x, y[start : start + count], np.arange(start, start + count))
-        start += count
-    class_vectors = None
-    if array := stored.get("class_embeddings"):
-        if (shape := arrays.shape_of(array)) != (len(classes), x.shape[1]):
-            raise InputError(
-                f"{array.place} has the shape {shape}. Save one row of width {x.shape[1]} for "
-                f"each of the {len(classes):,} classes."
-            )
-        class_vectors = arrays.read_unit_rows(array, np.float32)
+        names.check_class_count(max(stored["classes"].shape, default=1), location)
+        known = names.distinct_classes(stored["classes"].strings())
+    # Every shape and label is checked before any embedding is read.
+    matrices, columns = {}, []
+    for split in names.SPLITS:
+        x, y = stored.get(f"{split}_x"), stored.get(f"{split}_y")
+        if y and not x:
+            raise InputError(f"{y.place} has no embeddings. Save them as {split}_x, or remove it.")
+        if x and x.shape[:1] != (0,):
+            x.refuse_pixels()
+            x.check_matrix()
+            matrices[split] = x
+            columns += _label_names(y, x.shape[0], known).chunks
+    if not matrices:
+        raise InputError(f"{location} holds no rows. Save one embedding for each image.")
+    first, *others = matrices.values()
+    for other in (other for other in others if other.shape[1] != first.shape[1]):
+        raise InputError(
+            f"{other.place} has rows of width {other.shape[1]}, but those of {first.place} have "
+            f"width {first.shape[1]}. Embed every split with one encoder."
+        )
+    classes, labels = names.encode_labels(pa.chunked_array(columns), location, known=known)
+    if (vectors := stored.get("class_embeddings")) and vectors.shape != (
+        len(classes),
+        first.shape[1],
+    ):
+        raise InputError(
+            f"{vectors.place} has the shape {vectors.shape}. Save one row of width "
+            f"{first.shape[1]} for each of the {len(classes):,} classes."
+        )
+    splits, numbers, start = {}, np.asarray(labels).astype(np.int64), 0
+    for split, x in matrices.items():
+        positions = np.arange(start, start := start + x.shape[0])
+        splits[split] = Rows(x.unit_rows(np.float16), numbers[positions], positions)
+    class_vectors = vectors.unit_rows(np.float32) if vectors else None
     return ReadyEmbeddings(classes, splits, read_encoder(stored), class_vectors)
-
-
-def _count_rows(location: Location, stored: Mapping[str, StoredArray]) -> dict[str, int]:
-    """Each split's size, from the headers alone, so that a mismatch costs no reading."""
-    shapes: dict[str, tuple[int, ...]] = {}
-    for split in SPLITS:
-        if f"{split}_x" not in stored:
-            if f"{split}_y" in stored:
-                raise InputError(
-                    f"{stored[f'{split}_y'].place} has no embeddings to go with it. "
-                    f"Save them as {split}_x, or remove these labels."
-                )
-            continue
-        array = stored[f"{split}_x"]
-        shape = arrays.shape_of(array)
-        if shape[:1] == (0,):
-            continue
-        arrays.refuse_pixels(array)
-        arrays.check_matrix_shape(array, shape)
-        for other, (_, width) in shapes.items():
-            if shape[1] != width:
-                raise InputError(
-                    f"{array.place} has rows of width {shape[1]}, from row 0 on, but those of "
-                    f"{other} have width {width}. Embed every split with one encoder."
-                )
-        shapes[split] = shape
-    if not shapes:
-        raise InputError(f"{location} holds no rows. Save one embedding an image.")
-    return {split: shape[0] for split, shape in shapes.items()}
 
 
 def _label_names(array: StoredArray | None, count: int, known: tuple[str, ...]) -> pa.ChunkedArray:
     if array is None:
         return pa.chunked_array([pa.nulls(count, pa.string())])
-    if (shape := arrays.shape_of(array)) not in ((count,), (count, 1)):
+    if array.shape not in ((count,), (count, 1)):
         raise InputError(
-            f"{array.place} has the shape {shape}, beside {count:,} embeddings. "
-            "Save one label an embedding, as a class's number or name."
+            f"{array.place} has the shape {array.shape}, beside {count:,} embeddings. "
+            "Save one label for each embedding, as a class's number or name."
         )
-    labels = arrays.read_array(array).ravel()
-    if labels.dtype.kind not in "biuf":
-        return pa.chunked_array([arrays.read_strings(array)], pa.string())
-    # The paper's authors save their labels as floats.
-    labels = labels.astype(np.float64)
-    bad = np.flatnonzero(~((labels >= -1) & (labels < 2**53) & (labels == labels.round())))
-    if len(bad):
+    if (labels := array.read().ravel()).dtype.kind not in "biuf":
+        return pa.chunked_array([array.strings()], pa.string())
+    labels = labels.astype(np.float64)  # The paper's authors save their labels as floats.
+    for row in np.flatnonzero(~((labels >= -1) & (labels < 2**53) & (labels == labels.round())))[
+        :1
+    ]:
         raise InputError(
-            f"{array.place}, row {bad[0]}: the label is {labels[bad[0]]:g}. "
+            f"{array.place}, row {row}: the label is {labels[row]:g}. "
             "Use whole numbers from 0, or -1 for an image without a label."
         )
-    return name_labels(pa.chunked_array([labels.astype(np.int64)]), known, array.place)
+    return names.name_labels(labels, known, array.place)

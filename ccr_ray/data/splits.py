@@ -1,28 +1,27 @@
-"""From the splits that a data set has to the three that a sweep needs."""
+"""Make train, val and test splits from those that a data set has.
+
+Saved models and sweeps record only the settings, so these must always draw the same rows.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.problem import UNLABELLED, Rows
 from ccr_ray.data.duplicates import connected, find_duplicates
-from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted
 
 log = logging.getLogger(__name__)
 
 MAX_HELD_OUT = 50_000
 _MOST_MOVED = 0.05  # the share of held-out rows that may go back to train to join duplicates
-_ENOUGH_FOLDERS = 3  # of one class. With two, validation would take half of it.
 _NO_LABELS = (
     "There are no labelled train images. Put the images in a folder for each class, or give a "
     "table with the columns path and label."
@@ -50,16 +49,15 @@ def make_splits(
     held out of train; it is the same whatever `train_fraction` is. `groups` is indexed by
     position, and None, "", NaN or a negative number marks an image that is in no group.
 
-    The other settings are those of `SplitConfig`, for which `classes` names the labels. Where the
-    rows come without their vectors, `vectors` gives them by position.
+    `SplitConfig` describes the other settings. If the rows have no vectors, `vectors` loads them.
     """
     labelled = {name: np.flatnonzero(rows.y != UNLABELLED) for name, rows in splits.items()}
     for name, index in labelled.items():
         if unlabelled := len(splits[name]) - len(index):
             log.info("Left out %s in %s.", counted(unlabelled, "unlabelled image"), name)
-    train, kept = splits.get("train"), labelled.get("train", np.empty(0, np.int64))
-    if train is None or not len(kept):
+    if not len(labelled.get("train", ())):
         raise InputError(_NO_LABELS)
+    train, kept = splits["train"], labelled["train"]
     val, test = (
         _take(splits[name], labelled[name]) if len(labelled.get(name, ())) else None
         for name in ("val", "test")
@@ -103,14 +101,12 @@ def make_splits(
 def why_untrainable(
     classes: Sequence[str], splits: Mapping[str, Rows], groups: NDArray[Any] | None
 ) -> str | None:
-    """What keeps a classifier from being trained and validated on these labels, and the fix."""
+    """Why no classifier can be trained and validated on these labels, and the fix. Or None."""
     held = {name: set(np.unique(r.y).tolist()) - {UNLABELLED} for name, r in splits.items()}
     if not (learned := held.get("train")):
         return _NO_LABELS
     if len(learned) == 1:
-        others = some(
-            repr(classes[label]) for label in sorted(set().union(*held.values()) - learned)
-        )
+        others = some(repr(classes[c]) for c in sorted(set().union(*held.values()) - learned))
         advice = "Put each class in a folder of its own, or give a table with a label column."
         if others:
             advice = f"Move some images of {others} from test or val into train."
@@ -120,11 +116,8 @@ def why_untrainable(
         )
     for name, labels in held.items():
         if labels and not labels & learned:
-            return (
-                f"No class in {name} is also in train: {name} has "
-                f"{some(repr(classes[label]) for label in sorted(labels))}. Use the same class "
-                "names in every split."
-            )
+            own = some(repr(classes[label]) for label in sorted(labels))
+            return f"No class in {name} is also in train: {name} has {own}. Use the same names."
     if not (held.get("val") and held.get("test")):
         train = splits["train"]
         kept = train.y != UNLABELLED
@@ -134,37 +127,6 @@ def why_untrainable(
         except InputError as error:
             return str(error)
     return None
-
-
-def folder_groups(manifest: Manifest) -> pa.ChunkedArray:
-    """Each train image's group, where its class has enough subfolders: cat/clip7/, or else null.
-
-    A class is grouped at the highest level at which enough folders hold that class alone.
-    """
-    table = manifest.table
-    if manifest.layout not in ("folders", "table"):
-        return pa.chunked_array([pa.nulls(len(table), pa.string())])
-    folders = pc.replace_substring_regex(table["id"], "[^/]*$", "", max_replacements=1)
-    in_train = pc.and_(pc.equal(table["split"], "train"), pc.not_equal(table["label"], UNLABELLED))
-    folders = pc.if_else(in_train, folders, "")
-    pairs = pa.table([folders, table["label"]], ["folder", "label"]).filter(in_train)
-    pairs = pairs.group_by(["folder", "label"]).aggregate([])
-    leading = {  # a/b/ -> a/ and a/b/
-        folder: [folder[: at + 1] for at, letter in enumerate(folder) if letter == "/"]
-        for folder in pairs["folder"].to_pylist()
-    }
-    labels_below: dict[str, set[int]] = defaultdict(set)
-    for pair in pairs.to_pylist():
-        for folder in leading[pair["folder"]]:
-            labels_below[folder].add(pair["label"])
-    level = {f: (min(own), f.count("/")) for f, own in labels_below.items() if len(own) == 1}
-    counts = Counter(level.values())
-    # Sorted deepest first, so that the highest level of each class is the one that stays.
-    chosen = dict(sorted((at for at in counts if counts[at] >= _ENOUGH_FOLDERS), reverse=True))
-    groups = {folder for folder, (label, depth) in level.items() if chosen.get(label) == depth}
-    names = [next((f for f in above if f in groups), None) for above in leading.values()]
-    index = pc.index_in(folders, pa.array(list(leading), pa.string()))
-    return pa.chunked_array([names], pa.string()).take(index)
 
 
 def _take(rows: Rows, index: Indices) -> Rows:
@@ -195,7 +157,7 @@ def _hold_out_added(
     fraction: float,
     rng: np.random.Generator,
 ) -> NDArray[np.bool_]:
-    """Which rows of an added class go to validation. A group that has a split already keeps it.
+    """Which rows of a class that an edit added go to validation. Existing groups keep their split.
 
     `positions` are those of train, of validation and of the added class.
     """
@@ -284,7 +246,7 @@ def _draw_groups(
     """Whole groups in random order, taking each that brings the classes nearer their quotas.
 
     With `every_class`, a class whose groups all exceed its quota gives the one that fits best.
-    scikit-learn's StratifiedGroupKFold can leave a class out of train or out of validation.
+    scikit-learn's StratifiedGroupKFold is not used: it can leave a class out of either split.
     """
     width = len(quotas)
     cells, counts = np.unique(groups * width + y, return_counts=True)
@@ -297,7 +259,7 @@ def _draw_groups(
     too_large: list[tuple[float, int]] = []
 
     def spared(group: int) -> list[tuple[int, int]]:
-        """Its labels with their counts, or none if train or the limit cannot spare it."""
+        """Its labels and their counts. Empty if taking it would empty a class or pass the limit."""
         span = slice(starts[group], starts[group + 1])
         held = list(zip(labels[span], members[span], strict=True))
         fits = sum(members[span]) <= room and all(count < left[label] for label, count in held)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import csv
 import functools
-import json
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -15,27 +18,28 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, some
-from ccr_ray.data.delimited import Row, find_header, rows_below
-from ccr_ray.data.json_records import flattened, json_records
+from ccr_ray.data.json_records import json_records
 from ccr_ray.data.limits import MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, check_size
+from ccr_ray.data.listing import names_image
 from ccr_ray.data.names import words_of
-from ccr_ray.data.text import read_text, unfenced
+from ccr_ray.data.text import lines_of, read_text, unfenced
 from ccr_ray.data.workbooks import UNCOMPUTED, WORKBOOK_SUFFIXES, sheets_as_csv
-from ccr_ray.io.storage import Location, Where
+from ccr_ray.io.storage import Location
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet", *WORKBOOK_SUFFIXES)
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", ".manifest")
+_HEADER_LINES = 50  # A header is looked for in this many lines.
+_MARKDOWN_RULE = re.compile(r"[\s|:]*-{3}[\s|:-]*")
 _CELLS_AT_ONCE = 262_144
 _SEVERAL = "\0several"
-# What stands for a cell that has no one text. Only in a column that is used is it an error.
+# Placeholders for cells without a single value. They are errors only in a column that is used.
 _FAULTS = {
     _SEVERAL: "holds several values, as in a COCO detection set. Give each image one",
     UNCOMPUTED: "is a formula with no saved value. Open the workbook in a spreadsheet, and save it",
 }
 
-# Each wanted column, with the headers that it goes by, the likeliest first.
-Headers = Mapping[str, Sequence[str]]
+Headers = Mapping[str, Sequence[str]]  # Each wanted column's possible headers, likeliest first.
+_Row = tuple[int, list[str]]  # A line number and its cells.
 
 
 class ColumnsNotFound(InputError):
@@ -43,14 +47,23 @@ class ColumnsNotFound(InputError):
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
+    """The table in a file, or in one sheet of a workbook."""
+
     file: Location
-    columns: dict[str, pa.ChunkedArray]  # Those found, as text without padding. Empty is "".
-    lines: NDArray[np.int64]  # Where each row stands in the file, from 1.
-    unit: str = "line"
+    header: tuple[str, ...]
+    cells: tuple[pa.ChunkedArray, ...]  # a column for each header, as text without padding
+    lines: NDArray[np.int64]  # each row's number in the file, from 1
+    unit: str = "line"  # what `lines` counts
+    header_line: int = 0  # 0 if the header is not a line of the file
+    title: str = ""  # of a workbook's sheet
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @functools.cached_property
+    def columns(self) -> dict[str, pa.ChunkedArray]:
+        return dict(zip(self.header, self.cells, strict=True))
 
     def values(self, column: str) -> list[str]:
         return list(self.columns[column].to_pylist())
@@ -59,44 +72,33 @@ class Table:
         """The file and line of a row, to begin a message."""
         return f"{self.file}, {self.unit} {self.lines[row]}"
 
+    def select(self, found: Mapping[str, int]) -> Sheet:
+        """The columns at these indices under these names, without the rows they leave empty."""
+        self.check_columns(found)
+        filled = np.any([pc.not_equal(self.cells[at], "") for at in found.values()], axis=0)
+        cells = tuple(self.cells[at].filter(filled) for at in found.values())
+        return replace(self, header=tuple(found), cells=cells, lines=self.lines[filled])
 
-@dataclass(frozen=True)
-class Sheet:
-    """Every column of a file, or of one sheet of a workbook, before any is given a meaning."""
-
-    file: Location
-    header: tuple[str, ...]
-    cells: tuple[pa.ChunkedArray, ...]  # one column a header, as text
-    lines: NDArray[np.int64]
-    unit: str = "line"
-    header_line: int = 0
-    title: str = ""  # of a workbook's sheet
-
-    def table(self, found: Mapping[str, int]) -> Table:
-        """The columns at these places, under these names, less the rows that they leave empty."""
-        keys = [_key(name) for name in self.header]
+    def check_columns(self, found: Mapping[str, int]) -> None:
+        """Refuse a column whose header repeats, or with a cell that has no single value."""
+        keys = Counter(filter(None, map(_key, self.header)))
         for column, at in found.items():
-            if keys.count(keys[at]) > 1 and keys[at]:
+            if keys[_key(self.header[at])] > 1:
                 raise InputError(
                     f"{self.file}, {self.unit} {self.header_line}: two columns are named "
                     f"{self.header[at]!r}. Rename one."
                 )
             for mark, fault in _FAULTS.items():
                 if (row := pc.index(self.cells[at], mark).as_py()) >= 0:
-                    place = f"{self.file}, {self.unit} {self.lines[row]}"
-                    raise InputError(f"{place}: the {column} {fault}.")
-        columns = {column: self.cells[at] for column, at in found.items()}
-        filled = np.any([pc.not_equal(cells, "").to_numpy() for cells in columns.values()], axis=0)
-        if not filled.all():
-            columns = {column: cells.filter(filled) for column, cells in columns.items()}
-        return Table(self.file, columns, self.lines[filled], self.unit)
+                    raise InputError(f"{self.place(row)}: the {column} {fault}.")
 
-    def header_as_row(self, header: Sequence[str]) -> Sheet:
-        """A table that has no header of its own, under `header`."""
+    def without_header(self) -> Sheet:
+        """The same table with its header as the first row. The columns are "1", "2" and so on."""
         columns = zip(self.header, self.cells, strict=True)
         cells = tuple(pa.chunked_array([pa.array([first]), *c.chunks]) for first, c in columns)
+        numbers = tuple(str(at + 1) for at in range(len(cells)))
         lines = np.insert(self.lines, 0, self.header_line)
-        return replace(self, header=tuple(header), cells=cells, lines=lines, header_line=0)
+        return replace(self, header=numbers, cells=cells, lines=lines, header_line=0)
 
     def lacks(self, what: str, advice: str) -> ColumnsNotFound:
         seen = some((repr(name[:40]) for name in self.header), 20)
@@ -104,50 +106,34 @@ class Sheet:
         return ColumnsNotFound(f"{self.file} has no {what}{holds}. {advice}")
 
 
-def read_table(where: Where, headers: Headers, *, required: Sequence[str]) -> Table:
-    """The columns that `headers` asks for, whatever their case, padding and punctuation."""
-    sheet = sheet_with(read_sheets(where, headers), headers, required)
-    return sheet.table(match_headers(sheet.header, headers))
-
-
-def sheet_with(sheets: Sequence[Sheet], headers: Headers, required: Sequence[str]) -> Sheet:
-    """The one sheet that has the `required` columns."""
-    fitting = [s for s in sheets if set(required) <= set(match_headers(s.header, headers))]
-    if len(fitting) > 1:
-        titles = some(repr(sheet.title) for sheet in fitting)
-        raise InputError(f"{sheets[0].file} has several such sheets: {titles}. Keep one.")
-    if not fitting:
-        column = next(c for c in required if c not in match_headers(sheets[0].header, headers))
-        advice = f"Name that column one of: {', '.join(headers[column])}."
-        raise sheets[0].lacks(f"{column} column", advice)
-    return fitting[0]
-
-
 def read_sheets(
-    where: Where, headers: Headers, *, encoding: str | None = None, max_bytes: int = MAX_TABLE_BYTES
+    file: Location,
+    headers: Headers,
+    *,
+    encoding: str | None = None,
+    max_bytes: int = MAX_TABLE_BYTES,
 ) -> list[Sheet]:
     """A file's tables, at least one. No cell is interpreted: "NA" and "007" stay as written.
 
     `headers` only helps to tell the header from a title above it.
     """
-    file = Location.of(where)
+    check_size(file, max_bytes)
     if file.suffix == ".parquet":
-        check_size(file, max_bytes)
-        return [_from_parquet(file)]
+        with open_parquet(file) as parquet:
+            return [parquet_sheet(file, parquet.read())]
     if file.suffix in WORKBOOK_SUFFIXES:
-        texts = {t: text for t, text in sheets_as_csv(file, max_bytes).items() if text.strip()}
         return [
-            replace(_from_csv(file, text, headers), unit=f"sheet {t!r}, row", title=t)
-            for t, text in (texts or {"": ""}).items()
+            replace(_from_csv(file, text, headers), unit=f"sheet {title!r}, row", title=title)
+            for title, text in (sheets_as_csv(file, max_bytes) or {"": ""}).items()
         ]
     text = unfenced(read_text(file, encoding=encoding, max_bytes=max_bytes))
-    if file.suffix in _JSON_SUFFIXES:
+    if file.suffix in (".jsonl", ".ndjson", ".json", ".manifest"):
         return [_from_json(file, text)]
     return [_from_csv(file, text, headers)]
 
 
 def match_headers(names: Sequence[str], headers: Headers) -> dict[str, int]:
-    """Where among `names` each wanted column stands."""
+    """The index in `names` of each wanted column, whatever its case, padding and punctuation."""
     keys = [_key(name) for name in names]
     found: dict[str, int] = {}
     for column, aliases in headers.items():
@@ -162,20 +148,20 @@ def open_parquet(file: Location) -> pq.ParquetFile:
     try:
         return pq.ParquetFile(file.local or file.open(), buffer_size=1 << 20, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{file} is not whole Parquet ({error}). Fetch it again.") from None
+        raise InputError(f"{file} is damaged or not Parquet ({error}). Copy it again.") from None
 
 
-def as_text(column: pa.ChunkedArray, name: str, file: Location) -> pa.ChunkedArray:
-    """A Parquet column as a CSV file would hold it."""
-    if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
-    try:
-        return pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
-    except pa.ArrowException:
-        raise InputError(
-            f"{file}: the column {name!r} holds several values a row ({column.type}). Give one "
-            "text or number."
-        ) from None
+def parquet_sheet(file: Location, table: pa.Table) -> Sheet:
+    """Parquet columns as a CSV file would hold them."""
+    cells = []
+    for column in table.columns:
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        try:
+            cells.append(pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null(""))
+        except pa.ArrowException:
+            cells.append(pa.chunked_array([pa.repeat(_SEVERAL, len(table))]))
+    return Sheet(file, tuple(table.column_names), tuple(cells), np.arange(len(table)) + 1, "row")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -183,69 +169,120 @@ def _key(header: str) -> str:
     return "".join(words_of(header))
 
 
-def _from_parquet(file: Location) -> Sheet:
-    with open_parquet(file) as parquet:
-        read = parquet.read()
-    cells = []
-    for name, column in zip(read.column_names, read.columns, strict=True):
-        try:
-            cells.append(as_text(column, name, file))
-        except InputError:
-            cells.append(pa.chunked_array([pa.repeat(_SEVERAL, len(read))]))
-    return Sheet(file, tuple(read.column_names), tuple(cells), np.arange(1, len(read) + 1), "row")
-
-
 def _from_json(file: Location, text: str) -> Sheet:
     unit, records = json_records(file, text)
-    places: dict[str, int] = {}
+    indices: dict[str, int] = {}
     header: list[str] = []
 
-    def rows() -> Iterable[Row]:
+    def rows() -> Iterator[_Row]:
         for number, record in records:
-            if not isinstance(record, dict):
-                example = json.dumps({"path": "...", "label": "..."})
-                raise ColumnsNotFound(f"{file}, {unit} {number}: expected an object, as {example}.")
+            if record is None:
+                example = '{"path": "1.jpg", "label": "cat"}'
+                raise ColumnsNotFound(
+                    f"{file}, {unit} {number}: expected an object like {example}."
+                )
             cells = [""] * len(header)
-            for name, values in flattened(record).items():
-                if (at := places.setdefault(_key(name), len(header))) == len(header):
+            for name, values in record.items():
+                if (at := indices.setdefault(_key(name), len(header))) == len(header):
                     header.append(name)
                     cells.append("")
-                    _check_width(file, len(header))
+                    _check_width(file, header)
                 cells[at] = values[0] if len(set(values)) == 1 else _SEVERAL
             yield number, cells
 
-    cells, lines = _collect(rows(), 64)
-    return Sheet(file, tuple(header), cells, lines, unit)
+    return replace(_collect(file, header, rows()), unit=unit)
 
 
 def _from_csv(file: Location, text: str, headers: Headers) -> Sheet:
-    header = find_header(text, lambda row: [row[at] for at in match_headers(row, headers).values()])
-    width = len(header.cells)
-    _check_width(file, width)
-    cells, lines = _collect(rows_below(file, text, header), width)
-    cells = cells or (pa.chunked_array([], pa.string()),) * width
-    return Sheet(file, tuple(header.cells), cells, lines, header_line=header.number)
+    """The header is the line with the most of `headers`, or else the first of full width."""
+    start = enumerate(islice(lines_of(text), _HEADER_LINES), 1)
+    lines = {number: line[:100_000] for number, line in start if line.strip()}
+    candidates = (found for mark in ",;\t|" for found in _header_candidates(lines, mark, headers))
+    _, delimiter, (line, header) = max(candidates, key=itemgetter(0), default=((), ",", (0, [])))
+    if len(header) == 1:  # A spreadsheet quotes only its own delimiter, which is then unknown.
+        delimiter = "\x1f"
+    _check_width(file, header)
+    sheet = _collect(file, header, _rows_below(file, text, delimiter, line, header))
+    return replace(sheet, header_line=line)
 
 
-def _check_width(file: Location, width: int) -> None:
-    if width > MAX_TABLE_COLUMNS:
-        raise ColumnsNotFound(
-            f"{file} has more than {MAX_TABLE_COLUMNS:,} columns, the limit. Is it the right file?"
+def _header_candidates(
+    lines: dict[int, str], delimiter: str, headers: Headers
+) -> Iterator[tuple[tuple[int, ...], str, _Row]]:
+    """Each line with its score as a header, down to the first line that names an image."""
+    split = functools.partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    rows = {n: [cell.strip() for cell in next(split([line]))] for n, line in lines.items()}
+    width = {n: max((at + 1 for at, c in enumerate(rows[n]) if c), default=0) for n in rows}
+    widths = Counter(filter(None, width.values()))
+    usual = max(widths, key=lambda cells: (widths[cells], cells), default=0)
+    uses = Counter(cell for cells in set(map(tuple, rows.values())) for cell in set(cells))
+    for later, (number, cells) in enumerate(rows.items()):
+        is_data = len(cells) >= usual and any(map(names_image, cells))
+        fits = is_data or width[number] >= usual
+        # A class may be called "photo", but then it recurs. A bare list may have the entry "text".
+        may_head = width[number] > 1 or cells[0].lower().startswith(("concept", "path"))
+        known = (cells[at] for at in match_headers(cells, headers).values())
+        named = sum(not later or (may_head and uses[cell] == 1) for cell in known)
+        named *= not is_data and (fits or named > 1)
+        is_title = cells[0].startswith("# ") or rows.keys().isdisjoint((number + 1, number + 2))
+        yield (
+            (named, fits, usual > 1, widths[usual], usual, not is_title),
+            delimiter,
+            (number, cells),
         )
+        if is_data:
+            return
 
 
-def _collect(
-    rows: Iterable[Row], width: int
-) -> tuple[tuple[pa.ChunkedArray, ...], NDArray[np.int64]]:
-    """Rows of about `width` cells as columns, with their lines. A row may outgrow those above."""
-    columns: list[list[pa.Array]] = []
-    lines = [np.empty(0, np.int64)]
-    remaining = iter(rows)
-    while chunk := list(islice(remaining, _CELLS_AT_ONCE // max(width, 1))):
-        above = pa.repeat("", sum(map(len, lines)) if len(chunk[-1][1]) > len(columns) else 0)
-        columns += [[above] for _ in range(len(columns), len(chunk[-1][1]))]
-        lines.append(np.array([number for number, _ in chunk], np.int64))
-        transposed = zip_longest(*(cells for _, cells in chunk), fillvalue="")
-        for column, cells in zip(columns, transposed, strict=True):
-            column.append(pa.array(cells, pa.string()))
-    return tuple(pa.chunked_array(c, pa.string()) for c in columns), np.concatenate(lines)
+def _rows_below(
+    file: Location, text: str, delimiter: str, header_line: int, header: list[str]
+) -> Iterator[_Row]:
+    """The rows that hold something, each as wide as the header."""
+    split = functools.partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    number, width = header_line + 1, len(header)
+    spanned: list[str] = []  # the lines of the current row
+
+    def lines() -> Iterator[str]:
+        for line in islice(lines_of(text), header_line, None):
+            spanned.append(line)
+            yield line
+
+    try:
+        for written in split(lines()):
+            if len(spanned) > 1 or spanned[0].count('"') % 2:
+                # The lenient reader lets a quote that never closes swallow the rows below it.
+                list(split(spanned, strict=True))
+            cells = [cell.strip() for cell in written] + [""] * (width - len(written))
+            if any(cells[width:]):
+                raise InputError(
+                    f"{file}, line {number}: {len(cells)} cells under a header of {width}. "
+                    f"Put double quotes around a value that contains {delimiter!r}."
+                )
+            is_rule = number == header_line + 1 and _MARKDOWN_RULE.fullmatch("".join(cells))
+            # Files that were joined end to end repeat their header.
+            if any(cells) and cells[:width] != header and not is_rule:
+                yield number, cells[:width]
+            number += len(spanned)
+            spanned.clear()
+    except csv.Error:
+        raise InputError(
+            f"{file}, line {number}: a double quote opens a value and does not close it, or the "
+            "value is far too long. Close the quote, or remove it."
+        ) from None
+
+
+def _check_width(file: Location, header: list[str]) -> None:
+    if len(header) > MAX_TABLE_COLUMNS:
+        raise ColumnsNotFound(f"{file} has more than {MAX_TABLE_COLUMNS:,} columns, the limit.")
+
+
+def _collect(file: Location, header: list[str], rows: Iterator[_Row]) -> Sheet:
+    """Turn rows into Arrow columns, a chunk at a time. `header` may grow while they are read."""
+    empty = {str(at): pa.nulls(0, pa.string()) for at in range(len(header))}
+    parts = [pa.table({"line": pa.nulls(0, pa.int64()), **empty})]
+    while chunk := list(islice(rows, _CELLS_AT_ONCE // max(len(header), 64))):
+        numbers, cells = zip(*chunk, strict=True)
+        columns = {str(at): column for at, column in enumerate(zip_longest(*cells))}
+        parts.append(pa.table({"line": numbers, **columns}))
+    lines, *filled = pa.concat_tables(parts, promote_options="default").columns
+    return Sheet(file, tuple(header), tuple(c.fill_null("") for c in filled), lines.to_numpy())

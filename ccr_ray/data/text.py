@@ -5,21 +5,23 @@ from __future__ import annotations
 import codecs
 import contextlib
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import rapidjson
 
 from ccr_ray.core.errors import InputError
-from ccr_ray.data.limits import MAX_TABLE_BYTES, check_size
+from ccr_ray.data.limits import MAX_CONCEPT_FILE_BYTES, MAX_TABLE_BYTES, check_size
+from ccr_ray.data.listing import find
+from ccr_ray.data.names import check_class_count, distinct_classes
 from ccr_ray.io.storage import Location, Where
 
 NAME_THE_ENCODING = (
-    "Name its encoding with --encoding, such as cp1252 (Western), cp1250 (Central European), "
-    "cp1251, gbk, big5, cp932 (Shift-JIS) or cp949"
+    "Give --encoding, such as cp1252 (Western), cp1250 (Central European), cp1251 (Cyrillic), gbk, "
+    "big5, cp932 (Shift-JIS) or cp949"
 )
 FENCE = re.compile(r"^ *(?:```|~~~)[\w+-]* *$", re.MULTILINE)
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _MARKS = [("\ufeff".encode(f"{n}-{end}"), n) for n in ("utf-32", "utf-16") for end in ("le", "be")]
 _LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
 
@@ -30,8 +32,8 @@ def read_text(
     r"""A file in Unicode or in `encoding`, with "\n" line ends and no byte order mark."""
     file = Location.of(where)
     check_size(file, max_bytes)
-    if file.suffix in _WORKBOOKS:
-        raise InputError(f"{file} is a workbook that is not read. Save the sheet as CSV.")
+    if file.suffix in (".xlsx", ".xlsm", ".xls", ".ods", ".numbers"):
+        raise InputError(f"{file} is a workbook that cannot be read here. Save the sheet as CSV.")
     try:
         content = file.read_bytes()
     except PermissionError:
@@ -49,6 +51,19 @@ def read_text(
     raise InputError(f"{file} {problem}. {NAME_THE_ENCODING}, or save it as UTF-8.")
 
 
+def read_class_names(
+    folders: Iterable[Location], encoding: str | None, prefix: str = ""
+) -> tuple[str, ...]:
+    """The lines of a classes.txt in one of `folders`. Empty if there is no such file."""
+    names = ("classes.txt", "classnames.txt", "class_names.txt")
+    if (file := find(folders, *(prefix + name for name in names), *names)) is None:
+        return ()
+    lines = read_text(file, encoding=encoding, max_bytes=MAX_CONCEPT_FILE_BYTES).split("\n")
+    classes = distinct_classes([line for line in lines if line.strip()])
+    check_class_count(len(classes), file)
+    return classes
+
+
 def codec_name(encoding: str) -> str:
     try:
         name = codecs.lookup(encoding.lower().replace("windows-", "cp")).name
@@ -59,11 +74,26 @@ def codec_name(encoding: str) -> str:
 
 
 def unfenced(text: str) -> str:
-    """Of a chat model's answer, what its code fences hold. The other lines stay, blank."""
+    """The contents of a chat reply's code fences. Other lines are blanked, to keep line numbers."""
     parts = FENCE.split(text) if "```" in text or "~~~" in text else [text]
     if len(parts) < 3:
         return "".join(parts)
     return "".join(part if at % 2 else "\n" * part.count("\n") for at, part in enumerate(parts))
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Each line with its line end, one at a time."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
+def cell_text(value: Any) -> str:
+    """A value from JSON or from a workbook, as a CSV file would hold it."""
+    if value is None or value != value:
+        return ""
+    # Data frames write the whole numbers of a column with gaps as 3.0.
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool) else str(value).replace("\0", "").strip()
 
 
 def parse_json(text: str, file: Location, *, first_line: int = 1, pairs: bool = False) -> Any:
@@ -74,9 +104,7 @@ def parse_json(text: str, file: Location, *, first_line: int = 1, pairs: bool = 
     try:
         return (_PAIRS_DECODER if pairs else _DECODER)(text)
     except RecursionError:
-        raise InputError(
-            f"{file}, line {first_line}: the JSON nests too deeply. Is it the right file?"
-        ) from None
+        raise InputError(f"{file}, line {first_line}: the JSON nests too deeply.") from None
     except ValueError as error:
         found = re.search(r"offset (\d+): (.*?)\.?$", str(error))
         offset, cause = (int(found[1]), found[2]) if found else (0, str(error))

@@ -1,4 +1,4 @@
-"""Phrases that an encoder will not read as their writer means them."""
+"""Warnings about phrases that an encoder will misread: negated ones, and ones not in English."""
 
 from __future__ import annotations
 
@@ -33,14 +33,14 @@ def wording_warnings(phrases: Sequence[str]) -> list[str]:
     warnings = []
     if negated := [p for p in phrases if _NEGATION.search(_QUOTATION.sub("", p.lower()))]:
         warnings.append(
-            f"Encoders miss negation, and find what a phrase denies: "
+            "Encoders ignore negation, so they detect the opposite of "
             f"{counted(len(negated), 'phrase')}, {some(map(repr, negated))}. Say what is there "
             "instead, such as 'a bare neck' for 'no collar'."
         )
-    # An English list has the odd "pico de gallo", so foreign words count only where they abound.
+    # An English list has the odd "pico de gallo", so foreign words count only if they are common.
     worded = set(filter(_has_foreign_word, phrases))
-    abound = len(worded) * 5 >= len(phrases)
-    if foreign := [p for p in phrases if _in_another_script(p) or (abound and p in worded)]:
+    are_common = len(worded) * 5 >= len(phrases)
+    if foreign := [p for p in phrases if _in_another_script(p) or (are_common and p in worded)]:
         warnings.append(
             f"Most encoders read only English, and these seem not to be: {some(map(repr, foreign))}"
             ". Translate them, unless the encoder is multilingual, as siglip2 is."

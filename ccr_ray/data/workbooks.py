@@ -13,12 +13,12 @@ from typing import IO, Any
 from xml.etree.ElementTree import iterparse
 
 from ccr_ray.core.errors import CCRError, InputError
-from ccr_ray.data.json_records import cell_text
-from ccr_ray.data.limits import check_size, too_large
+from ccr_ray.data.limits import too_large
+from ccr_ray.data.text import cell_text
 from ccr_ray.io.storage import Location
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-UNCOMPUTED = "\0formula"  # Stands for one without a saved value. No file's text has a NUL.
+UNCOMPUTED = "\0formula"  # Marks a formula with no saved value. No real cell contains a NUL.
 
 # Other escapes are left alone: openpyxl gives "tile_x0012_y0034" the same form as one.
 _LINE_BREAK = re.compile(r"(?:_x000[9ADad]_|[\r\n])+")
@@ -27,10 +27,9 @@ _Cell = tuple[int, int]  # its row and its column, from 1
 
 
 def sheets_as_csv(file: Location, max_bytes: int) -> dict[str, str]:
-    """Each visible sheet by its title, one line a row. A formula gives its saved value."""
+    """Each visible sheet that has rows, by its title. A formula gives its saved value."""
     from openpyxl.reader.excel import ExcelReader
 
-    check_size(file, max_bytes)
     sheets = {}
     try:
         with file.open() as stream, warnings.catch_warnings(action="ignore"):
@@ -54,9 +53,9 @@ def sheets_as_csv(file: Location, max_bytes: int) -> dict[str, str]:
         raise
     except Exception as error:  # A damaged workbook raises many types.
         raise InputError(
-            f"{file} is not a whole Excel workbook, or has a password ({error}). Save it again."
+            f"{file} is damaged, has a password or is not a workbook ({error}). Save it again."
         ) from None
-    return sheets
+    return {title: text for title, text in sheets.items() if text.strip()}
 
 
 def _merged_and_uncomputed(
@@ -64,7 +63,7 @@ def _merged_and_uncomputed(
 ) -> tuple[dict[_Cell, _Cell], set[_Cell]]:
     """The last cell of each merged range by its first cell, and the formulas without a value.
 
-    openpyxl tells of neither unless it holds the whole workbook, with an object for every cell.
+    openpyxl reports these only after loading every cell of the workbook into memory.
     """
     from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
@@ -85,7 +84,7 @@ def _merged_and_uncomputed(
 def _as_csv(
     rows: Iterable[Iterable[Any]], merged: dict[_Cell, _Cell], uncomputed: set[_Cell]
 ) -> str:
-    """A merged cell stands in each of its rows. A title spread sideways would seem a header."""
+    """A merged cell is repeated downwards only. Repeated sideways, a title looks like a header."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
     above: dict[int, tuple[int, str]] = {}  # column -> its merged cell's last row and text

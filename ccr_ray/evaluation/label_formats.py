@@ -18,9 +18,9 @@ import pyarrow as pa
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
-from ccr_ray.data.delimited import names_image
+from ccr_ray.data.listing import names_image
 from ccr_ray.data.names import split_named, words_of
-from ccr_ray.data.tables import Sheet, Table, match_headers, read_sheets
+from ccr_ray.data.tables import Sheet, match_headers, read_sheets
 from ccr_ray.data.text import parse_json, read_text
 from ccr_ray.io.storage import Location
 
@@ -62,7 +62,7 @@ class Column:
 
 @dataclass
 class Columns:
-    table: Table
+    table: Sheet
     images: list[str]  # of each row
     is_long: bool = False  # It has a row for each pair of an image and a concept.
     has_annotators: bool = False  # Several people may have labelled one image.
@@ -125,7 +125,7 @@ def sheet_of(file: Location, frame: pd.DataFrame, unit: str) -> Sheet:
 
 def _long(sheet: Sheet, places: dict[str, int]) -> Columns:
     """A row for each image and concept. Without a `present` column, every row is a yes."""
-    table = sheet.table(places)
+    table = sheet.select(places)
     if "present" in places:
         marks = _checked_marks(table, "present")
     else:
@@ -156,7 +156,7 @@ def _wide(
         or _may_be_concept(name)
         or (exported and _CHOICES.fullmatch(key(name)))
     }
-    table, place = sheet.table({"image": image} | exported | headers), f"{sheet.file}, header"
+    table, place = sheet.select({"image": image} | exported | headers), f"{sheet.file}, header"
     found = Columns(table, table.values("image"), has_annotators=bool(exported))
     unseen = pd.Series(False, range(len(table)))  # rows that nobody has annotated
     if exported:
@@ -212,7 +212,7 @@ def _ticked(text: str) -> set[str]:
         return {text} - {""}
 
 
-def _checked_marks(table: Table, column: str) -> pd.Series:
+def _checked_marks(table: Sheet, column: str) -> pd.Series:
     marks = _marks(cells := table.columns[column].to_pandas())
     if marks.hasnans:
         row = marks.isna().argmax()

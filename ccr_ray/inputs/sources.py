@@ -1,4 +1,4 @@
-"""Embedded DATA of any kind, seen one way: splits of labels, and vectors on request."""
+"""Open DATA of any kind (images, a store or ready embeddings), and get its labels and vectors."""
 
 from __future__ import annotations
 
@@ -15,19 +15,18 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from PIL.Image import Image, fromarray
+from PIL.Image import Image
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.problem import EncoderId, Rows
 from ccr_ray.data.concepts import ConceptList
-from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.detect import read_manifest, unused_flag
-from ccr_ray.data.images import ImageReader, RejectedImage
+from ccr_ray.data.images import ImageReader, to_image
+from ccr_ray.data.layouts.folders import folder_groups
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import SPLITS
 from ccr_ray.data.ready import ReadyEmbeddings, is_ready, read_ready
-from ccr_ray.data.splits import folder_groups
 from ccr_ray.embedding.store import Store, is_store, open_store
 from ccr_ray.embedding.stored_regions import regions_of
 from ccr_ray.inputs.pairing import VectorSource
@@ -38,17 +37,17 @@ log = logging.getLogger(__name__)
 
 Source = Manifest | Store | ReadyEmbeddings
 
-_IN_A_CONTAINER = threading.Lock()  # A reader holds one container open, and moves within it.
+_IN_A_CONTAINER = threading.Lock()  # Threads share the reader's one open container.
 
 
 @dataclass
 class ManifestImages:
     manifest: Manifest = field(repr=False)
-    reachable: bool = True  # Each failure of an object store takes seconds, so one is enough.
+    reachable: bool = True  # False after an object store fails, since each failure takes seconds.
 
     @functools.cached_property
     def _reader(self) -> ImageReader:
-        """One for all, since opening an archive takes longer than reading an image from it."""
+        """Shared, because opening an archive takes longer than reading an image from it."""
         return ImageReader(self.manifest.root)
 
     def name(self, position: int) -> str:
@@ -62,12 +61,8 @@ class ManifestImages:
         try:
             with nullcontext() if row.get("kind", "file") == "file" else _IN_A_CONTAINER:
                 stored = self._reader.stored(row)
-            return (
-                decode_image(stored)
-                if isinstance(stored, bytes)
-                else fromarray(stored).convert("RGB")
-            )
-        except (RejectedImage, InputError):
+            return to_image(stored)
+        except InputError:
             return None
         except StoreUnavailable:
             log.warning("The images in %s cannot be fetched, so none is shown.", self.manifest.root)
@@ -98,7 +93,7 @@ class NoImages:
 
 
 def labels_by_split(manifest: Manifest, usable: NDArray[np.bool_]) -> dict[str, Rows]:
-    """Rows whose vectors have no width yet, so that choosing among them copies none."""
+    """Each split's usable rows, with empty vectors, so that selecting rows is cheap."""
     y = np.asarray(manifest.table["label"]).astype(np.int64)
     splits = {}
     for split in SPLITS:
@@ -135,7 +130,7 @@ def fingerprint_of(names: object, *arrays: NDArray[Any]) -> str:
 
 
 def open_data(data: Where, options: DataOptions | None = None, *, labelled: bool = True) -> Source:
-    """Without `labelled`, a question about the labels is only a warning."""
+    """Unless `labelled` is set, labels that cannot be read are only a warning."""
     embedded = open_embedded(data, options or DataOptions())
     return list_images(data, options, labelled=labelled) if embedded is None else embedded
 

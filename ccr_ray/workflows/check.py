@@ -1,22 +1,19 @@
-"""Read the inputs and say what is there, before any time is spent on them. No Ray, no model."""
+"""Read the inputs and report what they hold, without starting Ray or loading a model."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import pyarrow.compute as pc
+import numpy as np
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data import concepts as concept_lists
 from ccr_ray.data import inspection
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.data.manifest import Manifest
 from ccr_ray.data.names import counted
 from ccr_ray.data.ready import ReadyEmbeddings
 from ccr_ray.embedding.store import REJECTED, Store
-from ccr_ray.evaluation.concept_labels import read_label_table
 from ccr_ray.inputs import sources
 from ccr_ray.inputs.pairing import refuse_mismatch
 from ccr_ray.io.storage import Where
@@ -49,15 +46,11 @@ def check(
     listed = None if concepts is None else concept_lists.read_concepts(concepts, options)
     embedded = sources.open_embedded(data, options)
     source = read_manifest(data, options) if embedded is None else embedded
-    if isinstance(source, Manifest):
-        result = _check_manifest(source.settled(), inspection.image_warnings(source), options)
-    elif isinstance(source, Store):
-        result = _check_store(source, options)
-    else:
-        result = _check_embeddings(source)
     vectors = sources.data_source(source, data)
-    result = replace(result, notice=vectors.encoder.notice)
+    result = replace(_check_data(source, options), notice=vectors.encoder.notice)
     if concept_labels is not None:
+        from ccr_ray.evaluation.concept_labels import read_label_table  # slow to import
+
         names = listed.names if listed else None
         table = read_label_table(concept_labels, names, options, classes=result.classes, quiet=True)
         result = replace(
@@ -76,41 +69,26 @@ def check(
     return replace(result, concepts=listed.names, warnings=(*result.warnings, *warnings))
 
 
-def _check_manifest(
-    manifest: Manifest, of_content: Sequence[str], options: DataOptions
-) -> CheckResult:
-    table, counts = manifest.table, manifest.counts
-    labels = {s: table["label"].filter(pc.equal(table["split"], s)).to_numpy() for s in counts}
-    warnings = (
-        *manifest.warnings,
-        *inspection.label_warnings(manifest.classes, labels),
-        *inspection.group_warnings(table),
-        *of_content,
-    )
-    groups = sources.groups_of(manifest, options)
-    count = None if groups is None else len(set(groups) - {None})
-    return CheckResult(manifest.layout, manifest.classes, counts, (), warnings, groups=count)
-
-
-def _check_store(store: Store, options: DataOptions) -> CheckResult:
-    """A store is checked by its vectors, since its images may be on another machine."""
-    manifest = replace(store.manifest, layout="store")
-    splits = sources.with_vectors(store, sources.labels_by_split(manifest, store.embedded))
-    warnings = inspection.embedding_warnings(splits, sources.ManifestImages(manifest).name)
-    if rejected := store.contents.rejected:
-        warnings.append(
-            f"Rejected, and so not counted: {counted(rejected, 'image')}. "
-            f"{store.location / REJECTED} gives the reasons."
-        )
-    return _check_manifest(
-        replace(manifest, table=manifest.table.filter(store.embedded)), warnings, options
-    )
-
-
-def _check_embeddings(ready: ReadyEmbeddings) -> CheckResult:
-    warnings = (
-        *inspection.label_warnings(ready.classes, {s: rows.y for s, rows in ready.splits.items()}),
-        *inspection.embedding_warnings(ready.splits),
-    )
-    counts = {split: len(rows) for split, rows in ready.splits.items()}
-    return CheckResult("embeddings", ready.classes, counts, (), warnings)
+def _check_data(source: sources.Source, options: DataOptions) -> CheckResult:
+    classes, groups, warnings = sources.classes_of(source), None, list[str]()
+    if isinstance(source, ReadyEmbeddings):
+        layout, splits = "embeddings", source.splits
+        of_content = inspection.embedding_warnings(splits)
+    elif isinstance(source, Store):  # Checked by its vectors, since its images may be elsewhere.
+        layout, manifest = "store", source.manifest
+        splits = sources.with_vectors(source, sources.labels_by_split(manifest, source.embedded))
+        of_content = inspection.embedding_warnings(splits, sources.ManifestImages(manifest).name)
+        if rejected := source.contents.rejected:
+            count, file = counted(rejected, "image"), source.location / REJECTED
+            of_content.append(f"Rejected, and so not counted: {count}. {file} gives the reasons.")
+    else:
+        layout, manifest = source.layout, source.settled()
+        splits = sources.labels_by_split(manifest, np.ones(len(manifest), bool))
+        of_content = inspection.image_warnings(manifest)
+    if not isinstance(source, ReadyEmbeddings):
+        groups = sources.groups_of(manifest, options)
+        warnings += [*manifest.warnings, *inspection.group_warnings(manifest.table)]
+    warnings += inspection.label_warnings(classes, splits, groups) + of_content
+    counts = {split: len(rows) for split, rows in splits.items()}
+    group_count = None if groups is None else len(set(groups) - {None})
+    return CheckResult(layout, classes, counts, (), tuple(warnings), groups=group_count)

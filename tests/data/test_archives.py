@@ -7,7 +7,7 @@ import pytest
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
-from ccr_ray.data import archives
+from ccr_ray.data import archives, limits
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
 from tests import layouts
@@ -64,7 +64,7 @@ def test_an_archive_past_a_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(archives, "_ALWAYS_ALLOWED", 2**20)
     with pytest.raises(InputError, match=r"unpacks to at least 4\.0 MB, and the limit is 1 MB"):
         read_manifest(write_zip(tmp_path / "set.zip", {"a/1.png": bytes(2**22)}))
-    monkeypatch.setattr(archives, "MAX_ARCHIVE_FILES", 1)
+    monkeypatch.setattr(limits, "MAX_ARCHIVE_FILES", 1)
     with pytest.raises(InputError, match="more than 1 files, the limit"):
         read_manifest(write_tar(tmp_path / "set.tar", {"a/1.png": PNG, "b/1.png": PNG}))
 
@@ -74,7 +74,7 @@ def test_an_archive_cut_short_is_named(tmp_path, name):
     members = {f"{n % 2}/{n}.png": encoded(picture(0, n)) for n in range(8)}
     file = write_tar(tmp_path / name, members)
     write(file, file.read_bytes()[: 512 * 21])
-    with pytest.raises(InputError, match=f"{name} is not a whole tar file"):
+    with pytest.raises(InputError, match=f"{name} is damaged or not a tar"):
         read_manifest(file)
 
 
@@ -131,9 +131,9 @@ def test_of_members_with_one_name_the_last_is_read_and_the_rest_reported(tmp_pat
 def test_a_zip_of_too_many_members_is_refused_before_they_are_loaded(tmp_path, monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)  # It then writes as for 65,536 members.
     file = write_zip(tmp_path / "set.zip", {"a/1.png": PNG, "b/1.png": PNG, "c/1.png": PNG})
-    monkeypatch.setattr(archives, "MAX_ARCHIVE_FILES", 3)
+    monkeypatch.setattr(limits, "MAX_ARCHIVE_FILES", 3)
     assert len(read_manifest(file)) == 3
-    monkeypatch.setattr(archives, "MAX_ARCHIVE_FILES", 2)
+    monkeypatch.setattr(limits, "MAX_ARCHIVE_FILES", 2)
     monkeypatch.delattr(zipfile, "ZipFile")
     with pytest.raises(InputError, match="more than 2 files"):
         read_manifest(file)

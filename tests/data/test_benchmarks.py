@@ -58,8 +58,8 @@ def test_places365_as_torchvision_unpacks_it_with_a_file_missing(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("x.jpg 9", "line 10: 9 is not a class"),
-        ("x.jpg", "line 10: expected a line such as"),
+        ("x.jpg 9", "line 10: the label 9 is not in categories_places365.txt"),
+        ("x.jpg", "line 10: expected path and label, but found 'x.jpg'"),
         ("Places365_val_00000001.jpg 0", "line 10: Places365_val_00000001.jpg is listed twice"),
     ],
 )
@@ -194,6 +194,6 @@ def test_no_code_runs_from_a_cifar_pickle(tmp_path, file):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     write(layouts.cifar(tmp_path) / file, pickle.dumps({b"data": MakesAFolder()}))
-    with pytest.raises(InputError, match=f"{file} is not a whole CIFAR file.*mkdir"):
+    with pytest.raises(InputError, match=f"{file} is damaged or not a CIFAR file.*mkdir"):
         read_manifest(tmp_path)
     assert not (tmp_path / "ran").exists()

@@ -89,5 +89,5 @@ def test_a_near_copy_in_test_is_reported():
     (warning,) = embedding_warnings(
         {"train": rows.take(slice(80)), "test": rows.take(slice(80, 91))}
     )
-    assert warning.startswith("Nearly identical images in train and test")
+    assert warning.startswith("Identical or nearly identical images in train and test")
     assert "train row 7 = test row 10" in warning

@@ -118,7 +118,7 @@ def test_truncated_files_are_refused(tmp_path, size):
     np.save(tmp_path / "x.npy", X)
     for file in (npz(tmp_path, **GOOD), tmp_path / "x.npy"):
         os.truncate(file, size)
-        with pytest.raises(InputError, match=f"{file.name} is (not a whole|truncated)"):
+        with pytest.raises(InputError, match=f"{file.name} is truncated"):
             read_ready(file)
 
 

@@ -3,8 +3,8 @@ import itertools
 
 import pytest
 
+from ccr_ray.data.class_names import several_labels_warnings
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.data.layouts.several_labels import several_labels_warnings
 from tests.layouts import encoded, picture, write
 
 TAGS = ["rust", "scab", "leaf_spot"]

@@ -9,8 +9,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.problem import Rows
+from ccr_ray.data.layouts.folders import folder_groups
 from ccr_ray.data.manifest import make_manifest, manifest_rows
-from ccr_ray.data.splits import folder_groups, make_splits, why_untrainable
+from ccr_ray.data.splits import make_splits, why_untrainable
 
 SIZES = st.lists(st.integers(1, 60), min_size=1, max_size=8).filter(lambda sizes: max(sizes) > 1)
 FRACTIONS = st.floats(0.01, 0.99)
@@ -143,17 +144,15 @@ def test_scikit_learn_would_leave_classes_out_of_a_grouped_split():
 )
 def test_subfolders_are_groups_at_the_highest_level_with_enough(folders, expected):
     paths = [f"{folder}/{n}.png" for n, folder in enumerate(folders.split())]
-    labels = ["abcd".index(path[0]) for path in paths]
-    manifest = make_manifest(
-        None, "folders", "abcd", [manifest_rows(len(paths), path=paths, label=labels, stamp="")]
-    )
+    table = manifest_rows(len(paths), path=paths, label=[path[0] for path in paths], stamp="")
+    manifest = make_manifest(None, "folders", [table])
     assert [group or "-" for group in folder_groups(manifest).to_pylist()] == expected.split()
 
 
 def test_storage_folders_that_mix_classes_are_no_groups():
     paths = [f"part{n // 2}/{n}.png" for n in range(8)]
-    table = manifest_rows(8, path=paths, label=[0, 1] * 4, stamp="")
-    assert folder_groups(make_manifest(None, "table", "ab", [table])).null_count == 8
+    table = manifest_rows(8, path=paths, label=["a", "b"] * 4, stamp="")
+    assert folder_groups(make_manifest(None, "table", [table])).null_count == 8
 
 
 @pytest.mark.parametrize(

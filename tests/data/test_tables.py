@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data.detect import read_manifest
-from ccr_ray.data.tables import read_table
+from ccr_ray.data.tables import read_sheets
 from ccr_ray.data.text import read_text
+from ccr_ray.io.storage import Location
 from tests.layouts import encoded, picture, write
 
 PNG = encoded(picture(0, 0))
@@ -180,5 +181,5 @@ def test_whatever_the_csv_module_writes_reads_back(tmp_path_factory, rows, delim
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("Left", "Right"), *rows])
     file = write(tmp_path_factory.getbasetemp() / "t.csv", text.getvalue().encode(encoding))
-    table = read_table(file, {"l": ["left"], "r": ["right"]}, required=["l", "r"])
-    assert list(zip(table.values("l"), table.values("r"), strict=True)) == rows
+    (table,) = read_sheets(Location.of(file), {"l": ["left"], "r": ["right"]})
+    assert list(zip(table.values("Left"), table.values("Right"), strict=True)) == rows

@@ -266,7 +266,7 @@ def test_it_warns_of_the_training_and_of_duplicates_and_needs_no_images(problem,
     page.goto(reports.of_model(tmp_path, MODEL, copied).as_uri())
     warnings = page.locator("#warnings li").all_inner_texts()
     assert warnings[0] == MODEL.warnings[0].replace("`", "")
-    assert warnings[1].startswith("Identical images in train and test")
+    assert warnings[1].startswith("Identical or nearly identical images in train and test")
     assert page.locator(".frame img").count() == 0
 
 

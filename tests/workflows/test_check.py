@@ -78,7 +78,7 @@ def test_a_resized_and_recompressed_copy_is_a_near_duplicate(pets, size):
         pets / "test/cat/copy.jpg", encoded(photo.resize(size), "JPEG", quality=90, subsampling=0)
     )
     warning = only_warning(pets)
-    assert warning.startswith("Nearly identical images in train and test")
+    assert warning.startswith("Identical or nearly identical images in train and test")
     assert "1 duplicate, train/cat/photo.png = test/cat/copy.jpg" in warning
 
 
@@ -92,7 +92,7 @@ def test_a_large_set_is_compared_as_stored(tmp_path, monkeypatch, build):
     # The last image, which is in test, becomes the second, which is in train.
     monkeypatch.setattr(layouts, "picture", lambda *key: picture(*{(2, 23): (1, 1)}.get(key, key)))
     monkeypatch.setattr(inspection, "MOST_DECODED", 3)
-    assert "and test, which makes the scores too high: 1 dup" in only_warning(build(tmp_path))
+    assert "and test make the scores too high: 1 dup" in only_warning(build(tmp_path))
     monkeypatch.setattr(inspection, "MOST_COMPARED", 1)
     assert "covered only 1 of 24" in only_warning(tmp_path)
 

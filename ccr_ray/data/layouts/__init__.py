@@ -1,1 +1,1 @@
-"""One module a data set layout. Each reads its layout into a manifest, or answers None."""
+"""A module for each data set layout. A reader returns a manifest, or None for another layout."""

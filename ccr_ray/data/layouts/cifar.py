@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import pickle
 import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,9 @@ from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.limits import MAX_CIFAR_BATCH_BYTES, check_size
-from ccr_ray.data.listing import entries, stamp_of
+from ccr_ray.data.listing import stamp_of
 from ccr_ray.data.manifest import Manifest, container_rows, make_manifest
-from ccr_ray.data.names import distinct_classes
+from ccr_ray.data.names import distinct_classes, name_labels
 from ccr_ray.data.text import read_text
 from ccr_ray.io.storage import Location
 
@@ -28,38 +30,27 @@ _VERSIONS = {
 }
 
 
-def read_cifar(root: Location) -> Manifest | None:
-    held = entries(root)
+def read_cifar(root: Location, held: Sequence[Location]) -> Manifest | None:
     for meta, (layout, pattern) in _VERSIONS.items():
         batches = [file for file in held if re.fullmatch(pattern, file.name) and file.is_file()]
         if not batches or not (root / meta).is_file():
             continue
-        classes = _class_names(root / meta)
-        parts = []
+        classes, parts = _class_names(root / meta), []
         for file in batches:
-            labels = _read_batch(file)[1]
-            if len(labels) and not 0 <= labels.min() <= labels.max() < len(classes):
-                raise _damaged(file, f"it has labels outside the {len(classes)} classes of {meta}")
+            labels = name_labels(_read_batch(file)[1], classes, file)
             split = "test" if file.name.startswith("test") else "train"
             columns = {"kind": "cifar", "stamp": stamp_of(file), "label": labels, "split": split}
             parts.append(container_rows(file.name, len(labels), **columns))
-        return make_manifest(root, layout, classes, parts)
+        return make_manifest(root, layout, parts, classes)
     if any(re.fullmatch(r"data_batch_1(\.bin)?", file.name) for file in held):
-        raise InputError(
-            f"{root} looks like CIFAR-10, but has no batches.meta. Unpack its archive again."
-        )
+        raise InputError(f"{root} looks like CIFAR-10, but has no batches.meta. Unpack it again.")
     return None
 
 
-class CifarBatch:
-    def __init__(self, file: Location) -> None:
-        self._pixels = _read_batch(file)[0]
-
-    def read(self, offset: int, length: int) -> NDArray[np.uint8]:
-        return np.ascontiguousarray(self._pixels[offset].reshape(3, 32, 32).transpose(1, 2, 0))
-
-    def close(self) -> None:
-        """The batch is in memory, and its file already closed."""
+@contextmanager
+def open_cifar_images(file: Location) -> Iterator[Callable[[int, int], NDArray[np.uint8]]]:
+    images = _read_batch(file)[0].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    yield lambda offset, length: np.ascontiguousarray(images[offset])
 
 
 def _class_names(file: Location) -> tuple[str, ...]:
@@ -93,7 +84,7 @@ def _read_batch(file: Location) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
 
 
 def _damaged(file: Location, why: str) -> InputError:
-    return InputError(f"{file} is not a whole CIFAR file: {why}. Download it again.")
+    return InputError(f"{file} is damaged or not a CIFAR file: {why}. Download it again.")
 
 
 def _text(value: Any) -> str:
@@ -111,7 +102,7 @@ def _unpickle(file: Location) -> dict[str, Any]:
 
 
 class _Record:
-    """Stands in for a NumPy class: it keeps what the pickle says, and acts on none of it."""
+    """Stands in for a NumPy class: it records the pickle's arguments, and runs nothing."""
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
@@ -151,4 +142,4 @@ class _PlainUnpickler(pickle.Unpickler):
                 return lambda dtype, content: int(np.frombuffer(content, _integer_type(dtype))[0])
         if (module, name) == ("_codecs", "encode"):  # How Python 3 writes bytes in protocol 2.
             return lambda text, _: str.encode(text, "latin-1")
-        raise pickle.UnpicklingError(f"it asks to run {module}.{name}, and no code is run")
+        raise pickle.UnpicklingError(f"it would run {module}.{name}, which is not allowed")

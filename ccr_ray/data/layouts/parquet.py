@@ -5,23 +5,20 @@ from __future__ import annotations
 import bisect
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from itertools import accumulate
+from contextlib import contextmanager
+from itertools import accumulate, islice
 
 import pyarrow as pa
 
 from ccr_ray.core.errors import InputError, some, suggest
 from ccr_ray.core.options import DataOptions
-from ccr_ray.data.layouts.lists import name_labels, read_class_names
-from ccr_ray.data.layouts.several_labels import several_labels_warnings
 from ccr_ray.data.layouts.table_columns import empty_as_null, headers_for, split_column
 from ccr_ray.data.listing import locate, stamp_of
-from ccr_ray.data.manifest import Manifest, container_rows, named_manifest
-from ccr_ray.data.names import distinct_classes, split_within
-from ccr_ray.data.tables import as_text, match_headers, open_parquet
+from ccr_ray.data.manifest import Manifest, container_rows, make_manifest
+from ccr_ray.data.names import distinct_classes, name_labels, split_within
+from ccr_ray.data.tables import match_headers, open_parquet, parquet_sheet
+from ccr_ray.data.text import read_class_names
 from ccr_ray.io.storage import Location
-
-_ROWS_AT_ONCE = 32
 
 
 def holds_images(file: Location) -> bool:
@@ -30,95 +27,65 @@ def holds_images(file: Location) -> bool:
 
 
 def read_parquet(root: Location, paths: Sequence[str], options: DataOptions) -> Manifest:
-    beside = read_class_names([root], encoding=options.encoding)
+    beside = read_class_names([root], options.encoding)
     wanted = {column: names for column, names in headers_for(options).items() if column != "path"}
-    known: dict[str, None] = {}
-    parts, names = [], []
+    known, parts = dict[str, None](), []
     for path in paths:
-        file = locate(root, path)
-        with open_parquet(file) as parquet:
+        with open_parquet(file := locate(root, path)) as parquet:
             schema, count = parquet.schema_arrow, parquet.metadata.num_rows
-            found = match_headers(schema.names, wanted)
-            for column, header in options.columns.items():
-                if column in wanted and column not in found:
-                    raise InputError(
-                        f"{file} has no column {header!r} for --{column}-column. "
-                        f"{suggest(header, schema.names)}"
-                    )
-            if options.path_column not in (None, (image := _image_column(schema))):
-                raise InputError(f"{file} has its images in {image!r}. Leave out --path-column.")
-            headers = {column: schema.names[at] for column, at in found.items()}
-            read = parquet.read(list(headers.values()))
-        text = {column: as_text(read[header], header, file) for column, header in headers.items()}
-        if "label" in headers and pa.types.is_integer(read[headers["label"]].type):
-            classes = _class_names(schema, headers["label"]) or beside
-            known.update(dict.fromkeys(classes))
-            text["label"] = name_labels(read[headers["label"]], classes, file)
-        split = None
-        if "split" in text:
-            split = split_column(text["split"], headers["split"], _rows_of(file), options)
-        names.append(text.get("label"))
-        parts.append(
-            container_rows(
-                path,
-                count,
-                kind="parquet",
-                stamp=stamp_of(file),
-                split=(split_within(path) or "train") if split is None else split,
-                group=empty_as_null(text["group"]) if "group" in text else None,
-            )
-        )
-    warnings = []
-    if all(labels is None for labels in names) and len(schema.names) > 1:
-        others = some(repr(name) for name in schema.names if name != _image_column(schema))
-        warnings.append(f"{file} has no label column. If it is {others}, give --label-column.")
-    manifest = named_manifest(root, "parquet", parts, names, known=tuple(known), warnings=warnings)
-    several = several_labels_warnings(manifest.classes)
-    return replace(manifest, warnings=(*manifest.warnings, *several))
+            found = {c: schema.names[at] for c, at in match_headers(schema.names, wanted).items()}
+            read = parquet.read(list(found.values())).rename_columns(list(found))
+        if options.path_column not in (None, image := _image_column(schema)):
+            raise InputError(f"{file} has its images in {image!r}. Leave out --path-column.")
+        for column in sorted(options.columns.keys() - {"path", *found}):
+            header = options.columns[column]
+            advice = suggest(header, schema.names)
+            raise InputError(f"{file} has no column {header!r} for --{column}-column. {advice}")
+        sheet = parquet_sheet(file, read)
+        sheet.check_columns({column: at for at, column in enumerate(found)})
+        columns = {column: empty_as_null(cells) for column, cells in sheet.columns.items()}
+        if "label" in found and pa.types.is_integer(read["label"].type):
+            classes = _class_names(schema, found["label"]) or beside
+            known |= dict.fromkeys(classes)
+            columns["label"] = name_labels(read["label"], classes, file)
+        split = split_column(sheet, found.get("split"), options) or split_within(path) or "train"
+        columns |= {"split": split, "kind": "parquet", "stamp": stamp_of(file)}
+        parts.append(container_rows(path, count, **columns))
+    manifest = make_manifest(root, "parquet", parts, list(known))
+    if manifest.classes or "label" in found or len(schema.names) == 1:
+        return manifest
+    others = some(repr(name) for name in schema.names if name != image)
+    return manifest.warn(f"{file} has no label column. If it is {others}, give --label-column.")
 
 
-class ParquetImages:
-    """Reads on from the last row where it can, and never holds a whole row group."""
-
-    def __init__(self, file: Location) -> None:
-        self._folder = file.parent
-        self._file = open_parquet(file)
-        self._column = _image_column(self._file.schema_arrow)
-        if self._column is None:
+@contextmanager
+def open_parquet_images(file: Location) -> Iterator[Callable[[int, int], bytes | Location]]:
+    """Reads onwards from the last row where it can, and never holds a whole row group."""
+    with open_parquet(file) as parquet:
+        if (column := _image_column(parquet.schema_arrow)) is None:
             raise InputError(f"{file.name} has no column of images")
-        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
-        self._starts = [0, *accumulate(group.num_rows for group in groups)]
-        self._group = -1
-        self._batches: Iterator[pa.RecordBatch] = iter(())
-        self._first, self._images = 0, pa.array([])
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        starts = [0, *accumulate(group.num_rows for group in groups)]
+        cells: Iterator[pa.Scalar] = iter(())
+        following = 0  # the row that `cells` gives next
 
-    def read(self, offset: int, length: int) -> bytes | Location:
-        group = bisect.bisect_right(self._starts, offset) - 1
-        if group >= self._file.num_row_groups:
-            raise EOFError("the file ends before this row")
-        if group != self._group or offset < self._first:
-            self._batches = self._file.iter_batches(
-                _ROWS_AT_ONCE, [group], [self._column], use_threads=False
-            )
-            self._group, self._first, self._images = group, self._starts[group], pa.array([])
-        while offset >= self._first + len(self._images):
-            batch = next(self._batches, None)
-            if batch is None:
+        def read(offset: int, length: int) -> bytes | Location:
+            nonlocal cells, following
+            if offset >= starts[-1]:
                 raise EOFError("the file ends before this row")
-            self._first, self._images = self._first + len(self._images), batch.column(0)
-        image = self._images[offset - self._first].as_py()
-        if not isinstance(image, dict):
-            return image or b""
-        if image["bytes"] is None and image.get("path"):
-            return locate(self._folder, image["path"])
-        return image["bytes"] or b""
+            group = bisect.bisect_right(starts, offset) - 1
+            if not starts[group] < following <= offset:
+                batches = parquet.iter_batches(32, [group], [column], use_threads=False)
+                cells, following = (c for batch in batches for c in batch.column(0)), starts[group]
+            skipped, following = offset - following, 0  # After a failure, start the group again.
+            if (cell := next(islice(cells, skipped, None), None)) is None:
+                raise EOFError("the file ends before this row")
+            image, following = cell.as_py(), offset + 1
+            if isinstance(image, dict) and image["bytes"] is None and image.get("path"):
+                return locate(file.parent, image["path"])
+            return (image["bytes"] if isinstance(image, dict) else image) or b""
 
-    def close(self) -> None:
-        self._file.close()
-
-
-def _rows_of(file: Location) -> Callable[[int], str]:
-    return lambda row: f"{file}, row {row + 1}"
+        yield read
 
 
 def _image_column(schema: pa.Schema) -> str | None:

@@ -1,13 +1,13 @@
-"""Which column of a table is which.
+"""Find a table's columns of paths, labels, splits and groups.
 
-Each is the one that its flag names, or else the one with a usual header, or else the only one
+Each is the column that its flag names, or else the one with a usual header, or else the only one
 whose values fit. Where several fit, the message names them and the flag.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 
 from ccr_ray.core.errors import InputError, some
 from ccr_ray.core.options import DataOptions
-from ccr_ray.data.delimited import IMAGE_SUFFIX, names_image
 from ccr_ray.data.layouts.table_paths import ImageFiles
-from ccr_ray.data.listing import relative
+from ccr_ray.data.listing import IMAGE_SUFFIX, names_image, relative
 from ccr_ray.data.names import SPLITS, split_named, splits_within, words_of
 from ccr_ray.data.tables import Headers, Sheet, match_headers, read_sheets
 from ccr_ray.data.workbooks import UNCOMPUTED
@@ -41,7 +40,7 @@ USUAL_HEADERS = {
     ),
 }
 
-_SAMPLE = 200  # rows that tell whether a column names images
+_SAMPLE = 200  # rows that are examined to tell whether a column names images
 _YES, _NO = ("1", "1.0", "1,0", "true", "yes"), ("0", "0.0", "0,0", "false", "no", "")
 _SPLIT_FLAG = re.compile(r"is (train|training|val|valid|validation|test)(?: img| image)?")
 _NEVER_LABELS = re.compile(  # what tools write beside a label
@@ -56,8 +55,8 @@ class ImageTable:
     """A table that has a column of images."""
 
     sheet: Sheet
-    found: dict[str, int]  # where "path", and perhaps "label", "split" and "group", stand
-    split: str | None  # what the name of its file or sheet says
+    found: dict[str, int]  # the index of "path", and perhaps of "label", "split" and "group"
+    split: str | None  # the one that its file's or sheet's name gives
     notes: list[str] = field(default_factory=list)  # about the columns chosen by their values
 
     def __str__(self) -> str:
@@ -69,6 +68,7 @@ class ImageTable:
         return bool(self.split) or len(self.found) > 1
 
     def take(self, column: str, header: str) -> None:
+        """Use a column that was chosen by its values, and say so."""
         self.found[column] = self.sheet.header.index(header)
         if self.sheet.header_line or len(self.sheet.header) > 2:
             self.notes.append(
@@ -77,6 +77,7 @@ class ImageTable:
             )
 
     def derive(self, column: str, header: str, cells: pa.Array) -> None:
+        """Add a column that was computed from others, and use it."""
         sheet, self.found[column] = self.sheet, len(self.sheet.header)
         wider = (*sheet.cells, pa.chunked_array([cells]))
         self.sheet = replace(sheet, header=(*sheet.header, header), cells=wider)
@@ -91,20 +92,20 @@ class ImageTable:
 
     def label_columns(self) -> list[str]:
         """The free columns whose values repeat as classes do, and are not measurements."""
-        free, rows = self.free_columns(), len(self.sheet.lines)
+        free, rows = self.free_columns(), len(self.sheet)
         most = max(2, rows - 1 if len(free) == 1 and rows <= 20 else rows // 2)
 
         def fits(values: pa.Array) -> bool:
             values = values.filter(pc.not_equal(values, ""))
             fractions = pc.match_substring_regex(values, _FRACTION).true_count
-            unknown = pc.equal(values, UNCOMPUTED).true_count  # Using it gives the reason.
+            unknown = pc.equal(values, UNCOMPUTED).true_count  # `select` then names the formula.
             return bool(unknown or (2 <= len(values) <= most and 2 * fractions <= len(values)))
 
         return [name for name, cells in free.items() if fits(pc.unique(cells))]
 
 
 def headers_for(options: DataOptions) -> dict[str, Sequence[str]]:
-    """The headers of each column. One that a flag names comes first, and stands alone."""
+    """The headers of each column. A flag's header comes first, and replaces the usual ones."""
     asked = {column: (header,) for column, header in options.columns.items()}
     return asked | {column: usual for column, usual in USUAL_HEADERS.items() if column not in asked}
 
@@ -117,7 +118,7 @@ def read_image_tables(file: Location, images: ImageFiles, options: DataOptions) 
         sheet = _with_header(_cut_at_spaces(sheet, images), headers, images)
         split = _split_of(f"{relative(images.root, file)}/{sheet.title}")
         table = ImageTable(sheet, match_headers(sheet.header, headers), split)
-        if len(sheet.lines) and not (options.path_column and "path" in table.found):
+        if len(sheet) and not (options.path_column and "path" in table.found):
             _find_paths(table, images)
         if "path" in table.found:
             _find_split(table)
@@ -141,7 +142,7 @@ def check_named_columns(tables: Sequence[ImageTable], options: DataOptions) -> N
 
 
 def find_labels(tables: Sequence[ImageTable]) -> str | None:
-    """Use the only column that could hold the labels. If several could, the question to ask."""
+    """Use the only column that could hold the labels. If several could, return a message."""
     fitting = {table: found for table in tables if (found := table.label_columns())}
     names = {name for own in fitting.values() for name in own}
     # A competition's test table has every column of its train table but the label.
@@ -149,43 +150,34 @@ def find_labels(tables: Sequence[ImageTable]) -> str | None:
         names = names - set(test.sheet.header) or names
     if len(names) > 1:
         listed = (f"{table} has {some(map(repr, own), 20)}" for table, own in fitting.items())
-        return (
-            f"Several columns could hold the labels: {some(listed, 3)}. "
-            "Name one with --label-column."
-        )
+        return f"Several columns could be the labels: {some(listed, 3)}. Give --label-column."
     for table in tables:
         for name in names.intersection(table.free_columns()):
             table.take("label", name)
     return None
 
 
-def split_column(
-    written: pa.ChunkedArray, header: str, place: Callable[[int], str], options: DataOptions
-) -> pa.ChunkedArray | None:
-    """Each cell as "train", "val" or "test", or None if the whole column is empty."""
-    distinct = pc.unique(written)
-    if (values := distinct.to_pylist()) == [""]:
+def split_column(sheet: Sheet, header: str | None, options: DataOptions) -> pa.ChunkedArray | None:
+    """The column "split" as train, val or test. None if it is absent or entirely empty."""
+    if header is None:
+        return None
+    written = sheet.columns["split"]
+    if (values := (distinct := pc.unique(written)).to_pylist()) in ([], [""]):
         return None
     numbers = dict(zip("012", SPLITS, strict=True)) if set(values) <= set("012") else {}
-    if numbers and not options.split_column:
-        raise InputError(
-            f"{place(0)}: the splits are numbers. If 0 is train, 1 is val and 2 is test, pass "
-            f"--split-column {header!r}. Otherwise write train, val or test in every row."
-        )
-    if numbers and "2" not in values and 2 * pc.sum(pc.equal(written, "1")).as_py() > len(written):
-        raise InputError(
-            f"{place(0)}: most images are in split 1, so 0 may not mean train. Write train, val "
-            "or test in every row, or call the column is_train."
-        )
     splits = [numbers.get(value) or _split_of(value) for value in values]
     if None in splits:
         value = values[splits.index(None)]
-        raise InputError(
-            f"{place(pc.index(written, value).as_py())}: the split is "
-            f"{repr(value) if value else 'empty'}. Write train, val or test in every row, or "
-            "remove the column."
-        )
-    return pa.chunked_array([splits], pa.string()).take(pc.index_in(written, distinct))
+        row = pc.index(written, value).as_py()
+        problem = f"the split is {repr(value) if value else 'empty'}. Remove the column"
+    elif numbers and not options.split_column:
+        flag = f"--split-column {header!r}"
+        row, problem = 0, f"the splits are numbers. Pass {flag} if 0, 1, 2 mean train, val, test"
+    elif numbers and "2" not in values and pc.mean(pc.equal(written, "1")).as_py() > 0.5:
+        row, problem = 0, "most images are in split 1, so 0 may not mean train. Name it is_train"
+    else:
+        return pa.chunked_array([splits], pa.string()).take(pc.index_in(written, distinct))
+    raise InputError(f"{sheet.place(row)}: {problem}, or write train, val or test in every row.")
 
 
 def empty_as_null(written: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -193,10 +185,10 @@ def empty_as_null(written: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _cut_at_spaces(sheet: Sheet, images: ImageFiles) -> Sheet:
-    """Lines such as "cat/1.jpg tabby cat" or "img_7 3 1" as columns, under any header above."""
+    """Lines such as "cat/1.jpg tabby cat" or "img_7 3 1" split into columns, with any header."""
     if len(sheet.header) != 1 or not sheet.header_line:
         return sheet
-    whole = sheet.header_as_row(["1"])
+    whole = sheet.without_header()
     for name in (f".*?{IMAGE_SUFFIX}", r"\S+"):
         parts = pc.extract_regex(whole.cells[0], rf"(?i)^(?P<path>{name}) +(?P<rest>\S.*)$")
         above = whole.cells[0][:20].to_pylist()
@@ -217,32 +209,28 @@ def _cut_at_spaces(sheet: Sheet, images: ImageFiles) -> Sheet:
         header = above[start - 1].split() if start else []
         header = ["image", *header] if len(header) == len(cells) - 1 > 1 else header
         line = int(whole.lines[start - 1]) if len(header) == len(cells) else 0
-        names = tuple(header) if line else _numbered(len(cells))
+        names = tuple(header if line else map(str, range(1, len(cells) + 1)))
         return Sheet(sheet.file, names, tuple(cells), whole.lines[start:], header_line=line)
     return sheet
 
 
 def _with_header(sheet: Sheet, headers: Headers, images: ImageFiles) -> Sheet:
-    """A first row that names an image is data. The columns then go by their numbers."""
+    """If the first row names an image, it is data, and the columns are numbered instead."""
     first = sheet.header if sheet.header_line else ()
     second = [cells[0].as_py() for cells in sheet.cells if len(cells)]
     may_be_ids = "path" not in match_headers(first, headers) and not any(map(names_image, second))
     if any(map(names_image, first)) or (may_be_ids and any(map(images.has, first))):
-        return sheet.header_as_row(_numbered(len(first)))
+        return sheet.without_header()
     return sheet
 
 
-def _numbered(width: int) -> tuple[str, ...]:
-    return tuple(str(number + 1) for number in range(width))
-
-
 def _find_paths(table: ImageTable, images: ImageFiles) -> None:
-    """A usual header holds unless its column names no images and another does."""
+    """Keep a column with a usual header, unless it names no images and another column does."""
     sheet, named = table.sheet, table.found.get("path")
 
     def naming(columns: Sequence[int]) -> list[int]:
         samples = {at: set(sheet.cells[at][:_SAMPLE].to_pylist()) - {""} for at in columns}
-        half = min(len(sheet.lines), _SAMPLE) / 2
+        half = min(len(sheet), _SAMPLE) / 2
         ending = [at for at, s in samples.items() if 2 * sum(map(names_image, s)) > len(s)]
         return ending or [at for at, s in samples.items() if sum(map(images.has, s)) > half]
 
@@ -252,10 +240,8 @@ def _find_paths(table: ImageTable, images: ImageFiles) -> None:
     fitting = naming(usual) or naming(free)
     if fitting and named not in fitting:
         if len(fitting) > 1:
-            raise InputError(
-                f"{table} has several columns of images: "
-                f"{some(repr(sheet.header[at]) for at in fitting)}. Name one with --path-column."
-            )
+            names = some(repr(sheet.header[at]) for at in fitting)
+            raise InputError(f"{table} has several columns of images: {names}. Give --path-column.")
         table.take("path", sheet.header[fitting[0]])
 
 
@@ -276,7 +262,7 @@ def _find_split(table: ImageTable) -> None:
         if flag and (marked := _marked(cells)) is not None:
             split = str(split_named(flag[1]))
             names = np.where(marked, split, "test" if split == "train" else "train")
-            table.found[name] = sheet.header.index(name)  # so that it is not taken for a label
+            table.found[f"column {name!r}"] = sheet.header.index(name)  # It is no longer free.
             table.derive("split", f"{name} = 1", pa.array(names, pa.string()))
         elif named is None:
             splits = set(map(_split_of, pc.unique(cells)[:9].to_pylist()))
@@ -289,7 +275,7 @@ def _find_split(table: ImageTable) -> None:
 def _find_one_hot_labels(table: ImageTable) -> None:
     """A column for each class, with a 1 in the image's own."""
     sheet, names = table.sheet, [""]
-    counts, hot = np.zeros((2, len(sheet.lines)), np.int64)
+    counts, hot = np.zeros((2, len(sheet)), np.int64)
     for name, cells in table.free_columns().items():
         if len(cells) and (marked := _marked(cells)) is not None:
             counts += marked
@@ -299,8 +285,8 @@ def _find_one_hot_labels(table: ImageTable) -> None:
         return
     if (counts > 1).any():
         raise InputError(
-            f"{sheet.file}, {sheet.unit} {sheet.lines[counts.argmax()]}: several classes are "
-            "marked, and an image has one. Correct it, or learn one column with --label-column."
+            f"{sheet.place(int(counts.argmax()))}: several classes are marked for one image. "
+            "Correct the row, or train on one column with --label-column."
         )
     labels = pa.array(["" if name.lower() == "unlabeled" else name for name in names]).take(hot)
     table.derive("label", "one-hot columns", labels)
@@ -308,7 +294,7 @@ def _find_one_hot_labels(table: ImageTable) -> None:
 
 
 def _marked(cells: pa.ChunkedArray) -> NDArray[np.bool_] | None:
-    """Where a column of yes and no says yes. None for any other column."""
+    """Which cells say yes, in a column of only yes and no. None for any other column."""
     lowered = pc.utf8_lower(cells)
     if not pc.all(pc.is_in(lowered, pa.array(_YES + _NO))).as_py():
         return None

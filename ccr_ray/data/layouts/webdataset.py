@@ -6,28 +6,25 @@ import json
 import posixpath
 import re
 import tarfile
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.progress import progress
-from ccr_ray.data.archives import DAMAGE, SHARD_NAME, open_stream, whole_tar
-from ccr_ray.data.layouts.lists import name_labels, read_class_names
+from ccr_ray.data.archives import DAMAGE, SHARD_NAME, open_stream, tar_members
 from ccr_ray.data.layouts.table_columns import USUAL_HEADERS
 from ccr_ray.data.limits import MB
-from ccr_ray.data.listing import IMAGE_SUFFIXES, escaped, in_junk, locate, stamp_of
-from ccr_ray.data.manifest import Manifest, manifest_rows, named_manifest
-from ccr_ray.data.names import split_within
+from ccr_ray.data.listing import IMAGE_SUFFIXES, escaped, is_junk, locate, stamp_of
+from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
+from ccr_ray.data.names import name_labels, split_within
 from ccr_ray.data.tables import match_headers
+from ccr_ray.data.text import read_class_names
 from ccr_ray.io.storage import Location
-
-_MEMBERS_TO_TELL = 2_000
-_LABEL_SUFFIXES = (".cls", ".cls2", ".class", ".label")
 
 
 @dataclass(slots=True)
@@ -37,101 +34,88 @@ class _Sample:
     length: int = 0
     label: str | None = None
     group: str | None = None
+    fault: str = ""  # why its label file cannot be read
 
 
 def read_webdataset(root: Location, paths: Sequence[str], encoding: str | None) -> Manifest:
-    known = read_class_names([root, locate(root, paths[0]).parent], encoding=encoding)
-    parts, names = [], []
-    warnings: list[str] = []
+    known = read_class_names([root, locate(root, paths[0]).parent], encoding)
+    parts, warnings = [], []
     with progress("Listing shards", len(paths)) as advance:
         for path in paths:
-            file = locate(root, path)
-            samples = _scan(file, warnings)
-            labels = [sample.label for sample in samples]
-            if all(label is None or re.fullmatch(r"-1|0|[1-9]\d{0,8}", label) for label in labels):
-                numbers = pa.chunked_array([labels], pa.string()).cast(pa.int64())
-                names.append(name_labels(numbers, known, file))
-            else:
-                names.append(pa.chunked_array([labels], pa.string()))
-            parts.append(
-                manifest_rows(
-                    len(samples),
-                    id=[f"{path}/{sample.image}" for sample in samples],
-                    path=path,
-                    kind="tar",
-                    stamp=stamp_of(file),
-                    split=split_within(path) or "train",
-                    group=[sample.group for sample in samples],
-                    offset=[sample.offset for sample in samples],
-                    length=[sample.length for sample in samples],
-                )
+            samples, is_tar, is_complete = _scan(file := locate(root, path))
+            if fault := next((sample.fault for sample in samples if sample.fault), None):
+                raise InputError(f"{file}: {fault}. Correct it.")
+            if not is_tar:
+                raise InputError(f"{file} is damaged or not a tar file. Copy it again.")
+            if not is_complete:
+                warnings.append(f"{file} is truncated. The images after the damage are left out.")
+            labels = pa.array([sample.label for sample in samples], pa.string())
+            if all(re.fullmatch(r"-1|0|[1-9]\d{0,8}", sample.label or "-1") for sample in samples):
+                labels = name_labels(labels, known, file)
+            rows = manifest_rows(
+                len(samples),
+                id=[f"{path}/{sample.image}" for sample in samples],
+                path=path,
+                label=labels,
+                split=split_within(path) or "train",
+                group=[sample.group for sample in samples],
+                stamp=stamp_of(file),
+                kind="tar",
+                offset=[sample.offset for sample in samples],
+                length=[sample.length for sample in samples],
             )
+            parts.append(rows)
             advance(1)
-    return named_manifest(root, "webdataset", parts, names, known=known, warnings=warnings)
+    return make_manifest(root, "webdataset", parts, known).warn(*warnings)
 
 
 def is_shard(file: Location) -> bool:
-    """Whether a tar is a shard, by its labels or its numbered name, and no archive of folders."""
-    samples: dict[str, _Sample] = {}
-    with suppress(*DAMAGE, OSError), ExitStack() as closing:
-        tar = closing.enter_context(tarfile.open(fileobj=open_stream(file, closing), mode="r:"))
-        for member in islice(tar, _MEMBERS_TO_TELL):
-            if member.isfile() and not in_junk(member.name):
-                with suppress(InputError):
-                    _add(samples, member, tar, file)
-    if any(sample.image and sample.label for sample in samples.values()):
-        return True
-    folders = {posixpath.dirname(sample.image) for sample in samples.values() if sample.image}
-    return len(folders) < 2 and SHARD_NAME.search(file.name) is not None
+    """Whether a tar starts with labelled samples, or has a numbered name and no class folders."""
+    samples, *_ = _scan(file, most=2_000)
+    folders = {posixpath.dirname(sample.image) for sample in samples}
+    is_numbered = SHARD_NAME.search(file.name) is not None
+    return any(sample.label for sample in samples) or (is_numbered and len(folders) < 2)
 
 
-def _scan(file: Location, warnings: list[str]) -> list[_Sample]:
-    """The samples of one shard that have an image, as far as the shard is whole."""
-    samples: dict[str, _Sample] = {}
-    try:
-        with ExitStack() as closing:
-            tar = tarfile.TarFile(fileobj=open_stream(file, closing))
-            for member in whole_tar(tar):
-                if member.isfile() and not in_junk(member.name):
-                    _add(samples, member, tar, file)
-    except (*DAMAGE, OSError):
-        if not samples:
-            raise InputError(f"{file} is not a whole tar file. Download it again.") from None
-        warnings.append(f"{file} is truncated: the images past the damage are left out.")
-    return [sample for sample in samples.values() if sample.image]
+def _scan(file: Location, most: int | None = None) -> tuple[list[_Sample], bool, bool]:
+    """The samples with an image, whether the file starts as a tar, and whether it is complete."""
+    samples: dict[str, _Sample] = defaultdict(_Sample)
+    is_complete = False
+    with suppress(*DAMAGE, OSError), open_stream(file) as stream:
+        for member in islice(tar_members(tarfile.TarFile(fileobj=stream)), most):
+            if not member.isfile() or is_junk(name := escaped(posixpath.normpath(member.name))):
+                continue
+            folder, base = posixpath.split(name)
+            suffix = posixpath.splitext(base)[1].lower()
+            # By the format's rule the first dot ends the key: 7.jpg and 7.mask.png are one sample.
+            sample = samples[f"{folder}/{base.partition('.')[0]}"]
+            if suffix in IMAGE_SUFFIXES:
+                if not sample.image or name.count(".") < sample.image.count("."):
+                    sample.image, sample.offset, sample.length = (
+                        name,
+                        member.offset_data,
+                        member.size,
+                    )
+            elif suffix in (".cls", ".cls2", ".class", ".label", ".json") and member.size <= MB:
+                stream.seek(member.offset_data)
+                if len(content := stream.read(member.size)) == member.size:
+                    _read_label(sample, name, content)
+        is_complete = True
+    with_images = [sample for sample in samples.values() if sample.image]
+    return with_images, bool(samples) or is_complete, is_complete
 
 
-def _add(
-    samples: dict[str, _Sample], member: tarfile.TarInfo, tar: tarfile.TarFile, file: Location
-) -> None:
-    """Note what `member` says about its sample."""
-    name = escaped(posixpath.normpath(member.name))
-    folder, base = posixpath.split(name)
-    suffix = posixpath.splitext(base)[1].lower()
-    if suffix not in (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES, ".json"):
-        return
-    # By the format's rule the first dot ends the key: 7.jpg and 7.mask.png are one sample.
-    sample = samples.setdefault(f"{folder}/{base.partition('.')[0]}", _Sample())
-    if suffix in IMAGE_SUFFIXES:
-        if not sample.image or name.count(".") < sample.image.count("."):
-            sample.image, sample.offset, sample.length = name, member.offset_data, member.size
-        return
-    stream = tar.extractfile(member)
-    content = stream.read() if stream and member.size <= MB else b""
+def _read_label(sample: _Sample, name: str, content: bytes) -> None:
     try:
         text = content.decode("utf-8-sig").strip()
-        if suffix != ".json":
+        if not name.lower().endswith(".json"):
             sample.label = text or None
-        elif text:
-            fields = _annotations(json.loads(text))
-            sample.label, sample.group = sample.label or fields.get("label"), fields.get("group")
+        elif text and isinstance(record := json.loads(text), dict):
+            plain = {
+                key: str(value) for key, value in record.items() if isinstance(value, str | int)
+            }
+            values = list(plain.values())
+            found = {c: values[at] for c, at in match_headers(list(plain), USUAL_HEADERS).items()}
+            sample.label, sample.group = sample.label or found.get("label"), found.get("group")
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{file}: {name} cannot be read ({error}). Correct it.") from None
-
-
-def _annotations(record: Any) -> dict[str, str]:
-    if not isinstance(record, dict):
-        return {}
-    values = list(record.values())
-    found = match_headers(list(record), USUAL_HEADERS)
-    return {c: str(values[at]) for c, at in found.items() if isinstance(values[at], str | int)}
+        sample.fault = f"{name} cannot be read ({error})"

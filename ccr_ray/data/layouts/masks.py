@@ -1,8 +1,7 @@
 """Masks and thumbnails, which lie among a data set's images but are not examples of a class.
 
-A file counts as one when it is named like one, or after another image, and unlike the other
-images looks like one. The name alone would lose the class "with_mask", and the look alone every
-line drawing.
+Files count as masks or thumbnails if their names suggest it and they also look the part. The name
+alone would remove the class "with_mask", and the look alone would remove every line drawing.
 """
 
 from __future__ import annotations
@@ -23,7 +22,7 @@ from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.io.storage import Location
 
 _MASK_WORDS = (
-    r"[a-z]*mask[a-z]*|trimaps?|mattes?|seg(?:s|mentation\w*|maps?)?|gt(?:fine|coarse)?|"
+    r"[a-z]*mask[a-z]*|trimaps?|mattes?|seg(?:s|mentation\pL*|maps?)?|gt(?:fine|coarse)?|"
     r"ground[ _-]?truths?|label(?:s|ids|maps?)?|ann(?:o|otation)?s?"
 )
 _THUMBNAIL_WORDS = r"thumb(?:s|nails?)?|previews?"
@@ -31,11 +30,11 @@ _AFFIXES = (  # what a file's name may add to its image's, at the end or at the 
     re.compile(r"(?P<before>.*[^/])(?P<affix>[-_. ][^-_. /]+)(?P<after>)"),
     re.compile(r"(?P<before>(?:.*/)?)(?P<affix>[^-_. /]+[-_. ])(?P<after>[^/]+)"),
 )
-_NAMES = 400  # among which an affix is looked for. A twentieth of them must have it.
-_SAMPLE = 8  # images decoded of each kind
+_NAMES = 400  # file names are searched for affixes. A twentieth of them must have it.
+_SAMPLE = 8  # images are decoded from each set of candidates.
 _FLAT = 0.9  # In a mask, at least this share of the pixels equal their neighbour.
 _SMALLER = 3  # An image has at least this many times its thumbnail's area.
-_MOST_AN_IMAGE = 5  # Files that outnumber the images by more than this are the data itself.
+_MOST_PER_IMAGE = 5  # Files that outnumber the images by more than this are the data itself.
 
 
 def sort_images(root: Location, images: pa.Table) -> tuple[pa.Table, dict[str, pa.Table]]:
@@ -52,7 +51,11 @@ def sort_images(root: Location, images: pa.Table) -> tuple[pa.Table, dict[str, p
     masks, thumbnails = np.zeros((2, len(images)), bool)
     stems = pc.replace_substring_regex(paths, r"\.[^./]*$", "", max_replacements=1)
     affixed = _affixed(stems)
-    for kind in (*_named(paths, _MASK_WORDS), *_namesakes(paths, stems), *affixed):
+    # Files that differ only in their extension are neighbours, since a listing is sorted.
+    twin = np.asarray(pc.equal(stems[1:], stems[:-1]), bool)
+    twins = pc.if_else((np.append(twin, False) | np.append(False, twin))[: len(paths)], paths, None)
+    by_extension = _sets(pc.replace_substring_regex(twins, r"^.*?(\.\pL{3,4})?$", r"\1"))
+    for kind in (*_named(paths, _MASK_WORDS), *by_extension, *affixed):
         if _most([flat >= _FLAT for flat in sampled(_flatness, kind & ~masks)]):
             masks |= kind
     if not (_are_extras(masks) and _most([flat < _FLAT for flat in sampled(_flatness, ~masks)])):
@@ -69,30 +72,14 @@ def sort_images(root: Location, images: pa.Table) -> tuple[pa.Table, dict[str, p
 
 
 def _named(paths: pa.ChunkedArray, words: str) -> list[NDArray[np.bool_]]:
-    """The paths that have one of `words`, apart by that word, its place, and their extension."""
-    pattern = rf"(?i)(?:^|\PL)(?:{words})(?:\PL|$)"
-    rows = np.flatnonzero(pc.match_substring_regex(paths, pattern))
-    last = rf"(?i)^(?:.*\PL)?(?P<word>{words})(?:[^\pL/][^/]*)?(?P<below>/.*)?$"
-    named = paths.take(rows)
-    found = pc.extract_regex(named, last)
-    kinds = pc.binary_join_element_wise(
-        pc.replace_substring_regex(pc.struct_field(found, "word"), r"[\d_].*", ""),
-        pc.utf8_slice_codeunits(pc.struct_field(found, "below"), 0, 1),
-        _extensions(named),
-        "",
-    )
-    return _apart(len(paths), rows, kinds)
-
-
-def _namesakes(paths: pa.ChunkedArray, stems: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
-    """The paths that differ from another only in their extension, apart by that extension."""
-    twin = np.asarray(pc.equal(stems[1:], stems[:-1]), bool)  # A listing is sorted.
-    rows = np.union1d(np.flatnonzero(twin), np.flatnonzero(twin) + 1)
-    return _apart(len(paths), rows, _extensions(paths.take(rows)))
+    """The paths that contain one of `words`, in sets by word, folder or file, and extension."""
+    has_word = pc.match_substring_regex(paths, rf"(?i)(?:^|\PL)(?:{words})(?:\PL|$)")
+    parts = rf"(?i)^(?:.*\PL)?({words})(?:[^\pL/][^/]*?)??(?:(/).*?)?(\.\pL{{3,4}})?$"
+    return _sets(pc.replace_substring_regex(pc.if_else(has_word, paths, None), parts, r"\1\2\3"))
 
 
 def _affixed(stems: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
-    """The paths with an affix that is often added to another's name, apart by that affix."""
+    """The paths with an affix that is often added to another file's name, in sets by affix."""
     sample = stems.take(np.random.default_rng(0).permutation(len(stems))[:_NAMES]).to_pylist()
     parts = [found for stem in sample for form in _AFFIXES if (found := form.fullmatch(stem))]
     bare = pa.array([part["before"] + part["after"] for part in parts], pa.string())
@@ -105,18 +92,14 @@ def _affixed(stems: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
     return [np.asarray(pc.match_substring_regex(stems, pattern)) for pattern in often]
 
 
-def _extensions(paths: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.struct_field(pc.extract_regex(paths, r"(?P<end>\.\pL{3,4}|)$"), "end")
-
-
-def _apart(count: int, rows: NDArray[np.intp], kinds: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
-    groups = np.zeros((len(distinct := pc.unique(kinds)), count), bool)
-    groups[np.asarray(pc.index_in(kinds, distinct), int), rows] = True
-    return list(groups)
+def _sets(keys: pa.ChunkedArray) -> list[NDArray[np.bool_]]:
+    """For each distinct key, which rows have it."""
+    distinct = pc.unique(keys).drop_null()
+    return [np.asarray(pc.equal(keys, key).fill_null(False)) for key in distinct]
 
 
 def _are_extras(rows: NDArray[np.bool_]) -> bool:
-    return bool(0 < rows.sum() <= _MOST_AN_IMAGE * (~rows).sum())
+    return bool(0 < rows.sum() <= _MOST_PER_IMAGE * (~rows).sum())
 
 
 def _most(votes: list[bool]) -> bool:
