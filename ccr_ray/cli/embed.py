@@ -54,21 +54,15 @@ def embed(
 ) -> None:
     """Embed images once, into a folder called a store.
 
-    Other commands take the store as DATA. The same command again embeds only what is missing.
+    Other commands take the store as DATA. Running it again embeds only the missing images.
     """
 
 
 @command(_describe_encoder)
 def fetch_encoder(
-    spec: Annotated[
-        str,
-        Argument(
-            metavar="SPEC",
-            help="siglip2, or any other that --encoder takes.",
-        ),
-    ],
+    spec: Annotated[str, Argument(metavar="SPEC", help="An encoder, as --encoder takes it.")],
 ) -> None:
     """Download an encoder, for offline use.
 
-    It goes into Hugging Face's cache, $HF_HOME.
+    It is saved in Hugging Face's cache, $HF_HOME.
     """

@@ -16,10 +16,8 @@ from typing import TYPE_CHECKING, TypeAlias, TypedDict
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from PIL import Image
 
-from ccr_ray.data.decoding import decode_image
-from ccr_ray.data.images import ImageReader, RejectedImage
+from ccr_ray.data.images import ImageReader, RejectedImage, to_image
 from ccr_ray.data.manifest import Manifest
 from ccr_ray.embedding.encoders.precision import Precision, warn_of_idle_gpu
 from ccr_ray.embedding.encoders.preprocessing import Preprocessing
@@ -102,9 +100,8 @@ def decode(rows: pa.Table, reader: ImageReader, preprocessing: Preprocessing) ->
         began = time.perf_counter()
         try:
             stored = read()
-            image = decode_image(stored) if isinstance(stored, bytes) else Image.fromarray(stored)
             batch["digest"][at] = np.frombuffer(digest_of(stored), np.uint8)
-            batch["pixels"][at] = preprocessing.pixels(image)
+            batch["pixels"][at] = preprocessing.pixels(to_image(stored))
         except RejectedImage as error:
             batch["rejected"][at] = str(error) or "cannot be read"
         batch["decoding"][at] = time.perf_counter() - began

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 from ccr_ray.core.errors import InputError, suggest
@@ -49,19 +48,14 @@ def export(
     if file.exists() and not overwrite:
         raise InputError(f"{file} exists. Choose another --out, or pass --overwrite.")
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise InputError(
-            "Export needs the extra `onnx`: in the clone, run `pip install '.[onnx]'`."
-        )
+        raise InputError("Export needs ONNX. In the clone, run `pip install '.[onnx]'`.")
     from ccr_ray.exporting.onnx_file import onnx_file
 
     loaded = load_model(model)
     writable_folder(file.parent)
-    own = encoder_for(loaded.encoder, encoder)
+    own, trained = encoder_for(loaded.encoder, encoder), loaded.encoder.precision or "float32"
     if own.dim != loaded.dim:
-        raise InputError(
-            f"The model takes embeddings of width {loaded.dim}, and {own.id.spec} gives {own.dim}."
-        )
-    trained = loaded.encoder.precision or "float32"
+        raise InputError(f"The model takes width {loaded.dim}, but {own.id.spec} gives {own.dim}.")
     if precision == "auto":
         precision = "int8" if own.id.precision == "int8" else "float32"
     own = own.in_precision(precision, required=True)
@@ -70,10 +64,9 @@ def export(
             "The model was trained on images embedded in %s, and this file computes in %s. Its "
             "probabilities will differ a little from those of `ccr predict`, and a few predictions "
             "may too. For an exact match, train with --precision float32.",
-            trained,
-            precision,
+            *(trained, precision),
         )
-    loaded = dataclasses.replace(loaded, encoder=own.id)
-    content = onnx_file(with_blanks(loaded, str(own.id.fingerprint), lambda: own), own, precision)
+    loaded = with_blanks(replace(loaded, encoder=own.id), str(own.id.fingerprint), lambda: own)
+    content = onnx_file(loaded, own, precision)
     file.write_bytes(content)
     return Exported(str(file), precision, len(content), own.id.notice)

@@ -86,8 +86,10 @@ def test_an_image_that_kills_its_worker_is_rejected_and_stays_so(ray_instance, t
     [("dies", "workers keep dying, and no image is to blame"), ("raises", "failed.*no room")],
 )
 def test_an_encoder_that_cannot_work_ends_in_a_clear_failure(
-    ray_instance, tiny_clip, tmp_path, fault, message
+    ray_instance, tiny_clip, tmp_path, monkeypatch, fault, message
 ):
+    monkeypatch.setattr("ccr_ray.embedding.pipeline._ROUNDS_WITHOUT_PROGRESS", 2)
+
     class Broken(nn.Module):
         def forward(self, x):
             if fault == "dies":
