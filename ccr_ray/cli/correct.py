@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
-import inspect
-from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Option
 
 import ccr_ray
 from ccr_ray.cli import describe, flags
 from ccr_ray.cli.commands import command
+from ccr_ray.cli.flags import flag
 from ccr_ray.cli.models import Model
 from ccr_ray.cli.output import table
 from ccr_ray.core.options import DataOptions
@@ -21,108 +18,58 @@ if TYPE_CHECKING:
     from ccr_ray.workflows.ask import Asked
     from ccr_ray.workflows.edit import EditResult
 
-OwnData = Annotated[
-    str, Option("--data", metavar="DATA", help="The data that the model was trained on.")
-]
+Many = list[str] | None
+OwnData = Annotated[str, flag("--data DATA", "The data that the model was trained on.")]
 
 _MOST_LINES = 15
-# The arguments of `ccr_ray.edit` that change something, with each flag's metavar and help.
-_CHANGES = {
-    "remove": ("CONCEPT", "Drop a concept."),
-    "erase": (
-        "PHRASE",
-        "Take what PHRASE detects, such as 'a watermark', out of every image's embedding, so that "
-        "no concept can respond to it.",
-    ),
-    "reword": ("OLD=NEW", "Replace a concept's phrase."),
-    "add": ("PHRASE", "Add a concept, which training may give to any class."),
-    "add_from": ("FILE", "Add the concepts in a file."),
-    "example": (
-        "NAME=FILE[@X0,Y0,X1,Y1]",
-        "Make a new concept from images, with one --example for each. FILE is a file, or a "
-        "training image's name in DATA. The box is in pixels.",
-    ),
-    "rename": ("OLD=NEW", "Change a concept's name, and nothing else."),
-    "rule": ("'CLASS: CONCEPT, CONCEPT'", "Give a class exactly these concepts."),
-    "forbid": ("'CLASS: CONCEPT'", "Keep a concept out of a class's rule."),
-    "cut": (
-        "CONCEPT=VALUE",
-        "Set the score above which a concept counts as present. `auto` leaves it to training.",
-    ),
-    "concept_labels": (
-        "FILE",
-        "Learn from a table of which images show which concepts, such as one from `ccr ask`.",
-    ),
-}
-
-
-def _with_changes(edit: Callable[..., None]) -> Callable[..., None]:
-    """Give `edit` a flag for each of `_CHANGES`. All except the files may be repeated."""
-    *own, _ = inspect.signature(edit, eval_str=True).parameters.values()
-    for name, (metavar, text) in _CHANGES.items():
-        flag = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
-        kind = str if metavar == "FILE" else list[str]
-        own.append(
-            own[-1].replace(name=name, default=None, annotation=Annotated[kind | None, flag])
-        )
-    return flags.with_parameters(edit, own)
+_ERASE = "Remove what PHRASE detects, such as 'a watermark', from every image's embedding."
+_EXAMPLE = "Make a concept from images: files, or training images by name. The box is in pixels."
+_CUT = "Set the score above which a concept counts as present. `auto` leaves it to training."
+_LABELS = "Learn from a table of which images show which concepts, such as one from `ccr ask`."
 
 
 def _edit_in_words(result: EditResult) -> str:
-    before, after, parts = result.before, result.after, ["\n".join(result.change.words)]
-    parts += [
-        f"New class {c.name}: {round(c.after * c.images):,} of its {c.images:,} validation images "
-        "are predicted correctly."
-        for c in result.classes
-        if c.name in result.new_classes
-    ]
+    before, after, lines = result.before, result.after, [*result.change.words]
+    for new in (one for one in result.classes if one.name in result.new_classes):
+        right = f"{round(new.after * new.images):,} of its {new.images:,} validation images"
+        lines.append(f"New class {new.name}: {right} are predicted correctly.")
     if result.true_reasons:
-        parts.append(
-            "\n".join(
-                [
-                    "Spot check of the reasons (the three concepts that add most to a prediction):",
-                    *result.true_reasons,
-                ]
-            )
-        )
-        # The metric would differ from the spot check, as it ignores unanswered reasons.
-        before, after = (
-            dataclasses.replace(metrics, true_reasons=None, true_reasons_by_class=None)
-            for metrics in (before, after)
-        )
+        lines.append("\nSpot check of reasons (the three concepts that add most to a prediction):")
+        lines += result.true_reasons
+        # The metrics ignore unanswered reasons, so they would contradict the spot check.
+        hidden: dict[str, Any] = {"true_reasons": None, "true_reasons_by_class": None}
+        before, after = replace(before, **hidden), replace(after, **hidden)
     if result.spot_check:
-        parts[-1] += (
-            f"\nFill in the blank rows of {result.spot_check}. Then run this command again, with "
+        lines.append(
+            f"Fill in the blank rows of {result.spot_check}. Then run this command again, with "
             "--overwrite and that file as --concept-labels."
         )
     if result.concepts:
-        lines = [f"{concept.name}: {concept.words}" for concept in result.concepts[:_MOST_LINES]]
-        parts.append("\n".join([_heading("Concepts that changed", len(result.concepts)), *lines]))
+        lines.append(_heading("Concepts that changed", len(result.concepts)))
+        lines += [f"{concept.name}: {concept.words}" for concept in result.concepts[:_MOST_LINES]]
     unfollowed = [
         (concept.name, answer.image, "yes" if answer.present else "no")
         for concept in result.concepts
         for answer in concept.not_followed
     ]
-    changed = [
-        (p.image, p.label, p.before, p.after) for p in result.change.pictures if not p.by_fold
-    ]
+    moved = [(p.image, p.label, p.before, p.after) for p in result.change.pictures if not p.by_fold]
     for title, columns, rows in (
         ("Answers that the model does not follow", ("concept", "image", "answer"), unfollowed),
-        ("Validation images with a new prediction", ("image", "class", "before", "after"), changed),
+        ("Validation images with a new prediction", ("image", "class", "before", "after"), moved),
     ):
         if rows:
-            parts.append(f"{_heading(title, len(rows))}\n{table(columns, rows[:_MOST_LINES])}")
-    parts.append("On validation:\n" + describe.metrics({"before": before, "after": after}))
+            lines += [_heading(title, len(rows)), table(columns, rows[:_MOST_LINES])]
+    lines += ["\nOn validation:", describe.metrics({"before": before, "after": after})]
     if waiting := [concept.name for concept in result.concepts if concept.waiting]:
-        parts.append(
-            f"To set the cut of {waiting[0]!r}, run `ccr ask` on the new model, and give your "
-            "answers to `ccr edit --concept-labels`. Or set the cut yourself with --cut."
+        lines.append(
+            f"\nTo let {waiting[0]!r} enter a rule, run `ccr ask` on the new model and give your "
+            "answers to `ccr edit --concept-labels`. Or set its threshold with --cut."
         )
-    return "\n\n".join([*parts, f"Model: {result.model}\nReport: {result.report}"])
+    return "\n".join([*lines, f"\nModel: {result.model}", f"Report: {result.report}"])
 
 
 def _heading(title: str, count: int) -> str:
-    return f"{title} ({count:,}{'; edit.json lists them all' if count > _MOST_LINES else ''}):"
+    return f"\n{title} ({count:,}{'; edit.json lists them all' if count > _MOST_LINES else ''}):"
 
 
 def _questions_in_words(result: Asked) -> str:
@@ -136,24 +83,27 @@ def _questions_in_words(result: Asked) -> str:
 
 
 @command(_edit_in_words, *flags.JUDGING)
-@_with_changes
 def edit(
     model: Model,
-    data: Annotated[
-        str,
-        Option("--data", metavar="DATA", help="The model's data, to which a class may be added."),
-    ],
-    out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the new model.")],
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="Change a parameter, such as rule_size=3."),
-    ] = None,
+    data: Annotated[str, flag("--data DATA", "The model's data. It may have new classes.")],
+    out: Annotated[str, flag("--out DIR", "The folder for the new model.")],
+    remove: Annotated[Many, flag("--remove CONCEPT", "Drop a concept.")] = None,
+    erase: Annotated[Many, flag("--erase PHRASE", _ERASE)] = None,
+    reword: Annotated[Many, flag("--reword OLD=NEW", "Replace a concept's phrase.")] = None,
+    add: Annotated[Many, flag("--add PHRASE", "Add a concept, for any class to use.")] = None,
+    add_from: Annotated[str | None, flag("--add-from FILE", "Add the concepts in a file.")] = None,
+    example: Annotated[Many, flag("--example NAME=FILE[@X0,Y0,X1,Y1]", _EXAMPLE)] = None,
+    rename: Annotated[Many, flag("--rename OLD=NEW", "Change only a concept's name.")] = None,
+    rule: Annotated[Many, flag("--rule 'CLASS: A, B'", "Set all of a class's concepts.")] = None,
+    forbid: Annotated[Many, flag("--forbid 'CLASS: A'", "Keep a concept out of a rule.")] = None,
+    cut: Annotated[Many, flag("--cut CONCEPT=VALUE", _CUT)] = None,
+    concept_labels: Annotated[str | None, flag("--concept-labels FILE", _LABELS)] = None,
+    settings: Annotated[Many, flag("--set NAME=VALUE", "Change a training parameter.")] = None,
     overwrite: flags.Overwrite = False,
-    **changes: Any,
 ) -> None:
     """Correct a model, and train it again into a new folder.
 
-    Give each option that changes something as many times as you need.
+    Repeat an option, such as --remove or --example, as many times as you need.
     """
 
 
@@ -161,8 +111,8 @@ def edit(
 def ask(
     model: Model,
     data: OwnData,
-    out: Annotated[str, Option("--out", metavar="FILE", help="The .csv file for the questions.")],
-    count: Annotated[int, Option("--count", metavar="N", help="How many questions to ask.")] = 100,
+    out: Annotated[str, flag("--out FILE", "The .csv file for the questions.")],
+    count: Annotated[int, flag("--count N", "How many questions to ask.")] = 100,
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Write the questions whose answers would teach a model most.
@@ -175,30 +125,17 @@ def ask(
 def review(
     model: Model,
     data: OwnData,
-    out: Annotated[
-        str,
-        Option(
-            "--out",
-            metavar="DIR",
-            help="The folder for your work and the new model. Give it again to continue.",
-        ),
-    ],
-    host: Annotated[
-        str,
-        Option("--host", metavar="H", help="Where to listen. By default, on this machine only."),
-    ] = "127.0.0.1",
-    port: Annotated[int, Option("--port", metavar="N", help="0 chooses a free port.")] = 0,
-    allow_host: Annotated[
-        list[str] | None,
-        Option("--allow-host", metavar="NAME", help="The host name of a proxy or Service."),
-    ] = None,
+    out: Annotated[str, flag("--out DIR", "The folder for your work and the new model.")],
+    host: Annotated[str, flag("--host H", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, flag("--port N", "The port to listen on. 0 chooses a free one.")] = 0,
+    allow_host: Annotated[Many, flag("--allow-host NAME", "A proxy's or Service's name.")] = None,
     overwrite: flags.Overwrite = False,
     *,
     options: DataOptions,
 ) -> None:
     """Correct a model in a browser.
 
-    It prints the page's address, and serves it until Ctrl-C.
+    It prints the page's address, and serves it until Ctrl-C. Run it again to continue.
     """
 
     def on_ready(address: str) -> None:

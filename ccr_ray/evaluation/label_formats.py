@@ -170,7 +170,7 @@ def _wide(
             said = _checked_marks(table, column).mask(unseen, UNKNOWN)
             found.concepts.append(Column(name, place, said))
             continue
-        folded = cells.map(str.casefold)
+        folded = cells.map({text: _category(text) for text in cells.unique()})
         is_value = ~marks.isin([BLANK, UNKNOWN]) | (folded == "none")  # as in "coat: none"
         values = cells[is_value].groupby(folded).first().tolist()
         is_generic = _CHOICES.fullmatch(key(name))
@@ -184,7 +184,7 @@ def _wide(
                 found.concepts.append(Column(concept, place, said, choice))
         elif any(key(name + v) in wanted for v in values) or _are_categories(values, sum(is_value)):
             for value in values:
-                said = marks.mask(is_value, folded.eq(value.casefold()).astype(int))
+                said = marks.mask(is_value, folded.eq(_category(value)).astype(int))
                 found.concepts.append(Column(f"{name}: {_readable(value)}", place, said, value))
         else:
             found.unread.append(sheet.header[at])
@@ -203,6 +203,11 @@ def _are_images_splits_or_classes(values: Sequence[str], classes: set[str]) -> b
 def _are_categories(values: Sequence[str], cells: int) -> bool:
     are_numbers = all(re.fullmatch(r"[-+\d.,eE]+", v) and re.search(r"\d", v) for v in values)
     return 1 < len(values) <= min(_MOST_CATEGORIES, cells - 1) and not are_numbers
+
+
+def _category(text: str) -> str:
+    """The same for two spellings of a category. Unlike `key`, it keeps "A+" and "A-" apart."""
+    return _readable(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
 
 
 def _ticked(text: str) -> set[str]:

@@ -125,6 +125,11 @@ STUDIO = [
             f"11.png,Dog,none,no,p,{B}\n12.png,Cat,short,?,q,{C}\n13.png,Dog,,no,q,photos/13.png",
             {"coat: none": [1, 2], "coat: Short": [2, 1], "spots": [1, 2]},
         ),
+        (
+            "a.csv",
+            f"image,kind\n{A},é+\n{B},e\u0301+.\n{C},é-\n",
+            {"kind: é+": [2, 1], "kind: é-": [1, 2]},
+        ),
         ("a.csv", "id,spots\n10,1\n11,0\n", {"spots": [1, 1]}),
         ("a.txt", "2\nHat Tie \n10.png -1  1\n11.png  1  1\n", {"Hat": [1, 1], "Tie": [2, 0]}),
         ("a.json", json.dumps(STUDIO), TICKED),
