@@ -49,9 +49,9 @@ def served(logged, monkeypatch):
     return mlflow.pyfunc.load_model(str(logged)).predict
 
 
-def png(picture):
+def png(image):
     file = io.BytesIO()
-    picture.save(file, "png")
+    image.save(file, "png")
     return file.getvalue()
 
 
@@ -102,7 +102,7 @@ def test_each_concept_has_its_source_and_presence(served, model, encoder):
             assert concept["presence"] is None
 
 
-def test_pictures_are_embedded_in_the_models_precision(tmp_path):
+def test_images_are_embedded_in_the_models_precision(tmp_path):
     encoder = load_encoder(
         write_tiny_model(tmp_path, "siglip")
     )  # `tiny_clip` has nothing to round.

@@ -1,4 +1,4 @@
-"""Pictures to each kind of encoder's logged model, with only its logged requirements installed."""
+"""Images to each kind of encoder's logged model, with only its logged requirements installed."""
 
 import json
 
@@ -24,7 +24,7 @@ import importlib.util, json, pathlib, sys
 import mlflow.pyfunc
 
 assert not any(map(importlib.util.find_spec, ("ccr_ray", "ray", "optuna")))
-files = [file.read_bytes() for file in sorted(pathlib.Path("pictures").iterdir())]
+files = [file.read_bytes() for file in sorted(pathlib.Path("images").iterdir())]
 print(json.dumps({kind: mlflow.pyfunc.load_model(kind).predict(files) for kind in sys.argv[1:]}))
 """
 
@@ -37,20 +37,20 @@ def server():
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving")
-    (folder / "pictures").mkdir()
+    (folder / "images").mkdir()
     first, second, third = pictures(3, seed=1)
-    first.save(folder / "pictures/0.png")
-    second.save(folder / "pictures/1.jpg")
-    pillow_heif.from_pillow(third).save(folder / "pictures/2.heic")
+    first.save(folder / "images/0.png")
+    second.save(folder / "images/1.jpg")
+    pillow_heif.from_pillow(third).save(folder / "images/2.heic")
     return folder
 
 
 def files(folder):
-    return [file.read_bytes() for file in sorted((folder / "pictures").iterdir())]
+    return [file.read_bytes() for file in sorted((folder / "images").iterdir())]
 
 
 def log(encoder, recipe, folder, name, **settings):
-    """Log a model as `name`, and return its own explanations of the pictures."""
+    """Log a model as `name`, and return its own explanations of the images."""
     model = fitted(encoder, recipe, **settings)
     save_model(model, folder / f"{name}-saved")
     export_model(folder / f"{name}-saved", folder / name)
