@@ -38,6 +38,8 @@ _ZIP64_END = re.compile(rb"PK\x06\x06.{28}(?P<count>.{8}).{16}PK\x06\x07.{16}\Z"
 _LONGEST_ZIP_END = 56 + 20 + 22 + 65_535
 _UNPACK = "Unpack it, and give the folder."
 
+_Span = tuple[int, int] | None  # A member's offset and length. A link has none.
+
 
 class Member(NamedTuple):
     """Where a file's bytes are, in the columns of a manifest."""
@@ -63,9 +65,15 @@ class ArchiveView(ExitStack):
             while path != top.path and path not in self.folders[folder := posixpath.dirname(path)]:
                 self.folders[folder].add(path)
                 path = folder
-        self.archive = functools.cache(
-            lambda at: self.enter_context(open_archive(locate(root, at)))
-        )
+        self._archives: dict[str, Callable[[int, int], BinaryIO]] = {}
+
+    def open(self, member: Member) -> BinaryIO:
+        file = locate(self.root, member.path)
+        if member.kind == "file":
+            return file.open()
+        if member.path not in self._archives:
+            self._archives[member.path] = self.enter_context(open_archive(file))
+        return self._archives[member.path](member.offset, member.length)
 
     def on_disk(self, manifest: Manifest) -> Manifest:
         """A manifest of this view, changed so that its rows point into the archives."""
@@ -107,17 +115,13 @@ class ViewedLocation(Location):
         return list(map(self._info, paths))
 
     def size(self) -> int:
-        member = self.view.files[self.path]
-        return (
-            locate(self.view.root, member.path).size() if member.kind == "file" else member.length
-        )
+        path, kind, _, length = self.view.files[self.path]
+        return locate(self.view.root, path).size() if kind == "file" else length
 
     def open(self) -> BinaryIO:
-        if (member := self.view.files.get(self.path)) is None:
+        if self.path not in self.view.files:
             raise FileNotFoundError(f"{self} does not exist")
-        if member.kind == "file":
-            return locate(self.view.root, member.path).open()
-        return self.view.archive(member.path)(member.offset, member.length)
+        return self.view.open(self.view.files[self.path])
 
     def read_bytes(self) -> bytes:
         try:
@@ -128,9 +132,8 @@ class ViewedLocation(Location):
     def _info(self, path: str) -> FileInfo:
         if member := self.view.files.get(path):
             return FileInfo(path, FileType.File, size=member.length, mtime_ns=0)
-        return FileInfo(
-            path, FileType.Directory if path in self.view.folders else FileType.NotFound
-        )
+        kind = FileType.Directory if path in self.view.folders else FileType.NotFound
+        return FileInfo(path, kind)
 
 
 @contextmanager
@@ -233,12 +236,7 @@ def _check_count(file: Location, count: int) -> None:
         raise InputError(f"{file} holds more than {most:,} files, the limit. {_UNPACK}")
 
 
-_Entries = Iterator[
-    tuple[str, tuple[int, int] | None]
-]  # names, with offset and length unless links
-
-
-def _in_zip(file: Location, stream: BinaryIO, encoding: str) -> _Entries:
+def _in_zip(file: Location, stream: BinaryIO, encoding: str) -> Iterator[tuple[str, _Span]]:
     # `zipfile` loads every entry at once, so first check the count that a large zip declares.
     stream.seek(max(0, stream.seek(0, 2) - _LONGEST_ZIP_END))
     if end := _ZIP64_END.search(stream.read().rpartition(b"PK\5\6")[0]):
@@ -254,9 +252,9 @@ def _in_zip(file: Location, stream: BinaryIO, encoding: str) -> _Entries:
             yield info.filename, None if is_link else (number, info.file_size)
 
 
-def _in_tar(tar: tarfile.TarFile, nested: bool = False) -> _Entries:
+def _in_tar(tar: tarfile.TarFile, nested: bool = False) -> Iterator[tuple[str, _Span]]:
     """A tar within a tar counts as a folder: ImageNet has one for each class."""
-    seen: dict[str, tuple[int, int] | None] = {}  # A hard link repeats an earlier file.
+    seen: dict[str, _Span] = {}  # A hard link repeats an earlier file.
     for info in tar_members(tar):
         is_tar = info.name.endswith(".tar") and info.size and not SHARD_NAME.search(info.name)
         if is_tar and not nested:

@@ -189,8 +189,7 @@ def _runs(phrase: str, longest: int) -> Iterator[str]:
         for word, following in itertools.zip_longest(words[start:], words[start + 1 :]):
             if len(run := run + word) > longest:
                 break
-            is_subject = (
-                not following or _SAME_SUBJECT.fullmatch(following) or _PARTICIPLE.fullmatch(word)
-            )
+            is_last = not following or _SAME_SUBJECT.fullmatch(following)
+            is_subject = is_last or _PARTICIPLE.fullmatch(word)
             if is_subject and (run not in ("a", "an", "the") or len(words) == 1):
                 yield run

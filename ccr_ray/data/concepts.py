@@ -94,7 +94,7 @@ def distinct_concepts(file: Location, phrases: Iterable[Phrase]) -> ConceptList:
         _check_count(file, len(kept))
     if not kept:
         raise InputError(
-            f"{file} holds no concepts. Write a phrase on each line, like `a red beak`."
+            f"{file} holds no concepts. Write one phrase on each line."
         )
     names, dropped = tuple(kept.values()), counted(len(repeated), "duplicate concept")
     warning = f"Dropped {dropped} from {file.name}: {some(map(repr, dict.fromkeys(repeated)))}."

@@ -98,9 +98,8 @@ def image_warnings(manifest: Manifest) -> list[str]:
     """
     table = manifest.table.filter(pc.not_equal(manifest.table["stamp"], MISSING))
     reader, is_small = ImageReader(manifest.root), len(table) <= MOST_DECODED
-    sample = table.take(
-        np.linspace(0, len(table) - 1, min(len(table), MOST_DECODED)).round().astype(int)
-    )
+    spread = np.linspace(0, len(table) - 1, MOST_DECODED, dtype=int)
+    sample = table if is_small else table.take(spread)
     images, labels, thumbnails, rejected = [], [], [], []
     for row in _rows(sample, "Reading images"):
         try:

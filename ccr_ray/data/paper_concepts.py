@@ -52,7 +52,7 @@ def paper_concepts(name: str, *, source: str = SOURCE) -> Location:
         raise InputError(f"Cannot download the paper's concepts ({error}). {by_hand}") from None
     if hashlib.sha256(content).hexdigest() != SHA256[name]:
         raise InputError(
-            f"The download has the wrong checksum, perhaps because of a proxy. {by_hand}"
+            f"The download has the wrong checksum. A proxy may be at fault. {by_hand}"
         )
     file.write_bytes(content)
     return file

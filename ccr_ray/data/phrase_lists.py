@@ -47,35 +47,13 @@ class _Line:
     bullet: str  # "1" for any number, "" for none
     written: str  # without the bullet
     text: str  # without Markdown's emphasis too
+    literal: str | None  # the text in double quotes, if the line has only that and perhaps a colon
+    hashes: int  # the level of a Markdown heading, or 0
+    bold: bool
+    colon: bool  # whether it ends with one
+    sentence: bool
     after_blank: bool
     outside_fence: bool
-
-    @property
-    def literal(self) -> str | None:
-        """The text in double quotes, if the line is only that, perhaps followed by a colon."""
-        if found := _LITERAL.match(self.written):
-            with contextlib.suppress(ValueError):
-                return str(json.loads(found[0]))
-        return None
-
-    @property
-    def hashes(self) -> int:
-        found = None if self.bullet else _HASHES.match(self.written)
-        return found.end() if found else 0
-
-    @property
-    def bold(self) -> bool:
-        return bool(_ALL_BOLD.fullmatch(self.written))
-
-    @property
-    def colon(self) -> bool:
-        return self.text.endswith((":", "："))
-
-    @property
-    def sentence(self) -> bool:
-        return bool(re.search(r"[。！？]\W*$", self.text)) or (
-            self.text.count(" ") >= 2 and bool(re.search(r"[.!?]\W*$", self.text))
-        )
 
 
 def list_text(by_class: Mapping[str, Sequence[str]]) -> str:
@@ -142,25 +120,39 @@ def _lines(text: str) -> Iterator[_Line]:
             inside = not inside
         elif not _RULE.fullmatch(written[:200]):
             mark = _BULLET.match(written)
-            bullet = "" if mark is None else "1" if re.search(r"\d", mark[0]) else mark[0][0]
             written = written[mark.end() :] if mark else written
             plain = _EMPHASIS.sub(r"\2", written) if len(written) < 4000 else written
-            indent, outside = len(found[1].expandtabs(4)), fenced and not inside
-            yield _Line(number, indent, bullet, written, plain, number > previous + 1, outside)
+            stops = "。！？.!?" if plain.count(" ") >= 2 else "。！？"
+            yield _Line(
+                number=number,
+                indent=len(found[1].expandtabs(4)),
+                bullet="" if mark is None else "1" if re.search(r"\d", mark[0]) else mark[0][0],
+                written=written,
+                text=plain,
+                literal=_literal(written),
+                hashes=hashes.end() if (hashes := not mark and _HASHES.match(written)) else 0,
+                bold=bool(_ALL_BOLD.fullmatch(written)),
+                colon=plain.endswith((":", "：")),
+                sentence=bool(re.search(rf"[{stops}]\W*$", plain[-200:])),
+                after_blank=number > previous + 1,
+                outside_fence=fenced and not inside,
+            )
             previous = number
+
+
+def _literal(written: str) -> str | None:
+    with contextlib.suppress(ValueError):
+        return json.loads(found[0]) if (found := _LITERAL.match(written)) else None
+    return None
 
 
 def _roles(lines: Sequence[_Line]) -> list[str]:
     """Whether each line is an "item", a "heading" or "prose"."""
-
-    def few(count: int) -> bool:
-        return count * 2 <= len(body)
-
     body = [line for line in lines if not line.hashes and not line.colon]
     bulleted = sum(bool(line.bullet) for line in body)
     is_list = bulleted > 0 and bulleted * 3 >= len(body)
-    bold_is_rare = few(sum(line.bold for line in body))
-    sentences_are_rare = few(sum(line.sentence for line in body))
+    bold_is_rare = 2 * sum(line.bold for line in body) <= len(body)
+    sentences_are_rare = 2 * sum(line.sentence for line in body) <= len(body)
     # In a long plain list a colon proves nothing: two of the paper's 4,523 phrases end in one.
     colons_are_common = sum(line.colon for line in lines) * 200 >= len(lines)
 
@@ -179,9 +171,8 @@ def _roles(lines: Sequence[_Line]) -> list[str]:
         if line.bold and (bold_is_rare or is_list):
             return "heading"
         apart = (first or line.after_blank) and (below is None or below.after_blank)
-        if _CHATTER.match(line.text) or (
-            line.sentence and (is_list or line.outside_fence or (apart and sentences_are_rare))
-        ):
+        stands_out = is_list or line.outside_fence or (apart and sentences_are_rare)
+        if _CHATTER.match(line.text) or (line.sentence and stands_out):
             return "prose"
         if is_list and below is not None and below.bullet and (first or line.after_blank):
             return "heading"

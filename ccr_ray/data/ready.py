@@ -202,9 +202,7 @@ def _parse(name: str) -> tuple[str, str]:
     rest = [word for word in words if word not in names.SPLIT_WORDS and word not in _ROLES]
     if len(splits) > 1 or len(roles) != 1 or (not splits and set(rest) - {"image", "img", "clip"}):
         return "", ""
-    return (
-        ("_".join(rest), f"{splits[0]}_{roles.pop()}") if splits else ("", f"train_{roles.pop()}")
-    )
+    return "_".join(rest) if splits else "", f"{splits[0] if splits else 'train'}_{roles.pop()}"
 
 
 def _choose(
@@ -229,7 +227,7 @@ def _choose(
     for owner, key, array in parsed:
         if key and owner == prefix and own.setdefault(key, array) is not array:
             raise InputError(
-                f"{own[key].place} and {array.place} both look like {key}. Remove one."
+                f"{own[key].place} and {array.place} are both {key}. Remove one."
             )
     # clip_train_features.npy goes with train_labels.npy.
     shared = {key: array for owner, key, array in parsed[::-1] if not owner and key[-2:] != "_x"}
@@ -289,9 +287,8 @@ def _label_names(array: StoredArray | None, count: int, known: tuple[str, ...]) 
     if (labels := array.read().ravel()).dtype.kind not in "biuf":
         return pa.chunked_array([array.strings()], pa.string())
     labels = labels.astype(np.float64)  # The paper's authors save their labels as floats.
-    for row in np.flatnonzero(~((labels >= -1) & (labels < 2**53) & (labels == labels.round())))[
-        :1
-    ]:
+    is_valid = (labels >= -1) & (labels < 2**53) & (labels == labels.round())
+    for row in np.flatnonzero(~is_valid)[:1]:
         raise InputError(
             f"{array.place}, row {row}: the label is {labels[row]:g}. "
             "Use whole numbers from 0, or -1 for an image without a label."

@@ -177,10 +177,7 @@ def _from_json(file: Location, text: str) -> Sheet:
     def rows() -> Iterator[_Row]:
         for number, record in records:
             if record is None:
-                example = '{"path": "1.jpg", "label": "cat"}'
-                raise ColumnsNotFound(
-                    f"{file}, {unit} {number}: expected an object like {example}."
-                )
+                raise ColumnsNotFound(f"{file}, {unit} {number}: expected a JSON object in braces.")
             cells = [""] * len(header)
             for name, values in record.items():
                 if (at := indices.setdefault(_key(name), len(header))) == len(header):

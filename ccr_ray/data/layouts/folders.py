@@ -60,16 +60,15 @@ def read_folders(root: Location, images: pa.Table, as_named: bool = False) -> Ma
             empty |= _empty_folders(root, prefix, tree[prefix])
 
     index = pc.index_in(of_images, pa.array(folders, pa.string()))
-    label, split = (
-        pa.array(map(of.get, folders), pa.string()).take(index) for of in (labels, splits)
-    )
+    label = pa.array(map(labels.get, folders), pa.string()).take(index)
+    split = pa.array(map(splits.get, folders), pa.string()).take(index)
     paths, stamps = images["path"], images["stamp"]
     rows = manifest_rows(len(images), path=paths, stamp=stamps, label=label, split=split)
     manifest = make_manifest(root, "folders", [rows.filter(split.is_valid())])
     if len(loose := paths.filter(pc.equal(label, ""))):
         count = counted(len(loose), "image")
         warnings.append(
-            f"Outside the class folders, and so unlabelled: {count}, such as {loose[0]}."
+            f"In no class folder, and so unlabelled: {count}, such as {loose[0]}."
         )
     if not manifest.classes:
         manifest = replace(manifest, layout="files")
@@ -100,9 +99,8 @@ def unused_split_names(manifest: Manifest) -> list[str]:
     pattern = rf"(?i)(?:^|\PL)(?:{held_out})(?:set|data|images)?(?:\PL|$)"
     named = [name for name in manifest.classes if splits_within(name)]
     # "test tube" is a class, but cat_train, cat_test, dog_train and dog_test are probably not.
-    if len({splits_within(name)[0] for name in named}) > 1 and 2 * len(named) > len(
-        manifest.classes
-    ):
+    are_most = 2 * len(named) > len(manifest.classes)
+    if are_most and len({splits_within(name)[0] for name in named}) > 1:
         named = []
     # An absolute path such as /home/dev/pets says nothing about the data set.
     ignored = re.compile("|".join(["^/", "://", *map(re.escape, named[:100])]), re.IGNORECASE)
@@ -150,15 +148,10 @@ def _only(names: Collection[str]) -> str:
 
 
 def _empty_folders(root: Location, prefix: str, tops: Collection[str]) -> set[str]:
-    inside = {listing.escaped(f.name): f for f in listing.entries(listing.locate(root, prefix))}
-    return {
-        class_name(name)
-        for name in inside.keys() - tops
-        if inside[name].is_dir()
-        and not listing.with_suffix(
-            listing.list_files(root, prefix + name), *listing.IMAGE_SUFFIXES
-        )
-    }
+    inside = listing.entries(listing.locate(root, prefix))
+    others = {listing.escaped(child.name) for child in inside if child.is_dir()}.difference(tops)
+    files = {class_name(name): listing.list_files(root, prefix + name) for name in others}
+    return {name for name in files if not listing.with_suffix(files[name], *listing.IMAGE_SUFFIXES)}
 
 
 def _classes_of(paths: dict[str, str], warnings: list[str]) -> dict[str, str]:

@@ -56,10 +56,8 @@ def read_imagenet(root: Location) -> Manifest | None:
 
     parts = []
     for split, folder in folders:
-        images = images_among(
-            root, list_files(root, "" if folder == root else relative(root, folder))
-        )
-        paths, stamps = images.columns
+        files = list_files(root, "" if folder == root else relative(root, folder))
+        paths, stamps = images_among(root, files).columns
         wnids = pc.struct_field(pc.extract_regex(paths, rf"(?:^|/)(?P<wnid>{_WNID})/"), "wnid")
         if split == "val" and wnids.null_count:
             labels = _val_labels([*homes, folder], sorted(names))

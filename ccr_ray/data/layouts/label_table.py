@@ -55,7 +55,7 @@ def rows_of_tables(
             raise InputError(f"{sheet.file} lists no images. Add a row for each below the header.")
         if (row := pc.index(sheet.columns["path"], "").as_py()) >= 0:
             raise InputError(
-                f"{sheet.place(row)}: the path is empty. Fill it in, or remove the row."
+                f"{sheet.place(row)}: the path is empty. Fill it in or drop the row."
             )
         columns = {column: empty_as_null(cells) for column, cells in sheet.columns.items()}
         columns["split"] = split_column(sheet, headers.get("split"), options) or listed.split
@@ -81,9 +81,9 @@ def manifest_of_rows(root: Location, rows: pa.Table, tables: Sequence[ImageTable
 
     paths, splits = rows["path"], rows["split"]
     if splits.null_count:
-        default = pa.scalar(
-            None if pc.any(pc.equal(splits, "train")).as_py() else "train", "string"
-        )
+        # Beside a list of the train images, an unlisted image is in no split.
+        lists_train = pc.any(pc.equal(splits, "train")).as_py()
+        default = pa.scalar(None if lists_train else "train", pa.string())
         splits = pc.coalesce(splits, splits_in_paths(paths, rows["label"]) or default)
     if len(left := paths.filter(pc.is_null(splits))):
         warnings.append(f"Left out {counted(len(left), 'image')} in no split, such as {left[0]}.")

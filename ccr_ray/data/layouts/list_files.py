@@ -35,7 +35,7 @@ def read_cub(root: Location) -> Manifest | None:
         return None
     if absent:
         raise InputError(
-            f"{root} looks like CUB-200-2011, but has no {absent[0]}. Unpack it again."
+            f"{root} looks like CUB, but has no {absent[0]}. Unpack it again."
         )
     images = read_list(root / _CUB_LISTS[0], image=_NUMBER, path=_TEXT)
     labels = read_list(root / _CUB_LISTS[1], image=_NUMBER, label=_NUMBER)

@@ -113,9 +113,8 @@ def _written_paths(table: Sheet) -> pa.ChunkedArray:
 def _tidy(root: Location, home: Location, path: str) -> str:
     """Relative to `root`, unless `path` is absolute and lies outside it."""
     file = Location.of(path) if "://" in path else home / path
-    is_outside = (path.startswith("/") or "://" in path) and not file.path.startswith(
-        f"{root.path}/"
-    )
+    is_absolute = path.startswith("/") or "://" in path
+    is_outside = is_absolute and not file.path.startswith(f"{root.path}/")
     return str(file) if is_outside and file.scheme == root.scheme else listing.relative(root, file)
 
 
