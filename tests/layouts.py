@@ -1,7 +1,7 @@
 """Miniature data sets in every layout, made from generated images.
 
 Each builder writes below `root` and returns what to give as DATA. `sizes` is the number of images
-a class in each split. Every image is `picture(label, number)` for a number of its own, and its
+a class in each split. Every image is `make_image(label, number)` for a number of its own, and its
 colour tells its class, so that even a weak encoder can learn the classes.
 """
 
@@ -40,10 +40,10 @@ class Sample(NamedTuple):
 
     @property
     def image(self):
-        return picture(self.label, self.number)
+        return make_image(self.label, self.number)
 
 
-def picture(label, number, size=32):
+def make_image(label, number, size=32):
     colour = np.array(colorsys.hsv_to_rgb(label * 0.381966 % 1, 0.8, 200))
     noise = np.random.default_rng([label, number]).integers(-40, 41, (size, size, 3))
     return Image.fromarray((colour + noise).clip(0, 255).astype(np.uint8))
@@ -132,7 +132,7 @@ def places365(root, categories=PLACES, train=6, val=2):
     write(root / "places365_train_standard.txt", _lines(sorted(listed["train"])))
     write(root / "places365_val.txt", _lines(listed["val"]))
     write(root / "places365_test.txt", "Places365_test_00000001.jpg\n")
-    write(root / "test_256" / "Places365_test_00000001.jpg", picture(0, 10**6))
+    write(root / "test_256" / "Places365_test_00000001.jpg", make_image(0, 10**6))
     return root
 
 
@@ -216,7 +216,7 @@ def webdataset(root, classes=CLASSES, sizes=SIZES, per_shard=7, suffix=".tar"):
 
 
 def idx(root, classes=CLASSES, sizes=SIZES, zipped=True):
-    """The pictures in grey, as MNIST's files hold them."""
+    """The images in grey, as MNIST's files hold them."""
     write(root / "classes.txt", "\n".join(classes))
     for split, held in _by_split(classes, sizes).items():
         part = "t10k" if split == "test" else split

@@ -93,9 +93,7 @@ def distinct_concepts(file: Location, phrases: Iterable[Phrase]) -> ConceptList:
         written_for.setdefault(first, {}).update(dict.fromkeys(classes))
         _check_count(file, len(kept))
     if not kept:
-        raise InputError(
-            f"{file} holds no concepts. Write one phrase on each line."
-        )
+        raise InputError(f"{file} holds no concepts. Write one phrase on each line.")
     names, dropped = tuple(kept.values()), counted(len(repeated), "duplicate concept")
     warning = f"Dropped {dropped} from {file.name}: {some(map(repr, dict.fromkeys(repeated)))}."
     return ConceptList(

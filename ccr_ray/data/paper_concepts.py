@@ -51,8 +51,6 @@ def paper_concepts(name: str, *, source: str = SOURCE) -> Location:
     except (OSError, http.client.HTTPException) as error:
         raise InputError(f"Cannot download the paper's concepts ({error}). {by_hand}") from None
     if hashlib.sha256(content).hexdigest() != SHA256[name]:
-        raise InputError(
-            f"The download has the wrong checksum. A proxy may be at fault. {by_hand}"
-        )
+        raise InputError(f"The download has the wrong checksum. A proxy may be at fault. {by_hand}")
     file.write_bytes(content)
     return file

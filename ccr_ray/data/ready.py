@@ -226,9 +226,7 @@ def _choose(
     own: dict[str, StoredArray] = {}
     for owner, key, array in parsed:
         if key and owner == prefix and own.setdefault(key, array) is not array:
-            raise InputError(
-                f"{own[key].place} and {array.place} are both {key}. Remove one."
-            )
+            raise InputError(f"{own[key].place} and {array.place} are both {key}. Remove one.")
     # clip_train_features.npy goes with train_labels.npy.
     shared = {key: array for owner, key, array in parsed[::-1] if not owner and key[-2:] != "_x"}
     return prefix, shared | own

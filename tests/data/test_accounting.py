@@ -13,9 +13,9 @@ from ccr_ray.core.options import DataOptions
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.inputs.sources import open_data
 from tests import layouts
-from tests.layouts import encoded, picture, write
+from tests.layouts import encoded, make_image, write
 
-PNG = encoded(picture(0, 0))
+PNG = encoded(make_image(0, 0))
 IMAGES = [
     {"n": n, "y": ("cat", "dog")[n % 2], "k": n % 2, "s": "test" if n > 7 else "train"}
     | {"p": 2 * (n > 7), "d": n // 3 % 2, "cat": 1 - n % 2}
@@ -338,14 +338,15 @@ def test_a_shape_in_doubt_is_refused_and_can_still_be_predicted(tmp_path, shape)
     assert open_data(table).classes == ("cat", "dog")
 
 
-@pytest.mark.parametrize("flag", ["path_column", "label_column", "split_column", "group_column"])
 @pytest.mark.parametrize(
     "build",
     [layouts.class_folders, layouts.label_table, layouts.cifar, layouts.cub, layouts.hugging_face],
 )
-def test_a_flag_is_never_ignored(tmp_path, build, flag):
-    with pytest.raises(InputError, match=flag.replace("_", "-")):
-        open_data(build(tmp_path), DataOptions(**{flag: "absent"}))
+def test_a_flag_is_never_ignored(tmp_path, build):
+    data = build(tmp_path)
+    for column in ("path", "label", "split", "group"):
+        with pytest.raises(InputError, match=f"--{column}-column"):
+            open_data(data, DataOptions(**{f"{column}_column": "absent"}))
 
 
 @pytest.mark.parametrize("flags", [FOLDER_LABELS, {"label_column": "label"}])

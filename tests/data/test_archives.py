@@ -11,9 +11,9 @@ from ccr_ray.data import archives, limits
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
 from tests import layouts
-from tests.layouts import encoded, picture, write, write_tar
+from tests.layouts import encoded, make_image, write, write_tar
 
-PNG = encoded(picture(0, 0))
+PNG = encoded(make_image(0, 0))
 
 
 def write_zip(path, members):
@@ -71,7 +71,7 @@ def test_an_archive_past_a_limit_is_refused(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["set.tar", "set.tar.gz"])
 def test_an_archive_cut_short_is_named(tmp_path, name):
-    members = {f"{n % 2}/{n}.png": encoded(picture(0, n)) for n in range(8)}
+    members = {f"{n % 2}/{n}.png": encoded(make_image(0, n)) for n in range(8)}
     file = write_tar(tmp_path / name, members)
     write(file, file.read_bytes()[: 512 * 21])
     with pytest.raises(InputError, match=f"{name} is damaged or not a tar"):
@@ -121,7 +121,7 @@ def test_a_class_that_is_still_packed_is_named(tmp_path, name):
 
 
 def test_of_members_with_one_name_the_last_is_read_and_the_rest_reported(tmp_path):
-    last = picture(1, 1)
+    last = make_image(1, 1)
     members = {"a/1.png": PNG, "b/1.png": PNG, "a\\1.png": encoded(last)}
     manifest = read_manifest(write_zip(tmp_path / "set.zip", members))
     assert contents(manifest)[0] == ("train", "a", last.tobytes())

@@ -15,7 +15,7 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
 from tests import layouts
-from tests.layouts import SYNSETS, picture, write
+from tests.layouts import SYNSETS, make_image, write
 
 IMAGENET_CLASSES = (
     *("tench", "crane (n02012849)", "crane (n03126707)"),
@@ -102,7 +102,7 @@ def test_the_real_lists_of_places365_and_cub(tmp_path, test_data):
 @pytest.mark.parametrize("flat_val", [True, False])
 def test_imagenet_keeps_namesakes_apart(tmp_path, flat_val):
     layouts.imagenet(tmp_path, flat_val=flat_val)
-    write(tmp_path / "test" / "ILSVRC2012_test_00000001.JPEG", picture(0, 0))
+    write(tmp_path / "test" / "ILSVRC2012_test_00000001.JPEG", make_image(0, 0))
     manifest = read_manifest(tmp_path)
     assert (manifest.layout, manifest.classes) == ("imagenet", IMAGENET_CLASSES)
     assert manifest.counts == {"train": 10, "val": 5}
@@ -171,7 +171,7 @@ def test_a_cifar_pickle_from_python_2(tmp_path):
     def string(content):
         return b"T" + struct.pack("<I", len(content)) + content
 
-    pixels = np.asarray(picture(2, 7)).transpose(2, 0, 1).tobytes()
+    pixels = np.asarray(make_image(2, 7)).transpose(2, 0, 1).tobytes()
     dtype = (
         b"cnumpy\ndtype\n" + string(b"u1") + b"K\0K\1\x87R(K\3" + string(b"|")
         + b"NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\0tb"
@@ -184,7 +184,7 @@ def test_a_cifar_pickle_from_python_2(tmp_path):
     write(layouts.cifar(tmp_path) / "test_batch", batch)
     manifest = read_manifest(tmp_path)
     assert manifest.row(18)["label"] == 2
-    assert ImageReader(manifest.root).read(manifest.row(18)).tobytes() == picture(2, 7).tobytes()
+    assert ImageReader(manifest.root).read(manifest.row(18)).tobytes() == make_image(2, 7).tobytes()
 
 
 @pytest.mark.parametrize("file", ["batches.meta", "data_batch_1"])

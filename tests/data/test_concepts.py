@@ -175,7 +175,6 @@ def test_bad_vectors_are_refused(tmp_path, arrays, message):
     [
         ("c.txt", "\n \n# nothing\n", "holds no concepts"),
         ("c.txt", "fur\n\n" + "x" * 2001, "line 3: the phrase has 2,001 characters"),
-        ("c.txt", "\n".join(map(str, range(100_001))), "more than 100,000 concepts"),
         ("c.txt", "x" * 17 * 2**20, "the limit is 16 MB"),
         ("c.csv", "a,b\nfur,tail\n", "no concept column"),
         ("c.json", '["fur",\n"tail" "paw"]', "line 2, column 8"),
@@ -258,6 +257,13 @@ def test_a_phrase_restates_every_class_that_it_names():
 def test_dropping_every_concept_is_an_error():
     with pytest.raises(InputError, match="leaves none"):
         drop_class_names(ConceptList(("dogs",)), CLASSES)
+
+
+def test_too_many_concepts_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("ccr_ray.data.concepts.MAX_CONCEPTS", 2)
+    assert len(read_concepts(write(tmp_path / "c.txt", "fur\nFur\npaws")).names) == 2
+    with pytest.raises(InputError, match=r"c\.txt has more than 2 concepts"):
+        read_concepts(write(tmp_path / "c.txt", "fur\npaws\na tail"))
 
 
 def test_the_papers_lists_are_read_whole(test_data):

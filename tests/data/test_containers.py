@@ -14,9 +14,9 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader, RejectedImage
 from tests import layouts
-from tests.layouts import encoded, picture, write, write_tar
+from tests.layouts import encoded, make_image, write, write_tar
 
-PNG = encoded(picture(0, 0))
+PNG = encoded(make_image(0, 0))
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -51,14 +51,14 @@ def test_parquet_with_text_labels_and_columns_for_split_and_group(tmp_path):
 
 
 def test_parquet_rows_read_in_any_order_and_may_refer_to_files(tmp_path):
-    images = [{"bytes": encoded(picture(0, n, 4)), "path": None} for n in range(150)]
+    images = [{"bytes": encoded(make_image(0, n, 4)), "path": None} for n in range(150)]
     images[70] = {"bytes": None, "path": "beside.png"}
-    write(tmp_path / "beside.png", picture(0, 70, 4))
+    write(tmp_path / "beside.png", make_image(0, 70, 4))
     pq.write_table(pa.table({"image": images}), tmp_path / "a.parquet", row_group_size=100)
     manifest = read_manifest(tmp_path)
     reader = ImageReader(manifest.root)
     for row in (99, 0, 149, 100, 70, 31, 32, 31):
-        assert reader.read(manifest.row(row)).tobytes() == picture(0, row, 4).tobytes()
+        assert reader.read(manifest.row(row)).tobytes() == make_image(0, row, 4).tobytes()
 
 
 def test_webdataset_with_json_labels_masks_and_litter(tmp_path):
@@ -92,6 +92,12 @@ def test_a_truncated_shard_keeps_its_whole_samples_and_warns(tmp_path, extra):
     assert "train-000000.tar is truncated" in manifest.warnings[0]
     assert column(manifest, "id")[:3] == column(whole, "id")[:3]
     assert column(manifest, "id")[-17:] == column(whole, "id")[-17:]
+
+
+def test_a_shard_cut_within_its_first_sample_is_only_a_warning(tmp_path):
+    os.truncate(layouts.webdataset(tmp_path) / "train-000000.tar", 600)
+    manifest = read_manifest(tmp_path)
+    assert (len(manifest), len(manifest.warnings)) == (17, 1)
 
 
 def test_an_archive_of_class_folders_is_not_taken_for_unlabelled_shards(tmp_path):

@@ -1,4 +1,4 @@
-"""Every layout gives back the pictures, labels and splits that were written into it."""
+"""Every layout gives back the images, labels and splits that were written into it."""
 
 import os
 import pickle
@@ -15,7 +15,7 @@ from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.data.manifest import SCHEMA
 from ccr_ray.io import storage
 from tests import layouts
-from tests.layouts import CLASSES, picture, samples, write
+from tests.layouts import CLASSES, make_image, samples, write
 
 LOSSLESS = {
     "folders": ("folders", layouts.class_folders),
@@ -82,7 +82,7 @@ def test_a_manifest_is_the_same_behind_a_uri_and_amid_litter(tmp_path, bucket, n
     shutil.copytree(tmp_path / "here", bucket / "a set [2]")
     for folder, _, files in list(os.walk(bucket / "a set [2]")):
         for litter in (".DS_Store", "Thumbs.db", "__MACOSX/x.png", ".ipynb_checkpoints/x.png"):
-            write(f"{folder}/{litter}", picture(0, 0))
+            write(f"{folder}/{litter}", make_image(0, 0))
         for file in files[:2]:
             write(f"{folder}/._{file}", b"\0\5\x16\7")
     within = data.relative_to(tmp_path / "here")
@@ -144,7 +144,7 @@ def test_a_reader_pickles_with_a_container_open(tmp_path):
     reader = ImageReader(manifest.root)
     reader.read(manifest.row(0))
     copy = pickle.loads(pickle.dumps(reader))
-    assert copy.read(manifest.row(4)).tobytes() == picture(1, 4).tobytes()
+    assert copy.read(manifest.row(4)).tobytes() == make_image(1, 4).tobytes()
 
 
 @pytest.mark.parametrize("name", ["cifar10", "hugging face", "webdataset", "unzipped idx"])
@@ -159,7 +159,7 @@ def test_a_container_cut_after_listing_rejects_rows_and_spares_the_others(tmp_pa
 
 def test_one_image_and_a_flat_folder_are_unlabelled(tmp_path):
     for name in ("b.png", "a.jpg"):
-        write(tmp_path / name, picture(0, 0))
+        write(tmp_path / name, make_image(0, 0))
     for data, ids in ((tmp_path, ["a.jpg", "b.png"]), (tmp_path / "b.png", ["b.png"])):
         manifest = read_manifest(data)
         assert (manifest.layout, manifest.classes) == ("files", ())
@@ -168,9 +168,9 @@ def test_one_image_and_a_flat_folder_are_unlabelled(tmp_path):
 
 
 def test_named_files_keep_their_order_and_names(tmp_path, bucket, monkeypatch):
-    write(tmp_path / "x" / "1.png", picture(0, 1))
-    write(tmp_path / "a" / "1.png", picture(0, 2))
-    write(bucket / "1.png", picture(0, 3))
+    write(tmp_path / "x" / "1.png", make_image(0, 1))
+    write(tmp_path / "a" / "1.png", make_image(0, 2))
+    write(bucket / "1.png", make_image(0, 3))
     monkeypatch.chdir(tmp_path)
     names = ["x/1.png", "a/1.png", "s3://bucket/1.png"]
     for given, numbers in ((names, [1, 2, 3]), (names[::-1], [3, 2, 1])):
@@ -178,7 +178,7 @@ def test_named_files_keep_their_order_and_names(tmp_path, bucket, monkeypatch):
         reader = ImageReader(manifest.root)
         assert manifest.table["id"].to_pylist() == [*given, "gone.png"]
         read = [reader.read(manifest.row(row)).tobytes() for row in range(3)]
-        assert read == [picture(0, number).tobytes() for number in numbers]
+        assert read == [make_image(0, number).tobytes() for number in numbers]
         with pytest.raises(RejectedImage, match="missing"):
             reader.read(manifest.row(3))
 

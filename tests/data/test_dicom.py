@@ -76,3 +76,14 @@ def test_a_window_applies_after_half_a_rescale_or_a_negative_one():
     window = {"WindowCenter": 128, "WindowWidth": 256, "VOILUTFunction": ""}
     assert greys([0, 100], RescaleSlope=None, RescaleIntercept=50, **window) == [50, 150]
     assert greys([0, 100], RescaleSlope=-1, RescaleIntercept=200, **window) == [200, 100]
+
+
+def test_a_window_is_applied_and_not_stretched():
+    values = [0, 920, 1000, 1080, 4000]
+    assert greys(values) == [0, 59, 64, 69, 255]
+    # The window spans 850.5 to 1150.5, so 1000 lies at its middle.
+    assert greys(values, WindowCenter=1001, WindowWidth=301) == [0, 59, 127, 195, 255]
+    two_windows = {"WindowCenter": [1001, 5], "WindowWidth": [301, 9]}
+    assert greys(values, shown="MONOCHROME1", **two_windows) == [255, 196, 128, 60, 0]
+    wide = {"RescaleSlope": 1, "RescaleIntercept": -1000, "WindowCenter": 0, "WindowWidth": 10_001}
+    assert greys(values, **wide) == [102, 125, 128, 130, 204]

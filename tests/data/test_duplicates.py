@@ -78,7 +78,7 @@ def test_copies_join_the_groups_that_a_table_gives():
     assert all((row in val) == (row + 300 in val) for row in range(60))
 
 
-def test_classes_of_one_picture_each_are_still_split(caplog):
+def test_classes_of_one_image_each_are_still_split(caplog):
     rows = Rows(np.eye(2, dtype=np.float16)[[0, 1] * 10], np.arange(20) % 2, np.arange(20))
     assert val_of(rows, group_duplicates=True) == val_of(rows)
     assert "all copies of one another" in caplog.text

@@ -6,7 +6,6 @@ import zlib
 
 import numpy as np
 import pillow_heif
-import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,10 +14,10 @@ from PIL import Image
 from ccr_ray.data.decoding import decode_image
 from ccr_ray.data.images import ImageReader, RejectedImage
 from ccr_ray.io.storage import Location
-from tests.layouts import encoded, picture
+from tests.layouts import encoded, make_image
 
-PICTURE = picture(1, 1).crop((0, 0, 32, 20))
-PIXELS = np.asarray(PICTURE)
+IMAGE = make_image(1, 1).crop((0, 0, 32, 20))
+PIXELS = np.asarray(IMAGE)
 
 
 def decoded(image, format="PNG", **options):
@@ -42,7 +41,7 @@ def png_claiming(width, height):
     ],
 )
 def test_an_opaque_image_decodes_as_plain_pillow_does(mode, format):
-    content = encoded(PICTURE.convert(mode), format)
+    content = encoded(IMAGE.convert(mode), format)
     plain = Image.open(io.BytesIO(content)).convert("RGB")
     assert decode_image(content).tobytes() == plain.tobytes()
 
@@ -116,39 +115,6 @@ def test_heic_is_decoded_upright():
     assert np.abs(np.asarray(decode_image(file.getvalue()), int) - PIXELS).max() <= 3
 
 
-@pytest.mark.parametrize(
-    ("shown", "tags", "expected"),
-    [
-        ("MONOCHROME2", {}, [0, 59, 64, 69, 255]),
-        # The window spans 850.5 to 1150.5 stored, so 1000 lies at its middle.
-        ("MONOCHROME2", {"WindowCenter": 1001, "WindowWidth": 301}, [0, 59, 127, 195, 255]),
-        (
-            "MONOCHROME1",
-            {"WindowCenter": [1001, 5], "WindowWidth": [301, 9]},
-            [255, 196, 128, 60, 0],
-        ),
-        # A window that the picture does not fill is not stretched.
-        (
-            "MONOCHROME2",
-            {
-                "RescaleSlope": 1,
-                "RescaleIntercept": -1000,
-                "WindowCenter": 0,
-                "WindowWidth": 10_001,
-            },
-            [102, 125, 128, 130, 204],
-        ),
-    ],
-)
-def test_dicom_is_shown_through_its_own_window(shown, tags, expected):
-    dataset, file = pydicom.Dataset(), io.BytesIO()
-    dataset.SOPClassUID = pydicom.uid.CTImageStorage
-    dataset.set_pixel_data(np.array([[0, 920, 1000, 1080, 4000]], np.uint16), shown, 12)
-    dataset.update(tags)
-    dataset.save_as(file, enforce_file_format=True)
-    assert np.asarray(decode_image(file.getvalue()))[0, :, 0].tolist() == expected
-
-
 def test_signed_values_are_stretched_over_their_own_range():
     image = Image.fromarray(np.array([[-1000, 0, 4000]], np.int32))
     assert decoded(image, "TIFF")[0, :, 0].tolist() == [0, 51, 255]
@@ -173,7 +139,7 @@ def test_exif_rotation_is_applied_once(format, orientation, stored):
 
 
 def test_damaged_exif_does_not_reject_an_image():
-    assert np.array_equal(decoded(PICTURE, exif=b"Exif\0\0nonsense"), PIXELS)
+    assert np.array_equal(decoded(IMAGE, exif=b"Exif\0\0nonsense"), PIXELS)
 
 
 @pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "TIFF"])
@@ -188,9 +154,9 @@ def test_an_animation_gives_its_first_frame(format):
     [
         (b"", "empty"),
         (b"<html>404</html>", "not an image"),
-        (encoded(PICTURE, "JPEG")[:-60], "truncated"),
-        (encoded(PICTURE)[:-200], "truncated"),
-        (encoded(PICTURE, "EPS"), "not an image"),
+        (encoded(IMAGE, "JPEG")[:-60], "truncated"),
+        (encoded(IMAGE)[:-200], "truncated"),
+        (encoded(IMAGE, "EPS"), "not an image"),
         (b"\0\0\0\x18ftypheic" + bytes(40), "damaged"),
         (bytes(128) + b"DICM" + bytes(40), "damaged"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
@@ -206,8 +172,8 @@ def test_a_bad_image_is_rejected_with_its_reason(content, reason):
 
 
 @given(st.sampled_from(["JPEG", "PNG", "GIF", "WEBP", "BMP"]), st.integers(30, 300), st.binary())
-def test_any_damage_gives_a_picture_or_a_rejection(format, at, junk):
-    content = encoded(PICTURE, format)
+def test_any_damage_gives_an_image_or_a_rejection(format, at, junk):
+    content = encoded(IMAGE, format)
     try:
         outcome = decode_image(content[:at] + junk + content[at + len(junk) :]).mode
     except RejectedImage:

@@ -5,17 +5,17 @@ import pytest
 
 from ccr_ray.data.class_names import several_labels_warnings
 from ccr_ray.data.detect import read_manifest
-from tests.layouts import encoded, picture, write
+from tests.layouts import encoded, make_image, write
 
 TAGS = ["rust", "scab", "leaf_spot"]
 PAIRS = list(itertools.combinations(TAGS, 2))
 
 
-@pytest.mark.parametrize("between", [*" ,;|/+&:\t\n、-_", ", ", " and ", " - ", "||"])
 @pytest.mark.parametrize("alone", [TAGS, []])
-def test_any_separator(between, alone):
-    (warning,) = several_labels_warnings([*alone, *map(between.join, PAIRS)])
-    assert "several labels" in warning
+def test_any_separator(alone):
+    for between in [*" ,;|/+&:\t\n、-_", ", ", " and ", " - ", "||"]:
+        warnings = several_labels_warnings([*alone, *map(between.join, PAIRS)])
+        assert ["several labels" in warning for warning in warnings] == [True], between
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_names_of_several_words_are_classes(classes):
 def test_a_table_warns_and_keeps_the_labels_as_written(tmp_path):
     cells = ["rust", "scab", "rust,scab"]
     for n in range(3):
-        write(tmp_path / f"{n}.png", encoded(picture(0, n)))
+        write(tmp_path / f"{n}.png", encoded(make_image(0, n)))
     with (tmp_path / "train.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("image", "labels"), *enumerate(cells)])
     manifest = read_manifest(tmp_path)

@@ -1,4 +1,4 @@
-"""Label tables with headers, splits and formats of their own, alone or in a folder of pictures."""
+"""Label tables with headers, splits and formats of their own, alone or in a folder of images."""
 
 import json
 
@@ -9,9 +9,9 @@ from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.workflows.check import check
-from tests.layouts import encoded, picture, write
+from tests.layouts import encoded, make_image, write
 
-PNG = encoded(picture(0, 0))
+PNG = encoded(make_image(0, 0))
 LABELS = {"a1": "cat", "b2": "dog", "c3": "cat", "d4": "dog"}
 
 
@@ -30,7 +30,7 @@ def read(data, **options):
     return found, " ".join(manifest.warnings)
 
 
-def pictures(root, *paths):
+def write_images(root, *paths):
     for path in paths:
         write(root / path, PNG)
     return root
@@ -38,7 +38,7 @@ def pictures(root, *paths):
 
 @pytest.fixture
 def root(tmp_path):
-    return pictures(tmp_path, *(f"img/{id}.png" for id in LABELS))
+    return write_images(tmp_path, *(f"img/{id}.png" for id in LABELS))
 
 
 EXPECTED = {f"img/{id}.png": (label, "train") for id, label in LABELS.items()}
@@ -109,7 +109,7 @@ def test_several_possible_labels_need_the_flag_but_not_to_predict(root):
         read(root, label_column="kind")
 
 
-def test_several_columns_of_pictures_need_the_flag(root):
+def test_several_columns_of_images_need_the_flag(root):
     write(root / "t.csv", rows("left,right,label", "a1.png,{id}.png,{y}"))
     with pytest.raises(InputError, match=r"'left', 'right'.*--path-column"):
         check(root)
@@ -118,7 +118,7 @@ def test_several_columns_of_pictures_need_the_flag(root):
 
 def test_the_label_is_the_column_that_the_test_table_withholds(root):
     write(root / "train.csv", rows("code,site,grade", "{id},s{cat},{y}"))
-    write(pictures(root, "img/e.png") / "test.csv", "code,site\ne,s0\n")
+    write(write_images(root, "img/e.png") / "test.csv", "code,site\ne,s0\n")
     assert read(root)[0] == EXPECTED | {"img/e.png": (None, "test")}
 
 
@@ -156,8 +156,8 @@ def test_a_table_in_a_legacy_encoding_is_never_passed_over(root):
     assert read_manifest(root, DataOptions(encoding="gbk")).classes == ("dog", "猫咪")
 
 
-def test_a_table_beside_two_batches_of_pictures_gives_labels_and_groups(tmp_path):
-    pictures(tmp_path, "part_1/a1.png", "part_1/b2.png", "part_2/c3.png", "part_2/d4.png")
+def test_a_table_beside_two_batches_of_images_gives_labels_and_groups(tmp_path):
+    write_images(tmp_path, "part_1/a1.png", "part_1/b2.png", "part_2/c3.png", "part_2/d4.png")
     write(tmp_path / "skin.csv", rows("lesion_id,image_id,dx,age", "L{cat},{id},{y},50"))
     manifest = read_manifest(tmp_path)
     assert manifest.classes == ("cat", "dog")
@@ -180,7 +180,7 @@ def test_a_whole_number_is_one_label_however_it_is_spelt(root):
     ],
 )
 def test_tables_that_do_not_displace_class_folders(tmp_path, name, content):
-    pictures(tmp_path, *(f"{y}/{id}.png" for id, y in LABELS.items()))
+    write_images(tmp_path, *(f"{y}/{id}.png" for id, y in LABELS.items()))
     write(tmp_path / name, content)
     assert read(tmp_path)[0] == {f"{y}/{id}.png": (y, "train") for id, y in LABELS.items()}
 
@@ -191,6 +191,7 @@ def test_tables_that_do_not_displace_class_folders(tmp_path, name, content):
         {"train/1.png": ("a", "train"), "test/2.png": ("b", "test")},
         {"v2/a/Training/1.png": ("a", "train"), "v2/b/val/x/2.png": ("b", "val")},
         {"pets_train/1.png": ("a", "train"), "pets_test/2.png": ("b", "test")},
+        {"pets_train/a/1.png": ("a", "train"), "pets_test/b/2.png": ("b", "test")},
         {"train/train/1.png": ("train", "train"), "test/train/2.png": ("train", "test")},
         {"valid/1.png": ("valid", "train"), "train/2.png": ("train", "train")},
     ],
@@ -198,22 +199,22 @@ def test_tables_that_do_not_displace_class_folders(tmp_path, name, content):
 )
 def test_a_split_in_a_tables_paths(tmp_path, expected):
     lines = (json.dumps({"file_name": path, "label": y}) for path, (y, _) in expected.items())
-    write(pictures(tmp_path, *expected) / "metadata.jsonl", "\n".join(lines))
+    write(write_images(tmp_path, *expected) / "metadata.jsonl", "\n".join(lines))
     assert read(tmp_path)[0] == expected
 
 
 @pytest.mark.parametrize("table", [False, True])
 @pytest.mark.parametrize("path", ["a/test_001.png", "a/old validation/1.png"])
 def test_a_split_name_that_is_not_used_is_reported(tmp_path, path, table):
-    pictures(tmp_path, path, "a/latest.png", "test tube/1.png")
+    write_images(tmp_path, path, "a/latest.png", "test tube/1.png")
     if table:
         listed = f"path,label\n{path},a\na/latest.png,a\ntest tube/1.png,test tube"
         write(tmp_path / "labels.csv", listed)
     assert f"name another split: 1 image, such as {path}" in read(tmp_path)[1]
 
 
-def test_numbered_headers_are_no_row_though_pictures_have_such_names(tmp_path):
-    pictures(tmp_path, *(f"{n}.png" for n in range(4)))
+def test_numbered_headers_are_no_row_though_images_have_such_names(tmp_path):
+    write_images(tmp_path, *(f"{n}.png" for n in range(4)))
     write(tmp_path / "t.csv", rows("0,1", "{n}.png,{y}"))
     assert [label for label, _ in read(tmp_path)[0].values()] == list(LABELS.values())
 
@@ -224,7 +225,7 @@ def test_a_table_without_a_header_loses_no_row(root):
 
 
 def test_a_table_in_each_batch_is_used_however_unequal_they_are(tmp_path):
-    pictures(tmp_path, "part_1/a1.png", "part_1/b2.png", "part_1/c3.png", "part_2/d4.png")
+    write_images(tmp_path, "part_1/a1.png", "part_1/b2.png", "part_1/c3.png", "part_2/d4.png")
     write(tmp_path / "part_1/t.csv", "file,label\na1,cat\nb2,dog\nc3,cat\n")
     write(tmp_path / "part_2/t.csv", "file,label\nd4,dog\n")
     assert [label for label, _ in read(tmp_path)[0].values()] == list(LABELS.values())

@@ -13,9 +13,9 @@ from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.tables import read_sheets
 from ccr_ray.data.text import read_text
 from ccr_ray.io.storage import Location
-from tests.layouts import encoded, picture, write
+from tests.layouts import encoded, make_image, write
 
-PNG = encoded(picture(0, 0))
+PNG = encoded(make_image(0, 0))
 CLEAN = "path,label,split\nimg/é 1.png,NA,train\nimg/2.png,007,val\nimg/3.png,None,test\n"
 EXPECTED = [
     ("img/é 1.png", "NA", "train"),

@@ -7,7 +7,7 @@ import pytest
 
 from ccr_ray.core.errors import InputError
 from ccr_ray.data.detect import read_manifest
-from tests.layouts import encoded, picture, write
+from tests.layouts import encoded, make_image, write
 
 NAMES = ("a", "b", "c", "tile_x0012_y0034")
 
@@ -15,7 +15,7 @@ NAMES = ("a", "b", "c", "tile_x0012_y0034")
 def workbook(root, rows, merged=(), replacing=None):
     """`replacing` edits the saved XML, to give what programs other than openpyxl write."""
     for name in NAMES:
-        write(root / "img" / f"{name}.png", encoded(picture(0, 0)))
+        write(root / "img" / f"{name}.png", encoded(make_image(0, 0)))
     book = openpyxl.Workbook()
     for row in rows:
         book.active.append(row)

@@ -9,7 +9,7 @@ from ccr_ray.inputs.sources import ManifestImages
 from tests import layouts
 
 
-def test_threads_open_pictures_from_several_archives_at_once(tmp_path):
+def test_threads_open_images_from_several_archives_at_once(tmp_path):
     manifest = read_manifest(layouts.webdataset(tmp_path))
     images = ManifestImages(manifest)
     expected = [images.open(position).tobytes() for position in range(len(manifest))]

@@ -29,7 +29,7 @@ class Photos:
 
     def open(self, position):
         self.opened.add(position)
-        return layouts.picture(position % 4, position).resize((48, 32))
+        return layouts.make_image(position % 4, position).resize((48, 32))
 
 
 @pytest.fixture(scope="module")

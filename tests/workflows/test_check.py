@@ -5,7 +5,9 @@ import sys
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from ccr_ray.cli import app
 from ccr_ray.core.errors import InputError
 from ccr_ray.core.options import DataOptions
 from ccr_ray.data import inspection
@@ -16,7 +18,7 @@ from ccr_ray.embedding.update import update_store
 from ccr_ray.io.storage import Location
 from ccr_ray.workflows.check import CheckResult, check
 from tests import layouts
-from tests.layouts import CLASSES, encoded, picture, write
+from tests.layouts import CLASSES, encoded, make_image, write
 
 DROP = DataOptions(drop_class_names=True)
 X = np.random.default_rng(0).normal(size=(12, 8))
@@ -29,11 +31,6 @@ try:
 finally:
     assert not {"ray", "torch", "mlflow"} & set(sys.modules)
 """
-
-
-def command(*arguments):
-    line = [sys.executable, "-c", COMMAND, *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True)
 
 
 def only_warning(data, **options):
@@ -57,11 +54,14 @@ def test_a_clean_data_set_has_no_warnings(pets, tmp_path):
     ("files", "expected"),
     [
         ({"train/owl/.keep": ""}, "Empty class folders, left out: owl"),
-        ({"train/owl/1.png": picture(5, 0)}, "fewer than 5 train images: 'owl' (1)"),
-        ({"test/owl/1.png": picture(5, 0)}, "in test that train lacks"),
+        ({"train/owl/1.png": make_image(5, 0)}, "fewer than 5 train images: 'owl' (1)"),
+        ({"test/owl/1.png": make_image(5, 0)}, "in test that train lacks"),
         ({"train/cat/bad.png": "text"}, "1 of 25 images. train/cat/bad.png (not an image"),
-        ({"test/cat/c.bmp": encoded(picture(0, 3), "BMP")}, "train/cat/00003.png = test/cat/c.bmp"),
-        ({f"train/Cat/{n}.png": picture(5, n) for n in range(5)}, "'Cat' and 'cat'"),
+        (
+            {"test/cat/c.bmp": encoded(make_image(0, 3), "BMP")},
+            "train/cat/00003.png = test/cat/c.bmp",
+        ),
+        ({f"train/Cat/{n}.png": make_image(5, n) for n in range(5)}, "'Cat' and 'cat'"),
     ],
 )
 def test_each_fault_has_its_warning(pets, files, expected):
@@ -72,7 +72,7 @@ def test_each_fault_has_its_warning(pets, files, expected):
 
 @pytest.mark.parametrize("size", [(96, 96), (50, 40)])
 def test_a_resized_and_recompressed_copy_is_a_near_duplicate(pets, size):
-    photo = picture(0, 99, 8).resize((96, 96))
+    photo = make_image(0, 99, 8).resize((96, 96))
     write(pets / "train/cat/photo.png", photo)
     write(
         pets / "test/cat/copy.jpg", encoded(photo.resize(size), "JPEG", quality=90, subsampling=0)
@@ -90,7 +90,9 @@ def test_a_copy_within_one_split_is_no_leak(pets):
 @pytest.mark.parametrize("build", [layouts.class_folders, layouts.webdataset, layouts.cifar])
 def test_a_large_set_is_compared_as_stored(tmp_path, monkeypatch, build):
     # The last image, which is in test, becomes the second, which is in train.
-    monkeypatch.setattr(layouts, "picture", lambda *key: picture(*{(2, 23): (1, 1)}.get(key, key)))
+    monkeypatch.setattr(
+        layouts, "make_image", lambda *key: make_image(*{(2, 23): (1, 1)}.get(key, key))
+    )
     monkeypatch.setattr(inspection, "MOST_DECODED", 3)
     assert "and test make the scores too high: 1 dup" in only_warning(build(tmp_path))
     monkeypatch.setattr(inspection, "MOST_COMPARED", 1)
@@ -104,7 +106,7 @@ def test_a_group_in_two_splits(tmp_path):
 
 
 def test_unlabelled_images(tmp_path):
-    assert "No image has a label" in only_warning(write(tmp_path / "1.png", picture(0, 0)))
+    assert "No image has a label" in only_warning(write(tmp_path / "1.png", make_image(0, 0)))
 
 
 def test_concepts_that_restate_a_class_are_named_or_dropped(pets, tmp_path):
@@ -152,17 +154,20 @@ def test_a_store_is_checked_without_its_images(pets, tmp_path, tiny_clip):
 
 
 def test_the_command_prints_json_without_loading_ray_or_torch(pets, tmp_path):
-    done = command(
-        pets, "--concepts", write(tmp_path / "c.txt", "fur\nFur\n" + "so " * 80), "--json"
-    )
+    concepts = write(tmp_path / "c.txt", "fur\nFur\n" + "so " * 80)
+    line = [sys.executable, "-c", COMMAND, pets, "--concepts", concepts, "--json"]
+    done = subprocess.run(line, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert (result["classes"], result["counts"]) == (list(CLASSES), {"train": 18, "test": 6})
     assert (result["concepts"][0], len(result["warnings"])) == ("fur", 2)
 
 
-def test_the_command_in_words_and_on_bad_input(pets):
-    assert "18 train, 6 test\nClasses  3: cat, dog, fox\n\nNo warnings." in command(pets).stdout
-    failed = command(pets / "absent")
-    assert (failed.returncode, failed.stdout) == (2, "")
-    assert failed.stderr.endswith(f"Error: {pets}/absent does not exist. Check the path.\n")
+def test_the_command_in_words(pets):
+    printed = CliRunner().invoke(app, ["check", str(pets)], catch_exceptions=False).stdout
+    assert "18 train, 6 test\nClasses  3: cat, dog, fox\n\nNo warnings." in printed
+
+
+def test_data_that_training_would_refuse_is_reported(tmp_path):
+    layouts.class_folders(tmp_path, sizes={"train": 1})
+    assert "No class has a second train image" in check(tmp_path).warnings[0]

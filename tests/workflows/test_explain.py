@@ -206,7 +206,7 @@ def test_an_unconfirmed_reason_is_marked_everywhere(doubtful, tmp_path):
 
 
 def test_where_maps_each_concept_over_the_upright_picture(model, tiny_clip, tmp_path):
-    upright, exif = layouts.picture(1, 0, 64).crop((0, 0, 32, 64)), Image.Exif()
+    upright, exif = layouts.make_image(1, 0, 64).crop((0, 0, 32, 64)), Image.Exif()
     exif[0x0112] = 6  # to be turned a quarter clockwise
     upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
     text = explained(model, tmp_path / "turned.png", "--where", "--json")
@@ -247,7 +247,7 @@ def test_words_lead_with_the_reasons():
 
 
 def test_many_pictures_make_a_grid(tmp_path):
-    height, width, _ = plotted(tmp_path, *[WHY] * 18, picture=layouts.picture(0, 0)).shape
+    height, width, _ = plotted(tmp_path, *[WHY] * 18, picture=layouts.make_image(0, 0)).shape
     assert 0.5 < width / height < 2
 
 
@@ -283,7 +283,7 @@ def test_a_plot_has_every_word_of_a_long_phrase(tmp_path):
     phrase = " ".join(f"word{number}" for number in range(30))
     part = mapped(phrase, [[0, 1], [0, 0]])
     why, file = dataclasses.replace(WHY, concepts=[part]), Location.of(tmp_path / "plot.svg")
-    draw_explanations(file, grounded.model(), [why], [layouts.picture(0, 0)], Grid(2, 2))
+    draw_explanations(file, grounded.model(), [why], [layouts.make_image(0, 0)], Grid(2, 2))
     written = re.findall(r"word\d+", file.read_bytes().decode())
     assert written == 2 * phrase.split()  # at its bar, and under its map
 

@@ -67,9 +67,7 @@ def read_folders(root: Location, images: pa.Table, as_named: bool = False) -> Ma
     manifest = make_manifest(root, "folders", [rows.filter(split.is_valid())])
     if len(loose := paths.filter(pc.equal(label, ""))):
         count = counted(len(loose), "image")
-        warnings.append(
-            f"In no class folder, and so unlabelled: {count}, such as {loose[0]}."
-        )
+        warnings.append(f"In no class folder, and so unlabelled: {count}, such as {loose[0]}.")
     if not manifest.classes:
         manifest = replace(manifest, layout="files")
     elif left_out := sorted(empty.difference(manifest.classes)):

@@ -54,9 +54,7 @@ def rows_of_tables(
         if not (count := len(sheet)):
             raise InputError(f"{sheet.file} lists no images. Add a row for each below the header.")
         if (row := pc.index(sheet.columns["path"], "").as_py()) >= 0:
-            raise InputError(
-                f"{sheet.place(row)}: the path is empty. Fill it in or drop the row."
-            )
+            raise InputError(f"{sheet.place(row)}: the path is empty. Fill it in or drop the row.")
         columns = {column: empty_as_null(cells) for column, cells in sheet.columns.items()}
         columns["split"] = split_column(sheet, headers.get("split"), options) or listed.split
         columns["path"], columns["stamp"] = images.resolve(sheet, columns["split"])

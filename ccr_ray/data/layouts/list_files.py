@@ -34,9 +34,7 @@ def read_cub(root: Location) -> Manifest | None:
     if len(absent := [name for name in _CUB_LISTS if not (root / name).is_file()]) > 1:
         return None
     if absent:
-        raise InputError(
-            f"{root} looks like CUB, but has no {absent[0]}. Unpack it again."
-        )
+        raise InputError(f"{root} looks like CUB, but has no {absent[0]}. Unpack it again.")
     images = read_list(root / _CUB_LISTS[0], image=_NUMBER, path=_TEXT)
     labels = read_list(root / _CUB_LISTS[1], image=_NUMBER, label=_NUMBER)
     splits = read_list(root / _CUB_LISTS[2], image=_NUMBER, split="[01]")

@@ -4,9 +4,9 @@ import pytest
 
 from ccr_ray.data.detect import read_manifest
 from ccr_ray.data.images import ImageReader
-from tests.layouts import encoded, picture, write
+from tests.layouts import encoded, make_image, write
 
-PNG = encoded(picture(0, 0))
+PNG = encoded(make_image(0, 0))
 
 
 def read(root, *paths):

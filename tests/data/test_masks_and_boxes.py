@@ -1,4 +1,4 @@
-"""What lies among pictures but is no picture of a class."""
+"""What lies among images but is no image of a class."""
 
 import json
 import shutil
@@ -34,7 +34,7 @@ def fill(root, pattern, make):
 
 
 @pytest.mark.parametrize(
-    ("pictures", "extras", "kind"),
+    ("images", "extras", "kind"),
     [
         ("{name}/Imgs/{n}.jpg", "{name}/Imgs/{n}.png", "masks"),
         ("{name}/a ({n}).png", "{name}/a ({n})_mask_1.png", "masks"),
@@ -52,13 +52,13 @@ def fill(root, pattern, make):
         ("{name}/{n}.jpg", "{name}/{n}-thumbnail.jpg", "thumbnails"),
     ],
 )
-@pytest.mark.parametrize("zipped", [False, True])
-def test_masks_and_thumbnails_are_left_out_and_named(tmp_path, pictures, extras, kind, zipped):
+def test_masks_and_thumbnails_are_left_out_and_named(tmp_path, images, extras, kind):
     root = tmp_path / "set"
-    expected = fill(root, pictures, photo)
+    expected = fill(root, images, photo)
     make = {"masks": lambda n: mask(n, (2, 1)), "thumbnails": lambda n: photo(n, 16)}[kind]
     first = fill(root, extras, make)[0]
-    manifest = read_manifest(shutil.make_archive(root, "zip", root) if zipped else root)
+    manifest, zipped = map(read_manifest, (root, shutil.make_archive(root, "zip", root)))
+    assert (zipped.table["id"], zipped.warnings) == (manifest.table["id"], manifest.warnings)
     assert (manifest.classes, manifest.table["id"].to_pylist()) == (("cat", "dog"), expected)
     (warning,) = manifest.warnings
     assert f"Left out 6 {kind}, such as {first}." in warning
@@ -75,7 +75,7 @@ def test_a_class_is_not_lost_for_its_name(tmp_path, name, make):
 
 
 @pytest.mark.parametrize("make", [photo, mask])
-def test_a_second_view_of_each_picture_stays(tmp_path, make):
+def test_a_second_view_of_each_image_stays(tmp_path, make):
     expected = fill(tmp_path, "{name}/{n}.png", make) + fill(tmp_path, "{name}/{n}_back.png", make)
     manifest = read_manifest(tmp_path)
     assert (manifest.table["id"].to_pylist(), manifest.warnings) == (sorted(expected), ())
@@ -87,7 +87,7 @@ def test_the_masks_of_a_class_named_mask_go_and_its_photographs_stay(tmp_path):
     assert read_manifest(tmp_path).table["id"].to_pylist() == expected
 
 
-def test_masks_that_a_table_lists_are_the_pictures(tmp_path):
+def test_masks_that_a_table_lists_are_the_images(tmp_path):
     fill(tmp_path, "photos/{n}.png", photo)
     masks = fill(tmp_path, "masks/{n}.png", mask)
     rows = "".join(f"masks/{n}.png,{name}\n" for n, name in SAMPLES)
@@ -172,7 +172,7 @@ def test_the_table_that_the_refusal_asks_for_is_read(tmp_path, build):
     assert read_manifest(tmp_path).classes == ("a", "b")
 
 
-def test_coco_with_one_category_a_picture_has_classes(tmp_path):
+def test_coco_with_one_category_an_image_has_classes(tmp_path):
     coco(tmp_path, boxes=1)
     assert check(tmp_path).classes == ("cat", "dog")
 
