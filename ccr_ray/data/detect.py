@@ -16,8 +16,8 @@ from ccr_ray.core.progress import progress
 from ccr_ray.data import archives, listing
 from ccr_ray.data.archives import ARCHIVE_SUFFIXES, TAR_SUFFIXES, ArchiveView, Member
 from ccr_ray.data.class_names import several_labels_warnings
+from ccr_ray.data.image_folder import read_image_folder
 from ccr_ray.data.layouts import cifar, idx, imagenet, list_files, parquet, webdataset
-from ccr_ray.data.layouts.image_folder import read_image_folder
 from ccr_ray.data.layouts.label_table import read_table_file
 from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows
 from ccr_ray.data.names import split_named, split_within

@@ -58,13 +58,14 @@ class StoredArray:
         with self._reading() as (shape, *_):
             return shape
 
-    def read(self) -> NDArray[Any]:
+    def read(self, limit: int = limits.MAX_TABLE_BYTES) -> NDArray[Any]:
+        if self.size > limit:
+            raise InputError(f"{self.place} has {limits.too_large(self.size, limit)}. Shorten it.")
         with self._reading() as (shape, order, dtype, stream):
-            return np.frombuffer(stream.read(), dtype, math.prod(shape)).reshape(shape, order=order)
+            content = stream.read(math.prod(shape) * dtype.itemsize)
+            return np.frombuffer(content, dtype, math.prod(shape)).reshape(shape, order=order)
 
     def strings(self) -> list[str]:
-        if self.size > (most := limits.MAX_TABLE_BYTES):
-            raise InputError(f"{self.place} has {limits.too_large(self.size, most)}. Shorten it.")
         if math.prod(self.shape) != max(self.shape, default=1):
             raise InputError(f"{self.place} has the shape {self.shape}. Save one list of names.")
         items = self.read().ravel().tolist()
@@ -77,7 +78,7 @@ class StoredArray:
         with self._reading() as ((count, width), order, dtype, stream):
             if dtype.kind not in "fiu":
                 raise InputError(f"{self.place} holds {dtype}. Save embeddings as floats.")
-            whole, step = self.read() if order == "F" else None, limits.MB // width
+            whole, step = self.read(self.size) if order == "F" else None, limits.MB // width
             for start in range(0, count, step):
                 if whole is None:
                     size = min(step, count - start) * width

@@ -117,7 +117,8 @@ def why_untrainable(
     for name, labels in held.items():
         if labels and not labels & learned:
             own = some(repr(classes[label]) for label in sorted(labels))
-            return f"No class in {name} is also in train: {name} has {own}. Use the same names."
+            advice = "Use the same class names in every split."
+            return f"No class in {name} is also in train: {name} has {own}. {advice}"
     if not (held.get("val") and held.get("test")):
         train = splits["train"]
         kept = train.y != UNLABELLED

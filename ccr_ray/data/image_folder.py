@@ -21,12 +21,12 @@ from ccr_ray.data.archives import DAMAGE
 from ccr_ray.data.layouts import table_columns
 from ccr_ray.data.layouts.folders import read_folders
 from ccr_ray.data.layouts.label_table import manifest_of_rows, rows_of_tables
-from ccr_ray.data.layouts.masks import sort_images
 from ccr_ray.data.layouts.table_columns import USUAL_HEADERS, ImageTable
 from ccr_ray.data.layouts.table_paths import ImageFiles, stems_of
 from ccr_ray.data.limits import MB
 from ccr_ray.data.listing import locate, names_image
 from ccr_ray.data.manifest import Manifest, make_manifest, manifest_rows, with_column
+from ccr_ray.data.masks import sort_images
 from ccr_ray.data.names import counted, name_labels, split_within, words_of
 from ccr_ray.data.tables import TABLE_SUFFIXES, ColumnsNotFound, match_headers
 from ccr_ray.io.storage import Location
