@@ -24,7 +24,7 @@ _WITHOUT = "Set CONCEPT to absent, and predict again. Give the flag once per con
 _ASSUME = "Set CONCEPT to present, and predict again. With --without, both apply together."
 _PLOT = "Save a figure of up to 24 images and their concepts: .png, .jpg, .svg or .pdf."
 _HEADINGS = {
-    "support": "Also for it:",
+    "support": "Also in favour:",
     "against": "Against:",
     "absent": "Absent (scored below zero):",
 }

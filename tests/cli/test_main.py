@@ -92,7 +92,7 @@ def test_doubtful_names_lead_the_summary_and_are_in_the_json(trained, tmp_path, 
     finish = workflow.run_to_end
     monkeypatch.setattr(workflow, "run_to_end", lambda t: replace(finish(t), names_doubtful=True))
     words = ["train", data, "--concepts", data.with_name("concepts.npz"), "--set", "epochs=1"]
-    words += ["--set", "trainer=plain"]
+    words += ["--set", "trainer=plain", "--set", "min_batches=2"]
     assert json.loads(here(*words, "--out", tmp_path / "a", "--json"))["names_doubtful"] is True
     lines = here(*words, "--out", tmp_path / "b").splitlines()
     assert lines[0].startswith("The concept names cannot be trusted")

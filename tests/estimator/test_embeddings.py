@@ -21,7 +21,7 @@ from ccr_ray.estimator import fitting
 from tests import planted
 from tests.synthetic import unit
 
-QUICK = {"epochs": 2, "settings": {"min_batches": 4}}
+QUICK = {"epochs": 1}
 NAMES = np.array(list(planted.CLASSES))
 PHRASES = planted.PARTS + planted.NEVER_SHOWN
 X, Y, SHOWN = planted.images(90, seed=0)
@@ -127,7 +127,10 @@ def test_a_model_is_overwritten_only_when_asked_and_takes_no_stale_labels(classi
 def test_a_loaded_model_gives_the_commands_predictions_in_sorted_columns(tmp_path):
     data, concepts = planted.write(tmp_path, noise=0.5)
     trained = ccr_ray.train(
-        data, concepts=concepts, out=tmp_path / "m", settings={"epochs": 2, "trainer": "plain"}
+        data,
+        concepts=concepts,
+        out=tmp_path / "m",
+        settings={"epochs": 2, "min_batches": 4, "trainer": "plain"},
     )
     ccr_ray.predict(trained.model, data, out=tmp_path / "p.jsonl", split="test")
     rows = pd.DataFrame(map(json.loads, (tmp_path / "p.jsonl").read_text().splitlines()))

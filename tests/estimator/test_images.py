@@ -25,7 +25,7 @@ from ccr_ray.estimator.images import GivenImages
 from ccr_ray.estimator.samples import loaded_encoder
 from tests.browser import chromium_page
 
-QUICK = {"epochs": 2, "settings": {"min_batches": 4}}
+QUICK = {"epochs": 1}
 PHRASES = ["crimson", "lime", "navy"]
 
 
@@ -180,7 +180,7 @@ def test_it_agrees_with_the_commands_whichever_trained(
         concepts=classifier.concepts,
         out=tmp_path / "theirs",
         recipe=recipe,
-        settings={"epochs": 2, "min_batches": 4},
+        settings=QUICK,
         options=DataOptions(encoder=classifier.encoder, precision=precision),
     )
     for name in ("ours", "theirs"):

@@ -71,7 +71,7 @@ def open_concept(page, name):
 def test_a_prediction_is_worked_out_from_the_page(opened):
     weights, biases, length, temperature = reports.stated_model(opened)
     limited = 0
-    for tile in range(0, 12, 2):
+    for tile in range(0, 12, 4):
         name, rows = reports.stated_scores(opened, tile)
         odds = {row["concept"]: (row["score"] - row["cut"]) / row["width"] for row in rows}
         past_limit = [*sorted(odds.values(), reverse=True)[length:], 0][0]

@@ -32,7 +32,7 @@ def trained(tmp_path_factory):
     np.savez(folder / "concepts.npz", **CONCEPTS)
     given = {
         "concepts": folder / "concepts.npz",
-        "settings": {"epochs": 1, "length": 4, "trainer": "plain"},
+        "settings": {"epochs": 1, "length": 4, "min_batches": 16, "trainer": "plain"},
     }
     return ccr_ray.train(data, out=folder / "model", recipe="default", **given), data
 

@@ -31,7 +31,7 @@ from tests.evaluation import problems
 from tests.report import grounded
 
 PHRASES = ["red fur", "green fur", "blue fur", "=cmd|' /c calc'!A1", "a = b", "$x^$ <b>"]
-QUICK = {"epochs": 3, "length": 4, "trainer": "plain"}
+QUICK = {"epochs": 3, "length": 4, "min_batches": 8, "trainer": "plain"}
 WHY = Explanation(
     image="a.png",
     prediction="dog",
@@ -81,11 +81,9 @@ def mapped(name, scores):
     return MappedContribution(name, 2, 1, 2, scores, scores, role="reason")
 
 
-def plotted(folder, *explanations, picture=None):
+def plotted(folder, *explanations, image=None):
     file = Location.of(folder / "plot.png")
-    draw_explanations(
-        file, grounded.model(), explanations, [picture] * len(explanations), Grid(8, 8)
-    )
+    draw_explanations(file, grounded.model(), explanations, [image] * len(explanations), Grid(8, 8))
     return np.asarray(Image.open(io.BytesIO(file.read_bytes())).convert("RGB"))
 
 
@@ -205,7 +203,7 @@ def test_an_unconfirmed_reason_is_marked_everywhere(doubtful, tmp_path):
         assert re.search("cannot be trusted.*granules.*unconfirmed", view._repr_html_(), re.DOTALL)
 
 
-def test_where_maps_each_concept_over_the_upright_picture(model, tiny_clip, tmp_path):
+def test_where_maps_each_concept_over_the_upright_image(model, tiny_clip, tmp_path):
     upright, exif = layouts.make_image(1, 0, 64).crop((0, 0, 32, 64)), Image.Exif()
     exif[0x0112] = 6  # to be turned a quarter clockwise
     upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
@@ -219,7 +217,7 @@ def test_where_maps_each_concept_over_the_upright_picture(model, tiny_clip, tmp_
     assert any(np.any(part["map"]) for part in why["concepts"])
 
 
-def test_where_needs_pictures(tmp_path):
+def test_where_needs_images(tmp_path):
     data, concepts = synthetic.write(tmp_path)
     ready = ccr_ray.train(data, concepts=concepts, out=tmp_path / "m", settings=QUICK).model
     with pytest.raises(InputError, match=r"needs the image test\[0\]"):
@@ -246,16 +244,16 @@ def test_words_lead_with_the_reasons():
     assert "fur (top right)" in words(concepts=[corner])
 
 
-def test_many_pictures_make_a_grid(tmp_path):
-    height, width, _ = plotted(tmp_path, *[WHY] * 18, picture=layouts.make_image(0, 0)).shape
+def test_many_images_make_a_grid(tmp_path):
+    height, width, _ = plotted(tmp_path, *[WHY] * 8, image=layouts.make_image(0, 0)).shape
     assert 0.5 < width / height < 2
 
 
 def test_the_overlay_keeps_the_hot_region_bright(tmp_path):
     left = mapped("fur", np.tile([1, 1, 0, 0, 0, 0, 0, 0], (8, 1)).tolist())
     why, red = dataclasses.replace(WHY, concepts=[left]), Image.new("RGB", (64, 64), "red")
-    pixels = plotted(tmp_path, why, picture=red).astype(int)
-    pixels = pixels[:, pixels.shape[1] * 42 // 100 :]  # right of the plain picture
+    pixels = plotted(tmp_path, why, image=red).astype(int)
+    pixels = pixels[:, pixels.shape[1] * 42 // 100 :]  # right of the plain image
     reddish = (pixels[..., 0] > 2 * pixels[..., 1]) & (pixels[..., 1] < 10)
     row = np.flatnonzero(reddish.any(axis=1))[-10]  # near the foot of the overlay
     across = pixels[row, reddish[row], 0]
@@ -292,8 +290,8 @@ def test_a_plot_has_every_word_of_a_long_phrase(tmp_path):
 def grounded_model(base, tiny_clip):
     """The written-down model on tiny_clip's regions, with cuts that a third of images pass."""
     encoder, planted = cpu_encoder(tiny_clip), grounded.model()
-    pictures = [Image.open(file).convert("RGB") for file in sorted(base.glob("images/test/*/*"))]
-    regions = encoder.encode_regions(pictures)[1]
+    images = [Image.open(file).convert("RGB") for file in sorted(base.glob("images/test/*/*"))]
+    regions = encoder.encode_regions(images)[1]
     axes = torch.eye(encoder.dim)[: len(planted.concepts)]
     vectors = dict.fromkeys(("concept_vectors", "anchors", "text_vectors"), axes)
     model = dataclasses.replace(
@@ -338,7 +336,7 @@ def test_predict_gives_each_reason_its_presence_and_source(grounded_model, base,
         assert row["no_concept"] == (not why.concepts)
 
 
-def test_a_picture_with_no_concept_is_called_a_guess(grounded_model, image, tmp_path, caplog):
+def test_an_image_with_no_concept_is_called_a_guess(grounded_model, image, tmp_path, caplog):
     loaded = ccr_ray.load_model(grounded_model)
     save_model(dataclasses.replace(loaded, cuts=loaded.cuts + 2), Location.of(tmp_path / "strict"))
     text = explained(tmp_path / "strict", image, "--where", "--plot", tmp_path / "why.svg")

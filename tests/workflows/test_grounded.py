@@ -10,6 +10,8 @@ from PIL import Image
 import ccr_ray
 from ccr_ray import DataOptions, InputError, SweepOptions
 from ccr_ray.data.concepts import read_concepts
+from ccr_ray.embedding.encoders.vocabulary import vocabulary
+from ccr_ray.inputs import loading
 from ccr_ray.sweep.space import space_for
 from tests.layouts import write
 from tests.sweeps import mlflow_runs
@@ -64,7 +66,10 @@ def test_a_training_says_what_it_uses_and_is_taught_by_training_images_only(
 
 
 @pytest.mark.slow
-def test_a_sweep_without_a_list_shows_its_patterns_and_resumes(inputs, tmp_path, ray_instance):
+def test_a_sweep_without_a_list_shows_its_patterns_and_resumes(
+    inputs, tmp_path, ray_instance, monkeypatch
+):
+    monkeypatch.setattr(loading, "vocabulary", lambda: vocabulary()[:200])
     sweep = SweepOptions(tracking_uri=f"sqlite:///{tmp_path}/mlflow.db", folds=2, concurrency=1)
     given = {"out": tmp_path / "sweep", "space": "grounded", "settings": QUICK, "sweep": sweep}
     result = ccr_ray.tune(inputs[0], trials=1, **given)

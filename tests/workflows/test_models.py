@@ -18,7 +18,7 @@ from tests import layouts, synthetic
 from tests.sweeps import rows
 
 PHRASES = ["red fur", "green fur", "blue fur", "=cmd|' /c calc'!A1", "a = b", "$x^$ <b>"]
-QUICK = {"epochs": 3, "length": 4, "trainer": "plain"}
+QUICK = {"epochs": 3, "length": 4, "min_batches": 8, "trainer": "plain"}
 
 
 @pytest.fixture(scope="module")

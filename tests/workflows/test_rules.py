@@ -140,7 +140,7 @@ def test_erasing_a_shortcut_makes_the_model_blind_to_it(tmp_path):
         ccr_ray.edit(edit.model, data=inputs[0], out=tmp_path / "again", erase=["a watermark"])
 
 
-def test_predict_marks_the_answers_that_no_concept_supports(trained, inputs, tmp_path):
+def test_predict_marks_the_predictions_that_no_concept_supports(trained, inputs, tmp_path):
     x, _, shown = planted.images(200, seed=4)
     x[:20] = -np.load(inputs[1])["embeddings"].sum(axis=0)
     np.save(tmp_path / "x.npy", x)
@@ -149,14 +149,14 @@ def test_predict_marks_the_answers_that_no_concept_supports(trained, inputs, tmp
     assert marked == [n < 20 or not shown[n].any() for n in range(200)]
 
 
-def test_blank_frames_and_noise_are_unfamiliar_and_training_pictures_are_not(tmp_path):
+def test_blank_frames_and_noise_are_unfamiliar_and_training_images_are_not(tmp_path):
     unpack_sample(Location.of(tmp_path))
     inputs, rng = (tmp_path / "images/test", tmp_path / "concepts.txt"), np.random.default_rng(1)
     model = train(inputs, tmp_path / "model", options=DataOptions(encoder="lite")).model
-    pictures = [Image.new("RGB", (90, 60), colour) for colour in ("black", "yellow", "#223")]
-    pictures += [Image.fromarray(rng.integers(0, 256, (n, n, 3), np.uint8)) for n in (28, 500)]
-    for number, picture in enumerate(pictures):
-        write(tmp_path / f"odd/{number}.png", picture)
+    images = [Image.new("RGB", (90, 60), colour) for colour in ("black", "yellow", "#223")]
+    images += [Image.fromarray(rng.integers(0, 256, (n, n, 3), np.uint8)) for n in (28, 500)]
+    for number, image in enumerate(images):
+        write(tmp_path / f"odd/{number}.png", image)
     assert [why.unfamiliar for why in ccr_ray.explain(model, tmp_path / "odd").images] == [True] * 5
     ccr_ray.predict(model, inputs[0], out=tmp_path / "known.csv")
     assert sum(row["unfamiliar"] == "True" for row in rows(tmp_path / "known.csv")) < 8

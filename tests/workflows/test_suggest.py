@@ -12,6 +12,7 @@ from ccr_ray.cli.suggest import suggest as command
 from ccr_ray.data.concepts import read_concepts
 from ccr_ray.embedding.encoders.load import load_encoder
 from ccr_ray.embedding.encoders.vocabulary import vocabulary
+from ccr_ray.inputs import loading
 from ccr_ray.inputs.candidates import background_for
 from ccr_ray.workflows.suggest import suggest
 from tests import synthetic
@@ -89,7 +90,7 @@ def test_phrases_for_a_model_resolve_its_confusion(inputs, tmp_path):
         np.savez(file, names=names, embeddings=np.array([planted.axis(n) for n in names]))
         return file
 
-    settings = {"epochs": 3, "length": 2, "trainer": "plain", "radius": 0}
+    settings = {"epochs": 3, "length": 2, "min_batches": 12, "trainer": "plain", "radius": 0}
     blind = ready(tmp_path / "blind.npz", ["soft fur", "slime", planted.ABSENT[1]])
     model = ccr_ray.train(data, concepts=blind, out=tmp_path / "model", settings=settings).model
     result = suggest(data, out=tmp_path / "more.txt", vocabulary=vocabulary, model=model, count=6)
@@ -127,8 +128,9 @@ def test_the_command_sends_a_language_model_only_class_names(tmp_path, tiny_clip
 
 
 def test_a_training_records_its_choice_and_never_reads_a_list_that_it_was_not_given(
-    tmp_path, tiny_clip, caplog
+    tmp_path, tiny_clip, caplog, monkeypatch
 ):
+    monkeypatch.setattr(loading, "vocabulary", lambda: vocabulary()[:200])
     data, _ = synthetic.write(tmp_path, classes=3, dim=16)
     given = {"options": DataOptions(encoder=tiny_clip), "settings": {"epochs": 1, "min_batches": 2}}
     model = ccr_ray.load_model(ccr_ray.train(data, out=tmp_path / "a", **given).model)

@@ -1,4 +1,4 @@
-"""A model's pictures are embedded alike, whichever way they come in."""
+"""A model's images are embedded alike, whichever way they come in."""
 
 import dataclasses
 import tarfile
@@ -18,7 +18,7 @@ from tests.tiny_transformers import write_tiny_model
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, test_data):
     """Thirty photographs of birds, as two classes."""
-    folder = tmp_path_factory.mktemp("one-answer")
+    folder = tmp_path_factory.mktemp("same-embedding")
     with tarfile.open(test_data / "layouts/cub.tar.gz") as tar:
         for number, member in enumerate(m for m in tar if m.name.endswith(".jpg")):
             file = folder / "photos" / "ab"[number % 2] / f"{number:02}.jpg"
@@ -48,12 +48,10 @@ def embedded(model, data, **options):
     return inputs_of(model, open_for(model, data, DataOptions(**options)).splits["train"])
 
 
-def directly(model, pictures):
+def directly(model, images):
     encoder = encoder_for(model.encoder)
     return (
-        encoder.encode_regions(pictures)[1]
-        if model.takes_regions
-        else encoder.encode_images(pictures)
+        encoder.encode_regions(images)[1] if model.takes_regions else encoder.encode_images(images)
     )
 
 
@@ -84,7 +82,7 @@ def test_a_store_in_another_precision_is_pointed_out(model, folder, tmp_path, ca
     assert f"embedded in float32, not {model.encoder.precision}" in caplog.text
 
 
-def test_blanks_are_embedded_as_the_models_pictures_even_from_a_damaged_cache(
+def test_blanks_are_embedded_as_the_models_images_even_from_a_damaged_cache(
     model, folder, ccr_home
 ):
     data = sorted(folder.glob("photos/a/*.jpg"))[:1]
