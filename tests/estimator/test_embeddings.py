@@ -179,7 +179,7 @@ def test_embeddings_of_regions_get_the_recipe_grounded(classifier):
 @pytest.mark.parametrize("regions", [False, True])
 def test_a_row_or_two_a_class_is_enough(classifier, rows, regions):
     x = in_regions(SHOWN, 0) if regions else X
-    assert classifier.fit(x[:rows], Y[:rows]).score(x, Y) > 0.8
+    assert classifier.set_params(epochs=2).fit(x[:rows], Y[:rows]).score(x, Y) > 0.8
 
 
 @pytest.mark.parametrize("form", ["array", "masked", "frame", "indexed", "long", "file"])

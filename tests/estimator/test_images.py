@@ -208,7 +208,7 @@ def test_phrases_by_class_go_to_labels_of_any_type(classifier, photos):
 
 @pytest.mark.slow
 def test_without_concepts_it_keeps_what_it_chose_and_no_class_name(classifier, photos):
-    classifier.set_params(concepts=None, encoder="siglip2", recipe="rules")
+    classifier.set_params(concepts=None, encoder="siglip2", recipe="rules", epochs=2)
     vectors = loaded_encoder("siglip2").encode_texts(["red", "green", "blue"])
     noise = np.random.default_rng(0).normal(scale=0.01, size=(30, vectors.shape[1]))
     classifier.fit(vectors[np.arange(30) % 3] + noise, photos[1])

@@ -31,7 +31,7 @@ from tests.evaluation import problems
 from tests.report import grounded
 
 PHRASES = ["red fur", "green fur", "blue fur", "=cmd|' /c calc'!A1", "a = b", "$x^$ <b>"]
-QUICK = {"epochs": 3, "length": 4, "min_batches": 8, "trainer": "plain"}
+QUICK = {"epochs": 3, "length": 4, "trainer": "plain"}
 WHY = Explanation(
     image="a.png",
     prediction="dog",
