@@ -41,7 +41,7 @@ _MEGABYTE = 2**20
 
 
 def write_jpegs(folder: Path, count: int, side: int) -> Path:
-    """Class folders of textured pictures. Past the first few, each is a link to one of those."""
+    """Class folders of textured images. Past the first few, each is a link to one of those."""
     rng = np.random.default_rng(0)
     files = [folder / f"class{n % 100}" / f"{n:06}.jpg" for n in range(count)]
     for n, file in enumerate(files):
@@ -130,10 +130,10 @@ def regions(scratch: Path, spec: str, precision: str, images: int) -> None:
     began = time.process_time()
     stored.read(scattered)
     rate = len(scattered) / (time.process_time() - began)
-    print(f"{images:,} JPEGs, {spec} in {precision}, {len(stored.grid)} regions a picture.")
+    print(f"{images:,} JPEGs, {spec} in {precision}, {len(stored.grid)} regions an image.")
     spread = f"{ratios.min():.2f} to {ratios.max():.2f}"
     row = [f"{np.median(ratios):.2f}", spread, f"{size / images:,.0f}", f"{rate:,.0f}"]
-    print(table(["time over pooled", "range", "bytes a picture", "pictures read/s"], [row]), "\n")
+    print(table(["time over pooled", "range", "bytes an image", "images read/s"], [row]), "\n")
 
 
 def write_quick_clip(folder: Path) -> str:

@@ -1,6 +1,6 @@
 """The ONNX file beside the PyTorch path: first answer, latency, throughput and agreement.
 
-Run as `python -m benchmarks.export MODEL FOLDER`, where FOLDER has one folder of pictures a class.
+Run as `python -m benchmarks.export MODEL FOLDER`, where FOLDER has one folder of images a class.
 Times are the processor's, on one thread, and the contenders take turns.
 """
 
@@ -27,7 +27,7 @@ from onnxruntime.quantization import quantize_dynamic
 from PIL.Image import Image
 
 import ccr_ray
-from benchmarks.precision import read_pictures
+from benchmarks.precision import read_images
 from ccr_ray.cli.output import table
 from ccr_ray.embedding.encoders.encoder import Encoder
 from ccr_ray.inputs.pairing import encoder_for
@@ -38,11 +38,9 @@ _BATCH = 8
 _DOCS = Path(__file__).parents[1] / "docs" / "deploy.md"
 
 
-def in_pytorch(
-    model: ccr_ray.Model, encoder: Encoder, pictures: list[Image]
-) -> NDArray[np.float32]:
+def in_pytorch(model: ccr_ray.Model, encoder: Encoder, images: list[Image]) -> NDArray[np.float32]:
     regions = model.takes_regions
-    x = encoder.encode_regions(pictures)[1] if regions else encoder.encode_images(pictures)
+    x = encoder.encode_regions(images)[1] if regions else encoder.encode_images(images)
     return model.probabilities(model.logits(x)).numpy()
 
 
@@ -50,8 +48,8 @@ def in_onnx(file: Path, encoder: Encoder) -> Classify:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(file, options)
-    return lambda pictures: session.run(
-        None, {"pixels": np.stack([encoder.preprocessing.pixels(p) for p in pictures])}
+    return lambda images: session.run(
+        None, {"pixels": np.stack([encoder.preprocessing.pixels(p) for p in images])}
     )[0]
 
 
@@ -64,7 +62,7 @@ def quantized_by_runtime(file: Path) -> Path:
     return out
 
 
-def first_answers(model: Path, folders: dict[str, Path], picture: Path, rounds: int) -> None:
+def first_answers(model: Path, folders: dict[str, Path], image: Path, rounds: int) -> None:
     """Whole processes: `ccr explain`, and the program in the docs."""
     blocks = re.findall(r"```python\n(.*?)```", _DOCS.read_text(), re.DOTALL)
     (program,) = (block for block in blocks if "onnxruntime" in block)
@@ -73,7 +71,7 @@ def first_answers(model: Path, folders: dict[str, Path], picture: Path, rounds: 
     seconds: dict[str, list[NDArray[np.float64]]] = {name: [] for name in commands}
     for _ in range(rounds + 1):  # The first fills the caches.
         for name, (arguments, folder) in commands.items():
-            began, command = os.times(), [sys.executable, *arguments, str(picture.absolute())]
+            began, command = os.times(), [sys.executable, *arguments, str(image.absolute())]
             subprocess.run(command, cwd=folder, check=True, capture_output=True)
             _, _, user, system, elapsed = np.subtract(os.times(), began)
             seconds[name].append(np.array([user + system, elapsed]))
@@ -85,13 +83,13 @@ def first_answers(model: Path, folders: dict[str, Path], picture: Path, rounds: 
     print(table(["first answer", "CPU s", "wall s", "CPU share", "wall share"], rows), flush=True)
 
 
-def running(contenders: dict[str, Classify], pictures: list[Image], own: str) -> None:
+def running(contenders: dict[str, Classify], images: list[Image], own: str) -> None:
     alone: dict[str, list[float]] = {name: [] for name in contenders}
     together: dict[str, list[float]] = {name: [] for name in contenders}
     found: dict[str, list[NDArray[np.float32]]] = {name: [] for name in contenders}
-    for at in range(0, len(pictures), _BATCH + 1):
+    for at in range(0, len(images), _BATCH + 1):
         for name, classify in contenders.items():
-            first, *rest = pictures[at : at + _BATCH + 1]
+            first, *rest = images[at : at + _BATCH + 1]
             for seconds, batch in ((alone, [first]), (together, rest)):
                 if batch:
                     began = time.process_time()
@@ -104,12 +102,12 @@ def running(contenders: dict[str, Classify], pictures: list[Image], own: str) ->
         changed = (probabilities.argmax(1) != expected.argmax(1)).sum()
         speeds = f"{1000 * median(alone[name]):.0f}", f"{1 / median(together[name]):.1f}"
         rows.append([name, *speeds, changed, f"{np.median(gaps):.4f}", f"{gaps.max():.4f}"])
-    print(f"{len(pictures)} pictures. Labels and probabilities are set against {own}.")
-    columns = ["one picture, ms", "pictures/s", "labels changed", "median gap", "largest gap"]
+    print(f"{len(images)} images. Labels and probabilities are set against {own}.")
+    columns = ["one image, ms", "images/s", "labels changed", "median gap", "largest gap"]
     print(table(["", *columns], rows))
 
 
-def main(model: Path, folder: Path, pictures: int = 90, rounds: int = 3) -> None:
+def main(model: Path, folder: Path, images: int = 90, rounds: int = 3) -> None:
     torch.set_num_threads(1)
     loaded = ccr_ray.load_model(model)
     encoder, contenders = encoder_for(loaded.encoder), {}
@@ -125,7 +123,7 @@ def main(model: Path, folder: Path, pictures: int = 90, rounds: int = 3) -> None
         contenders["ONNX, the runtime's int8"] = in_onnx(theirs, encoder)
         first_answers(model, folders, next(folder.glob("*/*")), rounds)
     trained = "int8" if encoder.id.precision == "int8" else "float32"
-    running(contenders, read_pictures(folder, pictures)[0], f"PyTorch {trained}")
+    running(contenders, read_images(folder, images)[0], f"PyTorch {trained}")
 
 
 if __name__ == "__main__":

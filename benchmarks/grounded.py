@@ -92,7 +92,7 @@ def main() -> None:
 
 
 def inside(model: Model, problem: Problem, file: Path, classes: list[str] | None) -> float:
-    """The share of pictures whose strongest concept's best region has its centre in a box."""
+    """The share of images whose strongest concept's best region has its centre in a box."""
     test = problem.test
     assert test is not None
     assert model.grid is not None
@@ -108,9 +108,9 @@ def inside(model: Model, problem: Problem, file: Path, classes: list[str] | None
     for maps, concept, code, position, label in zip(
         model.region_scores(test), strongest, codes, test.positions, test.y, strict=True
     ):
-        picture = problem.images.open(position)
-        if picture and (not classes or problem.classes[label] in classes):
-            left, top, right, bottom = model.grid.box(int(maps[:, concept].argmax()), picture.size)
+        image = problem.images.open(position)
+        if image and (not classes or problem.classes[label] in classes):
+            left, top, right, bottom = model.grid.box(int(maps[:, concept].argmax()), image.size)
             x, y = (left + right) / 2, (top + bottom) / 2
             hit = any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in boxes[position])
             hits.append(hit and bool(code[concept]))

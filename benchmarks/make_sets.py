@@ -1,4 +1,4 @@
-"""Build the results' data sets from clones of the GitHub repositories that hold their pictures.
+"""Build the results' data sets from clones of the GitHub repositories that hold their images.
 
     python -m benchmarks.make_sets coco COCO128 TINY_COCO OUT
     python -m benchmarks.make_sets places MINIPLACES OUT
@@ -21,7 +21,7 @@ from pathlib import Path
 
 import yaml
 
-# A picture's class is the group whose objects cover most of it. The numbers are COCO's, from 0.
+# An image's class is the group whose objects cover most of it. The numbers are COCO's, from 0.
 GROUPS = {
     "traffic": range(1, 13),
     "animals": range(14, 24),
@@ -45,10 +45,10 @@ def copy(directory: str, source: str, target: Path) -> None:
     target.write_bytes(git(directory, "show", source))
 
 
-def boxed_pictures(
+def boxed_images(
     coco128: str, tiny: str, names: list[str]
 ) -> Iterator[tuple[str, str, list[tuple[int, float]]]]:
-    """Each picture's repository and path, with its objects and their boxes' areas."""
+    """Each image's repository and path, with its objects and their boxes' areas."""
     present = files(coco128, "images")
     for labels in files(coco128, "object_detection/labels"):
         rows = map(bytes.split, git(coco128, "show", f"HEAD:{labels}").splitlines())
@@ -68,10 +68,10 @@ def make_coco(out: Path, coco128: str, tiny: str) -> None:
     config = yaml.safe_load(git(coco128, "show", "HEAD:object_detection/config.yaml"))
     names = list(config["names"].values())
     phrases = [f"{'an' if name[0] in 'aeiou' else 'a'} {name}" for name in names]
-    pictures = {Path(found[1]).name: found for found in boxed_pictures(coco128, tiny, names)}
+    images = {Path(found[1]).name: found for found in boxed_images(coco128, tiny, names)}
     counts: Counter[str] = Counter()
     rows = [("image", "concept", "present")]
-    for file, (directory, path, objects) in sorted(pictures.items()):
+    for file, (directory, path, objects) in sorted(images.items()):
         areas = {g: sum(a for kind, a in objects if kind in kinds) for g, kinds in GROUPS.items()}
         group = max(areas, key=areas.__getitem__)
         if areas[group]:
@@ -86,11 +86,11 @@ def make_coco(out: Path, coco128: str, tiny: str) -> None:
 
 
 def make_places(out: Path, clone: str) -> None:
-    """The first 30 pictures of each scene: 24 to train on, and 6 for Places365's `val`."""
-    pictures = (Path(path) for path in files(clone, tree=MINIPLACES) if path.endswith(".jpg"))
+    """The first 30 images of each scene: 24 to train on, and 6 for Places365's `val`."""
+    images = (Path(path) for path in files(clone, tree=MINIPLACES) if path.endswith(".jpg"))
     categories, train = [], []
     val: list[str] = []
-    for label, (scene, held) in enumerate(groupby(pictures, lambda path: path.parent)):
+    for label, (scene, held) in enumerate(groupby(images, lambda path: path.parent)):
         categories.append(f"/{scene} {label}\n")
         for at, path in enumerate(islice(held, 30)):
             if at < 24:

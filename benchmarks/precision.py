@@ -1,6 +1,6 @@
 """Each precision's speed against a plain float32 open_clip loop, and what it costs in accuracy.
 
-Run as `python -m benchmarks.precision FOLDER`, where FOLDER has one folder of pictures a class.
+Run as `python -m benchmarks.precision FOLDER`, where FOLDER has one folder of images a class.
 """
 
 from __future__ import annotations
@@ -28,9 +28,7 @@ from ccr_ray.method.devices import has_bfloat16
 _BATCH = 16
 
 
-def read_pictures(
-    folder: Path, count: int
-) -> tuple[list[Image.Image], NDArray[np.int64], list[str]]:
+def read_images(folder: Path, count: int) -> tuple[list[Image.Image], NDArray[np.int64], list[str]]:
     """The first few of each class, their labels, and the classes."""
     classes = sorted(child.name for child in folder.iterdir() if child.is_dir())
     each = -(-count // len(classes))
@@ -76,8 +74,8 @@ def speed(
 
 
 def accuracy(encoder: Encoder, towers: dict[str, ImageTower], folder: Path, count: int) -> None:
-    """Zero-shot, and by the nearest mean of the other pictures of each class."""
-    images, labels, classes = read_pictures(folder, count)
+    """Zero-shot, and by the nearest mean of the other images of each class."""
+    images, labels, classes = read_images(folder, count)
     prompts = encoder.encode_texts([f"a photo of a {name}" for name in classes])
     own = np.eye(len(classes))[labels]
 
@@ -93,14 +91,14 @@ def accuracy(encoder: Encoder, towers: dict[str, ImageTower], folder: Path, coun
         changed = (found != predictions(vectors["float32"])).sum(1)
         scores = [f"{(p == labels).mean():.1%} ({n})" for p, n in zip(found, changed, strict=True)]
         rows.append([name, f"{np.median(cosines):.4f}", f"{cosines.min():.4f}", *scores])
-    print(f"{len(images)} pictures. In brackets, the predictions that differ from float32's.")
+    print(f"{len(images)} images. In brackets, the predictions that differ from float32's.")
     print(table(["precision", "median cosine", "least", "zero-shot", "nearest mean"], rows))
 
 
 def agreement(
     encoder: Encoder, names: list[str], images: list[Image.Image], saved: list[Path]
 ) -> None:
-    """How far each saved model's answers move when its pictures come in another precision."""
+    """How far each saved model's answers move when its images come in another precision."""
     embedded = {name: encoder.in_precision(name).encode_regions(images) for name in names}
     rows = []
     for folder in saved:
@@ -116,7 +114,7 @@ def agreement(
             rows.append(
                 [folder, name, f"{same:.1%}", f"{moved.median():.3f}", f"{moved.max():.3f}"]
             )
-    print(f"{len(images)} pictures, against float32.")
+    print(f"{len(images)} images, against float32.")
     print(table(["model", "precision", "same label", "median change", "largest change"], rows))
 
 
@@ -125,7 +123,7 @@ def main(
     encoder: str = "siglip",
     architecture: Annotated[str, typer.Option(help="The same in open_clip.")] = "ViT-B-16-SigLIP",
     rounds: Annotated[int, typer.Option(min=0, help="Timed batches; 0 skips them.")] = 5,
-    pictures: Annotated[int, typer.Option(min=0, help="For the accuracy; 0 skips it.")] = 200,
+    images: Annotated[int, typer.Option(min=0, help="For the accuracy; 0 skips it.")] = 200,
     model: Annotated[
         list[Path] | None, typer.Option(help="Compare this model's answers, not the accuracy.")
     ] = None,
@@ -134,11 +132,11 @@ def main(
     offered = {"float32": True, "bfloat16": has_bfloat16(cpu), "int8": loaded.image_tower.has_int8}
     towers = {name: loaded.image_tower.converted(name, cpu) for name in offered if offered[name]}
     if rounds:
-        speed(loaded, towers, architecture, read_pictures(folder, _BATCH)[0][:_BATCH], rounds)
+        speed(loaded, towers, architecture, read_images(folder, _BATCH)[0][:_BATCH], rounds)
     if model:
-        agreement(loaded, list(towers), read_pictures(folder, pictures)[0], model)
-    elif pictures:
-        accuracy(loaded, towers, folder, pictures)
+        agreement(loaded, list(towers), read_images(folder, images)[0], model)
+    elif images:
+        accuracy(loaded, towers, folder, images)
 
 
 if __name__ == "__main__":

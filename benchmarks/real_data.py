@@ -1,4 +1,4 @@
-"""The real embeddings and pictures that results are measured on. They are not in the project."""
+"""The real embeddings and images that results are measured on. They are not in the project."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Whether the review page's requests slow down as the data grows tenfold, with 365 classes.
 
-The regions are synthetic and made on demand, so the times leave out reading a store and a picture.
+The regions are synthetic and made on demand, so the times leave out reading a store and an image.
 They are CPU seconds on one thread.
 
     python -m benchmarks.review
@@ -42,7 +42,7 @@ def unit(*shape: int) -> NDArray[np.float32]:
 
 
 class Planted:
-    """Both `Regions` and `Images`. A picture shows some of its class's parts."""
+    """Both `Regions` and `Images`. An image shows some of its class's parts."""
 
     grid = Grid(7, 7)
 

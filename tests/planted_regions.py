@@ -1,4 +1,4 @@
-"""Pictures of known content: a thing is an axis, added to two regions of a picture."""
+"""Images of known content: a thing is an axis, added to two regions of an image."""
 
 from dataclasses import dataclass, replace
 
@@ -15,14 +15,14 @@ THINGS = ("a bed", "a lamp", "a stove", "a sink", "a tree", "a road", "a boat", 
 # How often each class shows each thing. The last two things are never shown.
 CLASSES = {"bedroom": {0: 0.95, 1: 0.6}, "kitchen": {2: 0.95, 3: 0.6}, "street": {4: 0.6, 5: 0.95}}
 AXES = np.eye(DIM, dtype=np.float32)
-TINT = 20  # the first of the axes that fill a class's pictures
+TINT = 20  # the first of the axes that fill a class's images
 
 
 @dataclass(frozen=True)
-class Pictures:
+class Images:
     rows: Rows
-    shown: np.ndarray  # pictures x things
-    places: np.ndarray  # pictures x things x 2 regions
+    shown: np.ndarray  # images x things
+    places: np.ndarray  # images x things x 2 regions
 
     @property
     def data(self):
@@ -33,17 +33,17 @@ class Pictures:
         return ConceptLabels(self.rows.positions, THINGS, self.shown, known)
 
 
-def pictures(count, seed, *, tint=0.0, noise=0.08, first=0):
+def make_images(count, seed, *, tint=0.0, noise=0.08, first=0):
     rng, y = np.random.default_rng(seed), np.arange(count) % len(CLASSES)
     rates = np.array([[own.get(t, 0) for t in range(len(THINGS))] for own in CLASSES.values()])
     shown = rng.random((count, len(THINGS))) < rates[y]
     places = np.argsort(rng.random((count, len(GRID)))).reshape(count, len(THINGS), 2)
     x = AXES[-1] + tint * AXES[TINT + y, None] + noise * rng.normal(size=(count, len(GRID), DIM))
-    for picture, thing in np.argwhere(shown):
-        x[picture, places[picture, thing], thing] += 1
+    for image, thing in np.argwhere(shown):
+        x[image, places[image, thing], thing] += 1
     x, positions = x / np.linalg.norm(x, axis=2, keepdims=True), first + np.arange(count)
     regions = RegionsInMemory(GRID, positions, x.astype(np.float16))
-    return Pictures(
+    return Images(
         Rows(unit(x.mean(axis=1)).astype(np.float16), y, positions, regions), shown, places
     )
 

@@ -12,7 +12,7 @@ from ccr_ray.method.saved import load_model, pack, save_model
 from ccr_ray.method.training import start_training
 from ccr_ray.method.training_set import TrainingSet
 from tests import planted_regions as planted
-from tests.picture_models import pictures
+from tests.image_models import make_images
 from tests.simulated_gpu import simulated_gpu
 from tests.synthetic import task
 
@@ -49,7 +49,7 @@ def test_the_simulation_refuses_what_cuda_refuses(mistake):
 @pytest.mark.parametrize("kind", ["tiny_clip", "tiny_siglip"])
 def test_embedding(kind, precision, request):
     encoder = load_encoder(request.getfixturevalue(kind), "cpu")
-    pixels = np.stack([*map(encoder.preprocessing.pixels, pictures(3))])
+    pixels = np.stack([*map(encoder.preprocessing.pixels, make_images(3))])
     expected = encoder.image_tower.encode_regions(pixels)
     with simulated_gpu() as gpu:
         tower = encoder.image_tower.converted(precision, gpu)
@@ -79,7 +79,7 @@ def test_training_resuming_and_saving(name, tmp_path):
 @pytest.mark.parametrize("origin", ["list", "vocabulary"])
 def test_rules_on_regions_with_labels_and_patterns_resume_on_another_device(origin):
     train, config = (
-        planted.pictures(60, seed=0),
+        planted.make_images(60, seed=0),
         recipe("grounded", epochs=2, batch_size=8, discover=1, name_prior=1),
     )
     concepts = planted.phrases(range(4), origin=origin, labels=train.labels())

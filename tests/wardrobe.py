@@ -1,4 +1,4 @@
-"""A small `grounded` model of real pictures, with names that a careless page or shell would run."""
+"""A small `grounded` model of real images, with names that a careless page or shell would run."""
 
 import functools
 
@@ -24,8 +24,8 @@ def wardrobe(base):
     folder = base / "wardrobe"
     with np.load(FOLDER / "fashion-mnist.npz") as sample:
         for split, count in (("train", 24), ("test", 3)):
-            for name, pictures in zip(sample["classes"], sample[split], strict=True):
-                for number, pixels in enumerate(pictures[: count * (name in CLASSES)]):
+            for name, images in zip(sample["classes"], sample[split], strict=True):
+                for number, pixels in enumerate(images[: count * (name in CLASSES)]):
                     file = folder / "images" / split / CLASSES[name] / f"{number:02}.png"
                     file.parent.mkdir(parents=True, exist_ok=True)
                     Image.fromarray(pixels).resize((112, 112)).save(file)

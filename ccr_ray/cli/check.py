@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
 from ccr_ray.cli import flags
 from ccr_ray.cli.commands import command
+from ccr_ray.cli.flags import flag
 from ccr_ray.cli.output import table
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def _describe(result: CheckResult) -> str:
 def check(
     data: flags.Data,
     concepts: Annotated[
-        str | None, Option("--concepts", metavar="FILE", help="A concept list to check as well.")
+        str | None, flag("--concepts FILE", "A concept list to check as well.")
     ] = None,
     concept_labels: flags.ConceptLabels = None,
 ) -> None:

@@ -9,7 +9,6 @@ import ccr_ray
 from ccr_ray.cli import describe, flags
 from ccr_ray.cli.commands import command
 from ccr_ray.cli.flags import flag
-from ccr_ray.cli.models import Model
 from ccr_ray.cli.output import table
 from ccr_ray.core.options import DataOptions
 from ccr_ray.core.progress import announce
@@ -84,7 +83,7 @@ def _questions_in_words(result: Asked) -> str:
 
 @command(_edit_in_words, *flags.JUDGING)
 def edit(
-    model: Model,
+    model: flags.Model,
     data: Annotated[str, flag("--data DATA", "The model's data. It may have new classes.")],
     out: Annotated[str, flag("--out DIR", "The folder for the new model.")],
     remove: Annotated[Many, flag("--remove CONCEPT", "Drop a concept.")] = None,
@@ -109,7 +108,7 @@ def edit(
 
 @command(_questions_in_words, *flags.EMBEDDING)
 def ask(
-    model: Model,
+    model: flags.Model,
     data: OwnData,
     out: Annotated[str, flag("--out FILE", "The .csv file for the questions.")],
     count: Annotated[int, flag("--count N", "How many questions to ask.")] = 100,
@@ -123,7 +122,7 @@ def ask(
 
 @flags.with_data_flags(*flags.JUDGING)
 def review(
-    model: Model,
+    model: flags.Model,
     data: OwnData,
     out: Annotated[str, flag("--out DIR", "The folder for your work and the new model.")],
     host: Annotated[str, flag("--host H", "The address to listen on.")] = "127.0.0.1",

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ccr_ray.method.metrics import Metrics
     from ccr_ray.sweep.choice import Choice
     from ccr_ray.sweep.summary import TuneResult
+    from ccr_ray.workflows.evaluate import Evaluation
     from ccr_ray.workflows.rules import ModelRules
     from ccr_ray.workflows.status import Status
     from ccr_ray.workflows.train import TrainResult
@@ -43,6 +44,31 @@ def training(result: TrainResult) -> str:
 
 def _open_report(folder: str) -> str:
     return f"Next, open {folder}/report.html to see each class's concepts and the errors."
+
+
+def evaluation(result: Evaluation) -> str:
+    parts = [metrics({f"{result.split}, {result.images:,} images": result})]
+    if result.split in ("val", "unseen"):
+        parts[0] += "\nThe model did not learn from these images. To score all: --split all"
+    if result.by_concept:
+        rows = (
+            (name, c.present, c.absent, *(_figure(v) for v in (c.precision, c.recall, c.auroc)))
+            for name, c in result.by_concept.items()
+        )
+        parts.append(table(("Concept", "Yes", "No", "Precision", "Recall", "AUROC"), rows))
+    elif result.by_concept is not None:
+        parts.append("None of these images has a concept label. Choose others with --split.")
+    if result.interventions and len(result.interventions) > 1:
+        points = [(point.corrected, f"{point.accuracy:.1%}") for point in result.interventions]
+        parts.append(
+            "Accuracy on the images with concept labels, when each image's least certain concepts "
+            f"are set to their labels:\n{table(('Corrected', 'Accuracy'), points)}"
+        )
+    return "\n\n".join(parts)
+
+
+def _figure(value: float | None) -> str:
+    return "–" if value is None else f"{value:.2f}"
 
 
 def front(result: TuneResult | Status, chosen: int | None = None) -> str:

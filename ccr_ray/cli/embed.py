@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from ccr_ray.cli import flags
 from ccr_ray.cli.commands import command
+from ccr_ray.cli.flags import flag
 from ccr_ray.cli.output import is_verbose
 
 if TYPE_CHECKING:
@@ -39,17 +40,17 @@ def _describe_encoder(result: FetchedEncoder) -> str:
 @command(_describe_store, *flags.EMBEDDING)
 def embed(
     data: Annotated[str, Argument(metavar="DATA", help="A data set of images.")],
-    out: Annotated[str, Option("--out", metavar="STORE", help="The store's folder or URI.")],
+    out: Annotated[str, flag("--out STORE", "The store's folder or URI.")],
     regions: Annotated[
         bool,
-        Option(
+        flag(
             "--regions",
-            help="Also store each image's regions, which the recipe grounded needs: 16 KB an "
+            "Also store each image's regions, which the recipe grounded needs: 16 KB an "
             "image. A new store's encoder is then siglip2.",
         ),
     ] = False,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Allow deleting another data set's vectors from STORE.")
+        bool, flag("--overwrite", "Allow deleting another data set's vectors from STORE.")
     ] = False,
 ) -> None:
     """Embed images once, into a folder called a store.

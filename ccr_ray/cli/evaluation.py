@@ -4,47 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from ccr_ray.cli import describe, flags
+from ccr_ray.cli import flags
 from ccr_ray.cli.commands import command
+from ccr_ray.cli.flags import flag
 from ccr_ray.cli.output import table
 from ccr_ray.core.budgets import SEEDS, TRIALS
 
 if TYPE_CHECKING:
     from ccr_ray.comparison.results import Comparison
     from ccr_ray.workflows.audit import AuditResult
-    from ccr_ray.workflows.evaluate import Evaluation
     from ccr_ray.workflows.reproduce import Reproduction
 
 Seeds = Annotated[
-    int, Option("--seeds", help="How many times to train each model, with seeds from --seed up.")
+    int, flag("--seeds", "How many times to train each model, with seeds from --seed up.")
 ]
-
-
-def describe_evaluation(result: Evaluation) -> str:
-    parts = [describe.metrics({f"{result.split}, {result.images:,} images": result})]
-    if result.split in ("val", "unseen"):
-        parts[0] += "\nThe model did not learn from these images. To score all: --split all"
-    if result.by_concept:
-        rows = (
-            (name, c.present, c.absent, *(_figure(v) for v in (c.precision, c.recall, c.auroc)))
-            for name, c in result.by_concept.items()
-        )
-        parts.append(table(("Concept", "Yes", "No", "Precision", "Recall", "AUROC"), rows))
-    elif result.by_concept is not None:
-        parts.append("None of these images has a concept label. Choose others with --split.")
-    if result.interventions and len(result.interventions) > 1:
-        points = [(point.corrected, f"{point.accuracy:.1%}") for point in result.interventions]
-        parts.append(
-            "Accuracy on the images with concept labels, when each image's least certain concepts "
-            f"are set to their labels:\n{table(('Corrected', 'Accuracy'), points)}"
-        )
-    return "\n\n".join(parts)
-
-
-def _figure(value: float | None) -> str:
-    return "–" if value is None else f"{value:.2f}"
 
 
 def _describe_comparison(result: Comparison) -> str:
@@ -90,32 +65,30 @@ def compare(
     out: flags.Out,
     max_concepts: Annotated[
         float,
-        Option("--max-concepts", metavar="K", help="Limit CCR to K concepts per image on average."),
+        flag("--max-concepts K", "Limit CCR to K concepts per image on average."),
     ],
     concepts: flags.ConceptFile = None,
     max_drift: Annotated[
         float | None,
-        Option(
-            "--max-drift",
-            metavar="D",
-            help="Limit the mean distance of CCR's concepts from their phrases. Default: 0.3 in "
+        flag(
+            "--max-drift D",
+            "Limit the mean distance of CCR's concepts from their phrases. Default: 0.3 in "
             "the spaces grounded and rules, and otherwise 0.1.",
         ),
     ] = None,
     space: Annotated[
         str | None,
-        Option("--space", metavar="NAME|FILE", help="CCR's search space, as for `ccr tune`."),
+        flag("--space NAME|FILE", "CCR's search space, as for `ccr tune`."),
     ] = None,
     seeds: Seeds = SEEDS,
     trials: Annotated[
-        int, Option("--trials", help="How many settings each method tries on validation.")
+        int, flag("--trials", "How many settings each method tries on validation.")
     ] = TRIALS,
     model: Annotated[
         str | None,
-        Option(
-            "--model",
-            metavar="MODEL",
-            help="Also test this saved model, unchanged. All methods then use its splits, and by "
+        flag(
+            "--model MODEL",
+            "Also test this saved model, unchanged. All methods then use its splits, and by "
             "default its concepts. DATA needs a test split.",
         ),
     ] = None,
@@ -149,7 +122,7 @@ def reproduce(
         str | None, Argument(metavar="[DATA]", help="Images, a store or an .npz file.")
     ] = None,
     concepts: Annotated[
-        str | None, Option("--concepts", metavar="FILE", help="Concept phrases, or their .npz.")
+        str | None, flag("--concepts FILE", "Concept phrases, or their .npz.")
     ] = None,
     seeds: Seeds = SEEDS,
     settings: flags.Settings = None,
@@ -159,12 +132,7 @@ def reproduce(
 
 @command(_describe_audit, *flags.EMBEDDING, "blank_means_no")
 def audit(
-    model: Annotated[
-        str,
-        Argument(
-            metavar="MODEL", help="A model's folder, or a sweep's folder to use its chosen model."
-        ),
-    ],
+    model: flags.Model,
     data: flags.Data,
     out: flags.Out,
     concept_labels: flags.ConceptLabels = None,

@@ -9,7 +9,7 @@ from typer import Argument
 from ccr_ray.cli import flags
 from ccr_ray.cli.commands import Values, command
 from ccr_ray.cli.flags import flag
-from ccr_ray.cli.models import AbstainBelow, Model
+from ccr_ray.cli.models import AbstainBelow
 from ccr_ray.cli.output import table
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def _describe(part: Contribution) -> tuple[str, str]:
 
 @command(in_words, *flags.EMBEDDING)
 def explain(
-    model: Model,
+    model: flags.Model,
     images: Annotated[
         list[str] | None, Argument(metavar="[IMAGE]...", help="Image files, or one folder.")
     ] = None,

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
 from ccr_ray.cli import flags
 from ccr_ray.cli.commands import command
+from ccr_ray.cli.flags import flag
 
 if TYPE_CHECKING:
     from ccr_ray.workflows.export import Exported
@@ -19,23 +18,20 @@ def _describe(result: Exported) -> str:
 
 @command(_describe)
 def export(
-    model: Annotated[str, Argument(metavar="MODEL", help="A model's folder, or a sweep's.")],
-    out: Annotated[str, Option("--out", metavar="FILE.onnx", help="The file or URI to write.")],
+    model: flags.Model,
+    out: Annotated[str, flag("--out FILE.onnx", "The file or URI to write.")],
     precision: Annotated[
         str,
-        Option(
-            "--precision",
-            metavar="NAME",
-            help="float32; int8, which is smaller and faster; or auto, for int8 if the model's "
+        flag(
+            "--precision NAME",
+            "float32; int8, which is smaller and faster; or auto, for int8 if the model's "
             "images were embedded in it.",
         ),
     ] = "auto",
     encoder: Annotated[
         str | None,
-        Option(
-            "--encoder",
-            metavar="SPEC",
-            help="The model's encoder, if it has moved or the model does not name it.",
+        flag(
+            "--encoder SPEC", "The model's encoder, if it has moved or the model does not name it."
         ),
     ] = None,
     overwrite: flags.Overwrite = False,

@@ -49,6 +49,8 @@ _SET = (
     "Set a training parameter, such as rule_size=3. A sweep then does not search it. Give the flag "
     "once per parameter. docs/parameters.md lists them."
 )
+_MODEL = "A model's folder, or a sweep's folder to use its chosen model."
+Model = Annotated[str, Argument(metavar="MODEL", help=_MODEL)]
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA)]
 ConceptFile = Annotated[str | None, flag("--concepts FILE", _CONCEPTS)]
 ConceptLabels = Annotated[str | None, flag("--concept-labels FILE", _LABELS)]

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Argument
-
 from ccr_ray.cli import describe, flags
 from ccr_ray.cli.commands import command
-from ccr_ray.cli.evaluation import describe_evaluation
 from ccr_ray.cli.flags import flag
 
-_MODEL = "A model's folder, or a sweep's folder to use its chosen model."
 _ABSTAIN = "Give no prediction if the top class's probability is under P."
 _RECIPE = (
     "The kind of model. `grounded`: a few concepts per class, each found in a part of the image. "
@@ -24,7 +20,6 @@ _UNSEEN = (
     "train, val, test or all. Default: the test split, or else all images, without those that the "
     "model was trained on."
 )
-Model = Annotated[str, Argument(metavar="MODEL", help=_MODEL)]
 AbstainBelow = Annotated[float, flag("--abstain-below P", _ABSTAIN)]
 
 
@@ -45,13 +40,13 @@ def train(
 
 
 @command(describe.rules)
-def rules(model: Model) -> None:
+def rules(model: flags.Model) -> None:
     """Print each class's rule: its concepts and weights."""
 
 
 @command(lambda r: f"Wrote {r.rows:,} predictions to {r.out}", *flags.EMBEDDING)
 def predict(
-    model: Model,
+    model: flags.Model,
     data: flags.Data,
     out: Annotated[str, flag("--out FILE", "A .csv, .jsonl or .parquet file.")],
     split: Annotated[str, flag("--split NAME", "train, val, test or all.")] = "all",
@@ -61,9 +56,9 @@ def predict(
     """Write a prediction for each image."""
 
 
-@command(describe_evaluation, *flags.JUDGING)
+@command(describe.evaluation, *flags.JUDGING)
 def evaluate(
-    model: Model,
+    model: flags.Model,
     data: flags.Data,
     split: Annotated[str | None, flag("--split NAME", _UNSEEN)] = None,
     concept_labels: flags.ConceptLabels = None,

@@ -6,11 +6,12 @@ import contextlib
 import threading
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import ccr_ray
 from ccr_ray.cli import describe, flags
 from ccr_ray.cli.commands import command
+from ccr_ray.cli.flags import flag
 from ccr_ray.core.options import SweepOptions
 from ccr_ray.io.formats import to_json
 
@@ -18,19 +19,17 @@ Sweep = Annotated[str, Argument(metavar="DIR", help="A sweep's folder or URI.")]
 _TRIALS = "Stop when this many trials have finished, counting those already in --out."
 MaxConcepts = Annotated[
     float | None,
-    Option(
-        "--max-concepts",
-        metavar="K",
-        help="Choose a model that lists at most K concepts per image, on average. Default: the "
+    flag(
+        "--max-concepts K",
+        "Choose a model that lists at most K concepts per image, on average. Default: the "
         "search space's limit, usually 10.",
     ),
 ]
 MaxDrift = Annotated[
     float | None,
-    Option(
-        "--max-drift",
-        metavar="D",
-        help="Choose a model whose concepts are on average at most D from their phrases, as unit "
+    flag(
+        "--max-drift D",
+        "Choose a model whose concepts are on average at most D from their phrases, as unit "
         "vectors. Default: 0.3 in the spaces grounded and rules, and otherwise 0.1.",
     ),
 ]
@@ -38,7 +37,7 @@ StudyStorage = Annotated[str | None, flags.option(SweepOptions, "study_storage")
 
 
 def ui(
-    port: Annotated[int, Option("--port", help="The port to serve on, at 127.0.0.1.")] = 5000,
+    port: Annotated[int, flag("--port", "The port to serve on, at 127.0.0.1.")] = 5000,
     tracking_uri: flags.TrackingUri = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -57,10 +56,9 @@ def tune(
     concepts: flags.ConceptFile = None,
     space: Annotated[
         str | None,
-        Option(
-            "--space",
-            metavar="NAME|FILE",
-            help="The search space: grounded (a few concepts per class, located in the image), "
+        flag(
+            "--space NAME|FILE",
+            "The search space: grounded (a few concepts per class, located in the image), "
             "rules (the same without locations), default (every class uses every concept), paper, "
             "or a YAML file. If left out: grounded for images and stores with regions. For other "
             "embeddings, default with --concepts and rules without.",
@@ -68,13 +66,13 @@ def tune(
     ] = None,
     trials: Annotated[
         int | None,
-        Option("--trials", help=f"{_TRIALS} Default: 40, or fewer on a small data set."),
+        flag("--trials", f"{_TRIALS} Default: 40, or fewer on a small data set."),
     ] = None,
     max_concepts: MaxConcepts = None,
     max_drift: MaxDrift = None,
     settings: flags.Settings = None,
     register: Annotated[
-        str | None, Option("--register", metavar="NAME", help="Register the model in MLflow.")
+        str | None, flag("--register NAME", "Register the model in MLflow.")
     ] = None,
     concept_labels: flags.ConceptLabels = None,
 ) -> None:
@@ -88,7 +86,7 @@ def tune(
 
 @command(describe.sweep, "encoder", "precision", "seed", "address", sweep=["tracking_uri"])
 def demo(
-    out: flags.Out = "ccr-demo", trials: Annotated[int, Option("--trials", help=_TRIALS)] = 8
+    out: flags.Out = "ccr-demo", trials: Annotated[int, flag("--trials", _TRIALS)] = 8
 ) -> None:
     """Run a sweep on a bundled sample of Fashion-MNIST."""
 
@@ -108,13 +106,11 @@ def sync(
 @command(describe.choice)
 def select(
     folder: Sweep,
-    out: Annotated[str, Option("--out", metavar="MODEL", help="The folder for the model.")],
+    out: Annotated[str, flag("--out MODEL", "The folder for the model.")],
     max_concepts: MaxConcepts = None,
     max_drift: MaxDrift = None,
-    trial: Annotated[int | None, Option("--trial", help="Take the model of this trial.")] = None,
-    data: Annotated[
-        str | None, Option("--data", metavar="DATA", help="The sweep's data, if it has moved.")
-    ] = None,
+    trial: Annotated[int | None, flag("--trial", "Take the model of this trial.")] = None,
+    data: Annotated[str | None, flag("--data DATA", "The sweep's data, if it has moved.")] = None,
     overwrite: flags.Overwrite = False,
     study_storage: StudyStorage = None,
 ) -> None:

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from ccr_ray.core.errors import InputError, suggest
 from ccr_ray.embedding.blanks import with_blanks
 from ccr_ray.inputs.pairing import encoder_for
-from ccr_ray.io.storage import Location, Where
-from ccr_ray.io.writing import writable_folder
+from ccr_ray.io.storage import Where
+from ccr_ray.io.writing import new_file
 from ccr_ray.method.saved import load_model
 
 log = logging.getLogger(__name__)
@@ -38,21 +38,16 @@ def export(
 
     `precision` is float32, int8, or `auto` for int8 if the model's images were embedded in it.
     """
-    file = Location.of(out)
     if precision not in _PRECISIONS:
         raise InputError(
             f"Export has no --precision {precision!r}. {suggest(precision, _PRECISIONS)}"
         )
-    if file.suffix != ".onnx":
-        raise InputError(f"--out {file} must end in .onnx.")
-    if file.exists() and not overwrite:
-        raise InputError(f"{file} exists. Choose another --out, or pass --overwrite.")
+    file = new_file(out, (".onnx",), overwrite=overwrite)
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("Export needs ONNX. In the clone, run `pip install '.[onnx]'`.")
     from ccr_ray.exporting.onnx_file import onnx_file
 
     loaded = load_model(model)
-    writable_folder(file.parent)
     own, trained = encoder_for(loaded.encoder, encoder), loaded.encoder.precision or "float32"
     if own.dim != loaded.dim:
         raise InputError(f"The model takes width {loaded.dim}, but {own.id.spec} gives {own.dim}.")

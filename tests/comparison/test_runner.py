@@ -44,7 +44,7 @@ def test_a_divergence_is_reported_and_gives_no_number():
 
 
 def test_test_regions_are_read_a_few_at_a_time_and_never_shared(ray_instance, monkeypatch):
-    rows, reads, read = planted_regions.pictures(400, 0).rows, [], RegionsInMemory.read
+    rows, reads, read = planted_regions.make_images(400, 0).rows, [], RegionsInMemory.read
 
     def counted(self, positions):
         reads.append(int((positions >= 120).sum()))

@@ -81,14 +81,14 @@ def test_the_best_of_a_bad_vocabulary_is_not_offered(caplog):
     """Each phrase rises with one class, by far less than general phrases do by chance."""
     axes, good = planted_regions.AXES, planted_regions.phrases()
     faint = dataclasses.replace(good, vectors=(0.15 * axes[:8] + 0.99 * axes[30:38]))
-    data, config = planted_regions.pictures(150, seed=0).data, recipe("grounded")
+    data, config = planted_regions.make_images(150, seed=0).data, recipe("grounded")
     assert len(suggest_phrases(data, good, config).phrases) == 6
     assert suggest_phrases(data, faint, config).phrases == []
     assert "does not cover bedroom, kitchen" in caplog.text.replace(" and", ",")
 
 
 def test_a_synonym_of_a_class_restates_it():
-    data = planted_regions.pictures(150, seed=0).data
+    data = planted_regions.make_images(150, seed=0).data
     data.class_vectors = planted_regions.AXES[
         [0, 30, 31]
     ]  # The first class is named as its bed is.

@@ -20,11 +20,11 @@ from ccr_ray.exporting import onnx_file
 from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.saved import save_model
 from tests.deployed import docs_program
+from tests.image_models import embedded, fitted, make_images
 from tests.journeys.commands import ROOT
-from tests.picture_models import embedded, fitted, pictures
 from tests.tiny_transformers import write_tiny_model
 
-SHOWN = [*pictures(6, seed=1), Image.new("RGB", (50, 50), "white")]
+SHOWN = [*make_images(6, seed=1), Image.new("RGB", (50, 50), "white")]
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Classes whose pictures each show a different thing, as "animals" do."""
+"""Classes whose images each show a different thing, as "animals" do."""
 
 import numpy as np
 import pytest
@@ -13,13 +13,13 @@ from tests.synthetic import unit
 
 DIM, GRID = 200, Grid(4, 4)
 AXES = np.eye(DIM, dtype=np.float32)
-# General phrases differ in how they score on any picture, as real ones do.
+# General phrases differ in how they score on any image, as real ones do.
 GENERAL = unit(AXES[100:-1] + np.linspace(-0.25, 0.25, 99)[:, None] * AXES[-1]).astype(np.float32)
 BROAD, NARROW = range(8), range(8, 10)
 CONFIG = recipe("grounded", epochs=1, false_alarms=0.002, discover=0)
 
 
-def pictures():
+def make_images():
     """A broad image shows one of its 8 things, and a narrow one both of its own."""
     rng, y = np.random.default_rng(0), np.arange(160) % 2
     x = AXES[-1] + 0.04 * rng.normal(size=(len(y), len(GRID), DIM))
@@ -45,8 +45,8 @@ def rules(data, origin, config=CONFIG):
 
 @pytest.mark.parametrize("origin", ["list", "vocabulary"])
 def test_a_broad_class_keeps_more_concepts_than_a_narrow_one(origin):
-    assert rules(pictures(), origin) == {"broad": set(BROAD), "narrow": set(NARROW)}
+    assert rules(make_images(), origin) == {"broad": set(BROAD), "narrow": set(NARROW)}
 
 
 def test_rule_size_still_limits_it():
-    assert len(rules(pictures(), "list", CONFIG.updated({"rule_size": 6}))["broad"]) == 6
+    assert len(rules(make_images(), "list", CONFIG.updated({"rule_size": 6}))["broad"]) == 6

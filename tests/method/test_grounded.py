@@ -1,4 +1,4 @@
-"""The recipe `grounded` on pictures whose content is known."""
+"""The recipe `grounded` on images whose content is known."""
 
 import dataclasses
 
@@ -23,9 +23,18 @@ from ccr_ray.method.saved import pack
 from ccr_ray.method.scoring import best_regions, image_scores
 from ccr_ray.method.training import fit, run_to_end, start_training
 from ccr_ray.method.truth import class_rates, within_class_auroc
-from tests.planted_regions import AXES, CLASSES, DIM, THINGS, TINT, confused_lamp, phrases, pictures
+from tests.planted_regions import (
+    AXES,
+    CLASSES,
+    DIM,
+    THINGS,
+    TINT,
+    confused_lamp,
+    make_images,
+    phrases,
+)
 
-TRAIN, HELD_OUT = pictures(150, seed=0), pictures(300, seed=1, first=150)
+TRAIN, HELD_OUT = make_images(150, seed=0), make_images(300, seed=1, first=150)
 CONFIG = recipe("grounded", epochs=2, false_alarms=0.002)
 NO_PHRASES = Concepts((), np.empty((0, DIM), np.float32), origin="vocabulary")
 
@@ -96,7 +105,7 @@ def test_a_code_moves_no_more_than_twice_as_far_as_the_scores(seed, length):
     assert (before > 0).sum(dim=1).max() <= length
 
 
-def test_a_picture_with_no_concept_gets_no_confident_answer(model):
+def test_an_image_with_no_concept_gets_no_confident_answer(model):
     blank = np.tile(AXES[-1], (1, 16, 1))
     assert not model.codes(blank).any()
     assert model.probabilities(model.logits(blank)).max() < 0.5
@@ -113,7 +122,7 @@ def test_a_given_cut_is_kept_and_decides_what_is_listed(model):
 
 def test_refinement_gains_accuracy_and_keeps_the_order_within_a_class():
     """Every region carries the class, and a phrase is only half what it names, as real ones are."""
-    train, held_out = (pictures(300, seed, tint=0.5, noise=0.3) for seed in (2, 3))
+    train, held_out = (make_images(300, seed, tint=0.5, noise=0.3) for seed in (2, 3))
     rough = dataclasses.replace(phrases(), vectors=(AXES[:8] + AXES[30:38]) / np.float32(2**0.5))
     before, after = (
         truth(
@@ -153,7 +162,7 @@ def test_within_class_auroc_is_that_of_each_class_weighed_by_its_pairs():
 
 
 def test_patterns_are_found_only_for_the_class_that_words_miss_and_lie_on_its_things():
-    train, held_out = (pictures(150, seed, tint=0.3) for seed in (4, 5))
+    train, held_out = (make_images(150, seed, tint=0.3) for seed in (4, 5))
     model = fit(train.data, phrases(range(4), origin="vocabulary"), CONFIG)
     sources = {c: {model.source(name) for name, _ in rule} for c, rule in model.rules().items()}
     assert sources == {"bedroom": {"phrase"}, "kitchen": {"phrase"}, "street": {"discovered"}}
@@ -185,14 +194,14 @@ def test_a_list_gets_no_pattern_unless_it_is_asked_for():
 
 
 def test_the_class_in_disguise_is_not_local():
-    train = pictures(90, seed=6, tint=0.5).rows
+    train = make_images(90, seed=6, tint=0.5).rows
     x = torch.tensor(train.regions.values).float()
     bed, tint = locality(x[train.y == 0], x[train.y != 0], torch.tensor(AXES[[0, TINT]]))
     assert tint < 0.1 < 0.9 < bed
 
 
-def test_what_fills_a_picture_is_shown_as_everywhere():
-    train = pictures(90, seed=7, tint=0.5)
+def test_what_fills_an_image_is_shown_as_everywhere():
+    train = make_images(90, seed=7, tint=0.5)
     values = train.rows.regions.values
     values[..., : len(THINGS)] = 0
     model = fit(train.data, NO_PHRASES, CONFIG.updated({"discover": 1}))
@@ -242,7 +251,7 @@ def test_a_set_larger_than_the_sample_is_streamed_and_every_label_teaches(monkey
             return train.rows.regions.read(positions)
 
     monkeypatch.setattr(sample, "SAMPLE_SIZE", 90)
-    train = pictures(900, seed=8)
+    train = make_images(900, seed=8)
     data = train.data.with_rows(dataclasses.replace(train.rows, regions=Counted()))
     known = np.outer(train.rows.y == 0, np.arange(len(THINGS)) == 1)
     known[sample_by_class(train.rows.y, 90)] = False
@@ -273,7 +282,7 @@ def test_the_budget_of_steps_grows_with_the_cube_root_of_the_images():
 
 def test_a_phrase_learns_to_leave_alone_what_another_describes_better():
     """The phrase for the boat responds to the road. Every second street has a boat."""
-    train = pictures(150, seed=9)
+    train = make_images(150, seed=9)
     values, boats = train.rows.regions.values, np.arange(150) % 6 == 2
     for row in np.flatnonzero(boats):
         values[row, train.places[row, 6]] = (AXES[6] + AXES[-1]) / 2**0.5
@@ -288,7 +297,7 @@ def test_a_phrase_learns_to_leave_alone_what_another_describes_better():
     assert precisions[0] < 0.7 < 0.9 < precisions[1]
 
 
-def test_a_fold_learns_as_if_the_other_pictures_did_not_exist():
+def test_a_fold_learns_as_if_the_other_images_did_not_exist():
     index = np.arange(0, 150, 2)
     part, alone = TRAIN.data.part(index), TRAIN.data.with_rows(TRAIN.rows.take(index))
     ours, theirs = (fit(data, phrases(origin="vocabulary"), CONFIG) for data in (part, alone))

@@ -12,10 +12,10 @@ from ccr_ray.core.problem import References
 from ccr_ray.method.assessment import assess
 from ccr_ray.method.saved import pack
 from ccr_ray.method.training import fit
-from tests.planted_regions import AXES, DIM, THINGS, TINT, confused_lamp, phrases, pictures
+from tests.planted_regions import AXES, DIM, THINGS, TINT, confused_lamp, make_images, phrases
 from tests.synthetic import unit
 
-TRAIN, HELD_OUT = pictures(150, seed=0, tint=0.2), pictures(300, seed=1, tint=0.2, first=150)
+TRAIN, HELD_OUT = make_images(150, seed=0, tint=0.2), make_images(300, seed=1, tint=0.2, first=150)
 CONFIG = recipe("grounded", epochs=2, false_alarms=0.002)
 LAMP = np.arange(len(THINGS)) == 1
 

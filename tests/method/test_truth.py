@@ -13,9 +13,9 @@ from ccr_ray.method.assessment import assess, assess_held_out
 from ccr_ray.method.config import recipe
 from ccr_ray.method.interventions import corrected_codes, intervention_curve
 from ccr_ray.method.training import fit
-from tests.planted_regions import THINGS, phrases, pictures
+from tests.planted_regions import THINGS, make_images, phrases
 
-TRAIN, HELD_OUT = pictures(90, 0, noise=0.3), pictures(120, 1, noise=0.3, first=90)
+TRAIN, HELD_OUT = make_images(90, 0, noise=0.3), make_images(120, 1, noise=0.3, first=90)
 KNOWN = np.random.default_rng(0).random(HELD_OUT.shown.shape) < 0.7
 LABELS = HELD_OUT.labels(KNOWN)
 

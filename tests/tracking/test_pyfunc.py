@@ -18,7 +18,7 @@ from ccr_ray.method.saved import save_model
 from ccr_ray.tracking.client import experiment_id, open_client
 from ccr_ray.tracking.pyfunc import export_model, register
 from ccr_ray.tracking.responder import Responder
-from tests.picture_models import embedded, fitted, pictures
+from tests.image_models import embedded, fitted, make_images
 from tests.tiny_transformers import write_tiny_model
 
 
@@ -57,7 +57,7 @@ def png(image):
 
 @pooled_and_regions
 def test_every_form_of_request_gets_the_models_own_answer(served, model, encoder):
-    shown = pictures(6, seed=1)
+    shown = make_images(6, seed=1)
     x, texts = embedded(encoder, model, shown), [base64.b64encode(png(p)).decode() for p in shown]
     logits, chosen = model.logits(x).max(dim=1)
     assert len(set(chosen.tolist())) > 1
@@ -81,7 +81,7 @@ def test_every_form_of_request_gets_the_models_own_answer(served, model, encoder
 def test_the_signature_names_every_output(served, logged):
     outputs = mlflow.models.Model.load(logged).signature.outputs
     for abstain_below in 0.0, 1.0:
-        responses = served(pictures(3, seed=1), {"abstain_below": abstain_below})
+        responses = served(make_images(3, seed=1), {"abstain_below": abstain_below})
         assert {*responses[0], "notice"} == set(outputs.input_names())
         mlflow.models.validate_schema(pandas.DataFrame(responses), outputs)
     assert responses[0]["prediction"] is None
@@ -89,7 +89,7 @@ def test_the_signature_names_every_output(served, logged):
 
 @pooled_and_regions
 def test_each_concept_has_its_source_and_presence(served, model, encoder):
-    shown = pictures(3, seed=1)
+    shown = make_images(3, seed=1)
     listed = [(row, c) for row, answer in enumerate(served(shown)) for c in answer["concepts"]]
     assert listed
     for row, concept in listed:
@@ -108,7 +108,7 @@ def test_images_are_embedded_in_the_models_precision(tmp_path):
     )  # `tiny_clip` has nothing to round.
     if not encoder.image_tower.has_int8:
         pytest.skip("needs a CPU with AVX2")
-    rounding, shown = encoder.in_precision("int8"), pictures(6, seed=1)
+    rounding, shown = encoder.in_precision("int8"), make_images(6, seed=1)
     model = fitted(rounding, "default")
     own, other = (
         model.logits(e.encode_images(shown)).amax(1).tolist() for e in (rounding, encoder)
@@ -128,7 +128,7 @@ def test_a_model_is_registered_only_if_the_logged_one_answers_as_it_does(logged,
 
 
 def test_it_abstains_below_the_probability_that_is_asked_for(served):
-    shown = pictures(9, seed=2)
+    shown = make_images(9, seed=2)
     answers = served(shown)
     assert answers[0].keys() >= {"unfamiliar", "novelty", "bias_decides"}
     middle = sorted(answer["probability"] for answer in answers)[4]

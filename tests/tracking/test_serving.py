@@ -11,8 +11,8 @@ from ccr_ray.method.explanation import explain_embeddings
 from ccr_ray.method.saved import save_model
 from ccr_ray.tracking.pyfunc import export_model
 from tests.deployed import APART, environment
+from tests.image_models import embedded, fitted, make_images
 from tests.journeys.commands import run
-from tests.picture_models import embedded, fitted, pictures
 from tests.tiny_transformers import write_tiny_model
 
 pytestmark = pytest.mark.slow
@@ -38,7 +38,7 @@ def server():
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving")
     (folder / "images").mkdir()
-    first, second, third = pictures(3, seed=1)
+    first, second, third = make_images(3, seed=1)
     first.save(folder / "images/0.png")
     second.save(folder / "images/1.jpg")
     pillow_heif.from_pillow(third).save(folder / "images/2.heic")

@@ -17,14 +17,14 @@ from tests.synthetic import unit
 COLOURS = {"red": (230, 20, 20), "green": (20, 200, 20), "blue": (20, 20, 230)}
 
 
-def pictures(count, seed=0):
+def make_images(count, seed=0):
     """Of the classes in turn. They are not square, and no two are alike."""
     rng, made = np.random.default_rng(seed), []
     for number in range(count):
-        picture = Image.fromarray(rng.integers(90, 160, (6, 8, 3), np.uint8)).resize((64, 48))
+        image = Image.fromarray(rng.integers(90, 160, (6, 8, 3), np.uint8)).resize((64, 48))
         left, top = map(int, rng.integers(0, 20, 2))
-        picture.paste([*COLOURS.values()][number % 3], (left + 8, top, left + 36, top + 28))
-        made.append(picture)
+        image.paste([*COLOURS.values()][number % 3], (left + 8, top, left + 36, top + 28))
+        made.append(image)
     return made
 
 
@@ -33,11 +33,11 @@ def embedded(encoder, model, shown):
 
 
 def fitted(encoder, name, count=36, **settings):
-    """Its concepts point from the mean picture to twelve others, as a random encoder's phrases
+    """Its concepts point from the mean image to twelve others, as a random encoder's phrases
     would mean nothing."""
     dense = {} if recipe(name).rule_size else {"trainer": "plain"}
     config = recipe(name, epochs=3, min_batches=3, **dense, **settings)
-    shown, positions, regions = pictures(count), np.arange(count), None
+    shown, positions, regions = make_images(count), np.arange(count), None
     if config.regions:
         x, values = encoder.encode_regions(shown)
         regions = RegionsInMemory(encoder.grid, positions, values)
