@@ -75,7 +75,8 @@ def _questions_in_words(result: Asked) -> str:
     return (
         f"Wrote {result.questions:,} questions about {len(result.concepts):,} concepts to "
         f"{result.out}\n"
-        f"{result.kept_aside:,} of them only measure how many of the model's reasons are true.\n"
+        f"{result.kept_aside:,} of the questions are a spot check: they measure the model, "
+        "and do not train it.\n"
         "Under `present`, write 1 if the image shows the concept anywhere, and 0 if not. "
         "Then give the file to `ccr edit --concept-labels`."
     )

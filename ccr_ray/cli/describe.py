@@ -55,14 +55,16 @@ def evaluation(result: Evaluation) -> str:
             (name, c.present, c.absent, *(_figure(v) for v in (c.precision, c.recall, c.auroc)))
             for name, c in result.by_concept.items()
         )
-        parts.append(table(("Concept", "Yes", "No", "Precision", "Recall", "AUROC"), rows))
+        parts.append(
+            table(("Concept", "Labelled yes", "Labelled no", "Precision", "Recall", "AUROC"), rows)
+        )
     elif result.by_concept is not None:
         parts.append("None of these images has a concept label. Choose others with --split.")
     if result.interventions and len(result.interventions) > 1:
         points = [(point.corrected, f"{point.accuracy:.1%}") for point in result.interventions]
         parts.append(
             "Accuracy on the images with concept labels, when each image's least certain concepts "
-            f"are set to their labels:\n{table(('Corrected', 'Accuracy'), points)}"
+            f"are set to their labels:\n{table(('Concepts corrected', 'Accuracy'), points)}"
         )
     return "\n\n".join(parts)
 

@@ -75,8 +75,8 @@ class TrainConfig:
             raise InputError("Give one of `threshold` and `length`: each sets the sparsity.")
         if self.code == "topk" and self.length is None:
             raise InputError(
-                "The code `topk` keeps `length` concepts and has no `threshold`. Give `length`, "
-                "or set code to `threshold`."
+                "`threshold` has no effect with code=topk, where each image keeps its `length` "
+                "strongest concepts. Set `length` instead, or also set code=threshold."
             )
         if self.rule_size and not (self.code == "topk" and self.center):
             raise InputError(
@@ -101,9 +101,10 @@ class TrainConfig:
     def refuse_unused(self, names: Iterable[str]) -> Self:
         """For the parameters that a user has just set."""
         if unused := self.unused(names):
-            recipes = "`default` and `paper`" if self.rule_size else "`grounded` and `rules`"
+            recipes = "default or paper" if self.rule_size else "grounded or rules"
             raise InputError(
-                f"This recipe does not use `{unused[0]}`, which is for {recipes}. Leave it out."
+                f"`{unused[0]}` has no effect on a model {'with' if self.rule_size else 'without'} "
+                f"rules, such as this one. Leave it out, or train with the recipe {recipes}."
             )
         return self
 

@@ -28,8 +28,8 @@ Role = Literal["reason", "support", "against", "absent", "unused"]
 UNCONFIRMED = "An unconfirmed concept may not detect what its name says."
 NAMES_DOUBTFUL = (
     "The concept names cannot be trusted: the encoder does not seem to know the words for these "
-    "images. Next, label about 20 images for each unconfirmed concept (`ccr ask` picks them), and "
-    "train `grounded` or `rules` with --concept-labels."
+    "images, so a concept may detect something else. Next, run `ccr ask` and label about 20 "
+    "images per concept. Then train again with --concept-labels and --recipe grounded or rules."
 )
 CAUTIONS = {
     "unfamiliar": "Unfamiliar: this is unlike the training images, so do not trust the prediction.",

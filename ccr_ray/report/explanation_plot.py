@@ -124,7 +124,7 @@ class _Card:
             self.axes.text(x + _BARS, y, f"{value:+z.2f}", size=8, c=_GREY, ha="right", va="top")
             y = self.write(x, y, name, _BARS - 0.5, colour=_INK if part else _GREY)
             if part:
-                presence = [] if part.presence is None else [f"{likely(part.presence)} present"]
+                presence = [] if part.presence is None else [f"{likely(part.presence)} likely"]
                 if words := " · ".join(remarks(self.model, name) + presence):
                     y = self.write(x, y, words, _BARS, 7, _RED if part.unconfirmed else _GREY)
             colour = "#b9bfc5" if part is None else style.BLUE if value > 0 else _RED

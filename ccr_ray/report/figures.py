@@ -12,20 +12,20 @@ _MAIN = {  # Each has its format and its meaning.
     "ael": (".1f", "concepts found in an image, on average"),
     "empty_rate": (".1%", "the prediction is then only a guess"),
     "true_reasons": (".1%", "share of reasons (top 3 concepts) that labels confirm"),
-    "named_share": (".1%", "the rest are unconfirmed, or patterns with no name"),
-    "text_drift": (".3f", "how far training moved the concepts, from 0 to 2"),
+    "named_share": (".1%", "reasons whose name can be trusted"),
+    "text_drift": (".3f", "how far concepts moved from their phrases: 1.4 is unrelated"),
 }
 _FURTHER = {
     "balanced_accuracy": (".1%", "accuracy if all classes were the same size"),
     "effective_concepts": (".1f", "concepts with a weight for a class, on average"),
     "calibration_error": (".3f", "mean gap between stated probability and accuracy"),
     "true_concepts": (".1%", "share of all found concepts that labels confirm"),
-    "within_class_auroc": (".3f", "detection within a class: 0.5 is chance, 1 is perfect"),
+    "within_class_auroc": (".3f", "finding a concept among one class's images: 0.5 is chance"),
     "concept_f1": (".2f", "how well found concepts match their labels, 0 to 1"),
     "relevance": (".1%", "reasons that the relevance key lists for the class"),
-    "readability": (".1%", "predictions that a text model guesses from the reasons"),
+    "readability": (".1%", "how often the reasons' words alone suggest the prediction"),
 }
-_BY_CLASS = "the same if concepts were guessed from the class"
+_BY_CLASS = "baseline: the same concepts on any image of that class"
 
 
 def figure_rows(samples: Sequence[Metrics], *, brief: bool = False) -> list[tuple[str, ...]]:

@@ -78,9 +78,13 @@ def explain(
     explain_embeddings(loaded, np.empty((0, loaded.dim)), [], **asked)
 
     loaded, embedded = open_to_predict(loaded, files if data is None else data, options)
-    chosen = Rows.joined(rows_by_split(loaded, embedded, split).values())
+    parts = rows_by_split(loaded, embedded, split)
+    chosen = Rows.joined(parts.values())
     if outside := [row for row in rows if not 0 <= row < len(chosen)]:
-        raise InputError(f"There is no row {outside[0]}. The rows are 0 to {len(chosen) - 1}.")
+        raise InputError(
+            f"There is no row {outside[0]} in the {' and '.join(parts)} images, whose rows are 0 "
+            f"to {len(chosen) - 1}. Choose another row, or another --split."
+        )
     chosen = chosen.take(np.array(rows)) if rows else chosen
     explanations = list(explain_rows(loaded, embedded, chosen, **asked))
     regions = chosen.regions

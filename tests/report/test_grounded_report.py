@@ -114,7 +114,7 @@ def test_a_reason_has_its_presence(opened):
     concept = CONCEPTS.index(line.locator("input").get_attribute("aria-label"))
     score = np.sort(REGIONS[position, :, concept].astype(float))[-2:].mean()
     expected = 1 / (1 + np.exp((MODEL.cuts[concept].item() - score) / MODEL.widths[concept].item()))
-    assert line.locator(".presence").inner_text().strip() == f"{expected:.0%} present"
+    assert line.locator(".presence").inner_text().strip() == f"{expected:.0%} likely"
 
 
 def test_patterns_have_crops_and_a_restated_class_is_marked(opened):
@@ -169,7 +169,10 @@ def test_the_header_has_one_sample_and_truth_stands_beside_the_class_alone(teste
 
 def test_reason_and_cut_are_defined_where_they_first_appear(opened):
     text = opened.inner_text("body")
-    for word, definition in (("cut", "threshold, called its cut"), ("reason", "A reason is one")):
+    for word, definition in (
+        ("cut", "threshold, called its cut"),
+        ("reasons", "reasons are the found"),
+    ):
         assert text.index(word) == text.index(definition) + definition.index(word)
 
 

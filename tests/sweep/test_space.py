@@ -78,7 +78,7 @@ def test_a_space_as_people_save_it(content, tmp_path):
         ("5e-1", "1.5", "`dropout` must be"),
         ("epochs: 10", "dropout: 0", "both `fixed` and `search`"),
         ("epochs: 10", "length: 3, threshold: 0.1", "set the same thing"),
-        ("epochs: 10", "code: topk, threshold: 0.1", "`topk` keeps `length`"),
+        ("epochs: 10", "code: topk, threshold: 0.1", "`threshold` has no effect with code=topk"),
         ("dropout", "lr_concepts", "line 5: the key 'lr_concepts' appears twice"),
         ("{choices: [0.2, 5e-1]}", "0.2", "search.dropout.*keys and values"),
         ("recipe: paper", "objectives: [accuracy]", "2 to 5 different"),

@@ -97,7 +97,7 @@ def test_concept_labels_add_interventions_and_each_concepts_figures(trained, tmp
     text = CliRunner().invoke(app, [*words, "all"]).stdout
     (line,) = (line for line in text.splitlines() if line.startswith("concept 0"))
     assert line.split()[2:4] + line.split()[-1:] == ["40", "160", f"{auroc:.2f}"]
-    assert "Corrected  Accuracy" in text
+    assert "Concepts corrected  Accuracy" in text
 
 
 def test_what_the_class_alone_gives_is_not_learned_from_the_scored_images(trained, tmp_path):

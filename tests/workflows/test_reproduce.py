@@ -138,7 +138,7 @@ def test_claims_fail_where_the_effect_is_absent(
         ("theory", {}, "makes its own data"),
         ("radius", {"concepts": None}, "Give DATA and --concepts"),
         ("radius", {"data": "absent", "settings": {"epoch": 1}}, "Did you mean 'epochs'"),
-        ("radius", {"data": "absent", "settings": {"fidelity": 2}}, "not use `fidelity`"),
+        ("radius", {"data": "absent", "settings": {"fidelity": 2}}, "`fidelity` has no effect"),
         (
             "presence",
             {"data": None, "concepts": None, "settings": {"optimizer": "sgd"}},

@@ -79,7 +79,7 @@ function caseView(image, mapped = null, refined = true) {
     const [bias, rest] = [overview.bias[best], unpack(image.rest)[best]];
     const longest = Math.max(...[bias, rest, ...parts.map((part) => part.value)].map(Math.abs));
     const line = ({ concept, presence, value, role }) => bar(
-      [conceptName(concept, best), presence !== null && [" ", make("span", { class: "presence" }, `${likely(presence)} present`)]], value, longest, {
+      [conceptName(concept, best), presence !== null && [" ", make("span", { class: "presence" }, `${likely(presence)} likely`)]], value, longest, {
         format: signed, before: [switches.get(concept), closeUps.get(concept) ?? null], look: off.has(concept) ? "neutral off" : role === "absent" ? "neutral" : "",
         after: role === "reason" && crops(concept, closeUps.has(concept) ? "This part looks like" : "Looks like"),
       });
@@ -101,7 +101,7 @@ function caseView(image, mapped = null, refined = true) {
   draw();
   showMap(mapped ?? first.reasons[0]?.concept, refined);
   return make("div", { class: image.thumbnail ? "case" : "case bare" },
-    make("div", {}, view, make("small", { class: "source" }, `${image.name} (${splitOf(image)})`)),
+    make("div", {}, view, make("small", { class: "source" }, `${image.name} (used for ${image.held_out ? "validation" : "training"})`)),
     make("div", {}, prediction, account),
     overview.whole && steps);
 }

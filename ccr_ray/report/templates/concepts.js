@@ -41,7 +41,7 @@ function conceptPage(page) {
   const { concept, pattern, classes, strips, aurocs: [before, after, labelled] } = page;
   const caption = (image, score, refined) => {
     const presence = refined ? image.codes.find(([own]) => own === concept)?.[2] : null;
-    const lines = [presence && `${likely(presence)} present`, `score ${score.toPrecision(3)}`, splitOf(image)];
+    const lines = [presence && `${likely(presence)} likely`, `score ${score.toPrecision(3)}`, splitOf(image)];
     return [make("strong", {}, data.classes[image.label]), lines.filter(Boolean).map((line) => make("div", {}, line))];
   };
   const strip = (heading, shown, refined) => shown?.length > 0 && [

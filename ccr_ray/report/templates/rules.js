@@ -7,7 +7,8 @@ function ruleCard(label) {
     const unconfirmed = pages.get(concept)?.doubts.some(({ mark }) => mark === "unconfirmed");
     return tile(image, [
       empty ? make("strong", {}, "no concept: a guess") : mapOf(image, concept) && make("strong", {}, data.concepts[concept], unconfirmed && " (unconfirmed)"),
-      best === label ? `✓ ${splitOf(image)}` : make("span", { class: "wrong" }, `✗\u00a0${splitOf(image)}: ${data.classes[best]}`),
+      best === label ? "✓ right class" : make("span", { class: "wrong" }, `✗\u00a0predicted ${data.classes[best]}`),
+      image.held_out ? "" : " (a training image)",
     ], concept);
   };
   return make("div", { class: "card rule" },
