@@ -142,7 +142,7 @@ def test_claims_fail_where_the_effect_is_absent(
         (
             "presence",
             {"data": None, "concepts": None, "settings": {"optimizer": "sgd"}},
-            "not use `optimizer`",
+            "`optimizer` has no effect",
         ),
         ("threshold", {"settings": {"code": "topk"}}, "do not set `code=topk`"),
         ("ablation", {"settings": {"radius": "none"}}, "radius above 0"),
