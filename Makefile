@@ -72,8 +72,9 @@ lint: setup
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
+# Their arrays are small, so a second thread in each process would only wait.
 test: setup
-	$(BIN)/pytest $(QUICK_TESTS) $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(QUICK_TESTS) $(PYTEST_ARGS)
 
 setup-slow: $(VENV)/.slow-models $(VENV)/serving/.ready $(VENV)/onnx/.ready
 

@@ -67,8 +67,29 @@ class _Text:
         return bool(len(tokens) > self.tokenizer.context_length)
 
     def encode(self, phrases: list[str]) -> Tensor:
-        vectors: Tensor = self.model.encode_text(self.tokenizer(phrases))
+        model, tokens = self.model, self.tokenizer(phrases)
+        vectors: Tensor
+        if not self._is_causal:
+            vectors = model.encode_text(tokens)
+            return vectors
+        # The embedding is read at the end token, so the padding after it need not be computed.
+        ends = tokens.argmax(dim=1)
+        used = slice(int(ends.max()) + 1)
+        x = model.token_embedding(tokens[:, used]) + model.positional_embedding[used]
+        x = model.transformer(x, attn_mask=model.attn_mask[used, used])
+        vectors = model.ln_final(x[torch.arange(len(x)), ends]) @ model.text_projection
         return vectors
+
+    @property
+    def _is_causal(self) -> bool:
+        """Whether it is a text tower like OpenAI's."""
+        model = self.model
+        return (
+            type(model) is open_clip.CLIP
+            and model.attn_mask is not None
+            and model.text_pool_type == "argmax"
+            and isinstance(model.text_projection, Tensor)
+        )
 
 
 class _WholeModel(nn.Module):
