@@ -41,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store")
     parser.add_argument("--concepts", required=True)
-    parser.add_argument("--sweeps", nargs="+", type=Path, required=True, help="named by recipe")
+    parser.add_argument("--sweeps", nargs="+", type=Path, required=True, help="RECIPE[-NOTE]")
     parser.add_argument("--plot", required=True)
     given = parser.parse_args()
     problem = load_problem(given.store, given.concepts, DataOptions(regions=True))
@@ -72,7 +72,7 @@ def summary(sweep: Path) -> dict[str, Any]:
 
 def print_sweep(sweep: Path, problem: Problem, fewer: TrainingSet) -> None:
     assert problem.test is not None
-    test, recipe = summary(sweep)["best"]["test"], RECIPES[sweep.name]
+    test, recipe = summary(sweep)["best"]["test"], RECIPES[sweep.name.partition("-")[0]]
     by_size = {name: getattr(recipe, name) for name in ("batch_size", "synthetic")}
     model = fit(fewer, problem.concepts, load_model(sweep).params.updated(by_size))
     print(
