@@ -72,29 +72,33 @@ class StoredArray:
         return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in items]
 
     def unit_rows(self, result_type: type[np.floating[Any]]) -> NDArray[Any]:
-        """The matrix with each row scaled to length 1. If saved by rows, it is read in chunks."""
+        """The matrix with each row scaled to length 1. It is read a little at a time."""
         self.check_matrix()
         rows = np.empty(self.shape, result_type)
         with self._reading() as ((count, width), order, dtype, stream):
             if dtype.kind not in "fiu":
                 raise InputError(f"{self.place} holds {dtype}. Save embeddings as floats.")
-            whole, step = self.read(self.size) if order == "F" else None, limits.MB // width
-            for start in range(0, count, step):
-                if whole is None:
-                    size = min(step, count - start) * width
-                    chunk = np.frombuffer(stream.read(size * dtype.itemsize), dtype, size)
-                else:
-                    chunk = whole[start : start + step]
-                chunk = chunk.reshape(-1, width).astype(np.float64)
-                lengths = np.sqrt(np.einsum("ij,ij->i", chunk, chunk))
-                for row in np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))[:1]:
-                    problem = "is all zeros" if lengths[row] == 0 else "holds NaN or infinity"
-                    raise InputError(
-                        f"{self.place}, row {start + row} (counting from 0) {problem}. "
-                        "Embed it again, or remove the row."
-                    )
+            if order == "F":  # Data frames are saved by column, so lengths take their own pass.
+                squares = sum(_floats(stream, dtype, count) ** 2 for _ in range(width))
+                lengths = self._lengths(np.asarray(squares), 0)
+                with self._reading() as (*_, again):
+                    for column in range(width):
+                        rows[:, column] = _floats(again, dtype, count) / lengths
+                return rows
+            for start in range(0, count, step := limits.MB // width):
+                chunk = _floats(stream, dtype, min(step, count - start) * width).reshape(-1, width)
+                lengths = self._lengths(np.einsum("ij,ij->i", chunk, chunk), start)
                 rows[start : start + step] = np.divide(chunk, lengths[:, None], out=chunk)
         return rows
+
+    def _lengths(self, squares: NDArray[np.float64], first_row: int) -> NDArray[np.float64]:
+        for row in np.flatnonzero(~np.isfinite(squares) | (squares == 0))[:1]:
+            problem = "is all zeros" if squares[row] == 0 else "holds NaN or infinity"
+            raise InputError(
+                f"{self.place}, row {first_row + row} (counting from 0) {problem}. "
+                "Embed it again, or remove the row."
+            )
+        return np.sqrt(squares)
 
     def refuse_pixels(self) -> None:
         """Pixels need their own advice: flattened into rows, they would train a useless model."""
@@ -293,3 +297,7 @@ def _label_names(array: StoredArray | None, count: int, known: tuple[str, ...]) 
             "Use whole numbers from 0, or -1 for an image without a label."
         )
     return names.name_labels(labels, known, array.place)
+
+
+def _floats(stream: Any, dtype: np.dtype[Any], count: int) -> NDArray[np.float64]:
+    return np.frombuffer(stream.read(count * dtype.itemsize), dtype, count).astype(np.float64)

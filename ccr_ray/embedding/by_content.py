@@ -109,11 +109,14 @@ def _locked_in_turn(root: Path, parts: NDArray[np.uint8]) -> Iterator[tuple[int,
 
 
 def _embed(images: Contents, positions: list[int], encoder: Encoder, regions: bool) -> Entries:
-    # The keys are computed again, since a file may have changed after it was first read.
-    contents = [images.content(at) for at in positions]
-    keys = np.array([_key(content) for content in contents], KEY)
-    decoded = map(images.decoded, positions, contents)
-    return Entries(keys, keys, *encoder.as_stored(decoded, regions=regions))
+    keys = []  # They are computed again, since a file may have changed after it was first read.
+
+    def decoded(at: int) -> Image:
+        keys.append(_key(content := images.content(at)))
+        return images.decoded(at, content)
+
+    stored = encoder.as_stored(map(decoded, positions), regions=regions)  # one full image at a time
+    return Entries(np.array(keys, KEY), np.array(keys, KEY), *stored)
 
 
 def _save(store: Location, fingerprint: str, precision: str, new: Entries) -> None:

@@ -106,7 +106,9 @@ def _take_device(cpus: int) -> Any:
 def embed_on_ray(job: Job, positions: Indices) -> Batches:
     """Yield each of these rows once, in any order: embedded, or rejected with a reason."""
     has, tower = capacity(), job.encoder.image_tower
-    placement = _with_readers(plan(has, len(positions), large_encoder=tower.is_large), job)
+    placement = _with_readers(
+        plan(has, len(positions), large_encoder=tower.is_large), job, positions
+    )
     if job.precision.name == "int8" and placement.gpus:
         warn_of_idle_gpu()
     resource, weights = "GPU" if placement.gpus else "CPU", ray.put(tower)
@@ -135,7 +137,7 @@ def embed_on_ray(job: Job, positions: Indices) -> Batches:
             raise _failure("The encoder failed", error) from error
         except RayError as error:
             log.warning("A worker died. Checking whether one of its images killed it.")
-            placement = _with_readers(placement, job)
+            placement = _with_readers(placement, job, positions)
             # Blocks are sent in order, so the fatal one is among the first that are unfinished.
             in_flight = 4 * (placement.actors + (int(has.cpus) if placement.gpus else 0))
             suspects = np.flatnonzero(waiting)[: in_flight * placement.block]
@@ -147,11 +149,12 @@ def embed_on_ray(job: Job, positions: Indices) -> Batches:
                 raise _failure("The workers keep dying, and no image is to blame", error) from error
 
 
-def _with_readers(placement: Placement, job: Job) -> Placement:
+def _with_readers(placement: Placement, job: Job, positions: Indices) -> Placement:
     """Wait until the cluster has the nodes needed, and find those that can read the images."""
     require(max(placement.cpus, 1), 0, "decoding images")
     require(placement.cpus, placement.gpus, "the encoder")
-    files = (locate(job.manifest.root, path.as_py()).local for path in job.manifest.table["path"])
+    paths = job.manifest.table["path"].take(positions)
+    files = (locate(job.manifest.root, path.as_py()).local for path in paths)
     file = next((file for file in files if file is None or file.exists()), None)
     nodes = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]
     if file is None or nodes == [ray.get_runtime_context().get_node_id()]:

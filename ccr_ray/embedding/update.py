@@ -69,7 +69,9 @@ def update_store(
         run.remove_damaged(thorough=bool(source) or len(job.manifest) <= _MOST_ALWAYS_CHECKED)
         earlier_shards, earlier_files = list_shards(location), location.children()
         cached = run.shards_to_borrow(cache) if cache else []
-        lost = run.identify_images(earlier_shards, cached)
+        lost = run.identify_images(
+            earlier_shards, cached, stores.read_header(cache) if cache else None
+        )
         if lost and not overwrite and not run.is_same_data(source):
             raise InputError(
                 f"{location} holds the vectors of {counted(lost, 'image')} from "
@@ -169,7 +171,9 @@ class _Run:
                 log.warning("A shard is damaged, so its images are embedded again (%s).", error)
                 shard.remove()
 
-    def identify_images(self, own: list[Shard], cached: list[Shard]) -> int:
+    def identify_images(
+        self, own: list[Shard], cached: list[Shard], cache: StoreInfo | None
+    ) -> int:
         """Find each image's key and digest. Returns how many stored images the manifest lacks."""
         stored_keys, stored_digests, _ = shards.read_ids(own)
         root = str(self.manifest.root)
@@ -182,9 +186,15 @@ class _Run:
                 break
         self.shares_keys = len(known) > 0
 
-        # Renamed and cached images are found by content. That reads them all, so try a sample.
+        cached_keys, cached_digests, _ = shards.read_ids(cached)
+        if cache and cache.root == root:  # It knows these very files, so none need be read.
+            found = shards.lookup(cached_keys, stores.keys_of(self.manifest, cache.salt))
+            theirs = np.append(cached_digests, b"")[found]
+            self.digests = np.where(self.digests == b"", theirs, self.digests)
+
+        # Renamed images are found by content. That reads them all, so try a sample.
         unknown = np.flatnonzero(self.digests == b"")
-        spare = np.setdiff1d(np.append(stored_digests, shards.read_ids(cached)[1]), self.digests)
+        spare = np.setdiff1d(np.append(stored_digests, cached_digests), self.digests)
         sample = steps.sample(unknown if len(spare) else unknown[:0])
         if np.isin(steps.read_digests(self.manifest, sample), spare).any():
             self.digests[unknown] = steps.read_digests(self.manifest, unknown)

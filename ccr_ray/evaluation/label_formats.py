@@ -172,7 +172,7 @@ def _wide(
             continue
         folded = cells.map({text: _category(text) for text in cells.unique()})
         is_value = ~marks.isin([BLANK, UNKNOWN]) | (folded == "none")  # as in "coat: none"
-        values = cells[is_value].groupby(folded).first().tolist()
+        values = sorted(cells[is_value].groupby(folded).first(), key=str.casefold)
         is_generic = _CHOICES.fullmatch(key(name))
         if not words or _are_images_splits_or_classes(values, classes):
             continue

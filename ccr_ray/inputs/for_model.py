@@ -26,7 +26,7 @@ from ccr_ray.inputs.sources import NoImages, Source, classes_of, open_data
 from ccr_ray.io.storage import Where
 from ccr_ray.method.explanation import Explanation, explain_embeddings
 from ccr_ray.method.model import Model
-from ccr_ray.method.sketches import are_among
+from ccr_ray.method.sketches import are_among, are_in_order
 from ccr_ray.method.tensors import chunks
 
 log = logging.getLogger(__name__)
@@ -122,6 +122,8 @@ def is_own_data(model: Model, train: Rows, val: Rows, encoder: EncoderId) -> boo
     if val.digest() != model.split_config.val_digest:
         return False
     # Other data with as many images in each class has the same digest.
+    if model.training_sketches is not None and are_in_order(train.x, model.training_sketches):
+        return True
     learned = _learned_from(model, train, encoder)
     return learned is None or bool(learned.mean() > 0.5)
 

@@ -33,3 +33,12 @@ def are_among(x: NDArray[np.float16], known: Tensor, precision: str | None) -> N
     tree = KDTree(known.cpu().numpy())
     distances, _ = tree.query(sketches(x).numpy(), p=np.inf, distance_upper_bound=limit)
     return np.asarray(np.isfinite(distances))
+
+
+def are_in_order(x: NDArray[np.float16], known: Tensor) -> bool:
+    """Whether `x` are the images of `known`, row for row, even if another CPU rounded them."""
+    if len(x) != len(known):
+        return False
+    ours, theirs = sketches(x).float(), known.cpu().float()
+    own, next_image = ((ours - theirs.roll(by, 0)).norm(dim=1).median() for by in (0, 1))
+    return bool(own < next_image / 2)

@@ -200,7 +200,7 @@ def _illustrate(pages: list[ConceptPage], model: Model, gallery: Gallery) -> Non
     An untrained phrase has no cut, so its lowest are those if it were found equally often.
     """
     old_scores, wanted = unrefined(model).scores(gallery.pool), []
-    for page in pages:
+    for rank, page in enumerate(pages):
         after, before = gallery.scores[:, page.concept], old_scores[:, page.concept]
         order, old_order = after.argsort(descending=True), before.argsort(descending=True)
         found = order[gallery.codes[order, page.concept] > 0]
@@ -209,9 +209,10 @@ def _illustrate(pages: list[ConceptPage], model: Model, gallery: Gallery) -> Non
             strips += [(old_order, before), (old_order[: len(found)].flip(0), before)]
         for kind, (rows, scores) in enumerate(strips):
             for place, row in enumerate(rows[:_STRIP].tolist()):
-                wanted.append((place, kind, page, row, scores[row].item()))
-    # Every strip gets its first image before any gets a second. A strip never skips an image.
-    for place, kind, page, row, score in sorted(wanted, key=lambda entry: entry[:2]):
+                turn = (len(_STRIPS) * place + kind + 1) * (rank + _STRIP)
+                wanted.append((turn, place, kind, page, row, scores[row].item()))
+    # The gallery is limited, so the most used concepts fill up sooner. A strip skips no image.
+    for _, place, kind, page, row, score in sorted(wanted, key=lambda entry: entry[0]):
         strip = page.strips.get(_STRIPS[kind], [])
         if len(strip) == place and (number := gallery.add(row)) is not None:
             page.strips[_STRIPS[kind]] = [*strip, (number, score)]

@@ -20,7 +20,8 @@ from ccr_ray.sweep.space import SHARE, Space
 from ccr_ray.sweep.trial import TrialRecord
 
 FEWEST_TRIALS = 10
-_SIGNIFICANCE = 0.01
+_PERMUTATIONS, _SIGNIFICANCE = 500, 0.01
+_ZERO = 1e-9
 _SPARE_TRIALS = 4  # the fewest degrees of freedom that a fit must leave
 
 Matrix = NDArray[np.float64]  # a row for each trial
@@ -56,23 +57,44 @@ def _terms(values: Sequence[Any]) -> Matrix:
 
 
 def _select(ranks: Matrix, terms: dict[str, Matrix]) -> dict[str, float]:
-    """Add the most significant parameter, for as long as it passes a corrected F-test."""
+    """Add the best parameter, for as long as it explains the ranks better than shuffled ones.
 
-    def fit(names: list[str]) -> tuple[float, int]:
-        """The residual sum of squares, and its degrees of freedom."""
-        design = np.hstack([np.ones((len(ranks), 1)), *(terms[name] for name in names)])
-        weights, _, rank, _ = np.linalg.lstsq(design, ranks, rcond=1e-9)
-        return max(np.square(design @ weights - ranks).sum(), 1e-9), len(ranks) - int(rank)
+    An F-test would find causes in noise wherever most trials tie.
+    """
+    rng, count = np.random.default_rng(0), len(ranks)
+    fitted = np.full((count, 1), count**-0.5)  # orthonormal columns
+    left = _without(fitted, ranks / count)
+    total, shares = left @ left, dict[str, float]()
+    while left @ left > _ZERO:
+        spare = count - fitted.shape[1]
+        bases = {name: _basis(_without(fitted, columns)) for name, columns in terms.items()}
+        bases = {n: b for n, b in bases.items() if 0 < b.shape[1] <= spare - _SPARE_TRIALS}
+        if not bases:
+            break
+        shuffled = rng.permuted(np.tile(left, (_PERMUTATIONS, 1)), axis=1)
+        targets = _without(fitted, np.vstack([left, shuffled]).T)  # the first is the real one
+        squares = np.square(targets).sum(axis=0) + _ZERO
+        # Parameters x targets: the share that stays unexplained, for each degree of freedom.
+        unexplained = np.array(
+            [
+                (1 - np.square(basis.T @ targets).sum(axis=0) / squares) / (spare - basis.shape[1])
+                for basis in bases.values()
+            ]
+        )
+        best = unexplained.min(axis=0)
+        if np.mean(best <= best[0] + _ZERO) > _SIGNIFICANCE:
+            break
+        name = list(bases)[unexplained[:, 0].argmin()]
+        shares[name] = float(np.square(bases[name].T @ left).sum() / total)
+        fitted = np.hstack([fitted, bases[name]])
+        left = _without(fitted, left)
+    return shares
 
-    total, shares = fit([])[0], dict[str, float]()
-    while True:
-        (before, free), tests = fit(list(shares)), []
-        for name in terms:
-            after, left = fit([*shares, name])
-            if _SPARE_TRIALS <= left < free:
-                ratio = (before - after) / (free - left) / (after / left)
-                tests.append((stats.f.sf(ratio, free - left, left), after, name))
-        if not tests or min(tests)[0] * len(tests) > _SIGNIFICANCE:
-            return shares
-        _, after, name = min(tests)
-        shares[name] = float((before - after) / total)
+
+def _without(orthonormal: Matrix, columns: Matrix) -> Matrix:
+    return columns - orthonormal @ (orthonormal.T @ columns)
+
+
+def _basis(columns: Matrix) -> Matrix:
+    vectors, sizes, _ = np.linalg.svd(columns, full_matrices=False)
+    return np.asarray(vectors[:, sizes > _ZERO])

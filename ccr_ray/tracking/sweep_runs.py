@@ -107,8 +107,9 @@ class SweepRuns:
             if (folder / files.MODEL / CONFIG).is_file():
                 copy_files((folder / files.MODEL / name for name in (CONFIG, WEIGHTS)), chosen)
                 export_model(chosen, target / files.MODEL)
-            self.responded_at = time.monotonic()
-            self._client.log_artifacts(self.parent_id, str(target))
+            for artifact in target.iterdir():  # One at a time, so a slow upload is no outage.
+                self.responded_at = time.monotonic()
+                self._client.log_artifact(self.parent_id, str(artifact))
 
     def _describe_parent(self, logged: Mapping[str, str]) -> None:
         info, space = self._study.info, self._study.info.space.written()

@@ -123,6 +123,11 @@ def test_imagenet_from_kaggle(tmp_path, given):
     [
         ("val.txt", [f"ILSVRC2012_val_{n + 1:08}.JPEG {4 - n}" for n in range(5)]),
         ("imagenet_2012_validation_synset_labels.txt", list(SYNSETS)[::-1]),
+        (
+            "LOC_val_solution.csv",  # as pandas saves it, with its index and in another order
+            [",PredictionString,ImageId"]
+            + [f"{n},{w} 1 2 3 4,ILSVRC2012_val_{5 - n:08}" for n, w in enumerate(SYNSETS)],
+        ),
     ],
 )
 def test_imagenet_with_the_val_labels_of_other_frameworks(tmp_path, name, lines):

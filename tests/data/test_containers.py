@@ -77,6 +77,13 @@ def test_webdataset_with_json_labels_masks_and_litter(tmp_path):
     assert (manifest.counts, column(manifest, "group")) == ({"val": 2}, ["7", None])
 
 
+@pytest.mark.parametrize("record", [b'{"label": ""}', b'{"label": null, "category": "outdoor"}'])
+def test_a_sample_with_an_empty_label_is_unlabelled(tmp_path, record):
+    members = {"a.png": PNG, "a.json": b'{"label": 3}', "b.png": PNG, "b.json": record}
+    manifest = read_manifest(write_tar(tmp_path / "valid-0.tar", members))
+    assert (manifest.classes, column(manifest, "label")) == (("3",), [0, -1])
+
+
 def test_numbers_without_names_are_classes_in_numeric_order(tmp_path):
     members = {"a.png": PNG, "a.cls": b"10\n", "b.png": PNG, "b.cls": b"9"}
     manifest = read_manifest(write_tar(tmp_path / "0.tar", members))

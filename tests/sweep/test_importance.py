@@ -38,6 +38,13 @@ def test_noise_is_rarely_given_a_cause():
     assert sum("accuracy" in importances(SPACE, sweep) for sweep in sweeps) <= 2
 
 
+def test_one_odd_trial_among_ties_is_given_no_cause():
+    found = list(trials(40, 0, lambda radius, rng: 0.9))
+    widest = max(found, key=lambda trial: trial.params.radius)
+    found = trials(40, 0, lambda radius, rng: 0.5 if radius == widest.params.radius else 0.9)
+    assert "accuracy" not in importances(SPACE, list(found))
+
+
 def test_optunas_own_importance_would_give_noise_a_cause():
     """That is why the report does not use it."""
     study, rng = (

@@ -44,6 +44,13 @@ def test_the_training_data_is_scored_on_its_validation_images_unless_asked(train
     assert ccr_ray.evaluate(result.model, data, split="all").images == 200
 
 
+def test_the_training_data_is_recognised_when_another_cpu_has_rounded_it(trained, tmp_path):
+    error = synthetic.unit(np.random.default_rng(0).normal(size=OLD[0].shape))
+    again = write(tmp_path / "again.npz", train=(OLD[0] + 0.1 * error, OLD[1]))  # as int8 does
+    found = ccr_ray.evaluate(trained[0].model, again)
+    assert (found.split, found.images) == ("val", 20)
+
+
 def test_other_data_of_the_same_shape_is_scored_whole(trained, tmp_path):
     found = ccr_ray.evaluate(trained[0].model, write(tmp_path / "new.npz", train=NEW))
     assert (found.split, found.images) == ("all", 200)

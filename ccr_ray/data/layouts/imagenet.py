@@ -107,7 +107,9 @@ def _standard_names(wnids: Sequence[str]) -> dict[str, str]:
 def _val_labels(homes: Sequence[Location], wnids: Sequence[str]) -> dict[str, str]:
     """Each validation image's WordNet id, by the stem of its name. `homes` ends with its folder."""
     if file := find(homes, "LOC_val_solution.csv") or find(homes, "val_annotations.txt"):
-        rows = re.findall(rf'^"?([\w.-]+)[\s,;"]+({_WNID})', read_text(file), re.MULTILINE)
+        # In any order of columns, the image is the only field that is no number and no WordNet id.
+        row = rf"^(?=.*?\b(?!{_WNID}\b)([A-Za-z][\w.-]*))(?=.*?\b({_WNID})\b)"
+        rows = re.findall(row, read_text(file), re.MULTILINE)
         if rows:
             return {_stem(image): wnid for image, wnid in rows}
     if file := find(homes, "imagenet_2012_validation_synset_labels.txt"):

@@ -111,11 +111,11 @@ def _read_label(sample: _Sample, name: str, content: bytes) -> None:
         if not name.lower().endswith(".json"):
             sample.label = text or None
         elif text and isinstance(record := json.loads(text), dict):
-            plain = {
-                key: str(value) for key, value in record.items() if isinstance(value, str | int)
-            }
-            values = list(plain.values())
-            found = {c: values[at] for c, at in match_headers(list(plain), USUAL_HEADERS).items()}
-            sample.label, sample.group = sample.label or found.get("label"), found.get("group")
+            values = [
+                str(value) if isinstance(value, str | int) else "" for value in record.values()
+            ]
+            found = {c: values[at] for c, at in match_headers(list(record), USUAL_HEADERS).items()}
+            sample.label = sample.label or found.get("label") or None
+            sample.group = found.get("group") or None
     except (ValueError, RecursionError) as error:
         sample.fault = f"{name} cannot be read ({error})"

@@ -3,8 +3,11 @@
 A few channels and tokens of such a network are far larger than the rest, and one scale for all
 would round the rest away. So the tokens are rotated, which spreads each large channel over all of
 them, and whatever does not come straight from a layer norm gets a scale for each token. No scale
-depends on another image. Except in CLIP, the first layer stays in float32: rounding it costs
-SigLIP 2 four times the squared error of all the others together, and CLIP only a tenth.
+depends on another image. The first layer stays in float32: rounding it costs SigLIP 2 four times
+the squared error of all the others together.
+
+Saved models recognise their training images by these embeddings (`method.sketches`), so a change
+here must leave every bit of them as it is.
 """
 
 from __future__ import annotations
@@ -19,7 +22,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ccr_ray.embedding.encoders.networks import (
-    QUICK_GELU_GAIN,
+    ACTIVATIONS,
     Affine,
     ClipImage,
     FeedForward,
@@ -105,13 +108,9 @@ class _Int8FeedForward(nn.Module):
 
     def __init__(self, mlp: FeedForward, rotation: Rotation) -> None:
         super().__init__()
-        # quick_gelu(x) is silu(g·x) / g. With g in the weights it is one pass, in place.
-        is_quick = mlp.activation == "quick_gelu"
-        self.activation, gain = ("silu", QUICK_GELU_GAIN) if is_quick else (mlp.activation, 1.0)
-        up = Affine(mlp.up.weight * gain, cast(Tensor, mlp.up.bias) * gain)
-        down = Affine(mlp.down.weight / gain, mlp.down.bias)
-        self.up = _AfterNorm(mlp.norm, [up], rotation)
-        self.down = _IntoTokens(down, rotation, _ACTIVATION_ZERO)
+        self.activation = mlp.activation
+        self.up = _AfterNorm(mlp.norm, [mlp.up], rotation)
+        self.down = _IntoTokens(mlp.down, rotation, _ACTIVATION_ZERO)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.up(x)
@@ -119,7 +118,7 @@ class _Int8FeedForward(nn.Module):
             # The exact form is the quicker, and differs from the tanh one by less than a rounding.
             functional.gelu(hidden, out=hidden)  # type: ignore[call-arg]
         else:
-            getattr(functional, self.activation)(hidden, inplace=True)
+            hidden = ACTIVATIONS[self.activation](hidden)
         least = _LOWEST_ACTIVATION.get(self.activation, 0.171) / _ACTIVATION_ZERO
         step = hidden.amax(-1, keepdim=True) / (255 - _ACTIVATION_ZERO)
         self.down(x, hidden, step.clamp_(min=least))
@@ -166,7 +165,7 @@ def to_int8(network: nn.Module) -> nn.Module:
     path, layers = found
     if not layers:  # A CLIP of one layer has only its last, which is kept apart.
         return network
-    exact = 0 if isinstance(network, ClipImage) else min(1, len(layers) - 1)
+    exact = min(1, len(layers) - 1)
     rotation = Rotation(len(layers[0].norm.weight))
     rounded = _Rotated(rotation, *(_Int8Layer(layer, rotation) for layer in layers[exact:]))
     replaced = {id(network.get_submodule(path)): nn.Sequential(*layers[:exact], rounded)}

@@ -13,11 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-QUICK_GELU_GAIN = 1.702
-
 
 def quick_gelu(x: Tensor) -> Tensor:
-    return x * torch.sigmoid(QUICK_GELU_GAIN * x)
+    return (1.702 * x).sigmoid_().mul_(x)  # in place, since each new array this large is slow
 
 
 _tanh_gelu = functools.partial(functional.gelu, approximate="tanh")
