@@ -13,9 +13,10 @@ from datetime import timedelta
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10.0
-# Speed is measured over this many recent reports, so that a slow start stops counting. It takes
-# many, because workers report at nearly the same moments.
-_REPORTS_MEASURED = 200
+# Speed is measured between recent reports, so the start-up before the first does not count. Workers
+# report at nearly the same moments, so the reports must span some time.
+_LEAST_SECONDS_MEASURED = 5.0
+_REPORTS_MEASURED = 200  # at most one a second
 
 
 def announce(message: str) -> None:
@@ -31,19 +32,21 @@ def progress(
 
     It shows the time left and, given a `unit` such as "images", the speed.
     """
-    reports = deque([(time.monotonic(), done)], _REPORTS_MEASURED)
+    reports: deque[tuple[float, int]] = deque(maxlen=_REPORTS_MEASURED)
 
     def status(amount: int) -> str:
         """Count `amount` more as done, and describe the progress."""
-        now, finished = time.monotonic(), reports[-1][1] + amount
-        reports.append((now, finished))
+        nonlocal done
+        now, done = time.monotonic(), done + amount
+        if not reports or now - reports[-1][0] >= 1:
+            reports.append((now, done))
         then, before = reports[0]
-        if finished == before or now == then:
-            return f"{finished:,} of {total:,}"
-        rate = (finished - before) / (now - then)
+        if done == before or now - then < _LEAST_SECONDS_MEASURED:
+            return f"{done:,} of {total:,}"
+        rate = (done - before) / (now - then)
         speed = f"{rate:,.{1 if rate < 100 else 0}f} {unit}/s, " if unit else ""
-        left = timedelta(seconds=round(max(total - finished, 0) / rate))
-        return f"{finished:,} of {total:,}, {speed}{left} left"
+        left = timedelta(seconds=round(max(total - done, 0) / rate))
+        return f"{done:,} of {total:,}, {speed}{left} left"
 
     if total and log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
         from rich.console import Console
@@ -51,7 +54,7 @@ def progress(
 
         columns = BarColumn(), TextColumn("{task.description}", markup=False)
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            row = bar.add_task(f"{task}: {status(0)}", total=total, completed=done)
+            row = bar.add_task(f"{task}: {done:,} of {total:,}", total=total, completed=done)
             yield lambda n: bar.update(row, advance=n, description=f"{task}: {status(n)}")
         return
 
