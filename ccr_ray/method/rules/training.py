@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.optim.adamw import adamw
 
 from ccr_ray.core.concepts import Concepts
 from ccr_ray.method.codes import presence_code
@@ -35,7 +37,13 @@ _FIRST_WEIGHT, _LEAST_WEIGHT = 0.5, 0.01
 _FIDELITY = 10.0  # at `fidelity` 1, where the two terms of the loss pull about equally
 _ANCHOR_LABELS = 10.0  # A labelled concept's other images together count as this many labels.
 _FEW = 20  # images a class, up to which synthetic differences have their full size
-_MOMENTS = ("step", "exp_avg", "exp_avg_sq")  # Adam's state
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 Batch = NDArray[np.int64]
 
@@ -52,7 +60,7 @@ class RuleTraining(Training):
         self.images_per_epoch = self._per_epoch * int(config.batch_size)
 
     def _begin(self, start: Start) -> None:
-        config, self._start = self.config, start
+        self._start = start
         self._first = first = start.model.take(start.trained.tolist())
         self._labels = labels = Labels.of(self._given_labels, self._sample, first.concepts)
         self._in_rule, self._fixed = start.worth > 0, class_mask(first.constraints.fixed, first)
@@ -77,12 +85,11 @@ class RuleTraining(Training):
             "bias": torch.zeros_like(first.bias, requires_grad=True),
             "head": (_FIRST_WEIGHT * self._in_rule).requires_grad_(),
         }
-        self._rates = config.lr_concepts, config.lr_head, config.lr_head, config.lr_head
-        groups = [
-            {"params": [parameter], "weight_decay": config.weight_decay * (name == "head")}
+        self._moments = {
+            f"{name}.{moment}": parameter.new_zeros(() if moment == "step" else parameter.shape)
             for name, parameter in self._parameters.items()
-        ]
-        self._optimizer = torch.optim.AdamW(groups, fused=True)
+            for moment in ("exp_avg", "exp_avg_sq", "step")
+        }
 
     def _train_epoch(self) -> tuple[float, list[Tensor]]:
         steps = self._per_epoch * self.config.epochs
@@ -90,15 +97,12 @@ class RuleTraining(Training):
         labelled = self._labels.batches(rng, *batches.shape)
         losses = []
         for step, rows in enumerate(batches, self.epochs_done * self._per_epoch):
-            for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
-                group["lr"] = rate * (1 - step / steps)
             live = self._in_rule.any(dim=1).nonzero()[:, 0]
             with torch.enable_grad():
                 loss = self._loss(rows, next(labelled), live, rng)
-            self._optimizer.zero_grad()
-            loss.backward()
-            self._optimizer.step()
+            gradients = torch.autograd.grad(loss, list(self._parameters.values()))
             with torch.no_grad():
+                self._descend(gradients, 1 - step / steps)
                 directions, anchors = self._parameters["directions"], self._first.anchors
                 directions[live] = project(directions[live], anchors[live], self.config.radius)
                 self._parameters["head"].clamp_(min=0)
@@ -106,6 +110,23 @@ class RuleTraining(Training):
                     self._prune(min(2 * (step + 1) / steps, 1))
             losses.append(loss.detach())
         return torch.stack(losses).mean().item(), list(self._parameters.values())
+
+    def _descend(self, gradients: tuple[Tensor, ...], pace: float) -> None:
+        """One step of AdamW. The class of that name would cost each process a second of imports."""
+        config = self.config
+        for (name, parameter), gradient in zip(self._parameters.items(), gradients, strict=True):
+            adamw(
+                [parameter],
+                [gradient.contiguous()],
+                [self._moments[f"{name}.exp_avg"]],
+                [self._moments[f"{name}.exp_avg_sq"]],
+                [],
+                [self._moments[f"{name}.step"]],
+                lr=pace * (config.lr_concepts if name == "directions" else config.lr_head),
+                weight_decay=config.weight_decay * (name == "head"),
+                fused=True,
+                **_ADAM,
+            )
 
     def _loss(
         self,
@@ -223,19 +244,14 @@ class RuleTraining(Training):
 
     def checkpoint(self) -> dict[str, Tensor]:
         tensors = self._start.tensors() | {"in_rule": self._in_rule}
-        for name, parameter in self._parameters.items():
-            state, empty = self._optimizer.state.get(parameter, {}), parameter.new_zeros(0)
-            tensors |= {name: parameter} | {f"{name}.{m}": state.get(m, empty) for m in _MOMENTS}
+        tensors |= self._parameters | self._moments
         return {name: tensor.detach().clone() for name, tensor in tensors.items()}
 
     def restore(self, tensors: dict[str, Tensor], epochs_done: int) -> None:
         self._begin(Start.of(tensors, self._sample.device))
         self._in_rule, self.epochs_done = tensors["in_rule"].to(self._sample.device), epochs_done
-        for name, parameter in self._parameters.items():
-            parameter.detach().copy_(tensors[name])
-        moments = ({m: tensors[f"{name}.{m}"] for m in _MOMENTS} for name in self._parameters)
-        state = self._optimizer.state_dict() | {"state": dict(enumerate(moments))}
-        self._optimizer.load_state_dict(state)
+        for name, tensor in (self._parameters | self._moments).items():
+            tensor.detach().copy_(tensors[name])
 
 
 def _without_auto(config: TrainConfig, sample: Sample, concepts: Concepts) -> TrainConfig:
