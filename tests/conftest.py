@@ -24,19 +24,33 @@ def test_data():
     return Path(folder).absolute()
 
 
+def new_home(tmp_path_factory):
+    """A CCR_HOME that is empty but for the phrases that this run's tests have embedded."""
+    run = tmp_path_factory.getbasetemp()
+    phrases = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "phrases"
+    phrases.mkdir(exist_ok=True)
+    home = tmp_path_factory.mktemp("ccr-home")
+    (home / "phrases").symlink_to(phrases)
+    return home
+
+
 @pytest.fixture(autouse=True)
 def ccr_home(tmp_path_factory, monkeypatch):
-    """An empty CCR_HOME for each test, so that none reads or writes the user's own."""
-    home = tmp_path_factory.mktemp("ccr-home")
-    monkeypatch.setenv("CCR_HOME", str(home))
+    """One for each test, so that none reads or writes the user's own."""
+    monkeypatch.setenv("CCR_HOME", str(home := new_home(tmp_path_factory)))
     return home
+
+
+@pytest.fixture
+def no_cached_phrases(ccr_home):
+    (ccr_home / "phrases").unlink()
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_users_services(tmp_path_factory):
     """Covers fixtures wider than one test, which are set up before `ccr_home`."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CCR_HOME", str(tmp_path_factory.mktemp("ccr-home")))
+        patch.setenv("CCR_HOME", str(new_home(tmp_path_factory)))
         for name in ("CCR_CACHE", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
             patch.delenv(name, raising=False)
         yield

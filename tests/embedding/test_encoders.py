@@ -85,6 +85,7 @@ def test_open_clips_naflex_model_runs_at_one_size_and_has_no_regions(tmp_path):
         encoder.encode_regions(images)
 
 
+@pytest.mark.usefixtures("no_cached_phrases")
 def test_lite_embeds_a_phrase_once_for_training_and_for_readability(lite, ccr_home):
     phrases = ["a phrase that is in no vocabulary"]
     np.testing.assert_array_equal(lite.encode_texts(phrases), read_texts(phrases))

@@ -9,6 +9,8 @@ from ccr_ray.embedding.encoders import phrase_cache
 from ccr_ray.embedding.encoders.load import load_encoder
 from tests.tiny_clip import write_tiny_clip
 
+pytestmark = pytest.mark.usefixtures("no_cached_phrases")
+
 PHRASES = [f"{number} stripes" for number in range(40)]
 
 

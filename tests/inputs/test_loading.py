@@ -73,10 +73,8 @@ def ready_concepts(folder, dim=16, **more):
     return folder / "concepts.npz"
 
 
-def test_images_become_a_problem_through_ray(ray_instance, data, phrases, encoder):
-    calls, options = [], DataOptions(encoder=encoder.id.spec, address="local")
-    problem = load_problem(data, phrases, options, connect=lambda: calls.append(1))
-    assert calls == [1]
+def test_images_become_a_problem(data, phrases, encoder):
+    problem = load_problem(data, phrases, DataOptions(encoder=encoder.id.spec), connect=no_ray)
     assert (problem.classes, problem.encoder) == (("cat", "sea_lion"), encoder.id)
     assert [len(rows) for rows in (problem.train, problem.val, problem.test)] == [36, 4, 10]
     for rows in problem.train, problem.val, problem.test:

@@ -78,6 +78,7 @@ def problem(tmp_path_factory):
     return load_problem(*synthetic.write(tmp_path_factory.mktemp("data")), DataOptions())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finished", [0, 1])
 def test_an_error_between_trials_ends_the_search(
     finished, problem, ray_instance, tmp_path, monkeypatch

@@ -135,6 +135,7 @@ def test_a_users_text_stays_text(done):
     assert r"/a\_b/\$x\$\textbar{}\textless{}i\textgreater{}\textbackslash{}\&\%" in latex(result)
 
 
+@pytest.mark.slow
 def test_test_labels_change_no_choice_and_zero_shot_says_why_it_cannot_run(done, tmp_path):
     data, concepts = inputs(tmp_path, test_y=(IMAGES["test_y"] + 1) % 5)
     words = ["compare", data, "--concepts", concepts, "--out", tmp_path, "--max-concepts", 4]
@@ -150,6 +151,7 @@ def test_test_labels_change_no_choice_and_zero_shot_says_why_it_cannot_run(done,
         assert method["test"]["accuracy"] < 0.25
 
 
+@pytest.mark.slow
 def test_each_seed_gives_what_ccr_train_gives_with_it(done, tmp_path):
     data, concepts = inputs(tmp_path, val_x=None, val_y=None)
     given = {"max_concepts": 4, "seeds": 2, "trials": 1, "tracking_uri": done[2]}

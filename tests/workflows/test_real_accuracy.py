@@ -10,9 +10,8 @@ from ccr_ray.workflows import train
 
 
 @pytest.fixture(autouse=True)
-def _no_report_and_one_phrase_cache(tmp_path_factory, monkeypatch, ccr_home):
+def _no_report(monkeypatch):
     monkeypatch.setattr(train, "report_model", lambda *arguments, **options: None)
-    monkeypatch.setenv("CCR_HOME", str(tmp_path_factory.getbasetemp() / "real-accuracy"))
 
 
 @pytest.mark.slow

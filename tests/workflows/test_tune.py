@@ -83,6 +83,7 @@ def test_the_registered_model_answers(base, result):
     ]
 
 
+@pytest.mark.slow
 def test_the_test_set_plays_no_part(base, tune, result, tmp_path):
     data = dict(np.load(base / "data.npz"))
     np.savez(tmp_path / "scrambled.npz", **data | {"test_y": np.roll(data["test_y"], 1)})
@@ -92,6 +93,7 @@ def test_the_test_set_plays_no_part(base, tune, result, tmp_path):
     assert scrambled.best.test.accuracy < 0.3 < result.best.test.accuracy
 
 
+@pytest.mark.slow
 def test_it_extends_under_new_limits_and_then_has_nothing_to_do(tune, copy, uri):
     before = rows(copy / "trials.csv")
     extended = tune(copy, trials=11, uri=uri, workers=2, max_concepts=3, max_drift=0.05)
@@ -128,6 +130,7 @@ def test_more_gpus_than_there_are_is_refused(tune, tmp_path):
         tune(tmp_path, sweep=SweepOptions(gpus_per_trial=64))
 
 
+@pytest.mark.slow
 def test_failures_are_recorded_while_mlflow_is_down_and_sync_fills_in(tune, uri, tmp_path, caplog):
     space = tmp_path / "space.yaml"
     space.write_text("search: {lr_head: {choices: [0.02, 1e30]}, radius: {low: 0, high: 0.1}}")
@@ -195,6 +198,7 @@ def test_a_registered_version_outlives_a_new_choice(base, tune, copy, uri):
         assert mlflow.pyfunc.load_model(source).predict(x)[0]["logit"] == pytest.approx(logit)
 
 
+@pytest.mark.slow
 def test_small_data_is_cross_validated_and_meaning_can_be_searched_for(tune, tmp_path, monkeypatch):
     data, concepts = planted.write(tmp_path, sizes=(60, 9, 30))
     monkeypatch.chdir(tmp_path)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numba
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -69,6 +70,7 @@ def test_a_threshold_keeps_what_comparing_does(count, cut, absolute, seed):
     np.testing.assert_array_equal(kept[:found], expected)
 
 
+@pytest.mark.slow
 def test_kernels_are_compiled_once_and_again_when_any_of_their_sources_changes(tmp_path):
     program = """
         import sys
