@@ -56,6 +56,20 @@ def test_a_rare_class_is_found_as_surely_as_a_common_one():
     assert outcome.recalls().min() > 0.9
 
 
+@pytest.mark.parametrize("described", [{}, {"cat": ["whiskers"], "bird": ["a beak"]}])
+def test_a_rule_has_no_concept_that_its_class_never_shows(described):
+    x, y, _ = planted.images(150, seed=0)
+    data = TrainingSet(Rows(x, y, np.arange(150)), tuple(planted.CLASSES))
+    everything = planted.PARTS + planted.NEVER_SHOWN
+    names = (*(name for (name,) in described.values()), *planted.NEVER_SHOWN)
+    vectors = np.eye(planted.DIM, dtype=np.float32)[[*map(everything.index, names)]]
+    model = fit(data, Concepts(names, vectors), recipe("rules", radius=0, false_alarms=1e-6))
+    rules = {label: [name for name, _ in rule] for label, rule in model.rules().items()}
+    assert rules == {"cat": [], "bird": [], "fish": []} | described
+    assert any("fish show no concept" in warning for warning in model.warnings)
+    assert (model.logits(x).argmax(dim=1)[y == 2] == 2).all() or not described
+
+
 def test_a_list_by_class_decides_between_phrases_that_both_fit():
     x, y, _ = planted.images(150, seed=0)
     data, axes = (

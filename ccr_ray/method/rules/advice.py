@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import compress
 
-import torch
 from torch import Tensor
 
 from ccr_ray.core.errors import some
@@ -13,7 +12,6 @@ from ccr_ray.method.model import Model
 from ccr_ray.method.rules.candidates import class_mask
 from ccr_ray.method.rules.unseen import cannot_be_seen
 from ccr_ray.method.sample import Sample
-from ccr_ray.method.scoring import image_scores
 
 _SILENT = 0.2  # the share of images without a reason from which a lower cut is worth trying
 _NAMED = 6  # classes or phrases in one message
@@ -33,7 +31,8 @@ def advice_on_vocabulary(model: Model, wanting: Tensor) -> list[str]:
     return [f"The vocabulary does not cover {_marked(model.classes, wanting)}. {step}"]
 
 
-def advice_on_rules(model: Model, sample: Sample) -> list[str]:
+def advice_on_rules(model: Model, sample: Sample, found: Tensor) -> list[str]:
+    """`found` is the sampled images x the concepts that are in some rule."""
     warnings, present, ruled = [], sample.counts > 0, model.weights > 0
     if model.origin != "vocabulary" and len(model.concepts) < int(present.sum()) - 1:
         warnings.append(
@@ -50,12 +49,10 @@ def advice_on_rules(model: Model, sample: Sample) -> list[str]:
         )
 
     used = model.take(model.in_use.nonzero()[:, 0].tolist())
-    scores = (image_scores(x, used.concept_vectors, used.contrasts) for x in sample.parts())
-    found = used.log_odds(torch.cat(list(scores)) * used.scales + used.offsets) > 0
     if (never := ~found.any(dim=0)).any():
         warnings.append(
             f"Not detected in any training image: {_marked(map(repr, used.concepts), never)}. "
-            "Reword each, or label 20 images with `ccr ask`."
+            "Reword the phrase, or label 20 images for it with `ccr ask`."
         )
     covered = sample.class_means((found.float() @ used.weights > 0).float()).diagonal()
     if (unfilled := (covered < 0.5) & present).any():

@@ -132,7 +132,7 @@ def distinct(worth: Tensor, count: int, detectors: Detectors, sample: Sample) ->
 def choose(fit: Fit, count: int, detectors: Detectors, sample: Sample) -> Tensor:
     """Marks up to `count` candidates for each class."""
     chosen = distinct(fit.worth, count, detectors, sample) > 0
-    # A class with no concept could never be predicted, so it gets the one that is nearest to it.
+    # A class that shows no concept tries the nearest one, which training may yet find in it.
     nearness = fit.merits + 1e-6 * sample.class_means(detectors.odds).T.softmax(dim=1)
     return chosen | (best(nearness * fit.priors, 1) & ~chosen.any(dim=0) & (sample.counts > 0))
 

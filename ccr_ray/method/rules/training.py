@@ -30,7 +30,7 @@ from ccr_ray.method.rules.patterns import NEW, numbered
 from ccr_ray.method.rules.start import SURPLUS, Start, make_start
 from ccr_ray.method.sample import Labels, Sample, more_steps
 from ccr_ray.method.scoring import image_scores
-from ccr_ray.method.tensors import REGION_CHUNK, as_tensor
+from ccr_ray.method.tensors import REGION_CHUNK, as_tensor, chunks
 
 _BATCHES = 40  # in an epoch of a small training set
 _FIRST_WEIGHT, _LEAST_WEIGHT = 0.5, 0.01
@@ -221,7 +221,13 @@ class RuleTraining(Training):
 
     @torch.no_grad()
     def model(self) -> Model:
-        whole, weights = self._start.model, self._weights()
+        whole, weights, sample = self._start.model, self._weights(), self._sample
+        if self.finished:
+            # The soft cut of training can weigh a concept that no image of the class has.
+            live, found = weights.any(dim=1).nonzero()[:, 0], torch.zeros_like(self._start.targets)
+            for part in chunks(len(sample), REGION_CHUNK):
+                found[part, live] = (self._odds(sample.rows[part], live) > 0).to(found.dtype)
+            weights = weights * ((sample.class_means(found.float()).T > 0) | self._fixed)
         used = weights.any(dim=1).nonzero()[:, 0]  # The others go back to where they started.
         directions, bias = self._parameters["directions"][used], self._parameters["bias"].sigmoid()
         offsets, cuts = self._offsets_and_cuts(directions, used)
@@ -238,8 +244,8 @@ class RuleTraining(Training):
         if not self.finished:
             return model
         drawn = (self._draw(epoch)[0].ravel() for epoch in range(self.epochs_done))
-        seen = len(np.unique(np.concatenate([self._sample.rows, *drawn])))
-        warnings = [*model.warnings, *advice_on_rules(model, self._sample)]
+        seen = len(np.unique(np.concatenate([sample.rows, *drawn])))
+        warnings = [*model.warnings, *advice_on_rules(model, sample, found[:, used] > 0)]
         return replace(model, images_seen=seen, warnings=warnings)
 
     def checkpoint(self) -> dict[str, Tensor]:
