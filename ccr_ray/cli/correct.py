@@ -58,7 +58,11 @@ def _edit_in_words(result: EditResult) -> str:
     ):
         if rows:
             lines += [_heading(title, len(rows)), table(columns, rows[:_MOST_LINES])]
-    lines += ["\nOn validation:", describe.metrics({"before": before, "after": after})]
+    count = sum(one.images for one in result.classes)
+    lines += [
+        f"\nOn the {count:,} validation images:",
+        describe.metrics({"before": before, "after": after}),
+    ]
     if waiting := [concept.name for concept in result.concepts if concept.waiting]:
         lines.append(
             f"\nTo let {waiting[0]!r} enter a rule, run `ccr ask` on the new model and give your "

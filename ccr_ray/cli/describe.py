@@ -33,8 +33,8 @@ def metrics(splits: Mapping[str, Metrics | None], *, brief: bool = False) -> str
 
 
 def training(result: TrainResult) -> str:
-    scores = metrics({"validation": result.val, "test": result.test}, brief=True)
-    lines = [scores, ""]
+    splits = {f"validation, {result.val_images:,} images": result.val, "test": result.test}
+    lines = [metrics(splits, brief=True), ""]
     if is_verbose():
         lines.append(f"Trained at {result.train_images_per_second:,.0f} images/s.")
     if result.images_seen < result.train_images:

@@ -45,7 +45,7 @@ def in_words(result: Explanations) -> str:
     )
     key += "\nThe reasons are the three largest. The class with the highest total is predicted."
     plotted = [f"Plot: {result.plot}"] if result.plot else []
-    return "\n\n".join([*map(_explanation, result.images), key, *noted, *plotted])
+    return "\n\n".join([*map(_explanation, result.images), *[key] * bool(parts), *noted, *plotted])
 
 
 def _explanation(why: Explanation) -> str:
@@ -67,7 +67,7 @@ def _explanation(why: Explanation) -> str:
         lines.append(f"\n{why.after_correction}")
         if (before := f"{why.logit:.3f}") != (after := f"{change.logit:.3f}"):
             lines.append(f"The total for {why.likeliest} goes from {before} to {after}.")
-        lines += [f"{name} was not found in this image anyway." for name in change.inactive]
+        lines += [f"{name!r} was not found in this image anyway." for name in change.inactive]
     return "\n".join(lines)
 
 

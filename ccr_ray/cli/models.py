@@ -44,7 +44,9 @@ def rules(model: flags.Model) -> None:
     """Print each class's rule: its concepts and weights."""
 
 
-@command(lambda r: f"Wrote {r.rows:,} predictions to {r.out}", *flags.EMBEDDING)
+@command(
+    lambda r: f"Images predicted: {r.rows:,}. The predictions are in {r.out}", *flags.EMBEDDING
+)
 def predict(
     model: flags.Model,
     data: flags.Data,

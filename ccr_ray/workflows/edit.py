@@ -103,7 +103,7 @@ def edit(
         editor = Editor(original, problem, options, skipped)
         if edits.only_renames and not (edits.rename or editor.new_classes):
             raise InputError("Nothing to edit. `ccr edit --help` lists the changes you can make.")
-        with progress("Retraining, in percent", 100) as advance:
+        with progress("Retraining steps", 100) as advance:
             percent = 0
 
             def on_progress(done: float) -> None:

@@ -32,6 +32,7 @@ class TrainResult:
     test: Metrics | None  # None where DATA has no test images
     names_doubtful: bool
     train_images: int
+    val_images: int
     images_seen: int  # On a large data set, rules may be trained on only some of the images.
     train_images_per_second: float
     encoder: str | None
@@ -81,6 +82,7 @@ def train(
         test=test,
         names_doubtful=model.names_doubtful,
         train_images=len(images),
+        val_images=len(problem.val),
         images_seen=model.images_seen or len(images),
         train_images_per_second=training.images_per_second,
         encoder=problem.encoder.spec,
