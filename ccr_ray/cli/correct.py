@@ -60,7 +60,7 @@ def _edit_in_words(result: EditResult) -> str:
             lines += [_heading(title, len(rows)), table(columns, rows[:_MOST_LINES])]
     count = sum(one.images for one in result.classes)
     lines += [
-        f"\nOn the {count:,} validation images:",
+        f"\nThe saved models, on only their {count:,} validation images:",
         describe.metrics({"before": before, "after": after}),
     ]
     if waiting := [concept.name for concept in result.concepts if concept.waiting]:

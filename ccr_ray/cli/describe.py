@@ -84,19 +84,23 @@ def front(result: TuneResult | Status, chosen: int | None = None) -> str:
         (m.trial, *(o.shown(m.val) for o in objectives), "<- chosen" * (m.trial == chosen))
         for m in result.front
     )
-    return (
-        f"The Pareto front of {result.trials} trials ({counts.replace('pruned', 'stopped early')})."
-        "\nNo other trial is better than one of these in every column, on held-out images.\n"
-        + table(("trial", *(objective.label for objective in objectives), ""), rows)
-        + f"\nHypervolume: {result.hypervolume:.3f} (higher is a better Pareto front)."
-    )
+    lines = [
+        f"Trials: {counts.replace('pruned', 'stopped early')}.",
+        f"The Pareto front has {len(result.front)} of the {result.trials}: those that no other "
+        "beats in every column, on held-out images.",
+        table(("trial", *(objective.label for objective in objectives), ""), rows),
+    ]
+    if any(objective.name == "named_share" for objective in objectives):
+        lines.append("A name is usable if the concept has one, and the encoder seems to know it.")
+    if is_verbose():
+        lines.append(f"Hypervolume, which sums up the front from 0 to 1: {result.hypervolume:.3f}")
+    return "\n".join(lines)
 
 
-def choice(best: Choice, folds: int = 0) -> str:
+def choice(best: Choice) -> str:
     lead = "Chosen" if best.within_limits else "No model is within the limits. The nearest"
-    held_out = "cross-validation" if folds else "held out"
-    scores = metrics({held_out: best.val, "test": best.test}, brief=True)
-    seen = f"\nTraining images seen: {best.images_seen:,}." if best.images_seen else ""
+    scores = metrics({"held-out images": best.val, "test": best.test}, brief=True)
+    seen = f"\nIt learnt from {best.images_seen:,} training images." if best.images_seen else ""
     return f"{lead}: trial {best.trial}, saved in {best.model}\n{scores}{seen}"
 
 
@@ -111,7 +115,7 @@ def sweep(result: TuneResult) -> str:
         mlflow = f"run `ccr ui --tracking-uri {shlex.quote(result.tracking_uri)}` to open it."
     places = [f"Registered: {result.registered}"] if result.registered else []
     places += [f"MLflow: {mlflow}", _open_report(result.out)]
-    parts = front(result, result.best.trial), choice(result.best, result.folds)
+    parts = front(result, result.best.trial), choice(result.best)
     return "\n\n".join([*parts, result.verdict.words, "\n".join(places)])
 
 

@@ -107,8 +107,8 @@ def change_between(before: Validated, after: Validated, problem: Problem, note: 
         f"{100 * high:+.1f}), which is {verdict}."
         if changed
         else "No prediction changed.",
-        f"{in_val.sum():,} of the images are validation images. The others are training images, "
-        f"predicted by {after.folds}-fold cross-validation."
+        f"Each was predicted by a model that did not learn from it: {in_val.sum():,} by the saved "
+        f"model, and {(~in_val).sum():,} in {after.folds}-fold cross-validation."
         if after.folds
         else f"These are {part}validation images. {note}".strip(),
     ]

@@ -101,10 +101,11 @@ class TrainConfig:
     def refuse_unused(self, names: Iterable[str]) -> Self:
         """For the parameters that a user has just set."""
         if unused := self.unused(names):
-            recipes = "default or paper" if self.rule_size else "grounded or rules"
+            sparse, dense = "`grounded` and `rules`", "`default` and `paper`"
+            own, others = (sparse, dense) if self.rule_size else (dense, sparse)
             raise InputError(
-                f"`{unused[0]}` has no effect on a model {'with' if self.rule_size else 'without'} "
-                f"rules, such as this one. Leave it out, or train with the recipe {recipes}."
+                f"`{unused[0]}` has no effect on the kind of model that the recipes {own} train, "
+                f"such as this one. Leave it out, or change --recipe or --space: {others} use it."
             )
         return self
 

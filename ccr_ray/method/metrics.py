@@ -67,7 +67,7 @@ class Metrics:
     concept_f1: float | None = field(default=None, metadata=_gain("concept F1"))
     reasons_per_image: float | None = None
     # The share of reasons that have a name, and are not in `Model.unconfirmed`.
-    named_share: float | None = field(default=None, metadata=_gain("share of named reasons"))
+    named_share: float | None = field(default=None, metadata=_gain("reasons with a usable name"))
     key_was_prior: bool | None = None  # Training saw the relevance key, which inflates `relevance`.
     absent_classes: int | None = None  # They have no image here, so no figure above counts them.
 

@@ -22,7 +22,7 @@ from ccr_ray.method.interventions import intervention_curve
 from ccr_ray.method.metrics import REASONS, Confusions, Metrics, Outcome
 from ccr_ray.method.model import Model
 from ccr_ray.method.scoring import BEST_REGIONS
-from ccr_ray.report.figures import caveats, figure_rows
+from ccr_ray.report.figures import MEANINGS, caveats, figure_rows
 from ccr_ray.report.gallery import Gallery
 from ccr_ray.report.overview import LEAST_WEIGHT, overview_of
 from ccr_ray.report.templating import templates
@@ -109,6 +109,7 @@ def report_model(
         predictions=sum(images for *_, images in confusions),
         mistaken=sum(images for label, given, images in confusions if label != given),
         figures=figure_rows([sample.metrics for sample in samples]),
+        meanings=MEANINGS,
         caveats=dict.fromkeys(c for s in samples for c in caveats(f"the {s.name} set", s.metrics)),
         reliability=_reliability(outcome),
         marks=Counter(doubt.mark for page in overview.pages for doubt in page.doubts),

@@ -43,7 +43,7 @@ def test_a_stopped_job_leaves_no_worker_and_resumed_puts_a_front_in_mlflow(home,
 
     total = len(finished_trials(out)) + 2
     done = run(*SUBMIT, JOB, "--", "--trials", total, **client)
-    assert f"front of {total} trials" in done.stdout
+    assert f" of the {total}: those that no other beats" in done.stdout
     assert_all_agree(out, total, f"sqlite:///{home}/mlflow.db")
     runs, parent, _ = mlflow_runs(out)
     with open(runs.download_artifacts(parent.info.run_id, "front.json")) as table:

@@ -38,7 +38,10 @@ def test_threshold_and_length_replace_each_other():
         ({"dropout": 1}, "less than 1"),
         ({"dispersion": 0.5}, "1 or more, or 'auto'"),
         ({"code": "top"}, "'threshold', 'abs_threshold' or 'topk'"),
-        ({"false_alarms": 0.1}, "`false_alarms` has no effect on a model without rules"),
+        (
+            {"false_alarms": 0.1},
+            "`false_alarms` has no effect on .* the recipes `default` and `paper` train",
+        ),
         ({"rule_size": 3, "center": False}, "as the recipe `rules` has"),
         ({"threshold": 0.2}, "`threshold` has no effect with code=topk"),
         ({"threshold": 0.2, "length": 3, "code": "threshold"}, "one of `threshold` and `length`"),

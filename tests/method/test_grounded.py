@@ -222,7 +222,7 @@ def test_a_few_examples_give_the_direction_of_what_they_share(boxed):
     ("concepts", "message"),
     [
         (phrases([0]), "1 concepts for 3 classes"),
-        (phrases(range(4)), "images of street show no concept"),
+        (phrases(range(4)), "images of street, the model finds none"),
         (phrases(constraints=Constraints({"street": ["a bed"]})), "'a bed' under street"),
     ],
 )

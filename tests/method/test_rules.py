@@ -66,7 +66,7 @@ def test_a_rule_has_no_concept_that_its_class_never_shows(described):
     model = fit(data, Concepts(names, vectors), recipe("rules", radius=0, false_alarms=1e-6))
     rules = {label: [name for name, _ in rule] for label, rule in model.rules().items()}
     assert rules == {"cat": [], "bird": [], "fish": []} | described
-    assert any("fish show no concept" in warning for warning in model.warnings)
+    assert any("fish, the model finds none" in warning for warning in model.warnings)
     assert (model.logits(x).argmax(dim=1)[y == 2] == 2).all() or not described
 
 

@@ -57,9 +57,10 @@ def advice_on_rules(model: Model, sample: Sample, found: Tensor) -> list[str]:
     covered = sample.class_means((found.float() @ used.weights > 0).float()).diagonal()
     if (unfilled := (covered < 0.5) & present).any():
         warnings.append(
-            f"Most training images of {_marked(model.classes, unfilled)} show no concept of their "
-            "rule. Add phrases for what they show (`ccr edit --add`), or let the model find "
-            "patterns (--set discover=2)."
+            f"In most training images of {_marked(model.classes, unfilled)}, the model finds none "
+            "of the class's concepts, so it can only guess. Add phrases for what those images show "
+            "(`ccr edit --add`), or train again with `--set discover=2`, which learns up to two "
+            "concepts per class from the images."
         )
     elif (silent := 1 - covered[present].mean().item()) > _SILENT:
         warnings.append(

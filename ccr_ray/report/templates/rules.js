@@ -15,9 +15,9 @@ function ruleCard(label) {
     make("div", {},
       make("h3", {}, data.classes[label]),
       make("ul", { class: "bars" }, concepts.map(([concept, weight]) => bar(conceptName(concept, label), weight, longest, { format: weightText, after: crops(concept) }))),
-      concepts.length === 0 && quiet("No concept counts for this class."),
+      concepts.length === 0 && quiet("This class has no concept, so it is predicted only when no other class's total is higher."),
       make("small", {}, Math.abs(overview.bias[label]) >= data.least_weight && `Bias ${signed(overview.bias[label])}. `,
-        images ? `Right on ${count(right)} of ${count(images)} in validation.` : "It has no validation image.")),
+        images ? `Validation images predicted correctly: ${count(right)} of ${count(images)}.` : "It has no validation image.")),
     shown.length ? make("div", { class: "strip" }, shown.map((number) => example(cases[number]))) : make("small", {}, "No image of this class is in the report."));
 }
 

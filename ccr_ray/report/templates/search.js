@@ -40,7 +40,7 @@ function showTrial(trial) {
   const measured = objectives.filter((objective) => (trial.val?.[objective.name] ?? null) !== null);
   fill("detail",
     make("h3", {}, `Trial ${trial.number}`),
-    quiet(words, trial.stand_in !== null && ` To save trial ${trial.stand_in}'s model, run this in the sweep's folder:`),
+    quiet(words, trial.stand_in !== null && ` To copy trial ${trial.stand_in}'s model into a folder of its own, run this in the sweep's folder:`),
     trial.stand_in !== null && make("pre", {}, `ccr select . --trial ${trial.stand_in} --out model-${trial.stand_in}`),
     pairs([...measured.map((o) => [o.label, formatOf(o)(trial.val[o.name])]), ...params(true)]),
     make("details", {}, make("summary", {}, "Settings that were not searched"), pairs(params(false))),
