@@ -95,7 +95,7 @@ def test_the_front_leaves_out_an_objective_that_is_the_same_in_every_trial():
         FrontMember(t.number, t.params, t.val) for t in pareto_front(trials, OBJECTIVES)
     ]
     result.varying = [objective.name for objective in varying(trials, OBJECTIVES)]
-    rows = [re.split(r"  +", line) for line in describe.front(result).splitlines()[2:-1]]
+    rows = [re.split(r"  +", line) for line in describe.front(result).splitlines()[2:]]
     assert rows == [
         ["trial", "accuracy", "concepts per image"],
         ["1", "70.0%", "2.0"],

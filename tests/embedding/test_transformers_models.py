@@ -56,6 +56,7 @@ def test_images_and_phrases_match_transformers(tmp_path, family, processor):
 
 
 def test_a_tokenizer_that_masks_its_padding_is_followed(folder):
+    load_encoder(f"hf:{folder}").encode_texts(PHRASES)  # These must not be taken from the cache.
     file = folder / "tokenizer_config.json"
     names = {"model_input_names": ["input_ids", "attention_mask"]}
     file.write_text(json.dumps(json.loads(file.read_text()) | names))

@@ -31,6 +31,7 @@ class Encoder:
     image_tower: ImageTower  # with float32 weights, whatever `id.precision` is
     text_tower: TextTower
     lower_case: bool = False  # whether phrases must be put in lower case before tokenizing
+    tokenizer_checksum: str = ""  # of the files that the fingerprint leaves out
     text_id: EncoderId | None = None  # if the text tower is a separate model, with its own cache
 
     @property
@@ -95,7 +96,9 @@ class Encoder:
     def encode_texts(self, phrases: Sequence[str]) -> NDArray[np.float32]:
         """phrases x dim, unit rows. They are cached on disk, so only new phrases take time."""
         texts, identity = self.as_tokenized(phrases), self.text_id or self.id
-        return embed_phrases(self.text_tower, identity, texts).reshape(len(phrases), self.dim)
+        checksum = self.tokenizer_checksum
+        vectors = embed_phrases(self.text_tower, identity, texts, tokenizer_checksum=checksum)
+        return vectors.reshape(len(phrases), self.dim)
 
     def as_tokenized(self, phrases: Sequence[str]) -> list[str]:
         """The text that the tokenizer gets, by which vectors are cached."""

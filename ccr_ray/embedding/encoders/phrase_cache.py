@@ -44,11 +44,16 @@ class TextTower(Protocol):
 
 
 def embed_phrases(
-    tower: TextTower, encoder: EncoderId, phrases: Sequence[str], task: str = "Embedding phrases"
+    tower: TextTower,
+    encoder: EncoderId,
+    phrases: Sequence[str],
+    task: str = "Embedding phrases",
+    tokenizer_checksum: str = "",
 ) -> NDArray[np.float32]:
     """Unit rows. Only phrases that are neither shipped nor cached are computed."""
     fingerprint, distinct = str(encoder.fingerprint), dict.fromkeys(phrases)
-    folder = Location.of(os.environ.get("CCR_CACHE") or ccr_home()) / "phrases" / fingerprint
+    cache = Location.of(os.environ.get("CCR_CACHE") or ccr_home())
+    folder = cache / "phrases" / (fingerprint + tokenizer_checksum)
     shipped = shipped_vectors(fingerprint)
     known = {p: EmbeddedPhrase(shipped[p], cut=False) for p in distinct if p in shipped}
     known |= _read(folder, distinct.keys() - known)

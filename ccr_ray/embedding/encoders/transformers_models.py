@@ -7,6 +7,7 @@ import functools
 import hashlib
 import json
 import logging
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ from ccr_ray.io.storage import Location
 _CONFIG = "config.json"
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 _VOCABULARIES = ("tokenizer.json", "spiece.model", "tokenizer.model", "vocab.json")
+_TOKENIZER_FILES = (*_VOCABULARIES, "merges.txt", "tokenizer_config.json", "added_tokens.json")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
 _INDEX = ".index.json"  # after one of those names: the weights are in several files
 
@@ -103,7 +105,12 @@ def _load(spec: str, folder: Path) -> Encoder:
         ImageTower(image_network, preprocessing),
         _Text(folder, text_network),
         lower_case=not clip,
+        tokenizer_checksum=_checksum([folder / name for name in _TOKENIZER_FILES]),
     )
+
+
+def _checksum(files: list[Path]) -> str:
+    return f"{zlib.crc32(b''.join(file.read_bytes() for file in files if file.is_file())):08x}"
 
 
 @dataclass(frozen=True)
