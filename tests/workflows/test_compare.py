@@ -50,6 +50,7 @@ def done(ray_instance, tmp_path_factory):
     return result, folder, uri
 
 
+@pytest.mark.slow
 def test_every_method_learns_and_keeps_to_the_limit_that_binds_it(done):
     methods = done[0].measured
     assert list(methods) == [name for name in TITLES if name != "model"]
@@ -62,6 +63,7 @@ def test_every_method_learns_and_keeps_to_the_limit_that_binds_it(done):
     assert methods["ccr_paper"].params["code"] == "threshold"
 
 
+@pytest.mark.slow
 def test_the_baselines_score_what_independent_ones_do(done):
     methods, x, y = done[0].measured, IMAGES["test_x"].astype(float), IMAGES["test_y"]
     assert methods["zero_shot"].test.accuracy == np.mean((x @ NAMES.T).argmax(axis=1) == y)
@@ -71,6 +73,7 @@ def test_the_baselines_score_what_independent_ones_do(done):
     assert probe.test.accuracy == pytest.approx(theirs.score(x, y), abs=0.025)
 
 
+@pytest.mark.slow
 def test_the_tables_agree_with_the_seeds_and_the_trials(done):
     result, folder, _ = done
     seeds, trials = (table(folder / f"comparison_{part}.csv") for part in ("seeds", "trials"))
@@ -90,6 +93,7 @@ def test_the_tables_agree_with_the_seeds_and_the_trials(done):
     assert result.verdict.difference == pytest.approx(-control.difference.mean)
 
 
+@pytest.mark.slow
 def test_meaning_is_measured_for_every_method_with_concepts(done):
     result = done[0]
     assert result.notice == LITE_NOTICE
@@ -110,6 +114,7 @@ def test_meaning_is_measured_for_every_method_with_concepts(done):
     assert supervised.true_reasons_interval[0] > 0.85 > random.true_reasons_interval[1]
 
 
+@pytest.mark.slow
 def test_mlflow_has_a_run_for_each_method_and_the_files(done):
     result, _, uri = done
     client = open_client(uri)
@@ -123,12 +128,14 @@ def test_mlflow_has_a_run_for_each_method_and_the_files(done):
     assert len(client.list_artifacts(result.mlflow_run_id)) == len(result.files)
 
 
+@pytest.mark.slow
 def test_a_broken_mlflow_store_costs_only_a_warning(done, tmp_path):
     (tmp_path / "file").write_text("")
     uri = f"sqlite:///{tmp_path}/file/mlflow.db"
     assert record_comparison(done[0], "x", [], uri) is None
 
 
+@pytest.mark.slow
 def test_a_users_text_stays_text(done):
     result = dataclasses.replace(done[0], encoder=r"local-dir:/a_b/$x$|<i>\&%")
     assert r"/a\_b/\$x\$\|\<i\>\\\&%" in markdown(result)

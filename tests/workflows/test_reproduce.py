@@ -52,6 +52,7 @@ def test_theory_holds_from_the_command_line(tmp_path):
 
 
 @pytest.mark.parametrize("name", ON_DATA)
+@pytest.mark.slow
 def test_each_experiment_writes_a_figure_numbers_and_claims(done, name):
     result, out = done
     with Image.open(out / f"{name}.png") as figure:
@@ -63,6 +64,7 @@ def test_each_experiment_writes_a_figure_numbers_and_claims(done, name):
     assert [claim["held"] for claim in saved["claims"]] == verdicts(result, name) != []
 
 
+@pytest.mark.slow
 def test_each_radius_bounds_the_deviation_and_only_its_removal_passes_it(done):
     result, out = done
     for row in table(out / "radius.csv"):
@@ -72,6 +74,7 @@ def test_each_radius_bounds_the_deviation_and_only_its_removal_passes_it(done):
     assert verdicts(result, "ablation")[1::2] == [True, True]
 
 
+@pytest.mark.slow
 def test_the_threshold_claims_follow_from_the_numbers(done):
     result, out = done
     rows = [row for row in table(out / "threshold.csv") if row["seed"] == "0"]
@@ -81,6 +84,7 @@ def test_the_threshold_claims_follow_from_the_numbers(done):
     assert verdicts(result, "threshold") == [True, True]
 
 
+@pytest.mark.slow
 def test_a_given_threshold_is_one_of_those_that_are_tried(ray_instance, inputs, tmp_path):
     settings = {"threshold": 0.215, "epochs": 1}
     result = reproduce("threshold", **inputs, out=tmp_path, seeds=1, settings=settings)
@@ -89,6 +93,7 @@ def test_a_given_threshold_is_one_of_those_that_are_tried(ray_instance, inputs, 
     assert verdicts(result, "threshold")[0]
 
 
+@pytest.mark.slow
 def test_ip_omp_gets_ccrs_measured_length(done):
     rows = table(done[1] / "accuracy.csv")
     ccr = [float(row["ael"]) for row in rows if (row["method"], row["epoch"]) == ("CCR", "6")]
@@ -96,6 +101,7 @@ def test_ip_omp_gets_ccrs_measured_length(done):
     assert float(pursuit["ael"]) == round(np.mean(ccr))
 
 
+@pytest.mark.slow
 def test_dispersion_counts_every_pair_at_its_cosine(done):
     vectors = synthetic.arrays(**SHAPE)[1]["embeddings"]
     cosines = (vectors @ vectors.T)[np.triu_indices(48, 1)]
@@ -105,6 +111,7 @@ def test_dispersion_counts_every_pair_at_its_cosine(done):
     assert verdicts(done[0], "dispersion")[0]
 
 
+@pytest.mark.slow
 def test_cases_shows_both_models_on_the_same_validation_images(done):
     rows = table(done[1] / "cases.csv")
     refined, unrefined = (
@@ -115,6 +122,7 @@ def test_cases_shows_both_models_on_the_same_validation_images(done):
     assert all(row["concept"].startswith("'=$") for row in rows if row["concept"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings", "expected"),
     [
