@@ -13,7 +13,7 @@ _MAIN = {  # Each has its format and its meaning.
     "empty_rate": (".1%", "the prediction is then only a guess"),
     "true_reasons": (".1%", "share of reasons (top 3 concepts) that labels confirm"),
     "named_share": (".1%", "the rest have no name, or one that the encoder may not know"),
-    "text_drift": (".3f", "how far concepts moved: 0 is unmoved, 1.4 is a right angle"),
+    "text_drift": (".3f", "how far concepts moved from their text: 0 is none, 1.4 unrelated"),
 }
 _FURTHER = {
     "balanced_accuracy": (".1%", "accuracy if all classes were the same size"),
@@ -23,7 +23,7 @@ _FURTHER = {
     "within_class_auroc": (".3f", "finding a concept among one class's images: 0.5 is chance"),
     "concept_f1": (".2f", "how well found concepts match their labels, 0 to 1"),
     "relevance": (".1%", "reasons that the relevance key lists for the class"),
-    "readability": (".1%", "predictions that a text model can guess from the reasons"),
+    "readability": (".1%", "how often the reasons alone let a text model guess the prediction"),
 }
 MEANINGS = {name: meaning for name, (_, meaning) in (_MAIN | _FURTHER).items()}
 _BY_CLASS = "baseline: the same concepts on any image of that class"

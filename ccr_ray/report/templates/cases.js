@@ -84,7 +84,7 @@ function caseView(image, mapped = null, refined = true) {
         after: role === "reason" && crops(concept, closeUps.has(concept) ? "This part looks like" : "Looks like"),
       });
     const headings = {
-      reason: `Reasons for ${name}`, support: `Also for ${name}`, against: `Against ${name}`, absent: "Absent (scored below zero)",
+      reason: `Reasons for ${name}`, support: `Other concepts for ${name}`, against: `Against ${name}`, absent: "Absent (scored below zero)",
       unused: `Found, but not in the rule for ${name}`,
     };
     account.replaceChildren(...present([

@@ -29,7 +29,7 @@ function showTrial(trial) {
     .filter(([name]) => sweep.searched.includes(name) === searched)
     .map(([name, value]) => [name, brief(value)]);
   const words = {
-    chosen: "It is on the Pareto front, and was chosen.",
+    chosen: "It was chosen, as the best on the Pareto front given the limits on concepts and drift.",
     front: "It is on the Pareto front.",
     beaten: `Its model was not kept, since trial ${trial.stand_in} is as good in every way.`,
     "stopped early": `Stopped after ${trial.epochs} of ${trial.params.epochs} epochs. It has no model.`,
@@ -40,7 +40,7 @@ function showTrial(trial) {
   const measured = objectives.filter((objective) => (trial.val?.[objective.name] ?? null) !== null);
   fill("detail",
     make("h3", {}, `Trial ${trial.number}`),
-    quiet(words, trial.stand_in !== null && ` To copy trial ${trial.stand_in}'s model into a folder of its own, run this in the sweep's folder:`),
+    quiet(words, trial.stand_in !== null && ` To copy trial ${trial.stand_in}'s model into a folder of its own, run this in the folder of this report:`),
     trial.stand_in !== null && make("pre", {}, `ccr select . --trial ${trial.stand_in} --out model-${trial.stand_in}`),
     pairs([...measured.map((o) => [o.label, formatOf(o)(trial.val[o.name])]), ...params(true)]),
     make("details", {}, make("summary", {}, "Settings that were not searched"), pairs(params(false))),

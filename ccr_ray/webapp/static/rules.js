@@ -20,9 +20,9 @@ tabs.rules = () => {
   const filter = make("input", { type: "search", placeholder: "Find a class or concept", "aria-label": "Find a class or concept", input: soon(() => list.restart()) });
   const doubtful = make("input", { type: "checkbox", change: () => list.restart() });
   const list = paged((page) => call("rules", { page, query: filter.value, doubtful: doubtful.checked }), (found) => [
-    found.notice && warning(found.notice),
+    found.notice && warning(withCode(found.notice)),
     found.warnings.length > 0 && make("details", { class: "callout warn" },
-      make("summary", {}, `Training left ${counted(found.warnings.length, "warning")}`), found.warnings.map((words) => make("p", {}, words))),
+      make("summary", {}, `Training left ${counted(found.warnings.length, "warning")}`), found.warnings.map((words) => make("p", {}, withCode(words)))),
     found.total ? make("div", { class: "cards" }, found.items.map(ruleCard)) : quiet("Nothing matches."),
   ], live);
   return [

@@ -11,6 +11,8 @@ const nameOf = (key) => names.get(key) ?? key;
 const quoted = (key) => `“${nameOf(key)}”`;
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const put = (node, ...children) => node.replaceChildren(...present(children));
+// Messages put commands between backticks.
+const withCode = (text) => text.split("`").map((words, at) => (at % 2 ? make("code", {}, words) : words));
 const warning = (...words) => make("p", { class: "callout warn" }, words);
 const badges = (doubts) => doubts.map(({ mark, why }) => make("span", { class: "badge warn", title: why }, mark));
 // A concept's name wherever it stands as a reason.
