@@ -73,6 +73,14 @@ def ready_concepts(folder, dim=16, **more):
     return folder / "concepts.npz"
 
 
+@pytest.mark.slow
+def test_an_address_connects_to_ray_once(ray_instance, data, phrases, encoder):
+    calls, options = [], DataOptions(encoder=encoder.id.spec, address="local")
+    problem = load_problem(data, phrases, options, connect=lambda: calls.append(1))
+    assert calls == [1]
+    assert (problem.classes, problem.encoder) == (("cat", "sea_lion"), encoder.id)
+
+
 def test_images_become_a_problem(data, phrases, encoder):
     problem = load_problem(data, phrases, DataOptions(encoder=encoder.id.spec), connect=no_ray)
     assert (problem.classes, problem.encoder) == (("cat", "sea_lion"), encoder.id)
